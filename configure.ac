@@ -1,0 +1,55 @@
+AC_PREREQ([2.69])
+AC_INIT([meshvisor], [0.1.0])
+AC_CONFIG_SRCDIR([abi/tables.c])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_CXX
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AM_PROG_AR
+LT_INIT
+PKG_PROG_PKG_CONFIG
+PKG_INSTALLDIR
+
+AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([meshvisor runs on Linux only])])
+
+dnl libev has no pkg-config file.
+AC_CHECK_HEADER([ev.h], [], [AC_MSG_ERROR([libev is needed (Debian: libev-dev)])])
+AC_CHECK_LIB([ev], [ev_run], [AC_SUBST([EV_LIBS], [-lev])],
+  [AC_MSG_ERROR([libev is needed (Debian: libev-dev)])])
+PKG_CHECK_MODULES([PROTOBUF_C], [libprotobuf-c >= 1.3])
+PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
+PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
+AC_PATH_PROG([PROTOC_C], [protoc-c])
+AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])
+
+dnl Only `make check` and `make bench` need these, and they say so when one is missing.
+PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
+PKG_CHECK_MODULES([ZMQ], [libzmq], [have_zmq=yes], [have_zmq=no])
+AC_CACHE_CHECK([for Python 3.11 with pytest], [ac_cv_path_PYTHON],
+  [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+    [AS_IF(["$ac_path_PYTHON" -c 'import pytest, tomllib' 2>/dev/null],
+      [ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:])],
+    [ac_cv_path_PYTHON=no])])
+AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
+AM_CONDITIONAL([CAN_TEST], [test "$have_check" = yes && test "$PYTHON" != no])
+AM_CONDITIONAL([HAVE_ZMQ], [test "$have_zmq" = yes])
+
+WARNINGS="-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wcast-align"
+WARNINGS="$WARNINGS -Wstrict-prototypes -Wmissing-prototypes -Wpointer-arith"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AS_IF([test "$enable_sanitizers" = yes],
+  [SANITIZERS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZERS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

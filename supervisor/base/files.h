@@ -1,0 +1,33 @@
+/* Paths, and whole files and folders. Everything here may block, so the daemon's loop avoids it. */
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <limits.h>
+#include <sys/types.h>
+
+/* Writes "folder/name". `out` may not be either of them. */
+bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct error *error);
+
+/*
+ * Appends a regular file to a buffer, without waiting on a FIFO or a device. After a failure errno
+ * is ENOENT if there is no such file, and EFBIG if it passes the buffer's limit.
+ */
+bool files_read(const char *path, struct buffer *buffer, struct error *error);
+
+/* Creates a file that must not exist yet. */
+bool files_create(const char *path, mode_t mode, const void *bytes, size_t len,
+                  struct error *error);
+
+/* Returns how many bytes were written; if that is short of len, errno says why. */
+size_t files_write_all(int fd, const void *bytes, size_t len);
+
+/* Like mkdir -p. The mode is for the last folder, if that has to be made. */
+bool files_make_folder(const char *path, mode_t mode, struct error *error);
+
+/* Like rm -r: it follows no link. */
+bool files_remove_tree(const char *path);
+
+#endif

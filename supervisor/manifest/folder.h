@@ -1,0 +1,45 @@
+/* One program's folder: its manifest, its executable for this machine, and its identity. */
+#ifndef MANIFEST_FOLDER_H
+#define MANIFEST_FOLDER_H
+
+#include "base/buffer.h"
+#include "manifest/manifest.h"
+
+enum folder_state {
+    FOLDER_OK,
+    FOLDER_INVALID,     /* a mistake in the manifest, or no usable executable */
+    FOLDER_UNSUPPORTED, /* for another backend, or uses what this version cannot do */
+};
+
+/* Owns all that it points to. Plain assignment moves it. */
+struct folder {
+    char *path;
+    char *name; /* the program's, or the folder's if the manifest cannot be read */
+    enum folder_state state;
+    char *problem; /* unless FOLDER_OK: why, as a message */
+
+    bool parsed; /* whether `manifest` and `text` hold anything */
+    struct manifest manifest;
+    struct buffer text; /* the bytes that were parsed */
+
+    /* Only if FOLDER_OK. The executable is <path>/<target>/<name>. */
+    char *target;
+    uint64_t code_bytes;
+};
+
+/* Reads a folder and judges it. False only when memory ran out; then there is nothing to free. */
+bool folder_read(struct folder *folder, const char *path);
+
+/*
+ * The value of PT_PTX_HASH, for a FOLDER_OK folder. Without a source.hash it reads the whole of
+ * `executable`, which may be a copy of the folder's.
+ */
+bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
+                     struct error *error);
+
+/* "ok", "invalid" or "unsupported". */
+const char *folder_state_name(enum folder_state state);
+
+void folder_free(struct folder *folder);
+
+#endif

@@ -1,0 +1,81 @@
+/*
+ * A program's manifest, parsed and checked. program.toml(5) is the reference for every key.
+ *
+ * Nothing here does I/O or keeps state, so any thread may use it.
+ */
+#ifndef MANIFEST_MANIFEST_H
+#define MANIFEST_MANIFEST_H
+
+#include "base/error.h"
+
+#include <mesh/abi/ext.h>
+
+enum {
+    MANIFEST_MAX_BYTES = 64 * 1024,
+    MANIFEST_NODES_FIT = 0, /* `nodes = "fit"` */
+};
+
+/* Part of the view. A length of 0 means that the program has none. */
+struct manifest_region {
+    uint32_t off, len;
+};
+
+struct manifest_field {
+    char name[MESH_FD_NAME_MAX + 1];
+    uint32_t type; /* MESH_FT_ */
+    uint32_t off;
+};
+
+struct manifest_list {
+    char **items;
+    size_t count;
+};
+
+struct manifest {
+    char name[MESH_NAME_BYTES];
+    bool native; /* if not, it is another host's, and only `name` can be relied on */
+    uint32_t view_bytes, view_abi, snap_bytes;
+    uint32_t nodes, warps;
+    uint32_t place;  /* MESH_PLACE_CAP_ */
+    uint32_t policy; /* MESH_POLICY_ */
+    uint32_t hz, fanout;
+    bool batch;        /* `in_flight` */
+    uint32_t arg_mode; /* MESH_ARG_ */
+    uint32_t arg_off;
+    uint32_t param;
+    bool autostart;
+    uint32_t peer; /* MESH_PEER_MODE_ */
+    char counters[MESH_COUNTERS][MESH_NAME_BYTES];
+    struct manifest_field fields[MESH_MAX_FIELDS];
+    uint32_t field_count;
+    struct manifest_list reads; /* empty if reads_all */
+    bool reads_all;
+    struct manifest_region input; /* len is the queue's, without its MESH_IQ_DATA bytes of header */
+    struct manifest_region request, response;
+    uint32_t shared_bytes, scratch_bytes;
+
+    struct manifest_list args, env;
+    bool restart;          /* false for "never" */
+    uint32_t max_failures; /* 0: never give up */
+    uint32_t backoff_ms, backoff_max_ms, ready_ms, stop_ms;
+    bool reset_on_crash;
+
+    struct manifest_list inert_keys; /* those present that have no effect on this host */
+};
+
+/*
+ * `path` appears in messages, and `folder` is the default name. On success the caller frees the
+ * manifest. On failure there is nothing to free.
+ */
+bool manifest_parse(struct manifest *manifest, const char *text, size_t len, const char *path,
+                    const char *folder, struct error *error);
+
+/* Whether this version can run a valid manifest. If not, the error names the key. */
+bool manifest_supported(const struct manifest *manifest, const char *path, struct error *error);
+
+void manifest_free(struct manifest *manifest);
+
+/* Whether a program may have this name. */
+bool manifest_name_valid(const char *name);
+
+#endif
