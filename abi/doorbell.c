@@ -1,0 +1,91 @@
+#include "abi/doorbell.h"
+
+static uint64_t searching_bit(uint32_t node)
+{
+    return UINT64_C(1) << node % 32;
+}
+
+static uint64_t sleeping_bit(uint32_t node)
+{
+    return searching_bit(node) << 32;
+}
+
+static void become(struct mesh_doorbell *bell, uint32_t node, uint64_t bit)
+{
+    uint64_t *word = &bell->nodes[node / 32];
+    uint64_t others = ~(searching_bit(node) | sleeping_bit(node));
+    uint64_t seen = LOAD_ORDERED(word);
+
+    while ((seen & ~others) != bit && !CAS_ORDERED(word, &seen, (seen & others) | bit))
+        continue;
+}
+
+void mesh_doorbell_search(struct mesh_doorbell *bell, uint32_t node)
+{
+    become(bell, node, searching_bit(node));
+}
+
+void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node)
+{
+    become(bell, node, 0);
+}
+
+void mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
+                         void *arg)
+{
+    /* Read first: a ring that sees our bit then changes this word, and the wait falls through. */
+    uint32_t rings = LOAD_ORDERED(&bell->rings);
+
+    become(bell, node, sleeping_bit(node));
+    if (!wanted(arg))
+        futex_wait(&bell->rings, rings, (uint32_t)searching_bit(node), NULL);
+    mesh_doorbell_search(bell, node);
+}
+
+static void wake(struct mesh_doorbell *bell, uint32_t bits)
+{
+    ADD_ORDERED(&bell->rings, 1);
+    futex_wake(&bell->rings, bits);
+}
+
+/* False if the word changed under us, and the choice must be made again. */
+static bool try_ring(struct mesh_doorbell *bell)
+{
+    uint64_t *word = NULL;
+    uint64_t seen = 0;
+
+    /* Backwards, to end on the lowest sleeper: always waking the same node keeps its cache warm. */
+    for (int i = DOORBELL_WORDS - 1; i >= 0; i--) {
+        uint64_t bits = LOAD_ORDERED(&bell->nodes[i]);
+
+        if ((uint32_t)bits != 0)
+            return true;
+        if (bits != 0) {
+            word = &bell->nodes[i];
+            seen = bits;
+        }
+    }
+    if (!word)
+        return true;
+
+    /* We mark it searching ourselves, so that rings made while it wakes cost no system call. */
+    uint32_t node = (uint32_t)__builtin_ctzll(seen >> 32);
+    if (!CAS_ORDERED(word, &seen, (seen & ~sleeping_bit(node)) | searching_bit(node)))
+        return false;
+    wake(bell, (uint32_t)searching_bit(node));
+    return true;
+}
+
+void mesh_doorbell_ring(struct mesh_doorbell *bell)
+{
+    /* Bounded, so that a peer that scribbles on the words cannot hold the host here. */
+    for (int tries = 0; tries < 16; tries++)
+        if (try_ring(bell))
+            return;
+    mesh_doorbell_wake_all(bell);
+}
+
+void mesh_doorbell_wake_all(struct mesh_doorbell *bell)
+{
+    wake(bell, FUTEX_BITSET_MATCH_ANY);
+}

@@ -1,0 +1,110 @@
+/* What the host hands a worker, checked and mapped; and the two ways to reach the host. */
+#include "worker-sdk/sdk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mesh/abi/native.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+/* A log is a pipe, so stdio would hold back a worker's lines, and lose them in a crash. */
+__attribute__((constructor)) static void print_whole_lines(void)
+{
+    if (getenv("MESH_NATIVE_ABI"))
+        setvbuf(stdout, NULL, _IOLBF, 0);
+}
+
+__attribute__((noreturn)) static void no_host(const char *why)
+{
+    fprintf(stderr,
+            "%s: this is a mesh worker, and no host started it: %s.\n"
+            "Put its folder in a catalog of meshvisord, and use meshadm start.\n",
+            program_invocation_short_name, why);
+    exit(2);
+}
+
+static bool is_one(const char *variable)
+{
+    const char *value = getenv(variable);
+
+    return value && strcmp(value, "1") == 0;
+}
+
+/* 0 unless it is open on a file. Touching a mapping past this would be SIGBUS. */
+static uint64_t size_of(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
+}
+
+/* So that programs which a task runs do not get it. */
+static bool keep_private(int fd)
+{
+    return fcntl(fd, F_SETFD, FD_CLOEXEC) == 0;
+}
+
+static void *map(int fd, size_t bytes, const char *what)
+{
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (base == MAP_FAILED)
+        mesh_worker_panic("cannot map %s: %s", what, strerror(errno));
+    keep_private(fd);
+    return base;
+}
+
+/* The variable alone proves nothing: a plain host passes on its own environment. */
+static bool extensions_offered(void)
+{
+    uint32_t start[2];
+
+    return is_one("MESHVISOR_EXT") && size_of(TASK_FILE_FD) >= sizeof(struct task_file) &&
+           pread(TASK_FILE_FD, start, sizeof start, 0) == sizeof start &&
+           start[0] == TASK_FILE_MAGIC && start[1] == TASK_FILE_VERSION &&
+           keep_private(TASK_FILE_WAKE_FD);
+}
+
+static void accept_extensions(void)
+{
+    mesh_sdk.file = map(TASK_FILE_FD, sizeof(struct task_file), "the task file");
+    mesh_sdk.scratch_bytes = (uint32_t)size_of(TASK_FILE_SCRATCH_FD);
+    if (mesh_sdk.scratch_bytes > 0)
+        mesh_sdk.scratch = map(TASK_FILE_SCRATCH_FD, mesh_sdk.scratch_bytes, "scratch memory");
+    keep_private(TASK_FILE_SCRATCH_FD);
+}
+
+void mesh_sdk_attach(void)
+{
+    if (!is_one("MESH_NATIVE_ABI"))
+        no_host("MESH_NATIVE_ABI is not 1");
+    if (!keep_private(MESH_NATIVE_STATUS_FD))
+        no_host("descriptor 3 is not open");
+    if (size_of(MESH_NATIVE_MAILBOX_FD) < MESH_MAILBOX_BYTES)
+        no_host("descriptor 4 is not a mailbox of the right size");
+
+    mesh_sdk.box.base = map(MESH_NATIVE_MAILBOX_FD, MESH_MAILBOX_BYTES, "the mailbox");
+    if (mesh_mailbox_get(mesh_sdk.box, MESH_H_MAGIC) != MESH_MAGIC)
+        no_host("the mailbox has the wrong magic number");
+    if (mesh_mailbox_get(mesh_sdk.box, MESH_H_VERSION) != MESH_VERSION)
+        no_host("the mailbox is not of version 2");
+    if (extensions_offered())
+        accept_extensions();
+}
+
+void mesh_sdk_tell_host(const char *line)
+{
+    /* A pipe takes a short line whole. If the host is gone, descriptor 0 tells us. */
+    while (write(MESH_NATIVE_STATUS_FD, line, strlen(line)) < 0 && errno == EINTR)
+        continue;
+}
+
+void mesh_sdk_wake_host(void)
+{
+    if (mesh_sdk.file)
+        eventfd_write(TASK_FILE_WAKE_FD, 1);
+}

@@ -1,0 +1,137 @@
+/* One run: reading the table entry, guarding the mailbox, and starting and ending the nodes. */
+#include "worker-sdk/sdk.h"
+
+#include <errno.h>
+#include <mesh/abi/input_queue.h>
+#include <mesh/abi/view_heap.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+static bool inside(uint64_t off, uint64_t len, uint64_t size)
+{
+    return len == 0 || off + len <= size;
+}
+
+/* Everything that views are later checked against, so a damaged entry cannot lead us astray. */
+static bool entry_makes_sense(const struct run_order *order)
+{
+    uint32_t view_off = entry_word(MESH_PT_VIEW_OFF), view_bytes = entry_word(MESH_PT_VIEW_BYTES);
+    uint32_t input_len = entry_word(MESH_PT_INPUT_LEN);
+
+    return (view_bytes == 0 || (view_off >= MESH_VIEW_HEAP && view_off % MESH_VIEW_PAGE == 0)) &&
+           inside(view_off, view_bytes, MESH_MAILBOX_BYTES) &&
+           inside(entry_word(MESH_PT_REQ_OFF), entry_word(MESH_PT_REQ_MAX), view_bytes) &&
+           inside(entry_word(MESH_PT_RESP_OFF), entry_word(MESH_PT_RESP_MAX), view_bytes) &&
+           inside((uint64_t)entry_word(MESH_PT_INPUT_OFF) + MESH_IQ_DATA, input_len, view_bytes) &&
+           ext_word(MESH_PX_SHARED) <= MESH_MAX_SHARED_BYTES && order->node_count > 0 &&
+           inside(order->first_node, order->node_count, TASK_FILE_NODES);
+}
+
+/* Rounds outwards to the kernel's pages, which may be larger than the view heap's. */
+static void protect(size_t off, size_t bytes, int access)
+{
+    size_t start = off - off % (size_t)sysconf(_SC_PAGESIZE);
+
+    if (bytes > 0 && mprotect(mesh_sdk.box.base + start, off + bytes - start, access) < 0)
+        mesh_worker_panic("cannot protect the mailbox: %s", strerror(errno));
+}
+
+/* So that a stray pointer faults here, and does not damage another program. */
+static void guard_mailbox(uint32_t slot)
+{
+    const int writable = PROT_READ | PROT_WRITE;
+
+    mesh_sdk.mailbox_open = false;
+    protect(0, MESH_MAILBOX_BYTES, PROT_READ);
+    protect(mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES, writable);
+    protect(mesh_node_rec(slot, 0), MESH_PROG_NODES_BYTES, writable);
+    protect(mesh_trace_rec(slot, 0), (size_t)MESH_TRACE_BYTES * MESH_TRACE_PER_PROG, writable);
+    protect(entry_word(MESH_PT_VIEW_OFF), entry_word(MESH_PT_VIEW_BYTES), writable);
+    if (entry_word(MESH_PT_READS_MASK) == MESH_READS_ALL) /* for mesh_ctx_request_run */
+        protect(MESH_PROG_CTL, (size_t)MESH_PROG_CTL_BYTES * MESH_PROG_SLOTS, writable);
+}
+
+void mesh_sdk_open_mailbox(void)
+{
+    if (LOAD_ACQUIRE(&mesh_sdk.mailbox_open))
+        return;
+    protect(0, MESH_MAILBOX_BYTES, PROT_READ | PROT_WRITE);
+    STORE_RELEASE(&mesh_sdk.mailbox_open, true);
+}
+
+static void read_entry(const struct run_order *order)
+{
+    struct worker *w = &mesh_sdk;
+    bool settled = mesh_table_read(w->box, order->slot, w->row.entry, w->row.ext);
+
+    w->order = *order;
+    if (!w->file)
+        w->order.node_count = entry_word(MESH_PT_NODES);
+    if (!settled || !entry_makes_sense(&w->order))
+        mesh_worker_panic("the table entry of slot %u is damaged", order->slot);
+
+    w->view = w->box.base + entry_word(MESH_PT_VIEW_OFF);
+    w->ring = (struct ticket_ring){{w->box.base + mesh_prog_ctl(order->slot)}, w->file};
+    w->input = (struct input_queue){{w->view + entry_word(MESH_PT_INPUT_OFF)},
+                                    entry_word(MESH_PT_INPUT_LEN)};
+    w->words = w->file ? &w->file->processes[order->process] : NULL;
+}
+
+static void start_node(uint32_t node)
+{
+    mesh_worker_ctx *ctx = &mesh_sdk.nodes[node];
+    uint32_t shared_bytes = ext_word(MESH_PX_SHARED);
+
+    *ctx = (mesh_worker_ctx){.node = node, .task = &ctx->own_task};
+    if (shared_bytes > 0 && !(ctx->shared = calloc(1, shared_bytes)))
+        mesh_worker_panic("cannot allocate shared_bytes for node %u", node);
+    int code = pthread_create(&ctx->thread, NULL, mesh_sdk_node_main, ctx);
+    if (code != 0)
+        mesh_worker_panic("cannot start node %u: %s", node, strerror(code));
+}
+
+void mesh_sdk_start_run(const struct run_order *order)
+{
+    read_entry(order);
+    guard_mailbox(order->slot);
+    STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.order.node_count);
+    for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++)
+        start_node(mesh_sdk.order.first_node + i);
+}
+
+void mesh_sdk_node_halted(void)
+{
+    char line[32];
+    sigset_t pipe_signal;
+
+    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_HALTED, 1);
+    if (ADD_ORDERED(&mesh_sdk.nodes_running, UINT32_MAX) != 1)
+        return;
+
+    /* The host may be gone, and that is no reason to die. The signal ends with this thread. */
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, NULL);
+    snprintf(line, sizeof line, "halted %u\n", mesh_sdk.order.gen);
+    mesh_sdk_tell_host(line);
+
+    /* The main thread joins this one before it exits, so only one of the two calls exit(). */
+    if (!mesh_sdk.file &&
+        mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_SHUTDOWN) == MESH_SHUTDOWN_EXIT)
+        exit(EXIT_SUCCESS);
+}
+
+void mesh_sdk_finish_run(void)
+{
+    for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++) {
+        mesh_worker_ctx *ctx = &mesh_sdk.nodes[mesh_sdk.order.first_node + i];
+
+        pthread_join(ctx->thread, NULL);
+        free(ctx->shared);
+        ctx->shared = NULL;
+    }
+    mesh_sdk.order.node_count = 0;
+}

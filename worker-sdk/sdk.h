@@ -1,0 +1,114 @@
+/*
+ * The SDK's insides. A process is one worker, so its state is one object.
+ *
+ * Names start with mesh_sdk_ because static linking puts them beside the program's own.
+ */
+#ifndef WORKER_SDK_H
+#define WORKER_SDK_H
+
+#include "abi/input.h"
+#include "abi/spin.h"
+#include "abi/table.h"
+#include "abi/tickets.h"
+
+#include <mesh/worker.h>
+#include <pthread.h>
+
+/* mesh_view.kind: which fault a bad access is. */
+enum {
+    VIEW_OWN,
+    VIEW_SHARED,
+    VIEW_PEER /* plus the peer's slot */
+};
+
+/* What a task may change through its const ctx. */
+struct task {
+    uint32_t ticket;
+    uint64_t seed;
+    bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
+    uint64_t generator[4];
+    bool faulted;
+};
+
+struct mesh_worker_ctx {
+    _Alignas(CACHE_LINE) uint32_t node;
+    struct task *task;
+    uint8_t *shared;
+    struct mesh_spin spin;
+    pthread_t thread;
+    struct task own_task;
+};
+
+/* What one `run` command says. */
+struct run_order {
+    uint32_t gen, slot, process, first_node, node_count;
+};
+
+struct worker {
+    mesh_worker_program program;
+    mesh_mailbox box;
+    struct task_file *file; /* NULL under a plain host */
+    uint8_t *scratch;
+    uint32_t scratch_bytes;
+
+    /* Set before the nodes start, and constant while they run. */
+    struct run_order order;
+    struct table_row row;
+    struct ticket_ring ring;
+    struct input_queue input;
+    struct process_words *words; /* NULL under a plain host */
+    uint8_t *view;
+
+    uint32_t nodes_running;
+    uint32_t leaving;      /* one of the values below */
+    uint32_t mailbox_open; /* whether all of it has been made writable in this run */
+    struct mesh_worker_ctx nodes[TASK_FILE_NODES];
+};
+
+enum {
+    STAYING,
+    LEAVING_WHEN_DONE,
+    LEAVING_NOW
+};
+
+extern struct worker mesh_sdk;
+
+/* A word of this run's table entry, or of its extension. */
+static inline uint32_t entry_word(size_t off)
+{
+    return mesh_sdk.row.entry[WORD(off)];
+}
+
+static inline uint32_t ext_word(size_t off)
+{
+    return mesh_sdk.row.ext[WORD(off)];
+}
+
+static inline mesh_view view_of(const mesh_worker_ctx *ctx, uint8_t *base, uint32_t len,
+                                uint32_t kind)
+{
+    return (mesh_view){base, len, (uint16_t)ctx->node, (uint16_t)kind};
+}
+
+/* host.c: talking to the host. */
+void mesh_sdk_attach(void);
+void mesh_sdk_tell_host(const char *line);
+void mesh_sdk_wake_host(void);
+
+/* run.c: from `run` to `halted`. */
+void mesh_sdk_start_run(const struct run_order *order);
+void mesh_sdk_node_halted(void);
+void mesh_sdk_finish_run(void);
+void mesh_sdk_open_mailbox(void);
+
+/* node.c: a node's thread. */
+void *mesh_sdk_node_main(void *ctx);
+
+/* blame.c: telling the host whose task went wrong. */
+void mesh_sdk_watch_process(void);
+void mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t stack_bytes);
+void mesh_sdk_unwatch_node(void);
+void mesh_sdk_blame_this_node(void);
+void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail);
+
+#endif

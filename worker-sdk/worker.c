@@ -1,0 +1,136 @@
+/* The main thread: it says that the worker is ready, and then obeys the host's commands. */
+#include "abi/clock.h"
+#include "worker-sdk/sdk.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct worker mesh_sdk;
+
+enum {
+    LONGEST_COMMAND = 128,
+    MOST_NUMBERS = 5
+};
+
+struct command_reader {
+    char bytes[LONGEST_COMMAND];
+    size_t start, end;
+};
+
+/* Not stdio, whose lock we would hold while another thread calls exit(). */
+static int next_byte(struct command_reader *reader)
+{
+    while (reader->start == reader->end) {
+        ssize_t n = read(STDIN_FILENO, reader->bytes, sizeof reader->bytes);
+
+        if (n == 0 || (n < 0 && errno != EINTR))
+            return EOF;
+        reader->start = 0;
+        reader->end = n > 0 ? (size_t)n : 0;
+    }
+    return (unsigned char)reader->bytes[reader->start++];
+}
+
+/* False at end of file. A line too long to be a command reads as an empty one. */
+static bool next_line(struct command_reader *reader, char line[LONGEST_COMMAND])
+{
+    size_t len = 0;
+
+    for (int byte = next_byte(reader); byte != '\n'; byte = next_byte(reader)) {
+        if (byte == EOF)
+            return false;
+        if (len < LONGEST_COMMAND)
+            line[len++] = (char)byte;
+    }
+    line[len < LONGEST_COMMAND ? len : 0] = '\0';
+    return true;
+}
+
+/* How many numbers follow, each after spaces; or -1 if anything else does. */
+static int parse_numbers(const char *text, uint32_t numbers[MOST_NUMBERS])
+{
+    for (int count = 0;; count++) {
+        const char *digits = text + strspn(text, " ");
+        char *end;
+
+        if (*digits == '\0')
+            return count;
+        if (digits == text || *digits < '0' || *digits > '9' || count == MOST_NUMBERS)
+            return -1;
+        unsigned long long value = strtoull(digits, &end, 10);
+        if (value > UINT32_MAX)
+            return -1;
+        numbers[count] = (uint32_t)value;
+        text = end;
+    }
+}
+
+static bool parse_run(const char *line, struct run_order *order)
+{
+    uint32_t n[MOST_NUMBERS] = {0};
+
+    if (strncmp(line, "run", 3) != 0 || parse_numbers(line + 3, n) != (mesh_sdk.file ? 5 : 2))
+        return false;
+    *order = (struct run_order){
+        .gen = n[0], .slot = n[1], .process = n[2], .first_node = n[3], .node_count = n[4]};
+    return order->slot < MESH_PROG_SLOTS && order->process < TASK_FILE_PROCESSES;
+}
+
+__attribute__((noreturn)) static void leave(uint32_t how)
+{
+    STORE_ORDERED(&mesh_sdk.leaving, how);
+    if (mesh_sdk.file && LOAD_ORDERED(&mesh_sdk.nodes_running) > 0)
+        mesh_doorbell_wake_all(&mesh_sdk.file->bell);
+    mesh_sdk_finish_run();
+    exit(EXIT_SUCCESS);
+}
+
+void mesh_worker_run(const mesh_worker_program *program)
+{
+    struct command_reader reader = {0};
+    char line[LONGEST_COMMAND];
+    struct run_order order;
+
+    mesh_sdk_attach();
+    if (!program || !program->task)
+        mesh_worker_panic("mesh_worker_run needs a program with a task function");
+    mesh_sdk.program = *program;
+    if (mesh_sdk.file)
+        mesh_sdk_watch_process();
+    mesh_sdk_tell_host(mesh_sdk.file ? "ready 1 ext=1\n" : "ready 1\n");
+
+    while (next_line(&reader, line)) {
+        if (strcmp(line, "exit") == 0)
+            leave(LEAVING_WHEN_DONE);
+        if (parse_run(line, &order) && LOAD_ORDERED(&mesh_sdk.nodes_running) == 0) {
+            mesh_sdk_finish_run();
+            mesh_sdk_start_run(&order);
+        }
+    }
+    leave(LEAVING_NOW);
+}
+
+void mesh_worker_panic(const char *format, ...)
+{
+    va_list args;
+
+    mesh_sdk_blame_this_node();
+    va_start(args, format);
+    fflush(stdout);
+    flockfile(stderr);
+    vfprintf(stderr, format, args);
+    if (format[0] == '\0' || format[strlen(format) - 1] != '\n')
+        fputc('\n', stderr);
+    fflush(stderr);
+    va_end(args);
+    /* Not exit(): its handlers would tear the process down under the other nodes' tasks. */
+    _exit(101);
+}
+
+uint64_t mesh_worker_now_ns(void)
+{
+    return clock_now();
+}
