@@ -8,9 +8,10 @@ enum {
     CATALOG_MAX_FOLDERS = 1024
 };
 
+/* Of the entries with one name the first wins, but another backend's gives way to any of ours. */
 struct catalog_entry {
     struct folder folder;
-    bool shadowed; /* an earlier entry has the same name, and wins */
+    bool shadowed; /* another entry has the same name, and wins */
 };
 
 struct catalog {

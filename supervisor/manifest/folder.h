@@ -37,6 +37,9 @@ bool folder_read(struct folder *folder, const char *path);
 bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
                      struct error *error);
 
+/* Whether a catalog takes notice of a folder with this name. */
+bool folder_name_valid(const char *name);
+
 /* "ok", "invalid" or "unsupported". */
 const char *folder_state_name(enum folder_state state);
 

@@ -13,6 +13,8 @@
 enum {
     MANIFEST_MAX_BYTES = 64 * 1024,
     MANIFEST_NODES_FIT = 0, /* `nodes = "fit"` */
+    MANIFEST_MAX_NODES = 256,
+    MANIFEST_MAX_KEYS = 96, /* room for every key that we know */
 };
 
 /* Part of the view. A length of 0 means that the program has none. */
@@ -29,6 +31,22 @@ struct manifest_field {
 struct manifest_list {
     char **items;
     size_t count;
+};
+
+struct manifest_inbox {
+    struct manifest_region region; /* both rings */
+    uint32_t capacity, record_bytes;
+    char type[MESH_NAME_BYTES];
+};
+
+struct manifest_feed {
+    char consumer[MESH_NAME_BYTES], type[MESH_NAME_BYTES];
+};
+
+/* MESH_PROG_RING records, one for each ticket that can be out. */
+struct manifest_job_area {
+    struct manifest_region region;
+    uint32_t record_bytes;
 };
 
 struct manifest {
@@ -53,25 +71,43 @@ struct manifest {
     struct manifest_region input; /* len is the queue's, without its MESH_IQ_DATA bytes of header */
     struct manifest_region request, response;
     uint32_t shared_bytes, scratch_bytes;
+    struct manifest_inbox inbox;
+    struct manifest_feed *feeds; /* sorted by consumer */
+    size_t feed_count;
+    struct manifest_region job_base;
+    struct manifest_job_area job_out, job_payload;
+    uint32_t cpu_millis; /* thousandths of a core; 0: no limit */
+    uint32_t mem_mb;     /* 0: no limit */
+    uint32_t nice;
+    bool background;
 
     struct manifest_list args, env;
     bool restart;          /* false for "never" */
     uint32_t max_failures; /* 0: never give up */
     uint32_t backoff_ms, backoff_max_ms, ready_ms, stop_ms;
     bool reset_on_crash;
+    uint32_t task_ms, max_tasks; /* 0: no limit */
+    uint32_t retries;
+    bool process_isolation, standby;
+    uint32_t request_bytes, response_bytes;
+    bool persist, crash_data;
 
-    struct manifest_list inert_keys; /* those present that have no effect on this host */
+    struct manifest_list inert_keys;   /* those present that have no effect on this host */
+    unsigned lines[MANIFEST_MAX_KEYS]; /* for messages: see keys_line() */
 };
 
 /*
  * `path` appears in messages, and `folder` is the default name. On success the caller frees the
- * manifest. On failure there is nothing to free.
+ * manifest. On failure there is nothing to free, and errno is ENOMEM if memory ran out.
  */
 bool manifest_parse(struct manifest *manifest, const char *text, size_t len, const char *path,
                     const char *folder, struct error *error);
 
 /* Whether this version can run a valid manifest. If not, the error names the key. */
 bool manifest_supported(const struct manifest *manifest, const char *path, struct error *error);
+
+/* Sets the error for a file of more than MANIFEST_MAX_BYTES. Returns false. */
+bool manifest_too_large(const char *path, struct error *error);
 
 void manifest_free(struct manifest *manifest);
 

@@ -1,0 +1,217 @@
+#include "manifest/manifest.h"
+
+#include "base/array.h"
+#include "manifest/keys.h"
+#include "manifest/regions.h"
+#include "manifest/spelling.h"
+
+#include <mesh/abi/program_table.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static const struct manifest defaults = {
+    .view_abi = 1,
+    .nodes = 1,
+    .warps = 1,
+    .place = MESH_PLACE_CAP_NONE,
+    .policy = MESH_POLICY_ON_DEMAND,
+    .fanout = 1,
+    .batch = true,
+    .arg_mode = MESH_ARG_INDEX,
+    .peer = MESH_PEER_MODE_NONE,
+    .restart = true,
+    .backoff_ms = 100,
+    .backoff_max_ms = 30000,
+    .ready_ms = 60000,
+    .stop_ms = 5000,
+    .crash_data = true,
+};
+
+bool manifest_name_valid(const char *name)
+{
+    return value_is_name(name, strlen(name), MESH_NAME_MAX, '-');
+}
+
+static bool has(const struct reading *reading, const char *key)
+{
+    return keys_line(reading->manifest, key) > 0;
+}
+
+static bool name_if_valid(struct manifest *manifest, const char *name)
+{
+    if (!manifest_name_valid(name))
+        return false;
+    memcpy(manifest->name, name, strlen(name) + 1);
+    return true;
+}
+
+static bool settle_name(struct reading *reading, const char *folder)
+{
+    return has(reading, "name") || name_if_valid(reading->manifest, folder) ||
+           value_fail(
+               keys_blame(reading, "name"),
+               "the folder's name \"%.64s\" cannot be the program's; add name = \"...\" with "
+               "1 to %d of a-z, 0-9 and -",
+               folder, MESH_NAME_MAX);
+}
+
+/* Whichever of the two was left out gives way to the other. */
+static bool settle_backoff(struct reading *reading)
+{
+    struct manifest *manifest = reading->manifest;
+
+    if (manifest->backoff_ms <= manifest->backoff_max_ms)
+        return true;
+    if (!has(reading, "backoff_max_ms"))
+        manifest->backoff_max_ms = manifest->backoff_ms;
+    else if (!has(reading, "backoff_ms"))
+        manifest->backoff_ms = manifest->backoff_max_ms;
+    else
+        return value_fail(keys_blame(reading, "backoff_max_ms"),
+                          "backoff_max_ms is below backoff_ms; raise it to at least %u",
+                          manifest->backoff_ms);
+    return true;
+}
+
+static bool settle_payloads(struct reading *reading)
+{
+    struct manifest *manifest = reading->manifest;
+    const char *key = manifest->request_bytes > 0 ? "request_bytes" : "response_bytes";
+
+    if (!has(reading, "response_bytes"))
+        manifest->response_bytes = manifest->request_bytes;
+    if (has(reading, "request") && (manifest->request_bytes > 0 || manifest->response_bytes > 0))
+        return value_fail(keys_blame(reading, key),
+                          "%s takes the place of request; remove one of them", key);
+    return true;
+}
+
+static bool check_policy(struct reading *reading)
+{
+    static const char *const job_keys[] = {"job_base", "job_out", "job_payload"};
+    uint32_t policy = reading->manifest->policy;
+
+    if (policy == MESH_POLICY_PERIODIC && !has(reading, "hz"))
+        return value_fail(keys_blame(reading, "policy"),
+                          "policy \"periodic\" needs a rate; add hz, from 1 to 1000");
+    if (policy != MESH_POLICY_PERIODIC && has(reading, "hz"))
+        return value_fail(keys_blame(reading, "hz"),
+                          "hz is for one policy only; write policy = \"periodic\", or remove hz");
+    for (size_t i = 0; i < ARRAY_LEN(job_keys); i++)
+        if (policy != MESH_POLICY_JOB && has(reading, job_keys[i]))
+            return value_fail(keys_blame(reading, job_keys[i]),
+                              "%s is for one policy only; write policy = \"job\", or remove %s",
+                              job_keys[i], job_keys[i]);
+    return true;
+}
+
+static bool check_shape(struct reading *reading)
+{
+    const struct manifest *manifest = reading->manifest;
+    bool lockstep = manifest->peer == MESH_PEER_MODE_LOCKSTEP;
+    bool pipes = has(reading, "inbox") || manifest->feed_count > 0;
+
+    if (lockstep && (manifest->nodes != 1 || manifest->fanout != 1))
+        return value_fail(
+            keys_blame(reading, "peer"),
+            "peer \"lockstep\" runs one task at a time; write nodes = 1 and fanout = 1");
+    if (lockstep && pipes)
+        return value_fail(keys_blame(reading, "peer"),
+                          "peer \"lockstep\" cannot have pipes; remove inbox and feeds");
+    if (manifest->process_isolation && pipes)
+        return value_fail(
+            keys_blame(reading, "isolation"),
+            "a program with pipes is one process; remove isolation, or inbox and feeds");
+    return true;
+}
+
+static bool read_native(struct reading *reading, const struct toml_value *root, const char *folder)
+{
+    for (const struct toml_value *value = root->first; value; value = value->next)
+        if (!keys_read(reading, value))
+            return false;
+    return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
+           check_policy(reading) && check_shape(reading) && regions_check(reading);
+}
+
+/* Its own host judges its keys. A name is all that a listing needs, and may stay empty. */
+static void read_foreign(struct manifest *manifest, const struct toml_value *root,
+                         const char *folder)
+{
+    const struct toml_value *name = toml_find(root, "name");
+
+    if (!name || name->type != TOML_STRING || !name_if_valid(manifest, name->string.bytes))
+        name_if_valid(manifest, folder);
+}
+
+/* Such a slip would otherwise hand the whole manifest to another backend, unjudged. */
+static const struct toml_value *misspelt_backends(const struct toml_value *root)
+{
+    for (const struct toml_value *value = root->first; value; value = value->next) {
+        struct spelling spelling = {.typed = value->key.bytes};
+
+        spelling_offer(&spelling, "backends");
+        if (spelling.best)
+            return value;
+    }
+    return NULL;
+}
+
+static bool read_document(struct reading *reading, const struct toml_value *root,
+                          const char *folder)
+{
+    const struct toml_value *backends = toml_find(root, "backends");
+
+    if (!backends)
+        backends = misspelt_backends(root);
+    if (backends && !keys_read(reading, backends))
+        return false;
+    if (reading->manifest->native)
+        return read_native(reading, root, folder);
+    read_foreign(reading->manifest, root, folder);
+    return true;
+}
+
+bool manifest_too_large(const char *path, struct error *error)
+{
+    return value_fail(&(struct reading){.path = path, .error = error},
+                      "a manifest may be at most %d KiB (%d bytes); move data to another file in "
+                      "the folder",
+                      MANIFEST_MAX_BYTES / 1024, MANIFEST_MAX_BYTES);
+}
+
+bool manifest_parse(struct manifest *manifest, const char *text, size_t len, const char *path,
+                    const char *folder, struct error *error)
+{
+    struct reading reading = {.manifest = manifest, .path = path, .error = error};
+    struct toml toml;
+
+    *manifest = defaults;
+    if (len > MANIFEST_MAX_BYTES)
+        return manifest_too_large(path, error);
+    if (!toml_parse(&toml, text, len, path, error))
+        return false;
+    bool ok = read_document(&reading, toml.root, folder);
+    toml_free(&toml);
+    if (!ok)
+        manifest_free(manifest);
+    return ok;
+}
+
+static void free_list(struct manifest_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        free(list->items[i]);
+    free(list->items);
+}
+
+void manifest_free(struct manifest *manifest)
+{
+    free_list(&manifest->reads);
+    free_list(&manifest->args);
+    free_list(&manifest->env);
+    free_list(&manifest->inert_keys);
+    free(manifest->feeds);
+    *manifest = (struct manifest){0};
+}

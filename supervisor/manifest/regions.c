@@ -1,0 +1,323 @@
+#include "manifest/regions.h"
+
+#include "base/array.h"
+#include "manifest/keys.h"
+
+#include <mesh/abi/input_queue.h>
+#include <mesh/abi/pipe.h>
+#include <mesh/abi/program_table.h>
+#include <mesh/abi/ring.h>
+#include <mesh/abi/view_heap.h>
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+enum {
+    INPUT_ALIGN = 16,
+    INPUT_UNPLACED = 1, /* no offset that a manifest may give */
+    INBOX_ALIGN = 0x80,
+    MAX_JOB_OUT = 256,
+    MAX_JOB_PAYLOAD = 1 << 20,
+};
+
+static const uint32_t field_bytes[MESH_FIELD_TYPES_LEN] = {
+    [MESH_FT_U32] = 4, [MESH_FT_I32] = 4, [MESH_FT_F32] = 4, [MESH_FT_U64] = 8, [MESH_FT_U8] = 1,
+};
+
+static bool is_power_of_two(uint32_t n)
+{
+    return n > 0 && (n & (n - 1)) == 0;
+}
+
+static uint64_t round_up(uint64_t n, uint32_t step)
+{
+    return (n + step - 1) / step * step;
+}
+
+static bool wrong_form(const struct reading *reading, const struct toml_value *value,
+                       const char *form)
+{
+    return value_fail(reading, "%s cannot be %.*s; write %s, with decimal or 0x numbers of 32 bits",
+                      reading->key, TOML_SHOW(value->source), form);
+}
+
+static bool holds_numbers(const struct toml_value *value, const char *separators, uint32_t *numbers)
+{
+    return value->type == TOML_STRING && strlen(value->string.bytes) == value->string.len &&
+           value_numbers(value->string.bytes, separators, numbers);
+}
+
+/* Where a lone number is one form of a key that is otherwise a string, it may have quotes too. */
+static bool holds_one_number(const struct toml_value *value, uint32_t *number)
+{
+    if (value->type != TOML_INTEGER)
+        return holds_numbers(value, "", number);
+    *number = (uint32_t)value->integer;
+    return value->integer == *number;
+}
+
+static bool check_aligned(const struct reading *reading, uint32_t off, uint32_t align)
+{
+    return off % align == 0 ||
+           value_fail(reading, "offset 0x%x in %s is not a multiple of %u; move it to 0x%" PRIx64,
+                      off, reading->key, align, round_up(off, align));
+}
+
+static bool check_record(const struct reading *reading, uint32_t bytes, uint32_t max)
+{
+    return (bytes >= 4 && bytes <= max && bytes % 4 == 0) ||
+           value_fail(reading,
+                      "%s cannot have records of %u bytes; use a multiple of 4 from 4 to %u",
+                      reading->key, bytes, max);
+}
+
+bool regions_read_arg(struct reading *reading, const struct toml_value *value)
+{
+    static const char prefix[] = "view_u32:";
+    struct manifest *manifest = reading->manifest;
+
+    if (value->type != TOML_STRING)
+        return wrong_form(reading, value, "\"index\" or \"view_u32:OFF\"");
+    if (!value_string(reading, value))
+        return false;
+    if (toml_text_is(value->string, "index"))
+        return true;
+    if (strncmp(value->string.bytes, prefix, strlen(prefix)) != 0 ||
+        !value_numbers(value->string.bytes + strlen(prefix), "", &manifest->arg_off))
+        return wrong_form(reading, value, "\"index\" or \"view_u32:OFF\"");
+    manifest->arg_mode = MESH_ARG_VIEW_U32;
+    return check_aligned(reading, manifest->arg_off, 4);
+}
+
+static bool take_field(struct reading *reading, const char *item, size_t index)
+{
+    struct manifest_field *field = &reading->manifest->fields[index];
+    const char *first = strchr(item, ':'), *second = first ? strchr(first + 1, ':') : NULL;
+    char type[32];
+
+    if (!second || !value_numbers(second + 1, "", &field->off))
+        return value_fail(reading,
+                          "\"%.60s\" in fields is malformed; write \"name:type:OFF\", such as "
+                          "\"frames:u32:0x10\"",
+                          item);
+    if (!value_is_name(item, (size_t)(first - item), MESH_FD_NAME_MAX, '_'))
+        return value_fail(reading,
+                          "\"%.60s\" in fields has a bad name; use 1 to %d of a-z, 0-9 and _", item,
+                          MESH_FD_NAME_MAX);
+    memcpy(field->name, item, (size_t)(first - item));
+    snprintf(type, sizeof type, "%.*s", (int)(second - first - 1), first + 1);
+    reading->manifest->field_count++;
+    return value_choose(reading, "type in fields", type, MESH_FIELD_TYPES, MESH_FIELD_TYPES_LEN,
+                        &field->type) &&
+           check_aligned(reading, field->off, field_bytes[field->type]);
+}
+
+bool regions_read_fields(struct reading *reading, const struct toml_value *value)
+{
+    return value_each(reading, value, MESH_MAX_FIELDS, take_field);
+}
+
+bool regions_read_input(struct reading *reading, const struct toml_value *value)
+{
+    struct manifest_region *input = &reading->manifest->input;
+    uint32_t n[2];
+
+    if (holds_one_number(value, &n[0])) {
+        if (n[0] == 0)
+            return true;
+        *input = (struct manifest_region){INPUT_UNPLACED, n[0]};
+    } else if (holds_numbers(value, ":", n)) {
+        if (!check_aligned(reading, n[0], INPUT_ALIGN))
+            return false;
+        *input = (struct manifest_region){n[0], n[1]};
+    } else {
+        return wrong_form(reading, value, "\"OFF:LEN\" or LEN");
+    }
+    return is_power_of_two(input->len) ||
+           value_fail(reading, "input cannot be %u bytes long; use a power of two, such as 256",
+                      input->len);
+}
+
+bool regions_read_request(struct reading *reading, const struct toml_value *value)
+{
+    uint32_t n[4];
+
+    if (!holds_numbers(value, ":,:", n))
+        return wrong_form(reading, value, "\"OFF:MAX,OFF:MAX\" for the request and the response");
+    reading->manifest->request = (struct manifest_region){n[0], n[1]};
+    reading->manifest->response = (struct manifest_region){n[2], n[3]};
+    return check_aligned(reading, n[0], 4) && check_aligned(reading, n[2], 4);
+}
+
+/* Two rings, each a header, a lap word and a sum word for each cell, and then the records. */
+static uint32_t inbox_bytes(uint32_t capacity, uint32_t record_bytes)
+{
+    uint64_t cells = capacity / 2;
+    uint64_t records_at = round_up(MESH_PIPE_PI_LAPS + 8 * cells, 16);
+
+    return (uint32_t)(2 * round_up(records_at + cells * record_bytes, 64));
+}
+
+bool regions_read_inbox(struct reading *reading, const struct toml_value *value)
+{
+    struct manifest_inbox *inbox = &reading->manifest->inbox;
+    uint32_t n[3];
+
+    if (!holds_numbers(value, "::", n))
+        return wrong_form(reading, value, "\"OFF:CAP:REC\"");
+    if (!is_power_of_two(n[1]) || n[1] < 4 || n[1] > MESH_PIPE_CAP_MAX)
+        return value_fail(reading, "inbox cannot hold %u records; use a power of two from 4 to %d",
+                          n[1], MESH_PIPE_CAP_MAX);
+    if (!check_aligned(reading, n[0], INBOX_ALIGN) ||
+        !check_record(reading, n[2], MESH_PIPE_REC_MAX))
+        return false;
+    inbox->region = (struct manifest_region){n[0], inbox_bytes(n[1], n[2])};
+    inbox->capacity = n[1];
+    inbox->record_bytes = n[2];
+    return true;
+}
+
+bool regions_read_job_base(struct reading *reading, const struct toml_value *value)
+{
+    uint32_t off;
+
+    if (!holds_one_number(value, &off))
+        return wrong_form(reading, value, "an offset");
+    reading->manifest->job_base = (struct manifest_region){off, sizeof(uint64_t)};
+    return check_aligned(reading, off, sizeof(uint64_t));
+}
+
+static bool read_job_area(const struct reading *reading, const struct toml_value *value,
+                          const char *form, uint32_t max, struct manifest_job_area *area)
+{
+    uint32_t n[2];
+
+    if (!holds_numbers(value, ":", n))
+        return wrong_form(reading, value, form);
+    if (!check_aligned(reading, n[0], 4) || !check_record(reading, n[1], max))
+        return false;
+    *area = (struct manifest_job_area){{n[0], n[1] * MESH_PROG_RING}, n[1]};
+    return true;
+}
+
+bool regions_read_job_out(struct reading *reading, const struct toml_value *value)
+{
+    return read_job_area(reading, value, "\"OFF:REC\"", MAX_JOB_OUT, &reading->manifest->job_out);
+}
+
+bool regions_read_job_payload(struct reading *reading, const struct toml_value *value)
+{
+    return read_job_area(reading, value, "\"OFF:LEN\"", MAX_JOB_PAYLOAD,
+                         &reading->manifest->job_payload);
+}
+
+/* A region in 64 bits, where an offset plus a length cannot wrap. */
+struct span {
+    const char *key, *name;
+    uint64_t start, end;
+};
+
+static struct span span_of(const char *key, const char *name, struct manifest_region region)
+{
+    return (struct span){key, name, region.off, (uint64_t)region.off + region.len};
+}
+
+static bool check_inside(struct reading *reading, struct span span)
+{
+    uint32_t view_bytes = reading->manifest->view_bytes;
+
+    if (span.end <= view_bytes)
+        return true;
+    keys_blame(reading, span.key);
+    if (span.end > MESH_VIEW_HEAP_END - MESH_VIEW_HEAP)
+        return value_fail(reading,
+                          "%s ends at 0x%" PRIx64 ", outside the view, and no view is larger than "
+                          "7 MiB; move it or make it smaller",
+                          span.name, span.end);
+    return value_fail(reading,
+                      "%s ends at 0x%" PRIx64 ", outside the view of 0x%x bytes; raise view_bytes "
+                      "to at least 0x%" PRIx64,
+                      span.name, span.end, view_bytes, span.end);
+}
+
+static bool check_apart(struct reading *reading, struct span a, struct span b)
+{
+    if (a.start == a.end || b.start == b.end || a.end <= b.start || b.end <= a.start)
+        return true;
+    return value_fail(keys_blame(reading, a.key),
+                      "%s (0x%" PRIx64 " to 0x%" PRIx64 ") overlaps %s (0x%" PRIx64 " to 0x%" PRIx64
+                      "); move one of them",
+                      a.name, a.start, a.end, b.name, b.start, b.end);
+}
+
+static bool check_fields(struct reading *reading)
+{
+    const struct manifest *manifest = reading->manifest;
+
+    for (uint32_t i = 0; i < manifest->field_count; i++) {
+        const struct manifest_field *field = &manifest->fields[i];
+        struct manifest_region region = {field->off, field_bytes[field->type]};
+        char name[64];
+
+        snprintf(name, sizeof name, "\"%s\" in fields", field->name);
+        if (!check_inside(reading, span_of("fields", name, region)))
+            return false;
+    }
+    return true;
+}
+
+/* A queue without an offset ends the view. One too large for that starts it, and is refused. */
+static struct span place_input(struct manifest *manifest)
+{
+    struct manifest_region *input = &manifest->input;
+    uint32_t bytes = input->len > 0 ? MESH_IQ_DATA + input->len : 0;
+
+    if (input->off == INPUT_UNPLACED)
+        input->off = bytes > manifest->view_bytes
+                         ? 0
+                         : (manifest->view_bytes - bytes) / INPUT_ALIGN * INPUT_ALIGN;
+    return span_of("input", "the input queue with its header",
+                   (struct manifest_region){input->off, bytes});
+}
+
+bool regions_check(struct reading *reading)
+{
+    enum {
+        SNAP,
+        ARG,
+        INPUT,
+        REQUEST,
+        RESPONSE,
+        INBOX,
+        JOB_BASE,
+        JOB_OUT,
+        JOB_PAYLOAD
+    };
+    static const int apart[][2] = {
+        {RESPONSE, REQUEST}, {INBOX, REQUEST},        {INBOX, RESPONSE},      {INBOX, INPUT},
+        {JOB_OUT, JOB_BASE}, {JOB_PAYLOAD, JOB_BASE}, {JOB_PAYLOAD, JOB_OUT},
+    };
+    struct manifest *manifest = reading->manifest;
+    struct manifest_region snap = {0, manifest->snap_bytes};
+    struct manifest_region arg = {manifest->arg_off, manifest->arg_mode == MESH_ARG_INDEX ? 0 : 4};
+    const struct span spans[] = {
+        [SNAP] = span_of("snap_bytes", "snap_bytes", snap),
+        [ARG] = span_of("arg", "the word that arg names", arg),
+        [INPUT] = place_input(manifest),
+        [REQUEST] = span_of("request", "the request", manifest->request),
+        [RESPONSE] = span_of("request", "the request's response", manifest->response),
+        [INBOX] = span_of("inbox", "the inbox", manifest->inbox.region),
+        [JOB_BASE] = span_of("job_base", "job_base", manifest->job_base),
+        [JOB_OUT] = span_of("job_out", "job_out", manifest->job_out.region),
+        [JOB_PAYLOAD] = span_of("job_payload", "job_payload", manifest->job_payload.region),
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(spans); i++)
+        if (!check_inside(reading, spans[i]))
+            return false;
+    for (size_t i = 0; i < ARRAY_LEN(apart); i++)
+        if (!check_apart(reading, spans[apart[i][0]], spans[apart[i][1]]))
+            return false;
+    return check_fields(reading);
+}

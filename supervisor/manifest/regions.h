@@ -1,0 +1,19 @@
+/* The keys that name parts of the view: their forms, and how they must lie in it. */
+#ifndef MANIFEST_REGIONS_H
+#define MANIFEST_REGIONS_H
+
+#include "manifest/value.h"
+
+bool regions_read_arg(struct reading *reading, const struct toml_value *value);
+bool regions_read_fields(struct reading *reading, const struct toml_value *value);
+bool regions_read_input(struct reading *reading, const struct toml_value *value);
+bool regions_read_request(struct reading *reading, const struct toml_value *value);
+bool regions_read_inbox(struct reading *reading, const struct toml_value *value);
+bool regions_read_job_base(struct reading *reading, const struct toml_value *value);
+bool regions_read_job_out(struct reading *reading, const struct toml_value *value);
+bool regions_read_job_payload(struct reading *reading, const struct toml_value *value);
+
+/* Once every key is read: places an input queue that has no offset, and checks all regions. */
+bool regions_check(struct reading *reading);
+
+#endif
