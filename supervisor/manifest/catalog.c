@@ -103,9 +103,10 @@ static bool read_one(struct catalog *catalog, const char *path, struct error *er
     return ok;
 }
 
+/* An empty manifest names no backend either, but it is one that is being overwritten. */
 static bool is_foreign(const struct catalog_entry *entry)
 {
-    return entry->folder.parsed && !entry->folder.manifest.native;
+    return entry->folder.text.len > 0 && !entry->folder.manifest.native;
 }
 
 /* A broken folder still wins, or else a slip in it would quietly bring back another version. */

@@ -63,6 +63,8 @@ static bool parse_key(struct scan *scan, struct toml_text *key)
         return scan_string(scan, key);
     if (c == ';' || c == '/')
         return scan_unexpected(scan, "a key", "a comment starts with #");
+    if (c == '`')
+        return scan_fail(scan, "backticks are Markdown, not TOML; remove them, and any ``` line");
     if (!is_bare(c))
         return scan_unexpected(scan, "a key", "write key = value");
     *key = (struct toml_text){scan->out, 0};

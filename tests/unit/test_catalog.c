@@ -149,7 +149,7 @@ START_TEST(a_good_folder_gives_its_executable)
 }
 END_TEST
 
-static const char *const ways_to_hello[] = {".", "./", "../hello/", "../hello/.//", TARGET "/.."};
+static const char *const ways_to_hello[] = {".", "./", "../hello/", "../hello/.//", (TARGET "/..")};
 
 START_TEST(any_path_to_a_folder_finds_its_name)
 {
@@ -321,6 +321,9 @@ START_TEST(the_first_with_a_name_wins_unless_it_is_another_backends)
     ck_assert_ptr_eq(catalog_find(&catalog, "life"), &catalog.entries[2]);
     ck_assert_ptr_eq(catalog_find(&catalog, "life-old"), &catalog.entries[4]);
     ck_assert_ptr_null(catalog_find(&catalog, "lif"));
+    put("first/broken/program.toml", "");
+    ck_assert(read_catalogs());
+    ck_assert_ptr_eq(catalog_find(&catalog, "broken"), &catalog.entries[0]);
 }
 END_TEST
 

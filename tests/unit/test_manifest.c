@@ -203,6 +203,7 @@ static const struct {
     {"nodes = 04", ":2: 04 has a leading zero", "remove"},
     {"view_bytes = 4,096", ":2: expected the line to end", "4096"},
     {"nodes = 1 hz = 2", ":2: expected the line to end", "its own line"},
+    {"```toml", ":2: backticks are Markdown", "remove"},
     {"// why", ":2: expected a key", "starts with #"},
     {"name = \xe2\x80\x9cx\xe2\x80\x9d", ":2: curly quotes", "straight"},
     {"name = \"x\xe2\x80\x9d", ":2: curly quotes", "straight"},
