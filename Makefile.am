@@ -81,4 +81,8 @@ libmanifest_la_SOURCES = \
 	supervisor/manifest/toml_string.c \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
+## man/
+
+dist_man_MANS = man/program.toml.5
+
 include tests/tests.mk
