@@ -52,14 +52,57 @@ libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
 	-Wl,--version-script=$(srcdir)/worker-sdk/libmesh-worker.sym
 EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 
+noinst_PROGRAMS = worker-sdk/examples/compress/compress
+worker_sdk_examples_compress_compress_LDADD = libworker.la $(ZSTD_LIBS)
+EXTRA_DIST += worker-sdk/examples/compress/program.toml
+
+## proto/
+
+noinst_LTLIBRARIES += libproto.la
+libproto_la_SOURCES = \
+	proto/address.c proto/address.h \
+	proto/frame.c proto/frame.h \
+	proto/link.c proto/link.h
+nodist_libproto_la_SOURCES = proto/control.pb-c.c proto/control.pb-c.h
+libproto_la_LIBADD = $(PROTOBUF_C_LIBS)
+EXTRA_DIST += proto/control.proto
+BUILT_SOURCES = proto/control.pb-c.h
+CLEANFILES = $(nodist_libproto_la_SOURCES)
+
+proto/control.pb-c.c: proto/control.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/control.proto
+proto/control.pb-c.h: proto/control.pb-c.c ;
+
+## client-sdk/
+
+meshinclude_HEADERS += client-sdk/mesh/client.h
+pkgconfig_DATA += client-sdk/mesh-client.pc
+EXTRA_DIST += client-sdk/libmesh-client.sym
+
+noinst_LTLIBRARIES += libclient.la
+libclient_la_SOURCES = client-sdk/client.c
+libclient_la_LIBADD = libproto.la
+
+lib_LTLIBRARIES += libmesh-client.la
+libmesh_client_la_SOURCES =
+libmesh_client_la_LIBADD = libclient.la
+libmesh_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
+	-Wl,--version-script=$(srcdir)/client-sdk/libmesh-client.sym
+EXTRA_libmesh_client_la_DEPENDENCIES = client-sdk/libmesh-client.sym
+
 ## supervisor/base/
 
 noinst_LTLIBRARIES += libbase.la
 libbase_la_SOURCES = \
 	supervisor/base/array.h \
 	supervisor/base/buffer.c supervisor/base/buffer.h \
+	supervisor/base/cpus.c supervisor/base/cpus.h \
+	supervisor/base/date.c supervisor/base/date.h \
+	supervisor/base/descriptors.c supervisor/base/descriptors.h \
 	supervisor/base/error.c supervisor/base/error.h \
 	supervisor/base/files.c supervisor/base/files.h \
+	supervisor/base/lane.c supervisor/base/lane.h \
+	supervisor/base/lock.c supervisor/base/lock.h \
 	supervisor/base/text.c supervisor/base/text.h
 
 ## supervisor/manifest/
@@ -84,5 +127,81 @@ libmanifest_la_SOURCES = \
 ## man/
 
 dist_man_MANS = man/program.toml.5
+
+## supervisor/daemon/
+
+noinst_LTLIBRARIES += libdaemon.la
+libdaemon_la_SOURCES = \
+	supervisor/daemon/calls/call.h \
+	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
+	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
+	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
+	supervisor/daemon/control/calling.c \
+	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/logs.c \
+	supervisor/daemon/control/managing.c \
+	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
+	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
+	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
+	supervisor/daemon/control/status.c \
+	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
+	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
+	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
+	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
+	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
+	supervisor/daemon/process/lines.c supervisor/daemon/process/lines.h \
+	supervisor/daemon/process/process.c supervisor/daemon/process/process.h \
+	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
+	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
+	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
+	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
+	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
+	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
+	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
+	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
+	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
+	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
+	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
+	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
+	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
+	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h
+libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS)
+
+# In bin, not sbin, since any user may run a supervisor.
+bin_PROGRAMS = meshvisord
+meshvisord_SOURCES = \
+	supervisor/daemon/main.c \
+	supervisor/daemon/options.c supervisor/daemon/options.h
+meshvisord_LDADD = libdaemon.la
+
+## supervisor/admin/
+
+bin_PROGRAMS += meshadm
+meshadm_SOURCES = \
+	supervisor/admin/admin.c supervisor/admin/admin.h \
+	supervisor/admin/calls.c \
+	supervisor/admin/check.c \
+	supervisor/admin/logs.c \
+	supervisor/admin/main.c \
+	supervisor/admin/manage.c \
+	supervisor/admin/new.c \
+	supervisor/admin/parse.c supervisor/admin/parse.h \
+	supervisor/admin/print.c supervisor/admin/print.h \
+	supervisor/admin/status.c
+meshadm_LDADD = libclient.la libmanifest.la libbase.la libabi.la $(JANSSON_LIBS)
+
+template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
+	supervisor/admin/template/worker.c
+EXTRA_DIST += $(template)
+BUILT_SOURCES += supervisor/admin/template.inc
+CLEANFILES += supervisor/admin/template.inc
+
+# Each file becomes {"its name", "its text"}.
+supervisor/admin/template.inc: $(template) Makefile
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && for file in $(template); do \
+		echo "{\"$$(basename $$file .txt)\","; \
+		$(SED) 's|@PKGCONFIGDIR[@]|$(pkgconfigdir)|; s/[\\"]/\\&/g; s/.*/"&\\n"/' $(srcdir)/$$file; \
+		echo '},'; \
+	done >$@
 
 include tests/tests.mk

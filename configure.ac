@@ -51,5 +51,5 @@ AS_IF([test "$enable_sanitizers" = yes],
   [SANITIZERS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZERS])
 
-AC_CONFIG_FILES([Makefile worker-sdk/mesh-worker.pc])
+AC_CONFIG_FILES([Makefile worker-sdk/mesh-worker.pc client-sdk/mesh-client.pc])
 AC_OUTPUT

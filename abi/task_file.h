@@ -21,7 +21,7 @@ enum {
 
     TASK_FILE_FD = 5,
     TASK_FILE_WAKE_FD = 6,    /* an eventfd, by which nodes wake the host */
-    TASK_FILE_SCRATCH_FD = 7, /* scratch memory, which may be empty */
+    TASK_FILE_SCRATCH_FD = 7, /* only if scratch_bytes is not 0 */
 
     TASK_FILE_NODES = DOORBELL_NODES,
     TASK_FILE_PROCESSES = 2 * TASK_FILE_NODES, /* room for a successor to each */
@@ -43,6 +43,7 @@ struct ticket_words {
 
 struct task_file {
     uint32_t magic, version;
+    uint32_t scratch_bytes;
     _Alignas(CACHE_LINE) uint32_t host_waiting; /* whoever swaps this 1 for 0 wakes the host */
     struct mesh_doorbell bell;
     struct ticket_words tickets[MESH_PROG_RING];

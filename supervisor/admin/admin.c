@@ -1,0 +1,101 @@
+#include "admin/admin.h"
+
+#include "abi/clock.h"
+#include "admin/print.h"
+
+#include <stdarg.h>
+
+mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
+                      size_t len, uint64_t deadline)
+{
+    Meshpb__Status status = MESHPB__STATUS__OK;
+
+    request->command = in->command->request;
+    if (in->name)
+        request->name = (char *)in->name;
+    if (in->link.fd < 0)
+        status = mesh_link_open(&in->link, in->socket, deadline);
+    if (status == MESHPB__STATUS__OK)
+        status = mesh_link_ask(&in->link, request, payload, len, deadline);
+    return (mesh_status)(status == MESHPB__STATUS__OK ? in->link.reply->status : status);
+}
+
+const char *admin_message(const struct invocation *in)
+{
+    return in->link.reply ? in->link.reply->message : in->link.error;
+}
+
+int admin_request(struct invocation *in, Meshpb__Request *request, const void *payload, size_t len)
+{
+    mesh_status status = admin_ask(in, request, payload, len, clock_after_ms(in->timeout_ms));
+
+    return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, admin_message(in));
+}
+
+static int exit_code_of(mesh_status status)
+{
+    switch (status) {
+    case MESH_CALL_NO_PROGRAM:
+        return EXIT_NO_PROGRAM;
+    case MESH_CALL_DENIED:
+    case MESH_CALL_DISCONNECTED:
+        return EXIT_NO_SUPERVISOR;
+    case MESH_CALL_CRASHED:
+    case MESH_CALL_INTERRUPTED:
+        return EXIT_CRASHED;
+    case MESH_CALL_TIMED_OUT:
+        return EXIT_TIMED_OUT;
+    default:
+        return EXIT_REFUSED;
+    }
+}
+
+static int report(const struct invocation *in, mesh_status status, const char *message,
+                  json_t *more)
+{
+    print_complaint(in->name, message);
+    if (in->json) {
+        json_t *object = json_pack("{s:s, s:o}", "status", mesh_status_name(status), "error",
+                                   print_json_text(message));
+
+        json_object_update(object, more);
+        print_json(object);
+    }
+    json_decref(more);
+    return exit_code_of(status);
+}
+
+int admin_fail(const struct invocation *in, mesh_status status, const char *message)
+{
+    return report(in, status, message, NULL);
+}
+
+int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply)
+{
+    return report(in, status, reply->message,
+                  json_pack("{s:b, s:i, s:o}", "started", reply->started, "signal", reply->signal,
+                            "crash_id", print_json_u64(reply->crash_id)));
+}
+
+int admin_usage(const struct invocation *in, const char *format, ...)
+{
+    char message[512];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    print_complaint(NULL, message);
+    if (in->command)
+        fprintf(stderr, "Usage: meshadm %s %s\n", in->command->name, in->command->synopsis);
+    else
+        fputs("Try meshadm --help.\n", stderr);
+    return EXIT_USAGE;
+}
+
+int admin_done(const struct invocation *in)
+{
+    if (in->json)
+        print_json(json_pack("{s:s}", "status", "ok"));
+    return EXIT_DONE;
+}

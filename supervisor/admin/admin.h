@@ -1,0 +1,82 @@
+/* What meshadm's commands share: the parsed command line, exit codes, and the way to the daemon. */
+#ifndef ADMIN_ADMIN_H
+#define ADMIN_ADMIN_H
+
+#include "proto/link.h"
+
+#include <jansson.h>
+#include <mesh/client.h>
+
+enum exit_code {
+    EXIT_DONE,
+    EXIT_REFUSED,
+    EXIT_USAGE,
+    EXIT_NO_PROGRAM,
+    EXIT_NO_SUPERVISOR,
+    EXIT_CRASHED,
+    EXIT_TIMED_OUT,
+};
+
+struct invocation {
+    const struct command *command;
+    char **operands;
+    int operand_count;
+    const char *name; /* of the program, if the first operand is one */
+
+    const char *socket;
+    bool json, follow;
+    int32_t timeout_ms; /* negative for none */
+    uint32_t arg;
+
+    struct link link;
+};
+
+/* The options that only some commands take. */
+enum {
+    TAKES_ARG = 1,
+    TAKES_FOLLOW = 2
+};
+
+struct command {
+    const char *name, *synopsis, *summary;
+    int (*run)(struct invocation *in);
+    int min_operands, max_operands;
+    Meshpb__Command request; /* NO_COMMAND if it needs no supervisor */
+    int32_t timeout_ms;      /* without --timeout */
+    unsigned takes;
+};
+
+int run_new(struct invocation *in);
+int run_check(struct invocation *in);
+int run_catalog(struct invocation *in);
+int run_status(struct invocation *in);
+int run_wait(struct invocation *in);
+int run_manage(struct invocation *in);
+int run_task(struct invocation *in);
+int run_call(struct invocation *in);
+int run_input(struct invocation *in);
+int run_peek(struct invocation *in);
+int run_logs(struct invocation *in);
+
+/* Sends the command's request, with the program's name. Returns the reply's status or the link's.
+ */
+mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
+                      size_t len, uint64_t deadline);
+
+/* What went wrong in the last admin_ask. */
+const char *admin_message(const struct invocation *in);
+
+/* The two together, for the common case. Returns an exit code, having reported any failure. */
+int admin_request(struct invocation *in, Meshpb__Request *request, const void *payload, size_t len);
+
+/* These report on standard error, and under --json on standard output too, and return the code. */
+int admin_fail(const struct invocation *in, mesh_status status, const char *message);
+int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply);
+
+int admin_usage(const struct invocation *in, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Under --json, says that the command is done. Returns EXIT_DONE. */
+int admin_done(const struct invocation *in);
+
+#endif

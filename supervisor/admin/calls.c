@@ -1,0 +1,169 @@
+/* task, call, input and peek. */
+#include "abi/clock.h"
+#include "admin/admin.h"
+#include "admin/parse.h"
+#include "admin/print.h"
+#include "base/buffer.h"
+#include "base/error.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static int parse_two_numbers(const struct invocation *in, uint32_t numbers[2])
+{
+    for (int i = 0; i < 2; i++)
+        if (!parse_u32(in->operands[i + 1], &numbers[i]))
+            return admin_usage(in, "\"%s\" is not a number from 0 to 4294967295",
+                               in->operands[i + 1]);
+    return EXIT_DONE;
+}
+
+static int open_client(const struct invocation *in, mesh_client **client)
+{
+    mesh_status status = mesh_client_open_within(client, in->socket, in->name, in->timeout_ms);
+
+    return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, mesh_client_open_error());
+}
+
+static json_t *success(const mesh_reply *reply)
+{
+    return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
+}
+
+int run_task(struct invocation *in)
+{
+    uint32_t numbers[2] = {0};
+    mesh_client *client = NULL;
+    const mesh_reply *reply;
+    int code = parse_two_numbers(in, numbers);
+
+    if (code != EXIT_DONE || (code = open_client(in, &client)) != EXIT_DONE)
+        return code;
+    mesh_status status = mesh_client_task(client, numbers[0], numbers[1], in->timeout_ms, &reply);
+    if (status != MESH_CALL_OK)
+        code = admin_fail_call(in, status, reply);
+    else if (in->json)
+        print_json(success(reply));
+    else
+        printf("%u\n", reply->result);
+    mesh_client_close(client);
+    return code;
+}
+
+static int cannot_read_input(const struct invocation *in)
+{
+    struct error error;
+
+    error_errno(&error, "cannot read standard input");
+    return admin_fail(in, MESH_CALL_FAILED, error.text);
+}
+
+static void print_response(const struct invocation *in, const mesh_reply *reply)
+{
+    if (in->json) {
+        json_t *object = success(reply);
+
+        print_json_add_output(object, reply->data, reply->len);
+        print_json(object);
+    } else if (isatty(STDOUT_FILENO)) {
+        print_text(stdout, (const char *)reply->data, reply->len, "");
+        if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
+            putchar('\n');
+    } else {
+        fwrite(reply->data, 1, reply->len, stdout);
+    }
+}
+
+static int call_with_input(const struct invocation *in, mesh_client *client, struct buffer *body)
+{
+    const mesh_reply *reply;
+    struct error error;
+
+    /* It stops at the limit, so even endless input is refused at once. */
+    if (!buffer_read_all(body, STDIN_FILENO)) {
+        if (errno != EFBIG)
+            return cannot_read_input(in);
+        error_set(&error, "the request is larger than its limit of %zu bytes%s", body->limit,
+                  body->limit == 0 ? ": its manifest has no `request` key" : "");
+        return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
+    }
+    mesh_status status =
+        mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
+    if (status != MESH_CALL_OK)
+        return admin_fail_call(in, status, reply);
+    print_response(in, reply);
+    return EXIT_DONE;
+}
+
+int run_call(struct invocation *in)
+{
+    mesh_client *client;
+    int code = open_client(in, &client);
+
+    if (code != EXIT_DONE)
+        return code;
+    struct buffer body = {.limit = mesh_client_request_limit(client)};
+    code = call_with_input(in, client, &body);
+    buffer_free(&body);
+    mesh_client_close(client);
+    return code;
+}
+
+int run_input(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    struct buffer bytes = {.limit = FRAME_MAX_PAYLOAD};
+    bool whole = buffer_read_all(&bytes, STDIN_FILENO);
+
+    /* For too much we send only a length, and the supervisor names the queue's limit. */
+    request.length = whole ? bytes.len : bytes.limit + 1;
+    int code = whole || errno == EFBIG
+                   ? admin_request(in, &request, bytes.data, whole ? bytes.len : 0)
+                   : cannot_read_input(in);
+    buffer_free(&bytes);
+    return code == EXIT_DONE ? admin_done(in) : code;
+}
+
+static void print_hex_rows(const uint8_t *bytes, size_t len, size_t offset)
+{
+    for (size_t i = 0; i < len; i++) {
+        if (i % 16 == 0)
+            printf("%08zx ", offset + i);
+        printf(" %02x%s", bytes[i], i % 16 == 15 || i + 1 == len ? "\n" : "");
+    }
+}
+
+static json_t *hex_string(const uint8_t *bytes, size_t len)
+{
+    char *text = malloc(2 * len + 1);
+
+    for (size_t i = 0; text && i < len; i++)
+        snprintf(text + 2 * i, 3, "%02x", bytes[i]);
+    json_t *string = text ? json_stringn_nocheck(text, 2 * len) : NULL;
+    free(text);
+    return string;
+}
+
+int run_peek(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint32_t numbers[2] = {0};
+    int code = parse_two_numbers(in, numbers);
+
+    request.offset = numbers[0];
+    request.length = numbers[1];
+    if (code != EXIT_DONE || (code = admin_request(in, &request, NULL, 0)) != EXIT_DONE)
+        return code;
+
+    const uint8_t *bytes = in->link.payload;
+    size_t len = in->link.payload_len;
+    if (in->json)
+        print_json(json_pack("{s:I, s:I, s:o}", "offset", (json_int_t)request.offset, "length",
+                             (json_int_t)len, "hex", hex_string(bytes, len)));
+    else if (isatty(STDOUT_FILENO))
+        print_hex_rows(bytes, len, request.offset);
+    else
+        fwrite(bytes, 1, len, stdout);
+    return EXIT_DONE;
+}

@@ -1,0 +1,194 @@
+/* meshadm: the table of commands, and the command line. */
+#include "admin/admin.h"
+#include "admin/parse.h"
+#include "admin/print.h"
+#include "base/array.h"
+#include "base/error.h"
+
+#include <getopt.h>
+#include <string.h>
+
+/* Looking should be quick. Work takes as long as it takes. */
+enum {
+    LOOK_MS = 10000,
+    WAIT_MS = 60000,
+    NO_LIMIT = -1,
+    LONGEST_NAME = 64,
+    GO_ON = -1
+};
+
+#define ASKS(command) MESHPB__COMMAND__##command
+
+static const struct command commands[] = {
+    {"new", "FOLDER", "write a program that builds with make", run_new, 1, 1, ASKS(NO_COMMAND),
+     NO_LIMIT, 0},
+    {"check", "FOLDER...", "validate programs", run_check, 1, INT_MAX, ASKS(NO_COMMAND), NO_LIMIT,
+     0},
+    {"catalog", "", "list what can be loaded", run_catalog, 0, 0, ASKS(CATALOG), LOOK_MS, 0},
+    {"status", "[NAME]", "show all programs, or one in full", run_status, 0, 1, ASKS(STATUS),
+     LOOK_MS, 0},
+    {"wait", "NAME", "wait until it is running", run_wait, 1, 1, ASKS(STATUS), WAIT_MS, 0},
+    {"load", "NAME", "give it a slot", run_manage, 1, 1, ASKS(LOAD), NO_LIMIT, 0},
+    {"unload", "NAME", "stop it, and free its slot and view", run_manage, 1, 1, ASKS(UNLOAD),
+     NO_LIMIT, 0},
+    {"start", "NAME", "start it, loading it if need be", run_manage, 1, 1, ASKS(START), NO_LIMIT,
+     0},
+    {"stop", "NAME", "stop it, and keep its view", run_manage, 1, 1, ASKS(STOP), NO_LIMIT, 0},
+    {"restart", "NAME", "replace its processes", run_manage, 1, 1, ASKS(RESTART), NO_LIMIT, 0},
+    {"reset-view", "NAME", "zero its view, and run init again", run_manage, 1, 1, ASKS(RESET_VIEW),
+     NO_LIMIT, 0},
+    {"task", "NAME OP ARG", "run a task, and print its result", run_task, 3, 3, ASKS(TASK),
+     NO_LIMIT, 0},
+    {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
+     ASKS(CALL), NO_LIMIT, TAKES_ARG},
+    {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
+     LOOK_MS, 0},
+    {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
+    {"logs", "[NAME] [-f]", "print recent output; -f follows it", run_logs, 0, 1, ASKS(LOGS),
+     LOOK_MS, TAKES_FOLLOW},
+};
+
+static const char options_help[] =
+    "\nOptions:\n"
+    "  --socket PATH       the supervisor's socket; the default is $MESHVISOR_SOCKET\n"
+    "  --json              print JSON\n"
+    "  --timeout DURATION  give up after 500ms, 5s, 2m and so on\n"
+    "  --help, --version\n"
+    "\nExit codes: 0 done, 1 refused or failed, 2 usage, 3 no such program,\n"
+    "4 no supervisor or no permission, 5 the worker crashed, 6 timed out. See meshadm(1).\n";
+
+static int help(const struct command *only)
+{
+    if (only)
+        printf("Usage: meshadm [OPTION]... %s %s\n  %s\n", only->name, only->synopsis,
+               only->summary);
+    else
+        puts("Usage: meshadm [OPTION]... COMMAND\nControl meshvisord, and call its "
+             "programs.\n\nCommands:");
+    for (const struct command *c = commands; !only && c < commands + ARRAY_LEN(commands); c++)
+        printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
+    fputs(options_help, stdout);
+    return EXIT_DONE;
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        if (strcmp(commands[i].name, name) == 0)
+            return &commands[i];
+    return NULL;
+}
+
+/* What the options say beyond the invocation's members. */
+struct given {
+    bool help, timeout;
+    unsigned special; /* TAKES_ */
+};
+
+static int take_option(struct invocation *in, struct given *given, int option, const char *word)
+{
+    switch (option) {
+    case 's':
+        in->socket = optarg;
+        return optarg[0] ? GO_ON : admin_usage(in, "--socket needs a path");
+    case 'j':
+        in->json = true;
+        return GO_ON;
+    case 't':
+        given->timeout = true;
+        if (parse_duration(optarg, &in->timeout_ms))
+            return GO_ON;
+        return admin_usage(in, "--timeout takes a duration such as 500ms, 5s or 2m, not \"%s\"",
+                           optarg);
+    case 'a':
+        given->special |= TAKES_ARG;
+        if (parse_u32(optarg, &in->arg))
+            return GO_ON;
+        return admin_usage(in, "--arg takes a number from 0 to 4294967295, not \"%s\"", optarg);
+    case 'f':
+        given->special |= TAKES_FOLLOW;
+        in->follow = true;
+        return GO_ON;
+    case 'h':
+        given->help = true;
+        return GO_ON;
+    case 'V':
+        puts("meshadm " PACKAGE_VERSION);
+        return EXIT_DONE;
+    case ':':
+        return admin_usage(in, "%s needs a value", word);
+    default:
+        if (optopt >= '0' && optopt <= '9')
+            return admin_usage(in, "numbers cannot be negative");
+        return optopt ? admin_usage(in, "unknown option -%c", optopt)
+                      : admin_usage(in, "unknown option %s", word);
+    }
+}
+
+static int parse_options(struct invocation *in, struct given *given, int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"socket", required_argument, NULL, 's'},  {"json", no_argument, NULL, 'j'},
+        {"timeout", required_argument, NULL, 't'}, {"arg", required_argument, NULL, 'a'},
+        {"follow", no_argument, NULL, 'f'},        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},       {0},
+    };
+    int code = GO_ON;
+
+    for (int option; code == GO_ON && (option = getopt_long(argc, argv, ":fh", known, NULL)) != -1;)
+        code = take_option(in, given, option, argv[optind - 1]);
+    return code;
+}
+
+static int check_and_run(struct invocation *in, const struct given *given)
+{
+    const struct command *command = in->command;
+
+    if (in->operand_count < command->min_operands)
+        return admin_usage(in, "%s needs more arguments", command->name);
+    if (in->operand_count > command->max_operands)
+        return admin_usage(in, "unexpected argument \"%s\"", in->operands[command->max_operands]);
+    if (given->special & ~command->takes)
+        return admin_usage(in, "that option is not for %s", command->name);
+    if (!given->timeout)
+        in->timeout_ms = in->follow ? NO_LIMIT : command->timeout_ms;
+    if (command->request != ASKS(NO_COMMAND) && in->operand_count > 0)
+        in->name = in->operands[0];
+    if (in->name && (!in->name[0] || strlen(in->name) > LONGEST_NAME))
+        return admin_fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
+    return command->run(in);
+}
+
+static int run(struct invocation *in, int argc, char **argv)
+{
+    struct given given = {0};
+    int code = parse_options(in, &given, argc, argv);
+
+    if (code != GO_ON)
+        return code;
+    if (optind < argc && strcmp(argv[optind], "help") == 0) {
+        given.help = true;
+        optind++;
+    }
+    if (optind == argc)
+        return given.help ? help(NULL) : admin_usage(in, "no command was given");
+    if (!(in->command = find_command(argv[optind])))
+        return admin_usage(in, "unknown command \"%s\"", argv[optind]);
+    in->operands = argv + optind + 1;
+    in->operand_count = argc - optind - 1;
+    return given.help ? help(in->command) : check_and_run(in, &given);
+}
+
+int main(int argc, char **argv)
+{
+    struct invocation in = {.link = LINK_CLOSED};
+    struct error error;
+    int code = run(&in, argc, argv);
+
+    mesh_link_close(&in.link);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return code;
+    error_errno(&error, "cannot write to standard output");
+    print_complaint(NULL, error.text);
+    return code != EXIT_DONE ? code : EXIT_REFUSED;
+}

@@ -1,0 +1,65 @@
+/* load, unload, start, stop, restart, reset-view and wait. */
+#include "abi/clock.h"
+#include "admin/admin.h"
+#include "admin/print.h"
+
+#include <string.h>
+
+#define WAIT_POLL_NS (10 * NS_PER_MS)
+
+int run_manage(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    int code = admin_request(in, &request, NULL, 0);
+
+    if (code != EXIT_DONE)
+        return code;
+    if (admin_message(in)[0]) /* it was loaded, and then its worker crashed */
+        print_complaint(in->name, admin_message(in));
+    return admin_done(in);
+}
+
+static bool may_pass(mesh_status status)
+{
+    return status == MESH_CALL_OK || status == MESH_CALL_DISCONNECTED ||
+           status == MESH_CALL_NO_PROGRAM || status == MESH_CALL_BUSY ||
+           status == MESH_CALL_TIMED_OUT;
+}
+
+static int give_up(const struct invocation *in, mesh_status status, const Meshpb__Program *program)
+{
+    const char *prefix = status == MESH_CALL_TIMED_OUT ? "timed out waiting for it: " : "";
+    char message[1024];
+
+    if (!program)
+        snprintf(message, sizeof message, "%s%s", prefix, admin_message(in));
+    else
+        snprintf(message, sizeof message, "%sits state is %s%s%s", prefix, program->state,
+                 program->last_crash ? "; last, " : "",
+                 program->last_crash ? program->last_crash->message : "");
+    return admin_fail(in, status, message);
+}
+
+/* It polls, because the supervisor may not be there yet. */
+int run_wait(struct invocation *in)
+{
+    uint64_t deadline = clock_after_ms(in->timeout_ms);
+    const struct timespec pause = clock_timespec(WAIT_POLL_NS);
+
+    for (;; nanosleep(&pause, NULL)) {
+        Meshpb__Request request = MESHPB__REQUEST__INIT;
+        mesh_status status = admin_ask(in, &request, NULL, 0, deadline);
+        const Meshpb__Program *program = status == MESH_CALL_OK && in->link.reply->n_programs == 1
+                                             ? in->link.reply->programs[0]
+                                             : NULL;
+
+        if (program && strcmp(program->state, "running") == 0)
+            return admin_done(in);
+        if (program && strcmp(program->state, "failed") == 0)
+            return give_up(in, MESH_CALL_NOT_RUNNING, program);
+        if (!may_pass(status))
+            return give_up(in, status, NULL);
+        if (clock_now() + WAIT_POLL_NS >= deadline)
+            return give_up(in, MESH_CALL_TIMED_OUT, program);
+    }
+}

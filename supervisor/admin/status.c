@@ -1,0 +1,231 @@
+/* status and catalog. */
+#include "admin/admin.h"
+#include "admin/print.h"
+#include "base/date.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <mesh/abi/backend.h>
+#include <mesh/abi/ext.h>
+#include <string.h>
+
+static float as_f32(uint64_t bits)
+{
+    uint32_t word = (uint32_t)bits;
+    float value;
+
+    memcpy(&value, &word, sizeof value);
+    return value;
+}
+
+static const char *exec_name(const Meshpb__Program *program)
+{
+    return program->exec < MESH_BACKENDS_LEN ? MESH_BACKENDS[program->exec] : "unknown";
+}
+
+static const char *wanted_name(const Meshpb__Program *program)
+{
+    return program->wanted ? "running" : "stopped";
+}
+
+static json_t *value_json(const Meshpb__Value *value)
+{
+    if (value->type == MESH_FT_F32) /* JSON has no NaN or infinity */
+        return isfinite(as_f32(value->bits)) ? json_real(as_f32(value->bits)) : json_null();
+    return value->type == MESH_FT_I32 ? json_integer((int32_t)value->bits)
+                                      : print_json_u64(value->bits);
+}
+
+static json_t *values_json(Meshpb__Value *const *values, size_t count)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new(object, values[i]->name, value_json(values[i]));
+    return object;
+}
+
+static json_t *number_or_null(bool present, json_int_t number)
+{
+    return present ? json_integer(number) : json_null();
+}
+
+static json_t *crash_json(const Meshpb__Crash *crash)
+{
+    char date[DATE_SIZE];
+
+    if (!crash)
+        return json_null();
+    json_t *object = json_object();
+    json_object_set_new(object, "id", print_json_u64(crash->id));
+    json_object_set_new(object, "time", json_string(date_format(date, crash->time_ms)));
+    json_object_set_new(object, "cause", json_string(crash->cause));
+    json_object_set_new(object, "message", print_json_text(crash->message));
+    json_object_set_new(object, "pid", number_or_null(crash->pid > 0, crash->pid));
+    json_object_set_new(object, "signal", number_or_null(crash->signal > 0, crash->signal));
+    json_object_set_new(object, "status", number_or_null(crash->status >= 0, crash->status));
+    json_object_set_new(object, "output", print_json_text(crash->output));
+    return object;
+}
+
+static json_t *program_json(const Meshpb__Program *program)
+{
+    json_t *object = json_object(), *pids = json_array();
+
+    for (size_t i = 0; i < program->n_pids; i++)
+        json_array_append_new(pids, json_integer(program->pids[i]));
+    json_object_set_new(object, "name", json_string(program->name));
+    json_object_set_new(object, "slot", json_integer(program->slot));
+    json_object_set_new(object, "state", json_string(program->state));
+    json_object_set_new(object, "wanted", json_string(wanted_name(program)));
+    json_object_set_new(object, "exec", json_string(exec_name(program)));
+    json_object_set_new(object, "image", json_sprintf("%016" PRIx64, program->image));
+    json_object_set_new(object, "folder", json_string(program->folder));
+    json_object_set_new(object, "view_bytes", json_integer(program->view_bytes));
+    json_object_set_new(object, "pids", pids);
+    json_object_set_new(object, "nodes", json_integer(program->nodes));
+    json_object_set_new(object, "online", json_integer(program->online));
+    json_object_set_new(object, "queued", print_json_u64(program->queued));
+    json_object_set_new(object, "done", print_json_u64(program->done));
+    json_object_set_new(object, "spawns", print_json_u64(program->spawns));
+    json_object_set_new(object, "crashes", print_json_u64(program->crashes));
+    json_object_set_new(object, "crashes_in_a_row", print_json_u64(program->crashes_in_a_row));
+    json_object_set_new(object, "next_start_ms",
+                        number_or_null(program->next_start_ms >= 0, program->next_start_ms));
+    json_object_set_new(object, "last_crash", crash_json(program->last_crash));
+    json_object_set_new(object, "log_lines_dropped", print_json_u64(program->log_lines_dropped));
+    json_object_set_new(object, "counters", values_json(program->counters, program->n_counters));
+    json_object_set_new(object, "fields", values_json(program->fields, program->n_fields));
+    return object;
+}
+
+static void print_values(const char *label, Meshpb__Value *const *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        printf("  %-11s %s = ", i == 0 ? label : "", values[i]->name);
+        if (values[i]->type == MESH_FT_F32)
+            printf("%.9g\n", as_f32(values[i]->bits));
+        else if (values[i]->type == MESH_FT_I32)
+            printf("%d\n", (int32_t)values[i]->bits);
+        else
+            printf("%" PRIu64 "\n", values[i]->bits);
+    }
+}
+
+static void print_crash(const Meshpb__Crash *crash)
+{
+    const char *indent = "              | ";
+    char date[DATE_SIZE];
+
+    printf("  last crash  %" PRIu64 ", at %s: %s\n", crash->id, date_format(date, crash->time_ms),
+           crash->message);
+    if (crash->output[0]) {
+        fputs(indent, stdout);
+        print_text(stdout, crash->output, strlen(crash->output), indent);
+        putchar('\n');
+    }
+}
+
+static void print_in_full(const Meshpb__Program *program)
+{
+    printf("%s\n  state       %s (wanted: %s)\n", program->name, program->state,
+           wanted_name(program));
+    if (program->next_start_ms >= 0)
+        printf("  next start  in %d ms\n", program->next_start_ms);
+    printf("  image       %016" PRIx64 ", %s, from %s\n", program->image, exec_name(program),
+           program->folder);
+    printf("  slot        %u, with a view of %u bytes\n  pids       ", program->slot,
+           program->view_bytes);
+    for (size_t i = 0; i < program->n_pids; i++)
+        printf(" %d", program->pids[i]);
+    printf("%s\n  nodes       %u of %u online\n", program->n_pids ? "" : " none", program->online,
+           program->nodes);
+    printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);
+    printf("  spawns      %" PRIu64 "\n  crashes     %" PRIu64 ", %" PRIu64 " in a row\n",
+           program->spawns, program->crashes, program->crashes_in_a_row);
+    if (program->last_crash)
+        print_crash(program->last_crash);
+    if (program->log_lines_dropped > 0)
+        printf("  log         %" PRIu64 " lines dropped\n", program->log_lines_dropped);
+    print_values("counters", program->counters, program->n_counters);
+    print_values("fields", program->fields, program->n_fields);
+}
+
+static void print_row(const Meshpb__Program *program)
+{
+    char pid[24] = "-", nodes[24];
+
+    if (program->n_pids > 0)
+        snprintf(pid, sizeof pid, "%d%s", program->pids[0], program->n_pids > 1 ? "+" : "");
+    snprintf(nodes, sizeof nodes, "%u/%u", program->online, program->nodes);
+    printf("%-15s %-8s %4u %8s %7s %7" PRIu64 " %10" PRIu64 " %7" PRIu64, program->name,
+           program->state, program->slot, pid, nodes, program->queued, program->done,
+           program->crashes);
+    if (program->next_start_ms >= 0)
+        printf("  next start in %d ms", program->next_start_ms);
+    putchar('\n');
+    if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
+        printf("  %s\n", program->last_crash->message);
+}
+
+int run_status(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    int code = admin_request(in, &request, NULL, 0);
+
+    if (code != EXIT_DONE)
+        return code;
+    const Meshpb__Reply *reply = in->link.reply;
+    json_t *list = in->json ? json_array() : NULL;
+    if (!in->json && !in->name)
+        puts("NAME            STATE    SLOT      PID   NODES  QUEUED       DONE CRASHES");
+    for (size_t i = 0; i < reply->n_programs; i++) {
+        const Meshpb__Program *program = reply->programs[i];
+
+        if (in->json)
+            json_array_append_new(list, program_json(program));
+        else
+            (in->name ? print_in_full : print_row)(program);
+        if (in->name && strcmp(program->state, "running") != 0)
+            code = EXIT_REFUSED;
+    }
+    if (in->json)
+        print_json(json_pack("{s:o}", "programs", list));
+    return code;
+}
+
+static json_t *entry_json(const Meshpb__CatalogEntry *entry)
+{
+    return json_pack("{s:s, s:s, s:s, s:b, s:b, s:o}", "name", entry->name, "state", entry->state,
+                     "folder", entry->path, "loaded", entry->loaded, "autostart", entry->autostart,
+                     "error", entry->problem[0] ? print_json_text(entry->problem) : json_null());
+}
+
+static void print_entry(const Meshpb__CatalogEntry *entry)
+{
+    printf("%-15s %-11s %-6s %-9s %s\n", entry->name, entry->state, entry->loaded ? "yes" : "no",
+           entry->autostart ? "yes" : "no", entry->path);
+    if (entry->problem[0])
+        printf("  %s\n", entry->problem);
+}
+
+int run_catalog(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    int code = admin_request(in, &request, NULL, 0);
+
+    if (code != EXIT_DONE)
+        return code;
+    json_t *list = in->json ? json_array() : NULL;
+    if (!in->json)
+        puts("NAME            STATE       LOADED AUTOSTART FOLDER");
+    for (size_t i = 0; i < in->link.reply->n_entries; i++) {
+        if (in->json)
+            json_array_append_new(list, entry_json(in->link.reply->entries[i]));
+        else
+            print_entry(in->link.reply->entries[i]);
+    }
+    if (in->json)
+        print_json(json_pack("{s:o}", "programs", list));
+    return EXIT_DONE;
+}

@@ -1,0 +1,44 @@
+#include "base/descriptors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+/* Inherited descriptors above this are not counted. */
+enum {
+    HIGHEST_COUNTED = 1024
+};
+
+void descriptors_init(struct descriptors *budget)
+{
+    getrlimit(RLIMIT_NOFILE, &budget->original);
+
+    struct rlimit raised = {budget->original.rlim_max, budget->original.rlim_max};
+    budget->limit =
+        setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : budget->original.rlim_cur;
+    budget->booked = 0;
+    for (int fd = 0; fd < HIGHEST_COUNTED; fd++)
+        budget->booked += fcntl(fd, F_GETFD) >= 0;
+}
+
+bool descriptors_book(struct descriptors *budget, size_t n, enum descriptor_margin margin)
+{
+    if (budget->booked + n + margin > budget->limit) {
+        errno = EMFILE;
+        return false;
+    }
+    budget->booked += n;
+    return true;
+}
+
+void descriptors_release(struct descriptors *budget, size_t n)
+{
+    budget->booked -= n;
+}
+
+void descriptors_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}

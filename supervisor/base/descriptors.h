@@ -1,0 +1,37 @@
+/*
+ * The budget of file descriptors.
+ *
+ * A program books all that it will need when it is loaded, so no restart can fail for lack of one.
+ * Each kind of user leaves some for the kinds that matter more.
+ */
+#ifndef BASE_DESCRIPTORS_H
+#define BASE_DESCRIPTORS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/resource.h>
+
+/* How many a booking must leave free. The last 12 are for files that are open only briefly. */
+enum descriptor_margin {
+    MARGIN_FOR_ADMINISTRATOR = 12,
+    MARGIN_FOR_CALLER = 16,
+    MARGIN_FOR_PROGRAM = 20,
+};
+
+struct descriptors {
+    struct rlimit original; /* what workers get */
+    size_t limit, booked;
+};
+
+/* Raises the soft limit to the hard one, and books what is open now. */
+void descriptors_init(struct descriptors *budget);
+
+/* Fails with errno EMFILE. */
+bool descriptors_book(struct descriptors *budget, size_t n, enum descriptor_margin margin);
+
+void descriptors_release(struct descriptors *budget, size_t n);
+
+/* Closes *fd unless it is -1, and makes it -1. */
+void descriptors_close(int *fd);
+
+#endif

@@ -1,0 +1,39 @@
+/*
+ * A thread for work that may block, so that the event loop never does.
+ *
+ * Jobs run one at a time, in order. Work that must not wait for other work gets a lane of its own.
+ */
+#ifndef BASE_LANE_H
+#define BASE_LANE_H
+
+#include "base/error.h"
+
+#include <ev.h>
+#include <pthread.h>
+#include <sys/queue.h>
+
+/* Embed it in what the job works on. The loop leaves that alone until `done`. */
+struct job {
+    void (*work)(struct job *job); /* on the lane's thread */
+    void (*done)(struct job *job); /* then on the loop's */
+    STAILQ_ENTRY(job) link;
+};
+
+STAILQ_HEAD(job_list, job);
+
+struct lane {
+    struct ev_loop *loop;
+    ev_async finished_one;
+    unsigned unfinished; /* the loop's own count */
+
+    pthread_mutex_t lock;
+    pthread_cond_t added;
+    struct job_list todo, finished;
+};
+
+/* The thread lasts as long as the process. */
+bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error);
+
+void lane_add(struct lane *lane, struct job *job);
+
+#endif

@@ -1,0 +1,48 @@
+/* A piece of work for a program, and the one verdict that it gets. */
+#ifndef CALLS_CALL_H
+#define CALLS_CALL_H
+
+#include "daemon/store/crash.h"
+#include "proto/control.pb-c.h"
+
+#include <stdbool.h>
+#include <sys/queue.h>
+
+enum call_kind {
+    CALL_TASK,    /* a caller's */
+    CALL_REQUEST, /* a caller's, with a body for the request window */
+    CALL_POLICY,
+    CALL_INIT,
+};
+
+/* Its pointers last only until `answer` returns. */
+struct verdict {
+    Meshpb__Status status;
+    bool started; /* false only if it certainly never ran */
+    uint32_t result;
+    const uint8_t *data;
+    size_t len;
+    const char *message;       /* unless it is OK */
+    const struct crash *crash; /* if one was the reason */
+};
+
+/* Embedded in its owner, who keeps it and its body until it is answered or abandoned. */
+struct call {
+    enum call_kind kind;
+    uint32_t op, arg;
+    const uint8_t *body;
+    size_t len;
+    void (*answer)(struct call *call, const struct verdict *verdict);
+
+    /* The dispatcher's. */
+    bool on_ring;
+    uint32_t ticket;
+    TAILQ_ENTRY(call) link;
+};
+
+static inline bool call_is_a_callers(enum call_kind kind)
+{
+    return kind == CALL_TASK || kind == CALL_REQUEST;
+}
+
+#endif

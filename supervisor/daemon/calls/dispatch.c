@@ -1,0 +1,281 @@
+#include "daemon/calls/dispatch.h"
+
+#include "abi/seed.h"
+
+#include <mesh/abi/ops.h>
+#include <stdio.h>
+#include <string.h>
+
+void dispatch_init(struct dispatch *dispatch, struct slot *slot, struct task_file *file,
+                   uint64_t seed)
+{
+    *dispatch =
+        (struct dispatch){.slot = slot, .tickets.ring = {slot_control(slot), file}, .seeds = seed};
+    TAILQ_INIT(&dispatch->tasks);
+    TAILQ_INIT(&dispatch->requests);
+}
+
+static struct call_queue *queue_of(struct dispatch *dispatch, const struct call *call)
+{
+    return call->kind == CALL_REQUEST ? &dispatch->requests : &dispatch->tasks;
+}
+
+static void enqueue(struct dispatch *dispatch, struct call *call, bool first)
+{
+    if (first)
+        TAILQ_INSERT_HEAD(queue_of(dispatch, call), call, link);
+    else
+        TAILQ_INSERT_TAIL(queue_of(dispatch, call), call, link);
+    call->on_ring = false;
+    dispatch->queued++;
+    dispatch->queued_bytes += call->len;
+}
+
+static void dequeue(struct dispatch *dispatch, struct call *call)
+{
+    TAILQ_REMOVE(queue_of(dispatch, call), call, link);
+    dispatch->queued--;
+    dispatch->queued_bytes -= call->len;
+}
+
+bool dispatch_has_room(const struct dispatch *dispatch, size_t len)
+{
+    return dispatch->queued < DISPATCH_MAX_CALLS &&
+           dispatch->queued_bytes + len <= DISPATCH_MAX_BYTES;
+}
+
+void dispatch_submit(struct dispatch *dispatch, struct call *call)
+{
+    enqueue(dispatch, call, call->kind == CALL_INIT);
+}
+
+bool dispatch_abandon(struct dispatch *dispatch, struct call *call)
+{
+    if (call->on_ring)
+        dispatch->flights[call->ticket % MESH_PROG_RING].call = NULL;
+    else
+        dequeue(dispatch, call);
+    return call->on_ring;
+}
+
+static void fill_window(struct dispatch *dispatch, const struct call *call)
+{
+    struct slot *slot = dispatch->slot;
+
+    if (call->len > 0)
+        memcpy(slot_view(slot).base + slot->manifest->request.off, call->body, call->len);
+    slot_set(slot, MESH_P_REQ_LEN, (uint32_t)call->len);
+    mesh_mailbox_publish64(slot_control(slot), MESH_P_REQ_SEQ, ++dispatch->request_seq);
+    dispatch->window_busy = true;
+}
+
+static struct call *next_to_publish(const struct dispatch *dispatch, bool serving)
+{
+    struct call *task = TAILQ_FIRST(&dispatch->tasks);
+
+    if (!serving)
+        return task && task->kind == CALL_INIT ? task : NULL;
+    if (!dispatch->window_busy && !TAILQ_EMPTY(&dispatch->requests))
+        return TAILQ_FIRST(&dispatch->requests);
+    return task;
+}
+
+size_t dispatch_publish(struct dispatch *dispatch, bool serving)
+{
+    size_t count = 0;
+
+    for (struct call *call; !dispatch->damaged && mesh_tickets_room(&dispatch->tickets) > 0 &&
+                            (call = next_to_publish(dispatch, serving));
+         count++) {
+        dequeue(dispatch, call);
+        if (call->kind == CALL_REQUEST)
+            fill_window(dispatch, call);
+        call->on_ring = true;
+        call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg,
+                                            seed_next(&dispatch->seeds));
+        dispatch->flights[call->ticket % MESH_PROG_RING] = (struct flight){call, call->kind};
+    }
+    if (count > 0 && dispatch->extended)
+        mesh_doorbell_ring(&dispatch->tickets.ring.file->bell);
+    return count;
+}
+
+void dispatch_survey(struct dispatch *dispatch)
+{
+    if (dispatch->extended)
+        mesh_tickets_ask_for_wake(&dispatch->tickets);
+    if (!dispatch->damaged && !mesh_tickets_survey(&dispatch->tickets, dispatch->extended))
+        dispatch->damaged = true;
+}
+
+static const struct ticket_cell *cell_of(const struct dispatch *dispatch, uint32_t ticket)
+{
+    return &dispatch->tickets.cells[ticket % MESH_PROG_RING];
+}
+
+/* Takes a ticket off the ring, and returns its call unless that was abandoned. */
+static struct call *land(struct dispatch *dispatch, uint32_t ticket)
+{
+    const struct flight *flight = &dispatch->flights[ticket % MESH_PROG_RING];
+
+    if (flight->kind == CALL_REQUEST)
+        dispatch->window_busy = false;
+    mesh_tickets_release(&dispatch->tickets, ticket);
+    return flight->call;
+}
+
+static void answer(struct call *call, const struct verdict *verdict)
+{
+    if (call)
+        call->answer(call, verdict);
+}
+
+static const char *read_response(const struct dispatch *dispatch, struct verdict *verdict)
+{
+    const struct slot *slot = dispatch->slot;
+
+    if (mesh_mailbox_get64(slot_control(slot), MESH_P_RESP_SEQ) != dispatch->request_seq)
+        return "the worker finished the request without responding";
+    uint32_t len = mesh_mailbox_get(slot_control(slot), MESH_P_RESP_LEN);
+    if (len > slot->manifest->response.len)
+        return "the worker's response is longer than its window";
+    verdict->data = slot_view(slot).base + slot->manifest->response.off;
+    verdict->len = len;
+    return NULL;
+}
+
+static void collect_one(struct dispatch *dispatch, uint32_t ticket)
+{
+    enum call_kind kind = dispatch->flights[ticket % MESH_PROG_RING].kind;
+    struct verdict verdict = {.started = true,
+                              .result = mesh_tickets_result(&dispatch->tickets, ticket)};
+    char unknown_op[64];
+
+    if (verdict.result == MESH_R_BAD_OP) {
+        snprintf(unknown_op, sizeof unknown_op, "the worker does not know op %u (R_BAD_OP)",
+                 cell_of(dispatch, ticket)->op);
+        verdict.message = unknown_op;
+    } else if (kind == CALL_REQUEST) {
+        verdict.message = read_response(dispatch, &verdict);
+    }
+    verdict.status = verdict.message ? MESHPB__STATUS__FAILED : MESHPB__STATUS__OK;
+    dispatch->done++;
+    dispatch->answered += call_is_a_callers(kind);
+    answer(land(dispatch, ticket), &verdict);
+}
+
+size_t dispatch_collect(struct dispatch *dispatch)
+{
+    uint64_t before = dispatch->done;
+
+    for (uint32_t t = dispatch->tickets.oldest; !dispatch->damaged && t != dispatch->tickets.tail;
+         t++)
+        if (cell_of(dispatch, t)->out && cell_of(dispatch, t)->finished)
+            collect_one(dispatch, t);
+    return dispatch->done - before;
+}
+
+/* On a damaged ring any ticket may have been started, by anyone. */
+static int owner_of(const struct dispatch *dispatch, uint32_t ticket)
+{
+    return dispatch->damaged ? TICKET_SOME_NODE : mesh_tickets_owner(&dispatch->tickets, ticket);
+}
+
+static bool died_holding(const struct dispatch *dispatch, const struct death *death,
+                         uint32_t ticket, int *node)
+{
+    if (!cell_of(dispatch, ticket)->out)
+        return false;
+    *node = owner_of(dispatch, ticket);
+    return *node != TICKET_UNCLAIMED && death_took(death, *node);
+}
+
+bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
+                           enum call_kind *kind, uint32_t *ticket)
+{
+    bool found = false;
+    int node;
+
+    for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
+        if (!died_holding(dispatch, death, t, &node) ||
+            !(dispatch->damaged || death_blames(death, node)))
+            continue;
+        found = true;
+        *kind = dispatch->flights[t % MESH_PROG_RING].kind;
+        *ticket = t;
+        if (call_is_a_callers(*kind))
+            break;
+    }
+    return found;
+}
+
+void dispatch_bury(struct dispatch *dispatch, const struct death *death)
+{
+    int node;
+
+    for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
+        if (died_holding(dispatch, death, t, &node)) {
+            struct verdict verdict = death_verdict(death, node);
+
+            if (dispatch->damaged)
+                verdict.status = MESHPB__STATUS__INTERRUPTED;
+            answer(land(dispatch, t), &verdict);
+        }
+    }
+}
+
+void dispatch_take_back(struct dispatch *dispatch)
+{
+    const struct verdict unfinished = {.status = MESHPB__STATUS__INTERRUPTED,
+                                       .started = true,
+                                       .message = "the worker halted without finishing the task"};
+    mesh_mailbox control = slot_control(dispatch->slot);
+    uint32_t oldest = dispatch->tickets.oldest;
+
+    /* Newest first, since each goes to the front. */
+    for (uint32_t t = dispatch->tickets.tail; t-- != oldest;) {
+        if (!cell_of(dispatch, t)->out)
+            continue;
+        bool claimed = owner_of(dispatch, t) != TICKET_UNCLAIMED;
+        struct call *call = land(dispatch, t);
+        if (call && !claimed && call->kind != CALL_INIT)
+            enqueue(dispatch, call, true);
+        else
+            answer(call, &unfinished);
+    }
+    mesh_tickets_rebuild(&dispatch->tickets);
+    mesh_mailbox_publish64(control, MESH_P_REQ_SEQ, dispatch->request_seq);
+    if (dispatch->damaged)
+        mesh_mailbox_publish(control, MESH_P_DONE, (uint32_t)dispatch->done);
+    dispatch->damaged = false;
+}
+
+static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bool policy_only,
+                         const struct verdict *verdict)
+{
+    for (struct call *call = TAILQ_FIRST(queue), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (!policy_only || call->kind == CALL_POLICY) {
+            dequeue(dispatch, call);
+            answer(call, verdict);
+        }
+    }
+}
+
+void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message)
+{
+    const struct verdict verdict = {.status = MESHPB__STATUS__NOT_RUNNING, .message = message};
+
+    refuse_queue(dispatch, &dispatch->tasks, policy_only, &verdict);
+    refuse_queue(dispatch, &dispatch->requests, policy_only, &verdict);
+}
+
+bool dispatch_has_tickets_out(const struct dispatch *dispatch)
+{
+    return dispatch->tickets.oldest != dispatch->tickets.tail;
+}
+
+size_t dispatch_waiting(const struct dispatch *dispatch)
+{
+    return dispatch->queued + (dispatch->tickets.tail - dispatch->tickets.head);
+}

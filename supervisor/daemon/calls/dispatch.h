@@ -1,0 +1,79 @@
+/*
+ * One program's calls: from its queues, over the ticket ring, to their verdicts.
+ *
+ * A call's `answer` may free it, and must not call back into the dispatcher.
+ */
+#ifndef CALLS_DISPATCH_H
+#define CALLS_DISPATCH_H
+
+#include "abi/tickets.h"
+#include "daemon/calls/death.h"
+#include "daemon/mailbox/slot.h"
+
+enum {
+    DISPATCH_MAX_CALLS = 4096,
+    DISPATCH_MAX_BYTES = 64 * 1024 * 1024,
+};
+
+TAILQ_HEAD(call_queue, call);
+
+struct dispatch {
+    struct slot *slot;
+    struct ticket_host tickets;
+    struct flight {
+        struct call *call; /* NULL once it is abandoned */
+        enum call_kind kind;
+    } flights[MESH_PROG_RING];
+
+    /* Apart, so that tasks can pass requests that wait for the window. */
+    struct call_queue tasks, requests;
+    size_t queued, queued_bytes;
+    bool window_busy;
+    uint64_t request_seq;
+
+    bool extended; /* whether the nodes that run now use the task file */
+    bool damaged;  /* the ring cannot be believed until it is rebuilt */
+    uint64_t seeds;
+    uint64_t done, answered; /* tickets that finished, and how many of them were callers' */
+};
+
+void dispatch_init(struct dispatch *dispatch, struct slot *slot, struct task_file *file,
+                   uint64_t seed);
+
+/* Whether a caller's call of this size may join the queue. */
+bool dispatch_has_room(const struct dispatch *dispatch, size_t len);
+
+void dispatch_submit(struct dispatch *dispatch, struct call *call);
+
+/* The call gets no answer. True if it may run, or have run, all the same. */
+bool dispatch_abandon(struct dispatch *dispatch, struct call *call);
+
+/* Moves queued calls to the ring; only OP_INIT unless `serving`. Returns how many. */
+size_t dispatch_publish(struct dispatch *dispatch, bool serving);
+
+/* Reads the ring, and sets `damaged` if it must. Check for faults between this and collecting. */
+void dispatch_survey(struct dispatch *dispatch);
+
+/* Answers the tickets that the survey found finished. Returns how many. */
+size_t dispatch_collect(struct dispatch *dispatch);
+
+/* Finds the ticket that a process died on, preferring a caller's. */
+bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
+                           enum call_kind *kind, uint32_t *ticket);
+
+/* Answers the tickets that a dead process held. */
+void dispatch_bury(struct dispatch *dispatch, const struct death *death);
+
+/* While no node runs: returns unclaimed tickets to the front of the queue, and rebuilds the ring.
+ */
+void dispatch_take_back(struct dispatch *dispatch);
+
+/* Answers NOT_RUNNING to what is queued: everything, or only what a policy added. */
+void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message);
+
+bool dispatch_has_tickets_out(const struct dispatch *dispatch);
+
+/* Calls that no node has started. */
+size_t dispatch_waiting(const struct dispatch *dispatch);
+
+#endif

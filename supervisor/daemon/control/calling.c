@@ -1,0 +1,158 @@
+/* The commands that carry data to a program, or from it. */
+#include "base/array.h"
+#include "daemon/control/commands.h"
+
+#include <inttypes.h>
+#include <mesh/abi/ops.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A program answers all its calls before it is unloaded, so this never outlives it. */
+struct socket_call {
+    struct call call;
+    struct request *request;
+    struct program *program;
+    uint8_t body[];
+};
+
+static void on_answer(struct call *call, const struct verdict *verdict)
+{
+    struct socket_call *pending = CONTAINER_OF(call, struct socket_call, call);
+
+    request_give_verdict(pending->request, verdict);
+    free(pending);
+}
+
+static bool abandon_call(struct request *request)
+{
+    struct socket_call *pending = request->work;
+    bool started = dispatch_abandon(&pending->program->dispatch, &pending->call);
+
+    free(pending);
+    return started;
+}
+
+static void submit(struct request *request, struct program *program, struct call call)
+{
+    struct socket_call *pending = NULL;
+
+    if (!lifecycle_active(&program->lifecycle)) {
+        request_fail(request, MESHPB__STATUS__NOT_RUNNING, "%s", program_why_inactive(program));
+        return;
+    }
+    if (!dispatch_has_room(&program->dispatch, call.len) ||
+        !(pending = malloc(sizeof *pending + call.len))) {
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "its queue is full: the limit is %d calls or %d bytes", DISPATCH_MAX_CALLS,
+                     DISPATCH_MAX_BYTES);
+        return;
+    }
+    *pending = (struct socket_call){call, request, program};
+    if (call.len > 0)
+        memcpy(pending->body, call.body, call.len);
+    pending->call.body = pending->body;
+    pending->call.answer = on_answer;
+    request->work = pending;
+    request->abandon = abandon_call;
+    dispatch_submit(&program->dispatch, &pending->call);
+    program->touched = true;
+}
+
+void command_open(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    (void)arguments;
+    if (!program)
+        return;
+    reply.request_limit = program->manifest->request.len;
+    request_reply(request, &reply, NULL, 0);
+}
+
+void command_task(struct request *request, const struct arguments *arguments)
+{
+    const Meshpb__Request *message = arguments->message;
+    struct program *program = request_program(request);
+
+    if (!program)
+        return;
+    if (message->op == MESH_OP_INIT)
+        request_fail(
+            request, MESHPB__STATUS__DENIED,
+            "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
+    else
+        submit(request, program,
+               (struct call){.kind = CALL_TASK, .op = message->op, .arg = message->arg});
+}
+
+/* A client sends only the length of what no frame could hold, to hear the real limit. */
+static bool fits(const struct arguments *arguments, uint32_t limit)
+{
+    return arguments->message->length == arguments->payload_len && arguments->payload_len <= limit;
+}
+
+void command_call(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+
+    if (!program)
+        return;
+    const struct manifest *manifest = program->manifest;
+    if (manifest->request.len == 0 && manifest->response.len == 0)
+        request_fail(
+            request, MESHPB__STATUS__FAILED,
+            "it takes no requests, since its manifest has no `request` key; it does take tasks");
+    else if (!fits(arguments, manifest->request.len))
+        request_fail(request, MESHPB__STATUS__TOO_LARGE,
+                     "the request is larger than its limit of %u bytes", manifest->request.len);
+    else
+        submit(request, program,
+               (struct call){.kind = CALL_REQUEST,
+                             .op = MESH_OP_REQ,
+                             .arg = arguments->message->arg,
+                             .body = arguments->payload,
+                             .len = arguments->payload_len});
+}
+
+void command_input(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+
+    if (!program)
+        return;
+    uint32_t size = program->manifest->input.len, room = slot_input_room(program->slot);
+    if (size == 0) {
+        request_fail(request, MESHPB__STATUS__FAILED,
+                     "it has no input queue: its manifest has no `input` key");
+    } else if (!fits(arguments, size)) {
+        request_fail(request, MESHPB__STATUS__TOO_LARGE,
+                     "the input is larger than the queue's limit of %u bytes; nothing was written",
+                     size);
+    } else if (arguments->payload_len > room) {
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "the input queue is full: %u of its %u bytes are free, and the input has %zu; "
+                     "nothing was written",
+                     room, size, arguments->payload_len);
+    } else {
+        slot_write_input(program->slot, arguments->payload, (uint32_t)arguments->payload_len);
+        request_done(request);
+    }
+}
+
+void command_peek(struct request *request, const struct arguments *arguments)
+{
+    uint64_t off = arguments->message->offset, len = arguments->message->length;
+    struct program *program = request_program(request);
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    if (!program)
+        return;
+    uint32_t size = program->manifest->view_bytes;
+    if (off > size || len > size - off)
+        request_fail(request, MESHPB__STATUS__FAILED,
+                     "%" PRIu64 " bytes at offset %" PRIu64 " do not fit in its view of %u bytes",
+                     len, off, size);
+    else
+        request_reply(request, &reply, slot_view(program->slot).base + off, len);
+}

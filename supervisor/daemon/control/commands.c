@@ -1,0 +1,42 @@
+#include "daemon/control/commands.h"
+
+#include "base/array.h"
+
+static const struct command {
+    command_handler *handle;
+    bool for_callers; /* otherwise only root and our own user may */
+} commands[] = {
+    [MESHPB__COMMAND__STATUS] = {command_status, true},
+    [MESHPB__COMMAND__OPEN] = {command_open, true},
+    [MESHPB__COMMAND__TASK] = {command_task, true},
+    [MESHPB__COMMAND__CALL] = {command_call, true},
+    [MESHPB__COMMAND__CATALOG] = {command_catalog, false},
+    [MESHPB__COMMAND__LOAD] = {command_manage, false},
+    [MESHPB__COMMAND__UNLOAD] = {command_manage, false},
+    [MESHPB__COMMAND__START] = {command_manage, false},
+    [MESHPB__COMMAND__STOP] = {command_manage, false},
+    [MESHPB__COMMAND__RESTART] = {command_manage, false},
+    [MESHPB__COMMAND__RESET_VIEW] = {command_reset_view, false},
+    [MESHPB__COMMAND__INPUT] = {command_input, false},
+    [MESHPB__COMMAND__PEEK] = {command_peek, false},
+    [MESHPB__COMMAND__LOGS] = {command_logs, false},
+};
+
+void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,
+                  size_t payload_len)
+{
+    struct request *request = request_open(peer, message);
+    unsigned number = (unsigned)message->command;
+
+    if (!request)
+        return;
+    if (number >= ARRAY_LEN(commands) || !commands[number].handle)
+        request_fail(request, MESHPB__STATUS__FAILED,
+                     "this supervisor, version " PACKAGE_VERSION ", has no command %u", number);
+    else if (!peer->admin && !commands[number].for_callers)
+        request_fail(request, MESHPB__STATUS__DENIED,
+                     "permission denied: only root and the supervisor's user (uid %u) may do that",
+                     geteuid());
+    else
+        commands[number].handle(request, &(struct arguments){message, payload, payload_len});
+}

@@ -1,0 +1,29 @@
+/* The table of commands, and their handlers. Each handler sees to it that the request gets a reply.
+ */
+#ifndef CONTROL_COMMANDS_H
+#define CONTROL_COMMANDS_H
+
+#include "daemon/control/request.h"
+
+/* What came with a request. It lasts only until the handler returns. */
+struct arguments {
+    const Meshpb__Request *message;
+    const uint8_t *payload;
+    size_t payload_len;
+};
+
+void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,
+                  size_t payload_len);
+
+typedef void command_handler(struct request *request, const struct arguments *arguments);
+
+/* calling.c */
+command_handler command_open, command_task, command_call, command_input, command_peek;
+
+/* managing.c */
+command_handler command_manage, command_reset_view, command_catalog;
+
+/* status.c and logs.c */
+command_handler command_status, command_logs;
+
+#endif

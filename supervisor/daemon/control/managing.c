@@ -1,0 +1,243 @@
+/* The commands that load, start and stop programs, and the one that lists the catalog. */
+#include "base/array.h"
+#include "base/text.h"
+#include "daemon/control/commands.h"
+#include "daemon/program/loader.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A trip to the disk. A lane cannot be called off, so this may outlive its request. */
+struct errand {
+    struct request *request; /* NULL once that is gone */
+    Meshpb__Command command;
+    char name[REQUEST_NAME_SIZE];
+    struct scan scan;
+    struct load load;
+};
+
+static bool abandon_errand(struct request *request)
+{
+    ((struct errand *)request->work)->request = NULL;
+    return true;
+}
+
+static void start_errand(struct request *request, void (*on_scanned)(struct scan *))
+{
+    struct errand *errand = malloc(sizeof *errand);
+
+    if (!errand) {
+        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
+        return;
+    }
+    *errand = (struct errand){.request = request, .command = request->command};
+    memcpy(errand->name, request->name, sizeof errand->name);
+    request->work = errand;
+    request->abandon = abandon_errand;
+    loader_scan(&errand->scan, request->supervisor, on_scanned);
+}
+
+static void end_errand(struct errand *errand)
+{
+    catalog_free(&errand->scan.catalog);
+    free(errand);
+}
+
+static void fail_errand(struct errand *errand, Meshpb__Status status, const char *message)
+{
+    if (errand->request)
+        request_fail(errand->request, status, "%s", message);
+    end_errand(errand);
+}
+
+/* `mark` holds the count of failures when the wait began. */
+static void look_for_running(struct request *request)
+{
+    const struct program *program = supervisor_find(request->supervisor, request->name);
+    const struct lifecycle *lc = program ? &program->lifecycle : NULL;
+    bool must_run =
+        request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
+
+    if (lc && (lc->failures > request->mark || (must_run && lc->given_up))) {
+        /* The load itself worked. */
+        bool loaded = request->command == MESHPB__COMMAND__LOAD;
+
+        request_give_verdict(request, &(struct verdict){.status = loaded ? MESHPB__STATUS__OK
+                                                                         : MESHPB__STATUS__CRASHED,
+                                                        .crash = &program->last_crash});
+    } else if (lc && lifecycle_active(lc)) {
+        if (lifecycle_state(lc) == STATE_RUNNING)
+            request_done(request);
+    } else if (must_run || !lc) {
+        request_fail(request, MESHPB__STATUS__NOT_RUNNING, "it was stopped before it was running");
+    } else if (lc->view != VIEW_STALE) {
+        request_done(request);
+    }
+}
+
+static void look_for_stopped(struct request *request)
+{
+    const struct program *program = supervisor_find(request->supervisor, request->name);
+
+    if (program && program->lifecycle.wanted)
+        request_fail(request, MESHPB__STATUS__FAILED, "it was started again before it had stopped");
+    else if (!program || lifecycle_state(&program->lifecycle) == STATE_STOPPED)
+        request_done(request);
+}
+
+static void look_for_unloaded(struct request *request)
+{
+    const struct program *program = supervisor_find(request->supervisor, request->name);
+
+    if (!program || !program->unloading)
+        request_done(request);
+}
+
+static bool takes_away(Meshpb__Command command)
+{
+    return command == MESHPB__COMMAND__STOP || command == MESHPB__COMMAND__UNLOAD;
+}
+
+static void wish(struct program *program, Meshpb__Command command)
+{
+    if (command == MESHPB__COMMAND__UNLOAD)
+        supervisor_unload(program);
+    else if (command == MESHPB__COMMAND__STOP)
+        program_wish(program, lifecycle_stop);
+    else if (command == MESHPB__COMMAND__START)
+        program_wish(program, lifecycle_start);
+    else if (command == MESHPB__COMMAND__RESTART)
+        program_wish(program, lifecycle_restart);
+    else if (command == MESHPB__COMMAND__RESET_VIEW)
+        program_wish(program, lifecycle_reset_view);
+}
+
+/* `request` is NULL if whoever asked has gone. What they asked for is done all the same. */
+static void manage(struct request *request, struct program *program, Meshpb__Command command)
+{
+    if (program->unloading && !takes_away(command)) {
+        if (request)
+            request_fail(request, MESHPB__STATUS__BUSY, "it is being unloaded; try again");
+        return;
+    }
+    wish(program, command);
+    if (!request)
+        return;
+    snprintf(request->name, sizeof request->name, "%s", program->manifest->name);
+    request->abandon = NULL;
+    request->mark = program->lifecycle.failures;
+    request_wait(request, command == MESHPB__COMMAND__UNLOAD ? look_for_unloaded
+                          : command == MESHPB__COMMAND__STOP ? look_for_stopped
+                                                             : look_for_running);
+}
+
+static void on_loaded(struct load *load)
+{
+    struct errand *errand = CONTAINER_OF(load, struct errand, load);
+    struct error refusal;
+
+    if (load->program) {
+        manage(errand->request, load->program, errand->command);
+        end_errand(errand);
+    } else {
+        error_set(&refusal, "cannot load it: %s", load->error.text);
+        fail_errand(errand, MESHPB__STATUS__FAILED, refusal.text);
+    }
+}
+
+static void on_looked_up(struct scan *scan)
+{
+    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
+    struct catalog_entry *entry = catalog_find(&scan->catalog, errand->name);
+    struct program *program =
+        supervisor_find(scan->supervisor, entry ? entry->folder.name : errand->name);
+
+    if (program) {
+        manage(errand->request, program, errand->command);
+        end_errand(errand);
+    } else if (takes_away(errand->command) &&
+               (entry || logs_find(&scan->supervisor->host.logs, errand->name))) {
+        fail_errand(errand, MESHPB__STATUS__OK, ""); /* it is known, and already as wished */
+    } else if (entry) {
+        loader_load(&errand->load, scan->supervisor, &entry->folder, on_loaded);
+    } else if (scan->ok) {
+        fail_errand(errand, MESHPB__STATUS__NO_PROGRAM,
+                    "no such program is in the catalog; meshadm catalog lists what is");
+    } else {
+        fail_errand(errand, MESHPB__STATUS__FAILED, scan->error.text);
+    }
+}
+
+void command_manage(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = supervisor_find(request->supervisor, request->name);
+
+    (void)arguments;
+    if (!program)
+        start_errand(request, on_looked_up);
+    else if (request->command == MESHPB__COMMAND__LOAD && !program->unloading)
+        request_done(request);
+    else
+        manage(request, program, request->command);
+}
+
+void command_reset_view(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+
+    (void)arguments;
+    if (program)
+        manage(request, program, request->command);
+}
+
+struct listed_entry {
+    Meshpb__CatalogEntry message;
+    char path[1024];
+};
+
+static void list_entry(struct listed_entry *listed, const struct catalog_entry *entry,
+                       const struct supervisor *supervisor)
+{
+    const struct folder *folder = &entry->folder;
+    bool native = folder->parsed && folder->manifest.native;
+    bool hidden = entry->shadowed && folder->state != FOLDER_UNSUPPORTED;
+    Meshpb__CatalogEntry *message = &listed->message;
+
+    meshpb__catalog_entry__init(message);
+    text_escape(listed->path, sizeof listed->path, folder->path, strlen(folder->path));
+    message->name = folder->name;
+    message->path = listed->path;
+    message->state = hidden ? "shadowed" : (char *)folder_state_name(folder->state);
+    message->problem = folder->problem;
+    message->loaded = !entry->shadowed && supervisor_find(supervisor, folder->name);
+    message->autostart = native && folder->manifest.autostart;
+}
+
+static void on_listed(struct scan *scan)
+{
+    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    struct listed_entry *listed = calloc(scan->catalog.count + 1, sizeof *listed);
+
+    reply.entries = calloc(scan->catalog.count + 1, sizeof(Meshpb__CatalogEntry *));
+    if (errand->request && scan->ok && listed && reply.entries) {
+        for (; reply.n_entries < scan->catalog.count; reply.n_entries++) {
+            list_entry(&listed[reply.n_entries], &scan->catalog.entries[reply.n_entries],
+                       scan->supervisor);
+            reply.entries[reply.n_entries] = &listed[reply.n_entries].message;
+        }
+        request_reply(errand->request, &reply, NULL, 0);
+        end_errand(errand);
+    } else {
+        fail_errand(errand, MESHPB__STATUS__FAILED, scan->ok ? "out of memory" : scan->error.text);
+    }
+    free(reply.entries);
+    free(listed);
+}
+
+void command_catalog(struct request *request, const struct arguments *arguments)
+{
+    (void)arguments;
+    start_errand(request, on_listed);
+}

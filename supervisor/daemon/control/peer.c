@@ -1,0 +1,230 @@
+#include "daemon/control/peer.h"
+
+#include "base/array.h"
+#include "daemon/control/commands.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+/* Small reads keep a flood of requests from holding the loop. A payload needs larger ones. */
+enum {
+    SMALL_READ = 4096,
+    LARGE_READ = 256 * 1024
+};
+
+static struct ev_loop *loop_of(const struct peer *peer)
+{
+    return peer->server->supervisor->host.loop;
+}
+
+/* The reader then finds the end of the stream, and closes the peer from a safe place. */
+static void drop(struct peer *peer)
+{
+    peer->dropped = true;
+    shutdown(peer->fd, SHUT_RDWR);
+}
+
+/* Call it when bytes have moved. */
+static void restart_stall_timer(struct peer *peer)
+{
+    if (peer->in.len > 0 || peer->out.len > 0)
+        ev_timer_again(loop_of(peer), &peer->stall);
+    else
+        ev_timer_stop(loop_of(peer), &peer->stall);
+}
+
+static void keep_for_later(struct peer *peer, const struct outgoing_frame *frame)
+{
+    if (peer->out.len == 0)
+        ev_timer_again(loop_of(peer), &peer->stall);
+    for (size_t i = 0; i < ARRAY_LEN(frame->parts); i++)
+        if (!buffer_append(&peer->out, frame->parts[i].iov_base, frame->parts[i].iov_len))
+            drop(peer);
+    ev_io_start(loop_of(peer), &peer->writer);
+}
+
+void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len)
+{
+    struct outgoing_frame frame;
+
+    reply->version = FRAME_VERSION;
+    if (peer->dropped || !mesh_frame_pack(&frame, &reply->base, payload, len)) {
+        drop(peer);
+        return;
+    }
+    if (peer->out.len == 0 && !mesh_frame_send(&frame, peer->fd))
+        drop(peer);
+    else if (mesh_frame_unsent(&frame) > 0)
+        keep_for_later(peer, &frame);
+    mesh_frame_free(&frame);
+}
+
+void peer_refuse(int fd, Meshpb__Status status, const char *message)
+{
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    struct outgoing_frame frame;
+
+    reply.version = FRAME_VERSION;
+    reply.status = status;
+    reply.message = (char *)message;
+    if (mesh_frame_pack(&frame, &reply.base, NULL, 0)) {
+        mesh_frame_send(&frame, fd);
+        mesh_frame_free(&frame);
+    }
+}
+
+static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char *message)
+{
+    if (peer->out.len == 0)
+        peer_refuse(peer->fd, status, message);
+    drop(peer);
+}
+
+static void handle_frame(struct peer *peer, const struct frame *frame)
+{
+    Meshpb__Request *message = meshpb__request__unpack(NULL, frame->message_len, frame->message);
+    char why[100];
+
+    if (message && message->version == FRAME_VERSION && message->id != 0) {
+        peer->has_spoken = true;
+        commands_run(peer, message, frame->payload, frame->payload_len);
+    } else {
+        snprintf(why, sizeof why, "that is not a request in version %d of the protocol",
+                 FRAME_VERSION);
+        refuse_and_drop(peer, MESHPB__STATUS__FAILED, why);
+    }
+    if (message)
+        meshpb__request__free_unpacked(message, NULL);
+}
+
+static void handle_frames(struct peer *peer)
+{
+    size_t used = 0;
+    char why[100];
+
+    for (struct frame frame; !peer->dropped; used += frame.size) {
+        enum frame_state state =
+            mesh_frame_find(peer->in.data + used, peer->in.len - used, FRAME_MAX_REQUEST, &frame);
+
+        if (state == FRAME_TOO_LARGE) {
+            snprintf(why, sizeof why,
+                     "the limit of a frame is %d bytes of message and %d of payload",
+                     FRAME_MAX_REQUEST, FRAME_MAX_PAYLOAD);
+            refuse_and_drop(peer, MESHPB__STATUS__TOO_LARGE, why);
+        }
+        if (state != FRAME_WHOLE)
+            break;
+        handle_frame(peer, &frame);
+    }
+    buffer_consume(&peer->in, used);
+}
+
+static size_t next_read_size(const struct peer *peer)
+{
+    struct frame frame;
+
+    mesh_frame_find(peer->in.data, peer->in.len, FRAME_MAX_REQUEST, &frame);
+    size_t missing = frame.size - peer->in.len;
+    return missing < SMALL_READ ? SMALL_READ : missing < LARGE_READ ? missing : LARGE_READ;
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct peer *peer = CONTAINER_OF(watcher, struct peer, reader);
+    size_t size = peer->dropped ? 0 : next_read_size(peer);
+    ssize_t n = 0;
+
+    (void)loop, (void)events;
+    if (size > 0 && buffer_reserve(&peer->in, size))
+        n = recv(peer->fd, peer->in.data + peer->in.len, size, 0);
+    if (n > 0) {
+        peer->in.len += (size_t)n;
+        handle_frames(peer);
+        if (peer->out.len == 0)
+            restart_stall_timer(peer);
+    } else if (n == 0 || (errno != EAGAIN && errno != EINTR)) {
+        peer_close(peer);
+    }
+}
+
+static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct peer *peer = CONTAINER_OF(watcher, struct peer, writer);
+    ssize_t n = send(peer->fd, peer->out.data + peer->out_sent, peer->out.len - peer->out_sent,
+                     MSG_NOSIGNAL);
+
+    (void)events;
+    if (n < 0) {
+        if (errno != EAGAIN && errno != EINTR)
+            peer_close(peer);
+        return;
+    }
+    peer->out_sent += (size_t)n;
+    /* Only past half-way, so that a large reply is not moved over and over. */
+    if (2 * peer->out_sent >= peer->out.len) {
+        buffer_consume(&peer->out, peer->out_sent);
+        peer->out_sent = 0;
+    }
+    if (peer->out.len == 0)
+        ev_io_stop(loop, watcher);
+    restart_stall_timer(peer);
+}
+
+static void on_stalled(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)loop, (void)events;
+    peer_close(CONTAINER_OF(watcher, struct peer, stall));
+}
+
+void peer_open(struct server *server, int fd, bool admin)
+{
+    struct peer *peer = malloc(sizeof *peer);
+
+    if (!peer) {
+        descriptors_release(&server->supervisor->host.descriptors, 1);
+        close(fd);
+        return;
+    }
+    *peer = (struct peer){
+        .server = server,
+        .fd = fd,
+        .admin = admin,
+        .in = {.limit = FRAME_MAX_REQUEST + FRAME_MAX_PAYLOAD + 2 * SMALL_READ},
+        .out = {.limit = PEER_MAX_UNREAD_BYTES},
+    };
+    LIST_INIT(&peer->requests);
+    TAILQ_INSERT_TAIL(&server->peers, peer, link);
+    server->peer_count++;
+    ev_io_init(&peer->reader, on_readable, fd, EV_READ);
+    ev_io_init(&peer->writer, on_writable, fd, EV_WRITE);
+    ev_timer_init(&peer->stall, on_stalled, 0, PEER_STALL_SECONDS);
+    /* After I/O, so that a pause of the supervisor itself is not held against a peer. */
+    ev_set_priority(&peer->stall, EV_MINPRI);
+    ev_io_start(loop_of(peer), &peer->reader);
+}
+
+bool peer_is_silent(const struct peer *peer)
+{
+    char byte;
+
+    return !peer->has_spoken && recv(peer->fd, &byte, 1, MSG_PEEK) <= 0;
+}
+
+void peer_close(struct peer *peer)
+{
+    requests_abandon(peer);
+    ev_io_stop(loop_of(peer), &peer->reader);
+    ev_io_stop(loop_of(peer), &peer->writer);
+    ev_timer_stop(loop_of(peer), &peer->stall);
+    /* A child between fork and exec has a copy, so close() alone might not hang up. */
+    shutdown(peer->fd, SHUT_RDWR);
+    close(peer->fd);
+    descriptors_release(&peer->server->supervisor->host.descriptors, 1);
+    TAILQ_REMOVE(&peer->server->peers, peer, link);
+    peer->server->peer_count--;
+    buffer_free(&peer->in);
+    buffer_free(&peer->out);
+    free(peer);
+}

@@ -1,0 +1,44 @@
+/* One connection: frames in and out. A peer that breaks a rule loses its connection, and no more.
+ */
+#ifndef CONTROL_PEER_H
+#define CONTROL_PEER_H
+
+#include "daemon/control/server.h"
+#include "proto/frame.h"
+
+enum {
+    PEER_MAX_UNREAD_BYTES = 64 * 1024 * 1024, /* of replies */
+    PEER_STALL_SECONDS = 10,                  /* with half a frame in, or replies not going out */
+};
+
+struct peer {
+    struct server *server;
+    TAILQ_ENTRY(peer) link;
+    int fd;
+    bool admin;
+    bool has_spoken;
+    bool dropped; /* and will be closed on the loop's next turn */
+    ev_io reader, writer;
+    ev_timer stall;
+    struct buffer in, out;
+    size_t out_sent;
+    LIST_HEAD(, request) requests;
+    size_t request_count;
+};
+
+/* Takes over the descriptor, and its booking. */
+void peer_open(struct server *server, int fd, bool admin);
+
+/* Never closes the peer itself, so it is safe anywhere. */
+void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len);
+
+/* Tells a connection why it is about to be closed, if it will listen. */
+void peer_refuse(int fd, Meshpb__Status status, const char *message);
+
+/* Whether it has sent no request, counting what we have not read yet. */
+bool peer_is_silent(const struct peer *peer);
+
+/* Abandons its requests, and frees it. */
+void peer_close(struct peer *peer);
+
+#endif

@@ -1,0 +1,149 @@
+#include "daemon/control/request.h"
+
+#include "base/array.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void request_free(struct request *request)
+{
+    ev_timer_stop(request->supervisor->host.loop, &request->deadline);
+    if (request->look)
+        LIST_REMOVE(request, of_waiting);
+    LIST_REMOVE(request, of_peer);
+    request->peer->request_count--;
+    free(request);
+}
+
+static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct request *request = CONTAINER_OF(watcher, struct request, deadline);
+    bool goes_on = !request->abandon || request->abandon(request);
+
+    (void)loop, (void)events;
+    request_give_verdict(request, &(struct verdict){
+                                      .status = MESHPB__STATUS__TIMED_OUT,
+                                      .started = goes_on,
+                                      .message = goes_on ? "timed out; the work may still go on"
+                                                         : "timed out before it could start",
+                                  });
+}
+
+struct request *request_open(struct peer *peer, const Meshpb__Request *message)
+{
+    struct request *request =
+        peer->request_count < REQUEST_MAX_PER_PEER ? malloc(sizeof *request) : NULL;
+
+    if (!request) {
+        Meshpb__Reply reply = MESHPB__REPLY__INIT;
+        char why[80];
+
+        snprintf(why, sizeof why, "a connection may have %d requests open", REQUEST_MAX_PER_PEER);
+        reply.id = message->id;
+        reply.status = MESHPB__STATUS__BUSY;
+        reply.message = why;
+        peer_send(peer, &reply, NULL, 0);
+        return NULL;
+    }
+    *request = (struct request){.peer = peer,
+                                .supervisor = peer->server->supervisor,
+                                .id = message->id,
+                                .command = message->command};
+    /* A name that this cuts is too long for a program's, and we never act on a folder's alone. */
+    text_escape(request->name, sizeof request->name, message->name, strlen(message->name));
+    LIST_INSERT_HEAD(&peer->requests, request, of_peer);
+    peer->request_count++;
+
+    ev_timer_init(&request->deadline, on_deadline, message->timeout_ms / 1000.0, 0);
+    if (message->timeout_ms >= 0)
+        ev_timer_start(request->supervisor->host.loop, &request->deadline);
+    return request;
+}
+
+void request_reply(struct request *request, Meshpb__Reply *reply, const void *payload, size_t len)
+{
+    reply->id = request->id;
+    peer_send(request->peer, reply, payload, len);
+    request_free(request);
+}
+
+void request_done(struct request *request)
+{
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    request_reply(request, &reply, NULL, 0);
+}
+
+void request_fail(struct request *request, Meshpb__Status status, const char *format, ...)
+{
+    char message[1280];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    request_give_verdict(request, &(struct verdict){.status = status, .message = message});
+}
+
+void request_give_verdict(struct request *request, const struct verdict *verdict)
+{
+    const struct crash *crash = verdict->crash;
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    char message[sizeof crash->message + sizeof crash->output + 128];
+
+    reply.status = verdict->status;
+    reply.started = verdict->started;
+    reply.result = verdict->result;
+    if (verdict->message)
+        reply.message = (char *)verdict->message;
+    if (crash) {
+        bool with_output = request->peer->admin && crash->output[0];
+
+        snprintf(message, sizeof message, "%s%s (crash %" PRIu64 ")%s%s",
+                 verdict->status == MESHPB__STATUS__INTERRUPTED ? "interrupted: " : "",
+                 crash->message, crash->id, with_output ? "; its last output:\n" : "",
+                 with_output ? crash->output : "");
+        reply.message = message;
+        reply.signal = crash->signal;
+        reply.crash_id = crash->id;
+    }
+    request_reply(request, &reply, verdict->data, verdict->len);
+}
+
+struct program *request_program(struct request *request)
+{
+    struct program *program = supervisor_find(request->supervisor, request->name);
+
+    if (!program)
+        request_fail(request, MESHPB__STATUS__NO_PROGRAM,
+                     "no such program is loaded; meshadm catalog lists those that can be started");
+    return program;
+}
+
+void request_wait(struct request *request, void (*look)(struct request *))
+{
+    request->look = look;
+    LIST_INSERT_HEAD(&request->peer->server->waiting, request, of_waiting);
+}
+
+void requests_look_again(struct server *server)
+{
+    for (struct request *request = LIST_FIRST(&server->waiting), *next; request; request = next) {
+        next = LIST_NEXT(request, of_waiting);
+        request->look(request);
+    }
+}
+
+void requests_abandon(struct peer *peer)
+{
+    for (struct request *request = LIST_FIRST(&peer->requests), *next; request; request = next) {
+        next = LIST_NEXT(request, of_peer);
+        if (request->abandon)
+            request->abandon(request);
+        request_free(request);
+    }
+}

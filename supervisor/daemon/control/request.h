@@ -1,0 +1,51 @@
+/* A request, from its frame to its one reply. Replying frees it. */
+#ifndef CONTROL_REQUEST_H
+#define CONTROL_REQUEST_H
+
+#include "daemon/control/peer.h"
+
+enum {
+    REQUEST_MAX_PER_PEER = 1024,
+    REQUEST_NAME_SIZE = 65 /* a folder's name will do too */
+};
+
+struct request {
+    struct peer *peer;
+    struct supervisor *supervisor;
+    LIST_ENTRY(request) of_peer, of_waiting;
+    uint64_t id;
+    Meshpb__Command command;
+    char name[REQUEST_NAME_SIZE];
+    ev_timer deadline;
+
+    /* If it is set, it is called before the loop sleeps, until it replies. It changes nothing. */
+    void (*look)(struct request *request);
+
+    /* Called if it times out or its peer leaves. Returns whether the work may go on regardless. */
+    bool (*abandon)(struct request *request);
+
+    /* The handler's own. */
+    void *work;
+    uint64_t mark;
+};
+
+/* NULL if there is no room for it; the peer has then been told. */
+struct request *request_open(struct peer *peer, const Meshpb__Request *message);
+
+void request_reply(struct request *request, Meshpb__Reply *reply, const void *payload, size_t len);
+void request_done(struct request *request);
+void request_fail(struct request *request, Meshpb__Status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Replies with a verdict. A crash's last lines of output go only to an administrator. */
+void request_give_verdict(struct request *request, const struct verdict *verdict);
+
+/* The program that it names. If that is not loaded, it replies and returns NULL. */
+struct program *request_program(struct request *request);
+
+void request_wait(struct request *request, void (*look)(struct request *));
+
+void requests_look_again(struct server *server);
+void requests_abandon(struct peer *peer);
+
+#endif

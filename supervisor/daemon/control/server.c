@@ -1,0 +1,174 @@
+#include "daemon/control/server.h"
+
+#include "base/array.h"
+#include "base/files.h"
+#include "daemon/control/request.h"
+#include "proto/address.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+/* We hold the lock, so a socket that is there is stale, unless some other program's. */
+static bool clear_the_way(const struct sockaddr_un *address, struct error *error)
+{
+    const char *path = address->sun_path;
+    struct stat status;
+
+    if (lstat(path, &status) < 0)
+        return true;
+    if (!S_ISSOCK(status.st_mode))
+        return error_set(error, "%s is in the way, and is not a socket", path);
+
+    /* A killed supervisor's child, caught before its exec, holds the socket for a moment more. */
+    for (int tries = 0; tries < 100; tries++) {
+        int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+        bool stale = probe >= 0 &&
+                     connect(probe, (const struct sockaddr *)address, sizeof *address) < 0 &&
+                     errno == ECONNREFUSED;
+
+        descriptors_close(&probe);
+        if (stale)
+            return unlink(path) == 0 || error_errno(error, "cannot remove the old socket %s", path);
+        ev_sleep(0.01);
+    }
+    return error_set(error, "the socket %s is already in use by another program", path);
+}
+
+static bool set_access(const char *path, struct error *error)
+{
+    const struct group *callers =
+        strcmp(path, ADDRESS_SYSTEM_SOCKET) == 0 ? getgrnam(ADDRESS_SYSTEM_GROUP) : NULL;
+
+    if (callers && chown(path, (uid_t)-1, callers->gr_gid) < 0)
+        return error_errno(error, "cannot give %s to the group %s", path, ADDRESS_SYSTEM_GROUP);
+    return chmod(path, 0660) == 0 || error_errno(error, "cannot set the mode of %s", path);
+}
+
+static bool listen_on(struct server *server, const struct sockaddr_un *address, struct error *error)
+{
+    server->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (server->fd < 0 || bind(server->fd, (const struct sockaddr *)address, sizeof *address) < 0)
+        return error_errno(error, "cannot make the socket %s", server->path);
+    /* Nobody can connect before listen(), so the mode that bind() gave it does no harm. */
+    return set_access(server->path, error) &&
+           (listen(server->fd, SOMAXCONN) == 0 ||
+            error_errno(error, "cannot listen on %s", server->path));
+}
+
+bool server_bind(struct server *server, const char *path, struct error *error)
+{
+    struct sockaddr_un address;
+    char folder[sizeof address.sun_path], lock_path[sizeof folder + 8], what[sizeof folder + 16];
+
+    *server = (struct server){.path = path, .fd = -1};
+    if (!mesh_address_fill(&address, path))
+        return error_set(error, "a socket's path may have %zu bytes, and this has %zu: %s",
+                         sizeof address.sun_path - 1, strlen(path), path);
+    memcpy(folder, address.sun_path, sizeof folder);
+    snprintf(lock_path, sizeof lock_path, "%s.lock", address.sun_path);
+    snprintf(what, sizeof what, "the socket %s", address.sun_path);
+    if (!files_make_folder(dirname(folder), 0755, error) ||
+        !lock_take(&server->lock, lock_path, what, error))
+        return false;
+    if (clear_the_way(&address, error) && listen_on(server, &address, error))
+        return true;
+    lock_release(&server->lock);
+    return false;
+}
+
+void server_unbind(struct server *server)
+{
+    unlink(server->path);
+    lock_release(&server->lock);
+}
+
+static bool book(struct server *server, bool admin)
+{
+    return server->peer_count < (admin ? SERVER_MAX_PEERS : SERVER_MAX_CALLERS) &&
+           descriptors_book(&server->supervisor->host.descriptors, 1,
+                            admin ? MARGIN_FOR_ADMINISTRATOR : MARGIN_FOR_CALLER);
+}
+
+/* Connections that never say anything must not be able to lock everyone else out. */
+static bool drop_a_silent_peer(struct server *server)
+{
+    struct peer *peer;
+
+    TAILQ_FOREACH (peer, &server->peers, link) {
+        if (peer_is_silent(peer)) {
+            peer_refuse(peer->fd, MESHPB__STATUS__BUSY,
+                        "the supervisor needed this idle connection");
+            peer_close(peer);
+            return true;
+        }
+    }
+    return false;
+}
+
+static void admit(struct server *server, int fd)
+{
+    struct ucred who = {.uid = (uid_t)-1};
+    socklen_t len = sizeof who;
+    char why[200];
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &len);
+    bool admin = who.uid == 0 || who.uid == geteuid();
+    if (book(server, admin) || (drop_a_silent_peer(server) && book(server, admin))) {
+        peer_open(server, fd, admin);
+        return;
+    }
+    snprintf(why, sizeof why,
+             "the supervisor has too many connections (%zu); its limits are %d connections and %zu "
+             "descriptors",
+             server->peer_count, admin ? SERVER_MAX_PEERS : SERVER_MAX_CALLERS,
+             server->supervisor->host.descriptors.limit);
+    peer_refuse(fd, MESHPB__STATUS__BUSY, why);
+    close(fd);
+}
+
+static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct server *server = CONTAINER_OF(watcher, struct server, listener);
+    int fd = accept4(server->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    (void)events;
+    if (fd >= 0) {
+        admit(server, fd);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* The connection stays in the backlog, so going straight on would be a busy loop. */
+        ev_io_stop(loop, watcher);
+        ev_timer_set(&server->pause, 0.1, 0);
+        ev_timer_start(loop, &server->pause);
+    }
+}
+
+static void on_pause_over(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)events;
+    ev_io_start(loop, &CONTAINER_OF(watcher, struct server, pause)->listener);
+}
+
+static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int events)
+{
+    (void)loop, (void)events;
+    requests_look_again(CONTAINER_OF(watcher, struct server, before_sleep));
+}
+
+void server_start(struct server *server, struct supervisor *supervisor)
+{
+    struct ev_loop *loop = supervisor->host.loop;
+
+    server->supervisor = supervisor;
+    TAILQ_INIT(&server->peers);
+    LIST_INIT(&server->waiting);
+    ev_init(&server->pause, on_pause_over);
+    ev_io_init(&server->listener, on_connection, server->fd, EV_READ);
+    ev_io_start(loop, &server->listener);
+    ev_prepare_init(&server->before_sleep, on_before_sleep);
+    ev_prepare_start(loop, &server->before_sleep);
+}

@@ -1,0 +1,161 @@
+/* The status command. */
+#include "abi/clock.h"
+#include "base/text.h"
+#include "daemon/control/commands.h"
+#include "daemon/program/worker.h"
+
+#include <mesh/abi/backend.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A message, and everything that it points to. */
+struct report {
+    Meshpb__Program program;
+    Meshpb__Crash crash;
+    Meshpb__Value counters[MESH_COUNTERS], *counter_list[MESH_COUNTERS];
+    Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
+    char counter_names[MESH_COUNTERS][TEXT_ESCAPED_SIZE(MESH_NAME_MAX)];
+    char folder[1024];
+    int32_t pids[TASK_FILE_PROCESSES];
+};
+
+static Meshpb__Value *set_value(Meshpb__Value *value, const char *name, uint32_t type,
+                                uint64_t bits)
+{
+    meshpb__value__init(value);
+    value->name = (char *)name;
+    value->type = type;
+    value->bits = bits;
+    return value;
+}
+
+static uint64_t read_field(mesh_mailbox view, const struct manifest_field *field)
+{
+    if (field->type == MESH_FT_U8)
+        return mesh_mailbox_get8(view, field->off);
+    return field->type == MESH_FT_U64 ? mesh_mailbox_get64(view, field->off)
+                                      : mesh_mailbox_get(view, field->off);
+}
+
+static void add_values(struct report *report, const struct program *program)
+{
+    const struct manifest *manifest = program->manifest;
+    Meshpb__Program *out = &report->program;
+
+    out->counters = report->counter_list;
+    for (size_t i = 0; i < MESH_COUNTERS; i++) {
+        char *name = report->counter_names[i];
+        uint32_t count = mesh_mailbox_get(slot_control(program->slot), MESH_P_COUNTERS + 4 * i);
+
+        if (text_escape(name, sizeof report->counter_names[i], manifest->counters[i],
+                        strlen(manifest->counters[i])) > 0)
+            out->counters[out->n_counters++] =
+                set_value(&report->counters[i], name, MESH_FT_U32, count);
+    }
+    out->fields = report->field_list;
+    for (size_t i = 0; i < manifest->field_count; i++) {
+        const struct manifest_field *field = &manifest->fields[i];
+
+        out->fields[out->n_fields++] = set_value(&report->fields[i], field->name, field->type,
+                                                 read_field(slot_view(program->slot), field));
+    }
+}
+
+static void add_workers(struct report *report, const struct program *program)
+{
+    Meshpb__Program *out = &report->program;
+
+    out->pids = report->pids;
+    for (uint32_t i = 0; i < program->lifecycle.count; i++) {
+        const struct worker *worker = program->workers[i];
+
+        if (!worker)
+            continue;
+        out->pids[out->n_pids++] = worker->process.child.pid;
+        if (program->lifecycle.members[i].phase == PHASE_ONLINE)
+            out->online += worker->node_count;
+    }
+}
+
+static void add_crash(struct report *report, const struct crash *crash, bool admin)
+{
+    Meshpb__Crash *out = report->program.last_crash = &report->crash;
+
+    meshpb__crash__init(out);
+    out->id = crash->id;
+    out->cause = (char *)crash_cause_name(crash->cause);
+    out->message = (char *)crash->message;
+    out->pid = crash->pid;
+    out->signal = crash->signal;
+    out->status = crash->status;
+    out->time_ms = crash->time_ms;
+    if (admin)
+        out->output = (char *)crash->output;
+}
+
+static Meshpb__Program *describe(struct report *report, const struct program *program, bool admin)
+{
+    const struct lifecycle *lc = &program->lifecycle;
+    const char *folder = program->image->folder.path;
+    Meshpb__Program *out = &report->program;
+
+    meshpb__program__init(out);
+    text_escape(report->folder, sizeof report->folder, folder, strlen(folder));
+    out->name = (char *)program->manifest->name;
+    out->folder = report->folder;
+    out->slot = program->slot->index;
+    out->state = (char *)lifecycle_state_name(lifecycle_state(lc));
+    out->wanted = lc->wanted;
+    out->exec = program->slot->row.ext[WORD(MESH_PX_EXEC)];
+    out->image = program->image->identity;
+    out->nodes = program->image->nodes;
+    out->view_bytes = program->manifest->view_bytes;
+    out->queued = dispatch_waiting(&program->dispatch);
+    out->done = program->dispatch.done;
+    out->spawns = program->spawns;
+    out->crashes = program->crashes;
+    out->crashes_in_a_row = lc->crashes_in_a_row;
+    out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
+    out->log_lines_dropped = program->log->sink.dropped;
+    add_workers(report, program);
+    add_values(report, program);
+    if (program->crashes > 0)
+        add_crash(report, &program->last_crash, admin);
+    return out;
+}
+
+static bool is_asked_for(const struct request *request, const struct program *program)
+{
+    return program && (!request->name[0] || strcmp(program->manifest->name, request->name) == 0);
+}
+
+static void look_once(struct request *request)
+{
+    Meshpb__Program *list[MESH_PROG_SLOTS];
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    if (request->name[0] && !request_program(request))
+        return;
+    struct report *reports = malloc(MESH_PROG_SLOTS * sizeof *reports);
+    if (!reports) {
+        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
+        return;
+    }
+    reply.programs = list;
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (is_asked_for(request, request->supervisor->programs[i]))
+            list[reply.n_programs++] =
+                describe(&reports[i], request->supervisor->programs[i], request->peer->admin);
+    request_reply(request, &reply, NULL, 0);
+    free(reports);
+}
+
+/* The reply waits for a step, since nothing tells us when a node claims a ticket. */
+void command_status(struct request *request, const struct arguments *arguments)
+{
+    (void)arguments;
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (is_asked_for(request, request->supervisor->programs[i]))
+            request->supervisor->programs[i]->touched = true;
+    request_wait(request, look_once);
+}

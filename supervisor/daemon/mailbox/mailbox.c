@@ -1,0 +1,227 @@
+#include "daemon/mailbox/mailbox.h"
+
+#include "base/cpus.h"
+#include "daemon/mailbox/row.h"
+#include "daemon/mailbox/slot.h"
+
+#include <mesh/abi/backend.h>
+#include <mesh/abi/view_heap.h>
+#include <string.h>
+
+static void raise_word(struct mailbox *mailbox, size_t off)
+{
+    mesh_mailbox_publish(mailbox->box, off, ++mailbox->header[WORD(off)]);
+}
+
+static void write_header(const struct mailbox *mailbox)
+{
+    for (size_t off = 0; off < MESH_H_BYTES; off += 4)
+        mesh_mailbox_publish(mailbox->box, off, mailbox->header[WORD(off)]);
+}
+
+bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error *error)
+{
+    uint32_t *header = mailbox->header;
+
+    memset(mailbox, 0, sizeof *mailbox);
+    if (!segment_open(&mailbox->segment, kind, "meshvisor-mailbox", MESH_MAILBOX_BYTES,
+                      MESH_MAILBOX_BYTES, error))
+        return false;
+    mailbox->box.base = mailbox->segment.base;
+    for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        mailbox->slots[i].mailbox = mailbox;
+        mailbox->slots[i].index = i;
+    }
+
+    header[WORD(MESH_H_MAGIC)] = MESH_MAGIC;
+    header[WORD(MESH_H_VERSION)] = MESH_VERSION;
+    header[WORD(MESH_H_PEER)] = MESH_PEER_NONE;
+    header[WORD(MESH_H_SYSTEMS)] = 1;
+    header[WORD(MESH_H_SMS)] = header[WORD(MESH_H_SMS_TOTAL)] = cpus_allowed();
+    header[WORD(MESH_H_BACKEND)] = mesh_backend_word(MESH_BACKEND_WASM, 0);
+    write_header(mailbox);
+    return true;
+}
+
+void mailbox_tick(struct mailbox *mailbox)
+{
+    raise_word(mailbox, MESH_H_LOAD_WIN);
+}
+
+static void write_row(struct slot *slot)
+{
+    mesh_table_write(slot->mailbox->box, slot->index, &slot->row);
+    raise_word(slot->mailbox, MESH_H_PROG_SEQ);
+}
+
+static bool mend_row(struct slot *slot)
+{
+    const uint8_t *base = slot->mailbox->box.base;
+
+    if (memcmp(base + mesh_prog_entry(slot->index), slot->row.entry, MESH_PT_BYTES) == 0 &&
+        memcmp(base + mesh_prog_ext(slot->index), slot->row.ext, MESH_PX_BYTES) == 0)
+        return false;
+    write_row(slot);
+    return true;
+}
+
+static void zero_between(const struct mailbox *mailbox, size_t start, size_t end)
+{
+    segment_zero(&mailbox->segment, start, end - start);
+}
+
+bool mailbox_mend(struct mailbox *mailbox)
+{
+    bool damaged = memcmp(mailbox->box.base, mailbox->header, MESH_H_BYTES) != 0;
+
+    if (damaged)
+        write_header(mailbox);
+    for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++) {
+        damaged |= mend_row(slot);
+        damaged |= slot_mend(slot);
+    }
+    /* These should be zero, and are too large to check each time. */
+    if (damaged) {
+        zero_between(mailbox, MESH_H_BYTES, MESH_PROG_TABLE);
+        zero_between(mailbox, MESH_EX_BASE, MESH_PROG_EXT);
+        zero_between(mailbox, mesh_prog_ext(MESH_PROG_SLOTS), MESH_VIEW_HEAP);
+    }
+    return damaged;
+}
+
+static uint32_t whole_pages(uint32_t bytes)
+{
+    return (bytes + MESH_VIEW_PAGE - 1) / MESH_VIEW_PAGE * MESH_VIEW_PAGE;
+}
+
+/* The lowest view that starts at `off` or later, or NULL. */
+static const uint32_t *next_view(const struct mailbox *mailbox, uint32_t off)
+{
+    const uint32_t *next = NULL;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        const uint32_t *entry = mailbox->slots[i].row.entry;
+        uint32_t start = entry[WORD(MESH_PT_VIEW_OFF)];
+
+        if (start >= off && (!next || start < next[WORD(MESH_PT_VIEW_OFF)]))
+            next = entry;
+    }
+    return next;
+}
+
+/* First fit. The table is the only record of the heap. Returns 0 if nothing fits. */
+static uint32_t find_gap(const struct mailbox *mailbox, uint32_t bytes, uint32_t *largest)
+{
+    *largest = 0;
+    for (uint32_t off = MESH_VIEW_HEAP;;) {
+        const uint32_t *next = next_view(mailbox, off);
+        uint32_t end = next ? next[WORD(MESH_PT_VIEW_OFF)] : MESH_VIEW_HEAP_END;
+
+        if (end - off >= bytes)
+            return off;
+        if (end - off > *largest)
+            *largest = end - off;
+        if (!next)
+            return 0;
+        off = end + whole_pages(next[WORD(MESH_PT_VIEW_BYTES)]);
+    }
+}
+
+static uint32_t lowest_free_slot(const struct mailbox *mailbox)
+{
+    uint32_t index = 0;
+
+    while (index < MESH_PROG_SLOTS && mailbox->slots[index].manifest)
+        index++;
+    return index;
+}
+
+bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
+                      struct error *error)
+{
+    uint32_t largest;
+
+    if (lowest_free_slot(mailbox) == MESH_PROG_SLOTS)
+        return error_set(error,
+                         "all %d slots are taken, which is the limit; unload a program first",
+                         MESH_PROG_SLOTS);
+    if (find_gap(mailbox, manifest->view_bytes, &largest) == 0)
+        return error_set(error,
+                         "the view heap is full: its limit is 7 MiB (%d bytes), the largest free "
+                         "run has %u bytes, and view_bytes is %u; unload a program first",
+                         MESH_VIEW_HEAP_END - MESH_VIEW_HEAP, largest, manifest->view_bytes);
+    return true;
+}
+
+static uint32_t reads_mask(const struct mailbox *mailbox, const struct manifest *reader)
+{
+    uint32_t mask = 0;
+
+    if (reader->reads_all)
+        return MESH_READS_ALL;
+    for (uint32_t index = 0; index < MESH_PROG_SLOTS; index++) {
+        const struct manifest *other = mailbox->slots[index].manifest;
+
+        for (size_t i = 0; other && i < reader->reads.count; i++)
+            if (strcmp(reader->reads.items[i], other->name) == 0)
+                mask |= 1U << index;
+    }
+    return mask;
+}
+
+static void update_readers(struct mailbox *mailbox, const struct slot *newcomer)
+{
+    for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++) {
+        if (!slot->manifest || slot == newcomer)
+            continue;
+        uint32_t mask = reads_mask(mailbox, slot->manifest);
+        if (mask != slot->row.entry[WORD(MESH_PT_READS_MASK)]) {
+            slot->row.entry[WORD(MESH_PT_READS_MASK)] = mask;
+            write_row(slot);
+        }
+    }
+}
+
+struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,
+                          const struct slot_image *image)
+{
+    struct slot *slot = &mailbox->slots[lowest_free_slot(mailbox)];
+    uint32_t largest;
+    uint32_t view_off =
+        manifest->view_bytes ? find_gap(mailbox, manifest->view_bytes, &largest) : 0;
+
+    slot->manifest = manifest;
+    row_fill(&slot->row, manifest, image);
+    slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = view_off;
+    slot->row.entry[WORD(MESH_PT_READS_MASK)] = reads_mask(mailbox, manifest);
+    slot_clear(slot);
+
+    /* A reader that finds the newcomer must already be allowed to look at it. */
+    update_readers(mailbox, slot);
+    write_row(slot);
+    raise_word(mailbox, MESH_H_EPOCH);
+    return slot;
+}
+
+void mailbox_unload(struct slot *slot)
+{
+    uint32_t gen = slot->row.entry[WORD(MESH_PT_GEN)];
+    uint32_t view_off = slot->row.entry[WORD(MESH_PT_VIEW_OFF)];
+    uint32_t view_bytes = slot->manifest->view_bytes;
+
+    /* Readers keep their bits for now, so one that has just found this slot does not fault. */
+    mailbox_set_state(slot, MESH_ST_EMPTY);
+    slot->manifest = NULL;
+    slot->row = (struct table_row){.entry[WORD(MESH_PT_GEN)] = gen};
+    write_row(slot);
+    segment_zero(&slot->mailbox->segment, view_off, view_bytes);
+}
+
+void mailbox_set_state(struct slot *slot, uint32_t state)
+{
+    if (slot->row.entry[WORD(MESH_PT_STATE)] == state)
+        return;
+    slot->row.entry[WORD(MESH_PT_STATE)] = state;
+    mesh_mailbox_publish(slot->mailbox->box, mesh_prog_entry(slot->index) + MESH_PT_STATE, state);
+    raise_word(slot->mailbox, MESH_H_PROG_SEQ);
+}

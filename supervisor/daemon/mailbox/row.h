@@ -1,0 +1,11 @@
+/* A manifest, as the words of a table entry and its extension. */
+#ifndef MAILBOX_ROW_H
+#define MAILBOX_ROW_H
+
+#include "daemon/mailbox/mailbox.h"
+
+/* Keeps PT_GEN. PT_VIEW_OFF and PT_READS_MASK depend on other slots, and are left at 0. */
+void row_fill(struct table_row *row, const struct manifest *manifest,
+              const struct slot_image *image);
+
+#endif

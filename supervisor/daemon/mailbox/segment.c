@@ -1,0 +1,77 @@
+#include "daemon/mailbox/segment.h"
+
+#include "abi/clock.h"
+#include "base/descriptors.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static bool open_memfd(struct segment *segment, const char *name, off_t bytes)
+{
+    segment->fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return segment->fd >= 0 && ftruncate(segment->fd, bytes) == 0 &&
+           fcntl(segment->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+}
+
+static bool open_posix(struct segment *segment, const char *name, off_t bytes)
+{
+    char path[128];
+
+    snprintf(path, sizeof path, "/%s-%d-%" PRIx64, name, getpid(), clock_now());
+    segment->fd = shm_open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
+    if (segment->fd < 0)
+        return false;
+    shm_unlink(path);
+    /* Otherwise a full /dev/shm would be a SIGBUS later, in whoever touched a new page. */
+    errno = posix_fallocate(segment->fd, 0, bytes);
+    return errno == 0;
+}
+
+static bool map(struct segment *segment, size_t bytes)
+{
+    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, segment->fd, 0);
+
+    if (base == MAP_FAILED)
+        return false;
+    segment->base = base;
+    segment->mapped = bytes;
+    return true;
+}
+
+bool segment_open(struct segment *segment, enum segment_kind kind, const char *name, uint64_t bytes,
+                  size_t mapped, struct error *error)
+{
+    bool memfd = kind == SEGMENT_MEMFD;
+
+    *segment = (struct segment){.kind = kind};
+    if ((memfd ? open_memfd : open_posix)(segment, name, (off_t)bytes) &&
+        (mapped == 0 || map(segment, mapped)))
+        return true;
+    error_errno(error, "cannot make %" PRIu64 " bytes of shared memory for %s with %s%s", bytes,
+                name, memfd ? "memfd_create" : "shm_open",
+                errno == EFBIG ? " (see ulimit -f)" : "");
+    segment_close(segment);
+    return false;
+}
+
+void segment_zero(const struct segment *segment, size_t off, size_t bytes)
+{
+    const int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+
+    if (segment->kind != SEGMENT_MEMFD ||
+        fallocate(segment->fd, punch, (off_t)off, (off_t)bytes) < 0)
+        memset(segment->base + off, 0, bytes);
+}
+
+void segment_close(struct segment *segment)
+{
+    if (segment->base)
+        munmap(segment->base, segment->mapped);
+    descriptors_close(&segment->fd);
+    *segment = SEGMENT_CLOSED;
+}

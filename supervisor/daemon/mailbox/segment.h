@@ -1,0 +1,33 @@
+/* Shared memory that has no name, so nothing is left behind however the supervisor ends. */
+#ifndef MAILBOX_SEGMENT_H
+#define MAILBOX_SEGMENT_H
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum segment_kind {
+    SEGMENT_MEMFD, /* sparse, and sealed against resizing */
+    SEGMENT_POSIX, /* from shm_open: reserved in full, and cannot be sealed */
+};
+
+struct segment {
+    enum segment_kind kind;
+    int fd;
+    uint8_t *base; /* NULL until it is mapped */
+    size_t mapped;
+};
+
+#define SEGMENT_CLOSED ((struct segment){.fd = -1})
+
+/* Maps the first `mapped` bytes, which may be none. `name` is for messages and /proc. */
+bool segment_open(struct segment *segment, enum segment_kind kind, const char *name, uint64_t bytes,
+                  size_t mapped, struct error *error);
+
+/* Zeroes mapped bytes, giving the memory back where it can. */
+void segment_zero(const struct segment *segment, size_t off, size_t bytes);
+
+void segment_close(struct segment *segment);
+
+#endif

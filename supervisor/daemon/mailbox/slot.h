@@ -1,0 +1,32 @@
+/* One slot's control block and view, from the host's side. */
+#ifndef MAILBOX_SLOT_H
+#define MAILBOX_SLOT_H
+
+#include "daemon/mailbox/mailbox.h"
+
+/* Based at the control block, and at the view. */
+mesh_mailbox slot_control(const struct slot *slot);
+mesh_mailbox slot_view(const struct slot *slot);
+
+/* One of the host's own P_ words. */
+uint32_t slot_get(const struct slot *slot, size_t off);
+void slot_set(struct slot *slot, size_t off, uint32_t value);
+
+/* Rewrites those, and the input queue's head. True if a P_ word differed. */
+bool slot_mend(struct slot *slot);
+
+/* For a load: zeroes the control block, node records, trace and view. */
+void slot_clear(struct slot *slot);
+
+/* These two only while no node runs. */
+void slot_zero_view(struct slot *slot);
+void slot_prepare_run(struct slot *slot);
+
+/* True, once, if a program has asked for this slot to be started or stopped. */
+bool slot_take_run_request(struct slot *slot, bool *on);
+
+/* Free bytes in the input queue, and a write of no more than that. */
+uint32_t slot_input_room(const struct slot *slot);
+void slot_write_input(struct slot *slot, const uint8_t *bytes, uint32_t len);
+
+#endif

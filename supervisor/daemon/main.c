@@ -1,0 +1,154 @@
+/* meshvisord: start-up, and the order in which it stops. */
+#include "base/files.h"
+#include "daemon/control/server.h"
+#include "daemon/options.h"
+#include "daemon/program/loader.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* How long a stuck disk, or a log that nobody reads, may delay the exit. */
+#define LINGER_SECONDS 1.0
+
+/* Static, because the lanes' threads use them until the process has gone. */
+static struct options options;
+static struct supervisor supervisor;
+static struct server server;
+static struct lock state_lock;
+static struct autostart autostart;
+static ev_signal stop_signals[2];
+static ev_prepare stop_check;
+static ev_timer linger;
+
+/* A pipe or the mailbox must never become descriptor 0, 1 or 2. */
+static bool open_standard_descriptors(void)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+            return false;
+    return true;
+}
+
+/* Before any thread starts, so that all of them block what the loop takes through its signalfd. */
+static void set_up_signals(void)
+{
+    static const int taken[] = {SIGCHLD, SIGTERM, SIGINT}, ignored[] = {SIGPIPE, SIGXFSZ, SIGHUP};
+    sigset_t blocked;
+
+    sigemptyset(&blocked);
+    for (size_t i = 0; i < 3; i++)
+        sigaddset(&blocked, taken[i]);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    for (size_t i = 0; i < 3; i++) {
+        signal(taken[i], SIG_DFL); /* with SIGCHLD ignored, the kernel would reap our children */
+        signal(ignored[i], SIG_IGN);
+    }
+}
+
+static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)watcher, (void)events;
+    ev_break(loop, EVBREAK_ALL);
+}
+
+static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
+{
+    (void)watcher, (void)events;
+    if (!supervisor_is_empty(&supervisor))
+        return;
+    if (supervisor.host.disk.unfinished == 0 && logs_written(&supervisor.host.logs))
+        ev_break(loop, EVBREAK_ALL);
+    else
+        ev_timer_start(loop, &linger);
+}
+
+static void on_stop_signal(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    (void)events;
+    if (supervisor.stopping)
+        return;
+    log_note(&supervisor.host.logs.own, "stopping on %s",
+             watcher->signum == SIGINT ? "SIGINT" : "SIGTERM");
+    supervisor_stop(&supervisor);
+    ev_timer_init(&linger, on_lingered, LINGER_SECONDS, 0);
+    /* Last, so that requests which waited for the stop have had their replies. */
+    ev_prepare_init(&stop_check, on_stop_check);
+    ev_set_priority(&stop_check, EV_MINPRI);
+    ev_prepare_start(loop, &stop_check);
+}
+
+/* Only now, so that a client's first look already shows every autostart program. */
+static void on_autostarted(struct autostart *done)
+{
+    (void)done;
+    server_start(&server, &supervisor);
+    log_note(&supervisor.host.logs.own, "version " PACKAGE_VERSION " is listening on %s",
+             options.socket);
+}
+
+static bool serve(struct error *error)
+{
+    /* Not the default loop, which would reap children itself. */
+    struct ev_loop *loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_SIGNALFD | EVFLAG_NOENV);
+
+    if (!loop)
+        return error_errno(error, "cannot start the event loop");
+    if (!supervisor_start(&supervisor, loop, &options.places, error))
+        return false;
+    for (size_t i = 0; i < 2; i++) {
+        ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);
+        ev_signal_start(loop, &stop_signals[i]);
+    }
+    descriptors_init(&supervisor.host.descriptors);
+    if (!descriptors_book(&supervisor.host.descriptors, 0, MARGIN_FOR_CALLER))
+        return error_errno(error, "cannot start");
+
+    if (options.places.shm == SEGMENT_POSIX)
+        log_note(&supervisor.host.logs.own, "a mailbox from shm_open cannot be sealed: a worker "
+                                            "that resizes it can crash the supervisor");
+    for (size_t i = 0; i < options.places.catalog_count; i++)
+        log_note(&supervisor.host.logs.own, "catalog %s%s", options.catalogs[i],
+                 access(options.catalogs[i], F_OK) == 0 ? "" : " (which does not exist yet)");
+    loader_autostart(&autostart, &supervisor, on_autostarted);
+    ev_run(loop, 0);
+    return true;
+}
+
+static bool lock_state(struct error *error)
+{
+    char path[PATH_MAX], what[PATH_MAX + 32];
+
+    snprintf(what, sizeof what, "the state folder %s", options.state);
+    return files_make_folder(options.state, 0700, error) &&
+           files_join(path, options.state, "meshvisord.lock", error) &&
+           lock_take(&state_lock, path, what, error);
+}
+
+static bool run(struct error *error)
+{
+    if (!lock_state(error))
+        return false;
+    bool ok = server_bind(&server, options.socket, error);
+    if (ok) {
+        ok = serve(error);
+        server_unbind(&server);
+    }
+    lock_release(&state_lock);
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    struct error error;
+
+    if (!open_standard_descriptors())
+        return EXIT_FAILURE;
+    options_parse(&options, argc, argv);
+    set_up_signals();
+    if (run(&error))
+        return EXIT_SUCCESS;
+    fprintf(stderr, "meshvisord: %s\n", error.text);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,196 @@
+#include "daemon/options.h"
+
+#include "base/files.h"
+#include "proto/address.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "Usage: meshvisord [OPTION]...\n"
+    "Supervise the native programs of a catalog, in the foreground.\n"
+    "\n"
+    "  --catalog DIR      look for programs in DIR; repeat it, and the first with a name wins\n"
+    "  --state DIR        keep images in DIR, and logs too unless --logs is given\n"
+    "  --logs DIR|-       write logs in DIR, or to standard error\n"
+    "  --socket PATH      listen on PATH\n"
+    "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
+    "  --no-watch         read the catalogs only at start-up and when a command needs them\n"
+    "  --help, --version\n"
+    "\n"
+    "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
+
+__attribute__((noreturn)) static void quit(int status, const struct error *error)
+{
+    fprintf(stderr, "meshvisord: %s\n%s", error->text,
+            status == 2 ? "Try meshvisord --help.\n" : "");
+    exit(status);
+}
+
+__attribute__((noreturn)) static void misused(const char *what, const char *value)
+{
+    struct error error;
+
+    error_set(&error, "%s: %s", what, value);
+    quit(2, &error);
+}
+
+static const char *join(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct error error = {"out of memory"};
+    const char *copy = files_join(path, folder, name, &error) ? strdup(path) : NULL;
+
+    if (!copy)
+        quit(1, &error);
+    return copy;
+}
+
+/* Workers start in other folders, so the paths that they are given cannot be relative. */
+static const char *absolute(const char *path)
+{
+    char here[PATH_MAX];
+    struct error error;
+
+    if (path[0] == '/')
+        return path;
+    if (!getcwd(here, sizeof here)) {
+        error_errno(&error, "cannot find %s from the current folder", path);
+        quit(1, &error);
+    }
+    return join(here, path);
+}
+
+static void make_fallback_folder(char folder[PATH_MAX])
+{
+    struct error error;
+
+    mesh_address_fallback_folder(folder);
+    if (!files_make_folder(folder, 0700, &error))
+        quit(1, &error);
+    if (!mesh_address_is_private(folder)) {
+        error_set(&error,
+                  "%s is not this user's own private folder; remove it, or give --catalog, --state "
+                  "and --socket",
+                  folder);
+        quit(1, &error);
+    }
+}
+
+/* `name` in an XDG folder, or in that folder's default under $HOME; or else `spare` under /tmp. */
+static const char *user_folder(const char *variable, const char *in_home, const char *name,
+                               const char *spare)
+{
+    const char *xdg = mesh_address_xdg(variable), *home = mesh_address_xdg("HOME");
+    char folder[PATH_MAX];
+    struct error error;
+
+    if (xdg)
+        return join(xdg, name);
+    if (home && access(home, W_OK) == 0 && files_join(folder, home, in_home, &error))
+        return join(folder, name);
+    make_fallback_folder(folder);
+    return join(folder, spare);
+}
+
+static void add_catalog(struct options *options, const char *path)
+{
+    if (options->places.catalog_count == OPTIONS_MAX_CATALOGS)
+        misused("the limit is 16 catalogs", path);
+    options->catalogs[options->places.catalog_count++] = absolute(path);
+}
+
+static void default_socket(struct options *options)
+{
+    static char path[PATH_MAX];
+    char folder[PATH_MAX];
+
+    if (mesh_address_default(path))
+        make_fallback_folder(folder);
+    options->socket = path;
+}
+
+static void fill_defaults(struct options *options, const char *logs)
+{
+    bool system = geteuid() == 0;
+
+    if (options->places.catalog_count == 0 && system) {
+        add_catalog(options, "/usr/local/lib/meshvisor/programs");
+        add_catalog(options, "/usr/lib/meshvisor/programs");
+    } else if (options->places.catalog_count == 0) {
+        add_catalog(options,
+                    user_folder("XDG_DATA_HOME", ".local/share", "meshvisor/programs", "programs"));
+    }
+    if (!logs && !options->state && system)
+        logs = "/var/log/meshvisor";
+    if (!options->state)
+        options->state = system
+                             ? "/var/lib/meshvisor"
+                             : user_folder("XDG_STATE_HOME", ".local/state", "meshvisor", "state");
+    if (!(options->socket = mesh_address_chosen(options->socket)))
+        default_socket(options);
+
+    options->places.catalogs = options->catalogs;
+    options->places.images = join(options->state, "images");
+    options->places.logs = !logs                    ? join(options->state, "logs")
+                           : strcmp(logs, "-") == 0 ? NULL
+                                                    : absolute(logs);
+}
+
+static enum segment_kind parse_shm(const char *value)
+{
+    if (strcmp(value, "memfd") != 0 && strcmp(value, "posix") != 0)
+        misused("--shm takes memfd or posix", value);
+    return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_POSIX;
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"catalog", required_argument, NULL, 'c'},
+        {"state", required_argument, NULL, 't'},
+        {"logs", required_argument, NULL, 'l'},
+        {"socket", required_argument, NULL, 's'},
+        {"shm", required_argument, NULL, 'm'},
+        {"no-watch", no_argument, NULL, 'w'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
+    const char *logs = NULL;
+
+    for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
+        if (option == ':' || (optarg && !optarg[0]))
+            misused("this option needs a value",
+                    option == ':' ? argv[optind - 1] : known[index].name);
+        switch (option) {
+        case 'c':
+            add_catalog(options, optarg);
+            break;
+        case 't':
+            options->state = absolute(optarg);
+            break;
+        case 'l':
+            logs = optarg;
+            break;
+        case 's':
+            options->socket = optarg;
+            break;
+        case 'm':
+            options->places.shm = parse_shm(optarg);
+            break;
+        case 'w': /* this version never watches */
+            break;
+        case 'h':
+        case 'V':
+            exit(fputs(option == 'h' ? usage : "meshvisord " PACKAGE_VERSION "\n", stdout) < 0);
+        default:
+            misused("unknown option", argv[optind - 1]);
+        }
+    }
+    if (optind < argc)
+        misused("unexpected argument", argv[optind]);
+    fill_defaults(options, logs);
+}

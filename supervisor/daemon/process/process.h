@@ -1,0 +1,42 @@
+/* One worker process: its three pipes, and its end. It knows nothing of what the lines mean. */
+#ifndef PROCESS_PROCESS_H
+#define PROCESS_PROCESS_H
+
+#include "daemon/process/lines.h"
+#include "daemon/process/reaper.h"
+#include "daemon/process/spawn.h"
+
+enum {
+    PROCESS_DESCRIPTORS = 3
+};
+
+struct process;
+
+struct process_events {
+    void (*on_status)(struct process *process, char *line);
+    void (*on_output)(struct process *process, const char *bytes, size_t len);
+    /* After its last line. It and its descendants are gone, and the struct may be freed. */
+    void (*on_end)(struct process *process);
+};
+
+struct process {
+    struct child child;
+    const struct process_events *events;
+    int commands;
+    struct lines status, output;
+};
+
+/* Fills in the plan's descriptors 0 to 3. */
+bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
+                   struct ev_loop *loop, const struct process_events *events, struct error *error);
+
+/* A worker that does not take its commands misses a deadline, so this cannot fail. */
+void process_tell(const struct process *process, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+void process_close_commands(struct process *process);
+
+/* To its whole process group. */
+void process_signal(const struct process *process, int number);
+
+#endif

@@ -1,0 +1,161 @@
+#include "daemon/process/reaper.h"
+
+#include "abi/clock.h"
+#include "base/array.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Without /proc, pids are probed from 2 up to this far past our newest child. */
+enum {
+    BLIND_SEARCH = 32768
+};
+
+typedef bool orphan_action(struct reaper *reaper, pid_t pid);
+
+static struct child *find_living(const struct reaper *reaper, pid_t pid)
+{
+    struct child *child;
+
+    LIST_FOREACH (child, &reaper->children, link)
+        if (child->pid == pid && !child->dead)
+            return child;
+    return NULL;
+}
+
+static pid_t *find_spared(struct reaper *reaper, pid_t pid)
+{
+    for (size_t i = 0; i < reaper->spared_count; i++)
+        if (reaper->spared[i] == pid)
+            return &reaper->spared[i];
+    return NULL;
+}
+
+/* One cheap call, and no race: a child's pid cannot be reused until we reap it. */
+static bool is_orphan(struct reaper *reaper, pid_t pid)
+{
+    siginfo_t info;
+
+    return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+           !find_living(reaper, pid) && !find_spared(reaper, pid);
+}
+
+/* NULL unless /proc is there, and numbers processes as our pid namespace does. */
+static DIR *list_processes(void)
+{
+    char self[32] = "";
+
+    if (readlink("/proc/self", self, sizeof self - 1) < 0 || strtol(self, NULL, 10) != getpid())
+        return NULL;
+    return opendir("/proc");
+}
+
+/* Not /proc/self/task/N/children, which many kernels lack. Returns how many `act` accepted. */
+static size_t for_each_orphan(struct reaper *reaper, orphan_action *act)
+{
+    DIR *listing = list_processes();
+    size_t count = 0;
+
+    if (!listing) {
+        for (pid_t pid = 2; pid < reaper->newest + BLIND_SEARCH; pid++)
+            count += is_orphan(reaper, pid) && act(reaper, pid);
+        return count;
+    }
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        count += is_orphan(reaper, pid) && act(reaper, pid);
+    }
+    closedir(listing);
+    return count;
+}
+
+static bool kill_orphan(struct reaper *reaper, pid_t pid)
+{
+    (void)reaper;
+    return kill(pid, SIGKILL) == 0;
+}
+
+static bool spare(struct reaper *reaper, pid_t pid)
+{
+    if (reaper->spared_count == REAPER_MAX_SPARED)
+        return false;
+    reaper->spared[reaper->spared_count++] = pid;
+    return true;
+}
+
+static void report_the_dead(struct reaper *reaper)
+{
+    reaper->patience_ends = 0;
+    for (struct child *child = LIST_FIRST(&reaper->children), *next; child; child = next) {
+        next = LIST_NEXT(child, link);
+        if (child->dead) {
+            LIST_REMOVE(child, link);
+            child->on_gone(child);
+        }
+    }
+}
+
+/* Each orphan's death hands us its own children and another SIGCHLD, so this repeats by itself. */
+static void sweep(struct reaper *reaper)
+{
+    if (reaper->patience_ends == 0)
+        return;
+    if (for_each_orphan(reaper, kill_orphan) > 0) {
+        if (clock_now() < reaper->patience_ends)
+            return;
+        for_each_orphan(reaper, spare);
+    }
+    report_the_dead(reaper);
+}
+
+static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    struct reaper *reaper = CONTAINER_OF(watcher, struct reaper, sigchld);
+    int status;
+
+    (void)loop, (void)events;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        struct child *child = find_living(reaper, pid);
+        pid_t *spared = find_spared(reaper, pid);
+
+        if (spared)
+            *spared = reaper->spared[--reaper->spared_count];
+        if (!child)
+            continue;
+        child->dead = true;
+        child->wait_status = status;
+        if (reaper->patience_ends == 0)
+            reaper->patience_ends = clock_now() + NS_PER_S;
+    }
+    sweep(reaper);
+}
+
+bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error)
+{
+    *reaper = (struct reaper){.newest = getpid()};
+    LIST_INIT(&reaper->children);
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return error_errno(error, "cannot become a subreaper");
+    for_each_orphan(reaper, spare);
+    ev_signal_init(&reaper->sigchld, on_sigchld, SIGCHLD);
+    ev_signal_start(loop, &reaper->sigchld);
+    ev_feed_event(loop, &reaper->sigchld, EV_SIGNAL); /* some may have ended already */
+    return true;
+}
+
+void reaper_watch(struct reaper *reaper, struct child *child)
+{
+    LIST_INSERT_HEAD(&reaper->children, child, link);
+    if (child->pid > reaper->newest)
+        reaper->newest = child->pid;
+}
+
+void reaper_tick(struct reaper *reaper)
+{
+    sweep(reaper);
+}

@@ -1,0 +1,49 @@
+/*
+ * The one place that waits for children, and that ends what dead workers leave behind.
+ *
+ * The supervisor is a subreaper, and so is each worker. A child that we did not start is therefore
+ * an orphan of a dead worker, and is killed. A worker's end is reported only once its orphans are
+ * gone too, since any of them might still write to the mailbox.
+ */
+#ifndef PROCESS_REAPER_H
+#define PROCESS_REAPER_H
+
+#include "base/error.h"
+
+#include <ev.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+struct child {
+    pid_t pid;
+    bool dead;       /* reaped: the pid may be someone else's now */
+    int wait_status; /* once it is dead */
+    void (*on_gone)(struct child *child);
+    LIST_ENTRY(child) link;
+};
+
+enum {
+    REAPER_MAX_SPARED = 256
+};
+
+struct reaper {
+    ev_signal sigchld;
+    LIST_HEAD(, child) children;
+    pid_t newest;
+    uint64_t patience_ends; /* for orphans that do not die; 0 while nobody waits for them */
+
+    /* Children that we inherited through exec, and orphans that outlasted our patience. */
+    pid_t spared[REAPER_MAX_SPARED];
+    size_t spared_count;
+};
+
+bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error);
+
+/* The child's pid and on_gone are set. The reaper forgets it just before on_gone. */
+void reaper_watch(struct reaper *reaper, struct child *child);
+
+/* Call it about once a second. */
+void reaper_tick(struct reaper *reaper);
+
+#endif

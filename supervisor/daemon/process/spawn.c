@@ -1,0 +1,152 @@
+#include "daemon/process/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mesh/abi/native.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/* The supervisor has threads, so the child calls nothing that might lock or allocate. */
+
+#define REPORT "meshvisor-cannot-spawn "
+
+enum stage {
+    STAGE_SESSION,
+    STAGE_DESCRIPTORS,
+    STAGE_FOLDER,
+    STAGE_EXEC,
+    STAGES
+};
+
+__attribute__((noreturn)) static void give_up(int status_fd, enum stage stage)
+{
+    char line[] = REPORT "S EEE\n";
+    char *numbers = line + sizeof REPORT - 1;
+
+    numbers[0] = (char)('0' + stage);
+    for (int i = 4, code = errno; i >= 2; i--, code /= 10)
+        numbers[i] = (char)('0' + code % 10);
+    _exit(write(status_fd, line, sizeof line - 1) > 0 ? 127 : 126);
+}
+
+static void reset_signals(void)
+{
+    /* Not sigaction(), which refuses the two signals that glibc keeps for itself. */
+    const unsigned long kernel_default[4] = {0};
+    sigset_t none;
+
+    for (int number = 1; number < NSIG; number++)
+        syscall(SYS_rt_sigaction, number, kernel_default, NULL, NSIG / 8);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static bool leave_supervisor(pid_t supervisor)
+{
+    /* As a subreaper it keeps its orphans, so any that reach the supervisor are a dead worker's. */
+    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        return false;
+    if (getppid() != supervisor) /* it died before we asked to die with it */
+        _exit(127);
+    return true;
+}
+
+static void close_from(int first)
+{
+    struct rlimit limit;
+
+    if (syscall(SYS_close_range, first, ~0U, 0) == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    for (int fd = first; (rlim_t)fd < limit.rlim_cur; fd++)
+        close(fd);
+}
+
+static bool place_descriptors(int fds[SPAWN_FDS])
+{
+    /* First out of the way, so that placing one cannot overwrite another. */
+    for (int i = 0; i < SPAWN_FDS; i++)
+        if (fds[i] >= 0 && fds[i] < SPAWN_FDS && (fds[i] = fcntl(fds[i], F_DUPFD, SPAWN_FDS)) < 0)
+            return false;
+    for (int i = 0; i < SPAWN_FDS; i++)
+        if (fds[i] < 0)
+            close(i);
+        else if (dup2(fds[i], i) < 0)
+            return false;
+    close_from(SPAWN_FDS);
+    return true;
+}
+
+static void execute(const struct spawn_plan *plan)
+{
+    /* A sibling that was forked while the image was being copied holds it open until its exec. */
+    for (int tries = 0; tries < 1000; tries++) {
+        execve(plan->argv[0], plan->argv, plan->envp);
+        if (errno != ETXTBSY)
+            return;
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    }
+}
+
+pid_t spawn_child(const struct spawn_plan *plan)
+{
+    pid_t supervisor = getpid();
+    pid_t pid = fork();
+    int fds[SPAWN_FDS];
+
+    if (pid != 0)
+        return pid;
+
+    memcpy(fds, plan->fds, sizeof fds);
+    if (!leave_supervisor(supervisor))
+        give_up(plan->fds[MESH_NATIVE_STATUS_FD], STAGE_SESSION);
+    if (!place_descriptors(fds))
+        give_up(plan->fds[MESH_NATIVE_STATUS_FD], STAGE_DESCRIPTORS);
+    setrlimit(RLIMIT_NOFILE, &plan->files_limit);
+    reset_signals();
+    if (chdir(plan->folder) < 0 && (errno != ENOENT || chdir(plan->spare_folder) < 0))
+        give_up(MESH_NATIVE_STATUS_FD, STAGE_FOLDER);
+    execute(plan);
+    give_up(MESH_NATIVE_STATUS_FD, STAGE_EXEC);
+}
+
+/* The file was checked at the load, so these errors mean something less obvious than they say. */
+static const char *exec_hint(int code)
+{
+    switch (code) {
+    case ENOENT:
+        return " (its interpreter or dynamic loader is missing)";
+    case EACCES:
+        return " (is the state folder mounted noexec, or its interpreter not executable?)";
+    case ENOEXEC:
+        return " (it is damaged, or built for another CPU)";
+    default:
+        return "";
+    }
+}
+
+bool spawn_explain(const char *line, struct error *error)
+{
+    static const char *const stages[STAGES] = {
+        [STAGE_SESSION] = "cannot give it a session",
+        [STAGE_DESCRIPTORS] = "cannot give it its descriptors",
+        [STAGE_FOLDER] = "cannot enter its folder",
+        [STAGE_EXEC] = "cannot execute it",
+    };
+    char *rest;
+
+    if (strncmp(line, REPORT, sizeof REPORT - 1) != 0)
+        return false;
+    unsigned long stage = strtoul(line + sizeof REPORT - 1, &rest, 10);
+    int code = (int)strtol(rest, NULL, 10);
+    if (stage >= STAGES)
+        return false;
+    error_set(error, "%s: %s%s", stages[stage], strerror(code),
+              stage == STAGE_EXEC ? exec_hint(code) : "");
+    return true;
+}

@@ -1,0 +1,27 @@
+/* From fork to exec: everything that runs in the child. */
+#ifndef PROCESS_SPAWN_H
+#define PROCESS_SPAWN_H
+
+#include "base/error.h"
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+enum {
+    SPAWN_FDS = 8
+};
+
+struct spawn_plan {
+    char *const *argv, *const *envp;
+    const char *folder, *spare_folder; /* to start in; the second if the first is gone */
+    int fds[SPAWN_FDS];                /* what becomes each descriptor, or -1 */
+    struct rlimit files_limit;
+};
+
+/* Returns the child, or -1 with errno. A child that cannot exec says why on descriptor 3. */
+pid_t spawn_child(const struct spawn_plan *plan);
+
+/* True if a status line is such a report. `error` then explains it. */
+bool spawn_explain(const char *line, struct error *error);
+
+#endif

@@ -1,0 +1,146 @@
+#include "daemon/program/ending.h"
+
+#include "abi/clock.h"
+#include "base/date.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+/* What the process was doing, as far as we know. */
+struct circumstance {
+    bool on_a_call;
+    char text[64];
+};
+
+static struct death death_of(const struct worker *worker)
+{
+    const struct process_words *words = &worker->program->extension.file->processes[worker->member];
+    struct death death = {.first_node = worker->first_node, .node_count = worker->node_count};
+
+    for (size_t i = 0; worker->extended && i < TASK_FILE_NODES / 64; i++)
+        death.blamed[i] = LOAD_ACQUIRE(&words->blamed[i]);
+    return death;
+}
+
+static struct circumstance circumstance_of(const struct worker *worker, const struct death *death)
+{
+    struct circumstance found = {0};
+    enum call_kind kind;
+    uint32_t ticket;
+
+    if (!worker->was_ready && worker->cause == CRASH_NONE)
+        snprintf(found.text, sizeof found.text, " before it was ready");
+    if (!worker->running ||
+        !dispatch_find_culprit(&worker->program->dispatch, death, &kind, &ticket))
+        return found;
+
+    found.on_a_call = call_is_a_callers(kind);
+    if (kind == CALL_INIT)
+        snprintf(found.text, sizeof found.text, " in init");
+    else if (worker->cause != CRASH_DAMAGE)
+        snprintf(found.text, sizeof found.text, " on %s %u",
+                 kind == CALL_REQUEST ? "request" : "task", ticket);
+    return found;
+}
+
+static void describe_crash(struct crash *crash, const struct worker *worker, enum ending ending,
+                           const char *circumstance)
+{
+    char what[sizeof worker->reason], who[32] = "the worker";
+
+    if (ending == ENDING_NOT_READY) {
+        crash->cause = CRASH_NOT_READY;
+        snprintf(what, sizeof what, "was killed after ready_ms (%u ms)",
+                 worker->program->manifest->ready_ms);
+    } else if (worker->cause != CRASH_NONE) {
+        crash->cause = worker->cause;
+        memcpy(what, worker->reason, sizeof what);
+    } else {
+        crash->cause = crash->signal ? CRASH_SIGNAL : CRASH_EXIT;
+        crash_describe_end(what, sizeof what, worker->process.child.wait_status);
+    }
+    if (crash->pid > 0)
+        snprintf(who, sizeof who, "worker %d", crash->pid);
+    bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
+    snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
+             loader_failed ? " (a shared library or a command is missing)" : "");
+}
+
+static const struct crash *record_crash(const struct worker *worker, enum ending ending,
+                                        const char *circumstance)
+{
+    struct program *program = worker->program;
+    struct crash *crash = &program->last_crash;
+    const struct child *child = &worker->process.child;
+
+    *crash = (struct crash){
+        .id = ++program->host->last_crash_id,
+        .pid = child->pid,
+        .signal = child->dead && WIFSIGNALED(child->wait_status) ? WTERMSIG(child->wait_status) : 0,
+        .status =
+            child->dead && WIFEXITED(child->wait_status) ? WEXITSTATUS(child->wait_status) : -1,
+        .time_ms = date_now_ms(),
+    };
+    describe_crash(crash, worker, ending, circumstance);
+    log_last_words(program->log, child->pid, worker->log_start, crash->output,
+                   sizeof crash->output);
+    slot_set(program->slot, MESH_P_CRASHES, (uint32_t)++program->crashes);
+    return crash;
+}
+
+static void announce_crash(const struct worker *worker, const struct crash *crash, uint64_t now)
+{
+    const struct lifecycle *lc = &worker->program->lifecycle;
+    const struct member *member = &lc->members[worker->member];
+    char next[96] = "restarting now";
+
+    if (lc->given_up && !lc->manifest->restart)
+        snprintf(next, sizeof next, "giving up, since restart = \"never\"");
+    else if (lc->given_up)
+        snprintf(next, sizeof next, "giving up after max_failures (%u) in a row",
+                 lc->manifest->max_failures);
+    else if (!lc->wanted)
+        snprintf(next, sizeof next, "it was stopping anyway");
+    else if (member->deadline > now)
+        snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
+                 (member->deadline - now) / NS_PER_MS);
+    log_note(worker->program->log, "%s; %s (crash %" PRIu64 ")", crash->message, next, crash->id);
+}
+
+static uint32_t exit_word(int wait_status)
+{
+    return (uint32_t)(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) << 8
+                                             : WTERMSIG(wait_status));
+}
+
+void ending_settle(struct worker *worker)
+{
+    struct program *program = worker->program;
+    const struct child *child = &worker->process.child;
+    struct death death = death_of(worker);
+    struct circumstance circumstance = circumstance_of(worker, &death);
+    uint64_t now = clock_now();
+    enum ending ending =
+        lifecycle_ended(&program->lifecycle, worker->member, circumstance.on_a_call, now);
+    char message[128] = "the worker exited";
+
+    slot_set(program->slot, MESH_P_EXIT, exit_word(child->wait_status));
+    if (ending == ENDING_CRASH || ending == ENDING_NOT_READY) {
+        death.crash = record_crash(worker, ending, circumstance.text);
+        death.message = death.crash->message;
+        announce_crash(worker, death.crash, now);
+    } else {
+        death.blameless = true;
+        death.message = message;
+    }
+    if (ending == ENDING_FORCED) {
+        snprintf(message, sizeof message,
+                 "worker %d did not stop within stop_ms (%u ms), and was killed", child->pid,
+                 program->manifest->stop_ms);
+        log_note(program->log, "%s", message);
+    }
+    if (worker->running)
+        dispatch_bury(&program->dispatch, &death);
+}

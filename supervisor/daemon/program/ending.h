@@ -1,0 +1,10 @@
+/* The end of a worker: whether it was a crash, what to say of it, and its calls' verdicts. */
+#ifndef PROGRAM_ENDING_H
+#define PROGRAM_ENDING_H
+
+#include "daemon/program/worker.h"
+
+/* Also for a worker that could not be forked, and so has no pid. */
+void ending_settle(struct worker *worker);
+
+#endif

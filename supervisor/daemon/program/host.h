@@ -1,0 +1,24 @@
+/* What all programs share. The supervisor owns it. */
+#ifndef PROGRAM_HOST_H
+#define PROGRAM_HOST_H
+
+#include "base/descriptors.h"
+#include "daemon/mailbox/mailbox.h"
+#include "daemon/process/reaper.h"
+#include "daemon/store/log.h"
+
+struct host {
+    struct ev_loop *loop;
+    struct descriptors descriptors;
+    struct mailbox mailbox;
+    struct reaper reaper;
+    struct logs logs;
+    struct lane disk; /* for catalogs and images */
+    uint64_t last_crash_id;
+    uint64_t seeds;
+};
+
+/* Mends the mailbox, and says so if it had to. */
+void host_mend(struct host *host);
+
+#endif

@@ -1,0 +1,88 @@
+#include "daemon/program/launch.h"
+
+#include "base/array.h"
+
+#include <mesh/abi/native.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Meant for the supervisor alone. A worker could use the first three to speak for it. */
+static char *const withheld[] = {
+    "NOTIFY_SOCKET=", "WATCHDOG_USEC=", "WATCHDOG_PID=", "MESHVISOR_NODE="};
+
+static bool has_variable(char *const *list, size_t count, const char *assignment)
+{
+    size_t len = strcspn(assignment, "=") + 1;
+
+    for (size_t i = 0; i < count; i++)
+        if (strncmp(list[i], assignment, len) == 0)
+            return true;
+    return false;
+}
+
+/* Ours win over the manifest's, and those over the inherited ones. The strings are borrowed. */
+static char **make_environment(char *const *ours, size_t our_count, const struct manifest_list *env)
+{
+    size_t inherited = 0, count = 0;
+
+    while (environ[inherited])
+        inherited++;
+    char **list = calloc(our_count + env->count + inherited + 1, sizeof *list);
+    if (!list)
+        return NULL;
+
+    while (count < our_count)
+        list[count] = ours[count], count++;
+    for (size_t i = env->count; i-- > 0;) /* the last of a name wins, as in a shell */
+        if (!has_variable(list, count, env->items[i]))
+            list[count++] = env->items[i];
+    size_t chosen = count;
+    for (size_t i = 0; i < inherited; i++)
+        if (!has_variable(list, chosen, environ[i]) &&
+            !has_variable(withheld, ARRAY_LEN(withheld), environ[i]))
+            list[count++] = environ[i];
+    return list;
+}
+
+static char **make_arguments(char *executable, const struct manifest_list *args)
+{
+    char **list = calloc(args->count + 2, sizeof *list);
+
+    if (!list)
+        return NULL;
+    list[0] = executable;
+    for (size_t i = 0; i < args->count; i++)
+        list[i + 1] = args->items[i];
+    return list;
+}
+
+bool launch_process(struct program *program, struct process *process,
+                    const struct process_events *events, struct error *error)
+{
+    struct host *host = program->host;
+    char name[32];
+    char *const ours[] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1"};
+
+    snprintf(name, sizeof name, "MESH_PROGRAM=%s", program->manifest->name);
+    char **argv = make_arguments(program->image->executable, &program->manifest->args);
+    char **envp = make_environment(ours, ARRAY_LEN(ours), &program->manifest->env);
+    struct spawn_plan plan = {
+        .argv = argv,
+        .envp = envp,
+        .folder = program->image->folder.path,
+        .spare_folder = program->image->path,
+        .fds[MESH_NATIVE_MAILBOX_FD] = host->mailbox.segment.fd,
+        .fds[TASK_FILE_FD] = program->extension.tasks.fd,
+        .fds[TASK_FILE_WAKE_FD] = program->extension.wake_fd,
+        .fds[TASK_FILE_SCRATCH_FD] = program->extension.scratch.fd,
+        .files_limit = host->descriptors.original,
+    };
+
+    extension_mend(&program->extension);
+    bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
+                           : error_set(error, "out of memory");
+    free(argv);
+    free(envp);
+    return ok;
+}

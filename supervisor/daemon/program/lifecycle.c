@@ -1,0 +1,357 @@
+#include "daemon/program/lifecycle.h"
+
+#include "abi/clock.h"
+
+#define IN(phase) (1U << (phase))
+
+enum {
+    STARTING_UP = IN(PHASE_SPAWNED) | IN(PHASE_READY) | IN(PHASE_LAUNCHED),
+    MAY_TOUCH_VIEW = IN(PHASE_LAUNCHED) | IN(PHASE_ONLINE) | IN(PHASE_HALTING) | IN(PHASE_KILLED),
+    ALIVE = (IN(PHASE_KILLED) << 1) - 1 - IN(PHASE_DOWN),
+};
+
+static bool any_in(const struct lifecycle *lc, unsigned phases)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (IN(lc->members[i].phase) & phases)
+            return true;
+    return false;
+}
+
+static bool takes_tickets(const struct member *m)
+{
+    return m->phase == PHASE_ONLINE && !m->retiring && !m->condemned;
+}
+
+static bool any_takes_tickets(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (takes_tickets(&lc->members[i]))
+            return true;
+    return false;
+}
+
+static bool any_retiring(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].retiring)
+            return true;
+    return false;
+}
+
+static bool has_run_a_second(const struct member *m, uint64_t now)
+{
+    return m->has_served && now - m->spawned_at >= NS_PER_S;
+}
+
+void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct member *members,
+                    uint32_t count)
+{
+    *lc = (struct lifecycle){
+        .manifest = manifest, .view = VIEW_BLANK, .members = members, .count = count};
+    for (uint32_t i = 0; i < count; i++)
+        members[i] = (struct member){.phase = PHASE_DOWN};
+}
+
+static void retire_all(struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        lc->members[i].retiring = lc->members[i].phase != PHASE_DOWN;
+}
+
+void lifecycle_start(struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++) {
+        struct member *m = &lc->members[i];
+
+        if (!lifecycle_active(lc))
+            m->failures = 0;
+        if (m->phase == PHASE_DOWN)
+            m->deadline = 0;
+    }
+    lc->wanted = true;
+    lc->given_up = false;
+}
+
+void lifecycle_stop(struct lifecycle *lc)
+{
+    lc->wanted = lc->given_up = false;
+    retire_all(lc);
+}
+
+void lifecycle_restart(struct lifecycle *lc)
+{
+    lifecycle_stop(lc);
+    lifecycle_start(lc);
+}
+
+void lifecycle_reset_view(struct lifecycle *lc)
+{
+    lc->view = VIEW_STALE;
+}
+
+void lifecycle_ready(struct lifecycle *lc, uint32_t member)
+{
+    if (lc->members[member].phase == PHASE_SPAWNED)
+        lc->members[member].phase = PHASE_READY;
+}
+
+void lifecycle_online(struct lifecycle *lc, uint32_t member)
+{
+    if (lc->members[member].phase == PHASE_LAUNCHED)
+        lc->members[member].phase = PHASE_ONLINE;
+}
+
+void lifecycle_halted(struct lifecycle *lc, uint32_t member)
+{
+    struct member *m = &lc->members[member];
+
+    if (m->phase != PHASE_HALTING)
+        return;
+    m->phase = PHASE_READY;
+    if (m->retiring) /* its exit falls under the same stop_ms */
+        return;
+    m->stop_asked = false;
+    m->deadline = CLOCK_NEVER;
+}
+
+void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member)
+{
+    struct member *m = &lc->members[member];
+
+    if (m->phase == PHASE_DOWN || m->phase == PHASE_KILLED)
+        return;
+    m->condemned = true;
+    m->ending = ENDING_CRASH;
+}
+
+void lifecycle_init_ended(struct lifecycle *lc, bool completed)
+{
+    if (lc->view == VIEW_INITIALISING)
+        lc->view = completed ? VIEW_READY : VIEW_BLANK;
+}
+
+void lifecycle_call_answered(struct lifecycle *lc)
+{
+    lc->crashes_in_a_row = 0;
+}
+
+static uint64_t backoff(const struct manifest *manifest, uint32_t failures)
+{
+    uint64_t ms = (uint64_t)manifest->backoff_ms << (failures <= 32 ? failures - 1 : 32);
+
+    return clock_earlier(ms, manifest->backoff_max_ms) * NS_PER_MS;
+}
+
+/* A streak ends once the replacement has lasted a second, unless bad inputs are what caused it. */
+static void end_streak_if_lasting(struct lifecycle *lc, struct member *m, uint64_t now)
+{
+    if (!m->follows_crash || !has_run_a_second(m, now))
+        return;
+    m->follows_crash = false;
+    if (!lc->streak_on_calls)
+        lc->crashes_in_a_row = 0;
+}
+
+static void count_crash(struct lifecycle *lc, struct member *m, const struct member *was,
+                        bool on_a_call, uint64_t now)
+{
+    const struct manifest *manifest = lc->manifest;
+
+    m->follows_crash = true;
+    lc->crashes_in_a_row++;
+    lc->streak_on_calls = on_a_call;
+    if (manifest->reset_on_crash)
+        lc->view = VIEW_STALE;
+    if (was->retiring)
+        return;
+
+    if (on_a_call || has_run_a_second(was, now)) {
+        m->failures = 0;
+    } else {
+        lc->failures++;
+        m->failures += m->failures < UINT32_MAX;
+        m->deadline = now + backoff(manifest, m->failures);
+    }
+    if (!manifest->restart ||
+        (manifest->max_failures > 0 && m->failures >= manifest->max_failures)) {
+        lc->given_up = true;
+        retire_all(lc);
+    }
+}
+
+enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_call, uint64_t now)
+{
+    struct member *m = &lc->members[member];
+
+    end_streak_if_lasting(lc, m, now);
+    const struct member was = *m;
+    *m = (struct member){
+        .phase = PHASE_DOWN, .failures = was.failures, .follows_crash = was.follows_crash};
+    if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY)
+        count_crash(lc, m, &was, on_a_call, now);
+    return was.ending;
+}
+
+static enum action_kind kill_member(struct member *m, enum ending ending)
+{
+    m->phase = PHASE_KILLED;
+    m->deadline = CLOCK_NEVER;
+    m->ending = ending;
+    return ACTION_KILL;
+}
+
+static bool decide_when_down(struct lifecycle *lc, struct member *m, uint64_t now,
+                             enum action_kind *kind)
+{
+    if (!lifecycle_active(lc) || now < m->deadline)
+        return false;
+    m->phase = PHASE_SPAWNED;
+    m->spawned_at = now;
+    m->deadline = now + lc->manifest->ready_ms * NS_PER_MS;
+    *kind = ACTION_SPAWN;
+    return true;
+}
+
+/* The first request starts stop_ms, which then covers both halting and exiting. */
+static void ask_to_stop(const struct lifecycle *lc, struct member *m, enum phase phase,
+                        uint64_t now)
+{
+    if (!m->stop_asked)
+        m->deadline = now + lc->manifest->stop_ms * NS_PER_MS;
+    m->stop_asked = true;
+    m->phase = phase;
+}
+
+static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t now,
+                             enum action_kind *kind)
+{
+    if (m->retiring) {
+        *kind = m->phase == PHASE_SPAWNED ? ACTION_TERMINATE : ACTION_EXIT;
+        m->ending = ENDING_ASKED;
+        ask_to_stop(lc, m, PHASE_EXITING, now);
+        return true;
+    }
+    if (m->phase != PHASE_READY || lc->view == VIEW_STALE)
+        return false;
+    m->phase = PHASE_LAUNCHED;
+    m->deadline = clock_earlier(m->deadline, now + lc->manifest->ready_ms * NS_PER_MS);
+    *kind = ACTION_RUN;
+    return true;
+}
+
+static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t now,
+                                enum action_kind *kind)
+{
+    if (!m->retiring && lc->view != VIEW_STALE)
+        return false;
+    ask_to_stop(lc, m, PHASE_HALTING, now);
+    *kind = ACTION_HALT;
+    return true;
+}
+
+static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum action_kind *kind)
+{
+    if (m->phase == PHASE_DOWN)
+        return decide_when_down(lc, m, now, kind);
+    if (m->phase == PHASE_KILLED)
+        return false;
+    if (m->phase == PHASE_ONLINE && lc->view == VIEW_READY) {
+        m->has_served = true;
+        m->deadline = CLOCK_NEVER;
+    }
+    if (m->condemned || now >= m->deadline) {
+        bool asked = m->stop_asked || m->retiring;
+
+        *kind = kill_member(m, m->condemned ? ENDING_CRASH
+                               : asked      ? ENDING_FORCED
+                                            : ENDING_NOT_READY);
+        return true;
+    }
+    if (m->phase == PHASE_SPAWNED || m->phase == PHASE_READY)
+        return decide_when_idle(lc, m, now, kind);
+    if (m->phase == PHASE_LAUNCHED || m->phase == PHASE_ONLINE)
+        return decide_when_running(lc, m, now, kind);
+    return false;
+}
+
+static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
+{
+    if (lc->view == VIEW_STALE && !any_in(lc, MAY_TOUCH_VIEW)) {
+        lc->view = VIEW_BLANK;
+        *kind = ACTION_ZERO_VIEW;
+        return true;
+    }
+    if (lc->view == VIEW_BLANK && any_takes_tickets(lc)) {
+        lc->view = VIEW_INITIALISING;
+        *kind = ACTION_INIT;
+        return true;
+    }
+    return false;
+}
+
+bool lifecycle_next(struct lifecycle *lc, uint64_t now, struct action *action)
+{
+    for (action->member = 0; action->member < lc->count; action->member++)
+        if (decide(lc, &lc->members[action->member], now, &action->kind))
+            return true;
+    action->member = 0;
+    if (decide_for_view(lc, &action->kind))
+        return true;
+
+    for (uint32_t i = 0; i < lc->count; i++)
+        end_streak_if_lasting(lc, &lc->members[i], now);
+    lc->up = lifecycle_serving(lc) && (lc->up || !any_in(lc, STARTING_UP));
+    return false;
+}
+
+uint64_t lifecycle_next_start(const struct lifecycle *lc)
+{
+    uint64_t next = CLOCK_NEVER;
+
+    for (uint32_t i = 0; i < lc->count && lifecycle_active(lc); i++)
+        if (lc->members[i].phase == PHASE_DOWN)
+            next = clock_earlier(next, lc->members[i].deadline);
+    return next;
+}
+
+uint64_t lifecycle_deadline(const struct lifecycle *lc)
+{
+    uint64_t next = lifecycle_next_start(lc);
+
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].phase != PHASE_DOWN)
+            next = clock_earlier(next, lc->members[i].deadline);
+    return next;
+}
+
+bool lifecycle_active(const struct lifecycle *lc)
+{
+    return lc->wanted && !lc->given_up;
+}
+
+bool lifecycle_serving(const struct lifecycle *lc)
+{
+    return lc->view == VIEW_READY && any_takes_tickets(lc);
+}
+
+enum state lifecycle_state(const struct lifecycle *lc)
+{
+    if (!lifecycle_active(lc))
+        return any_in(lc, ALIVE) ? STATE_STOPPING : lc->given_up ? STATE_FAILED : STATE_STOPPED;
+    if (lifecycle_serving(lc))
+        return lc->up ? STATE_RUNNING : STATE_STARTING;
+    if (any_retiring(lc))
+        return STATE_STOPPING;
+    return any_in(lc, ALIVE) || lifecycle_next_start(lc) == 0 ? STATE_STARTING : STATE_BACKOFF;
+}
+
+const char *lifecycle_state_name(enum state state)
+{
+    static const char *const names[] = {
+        [STATE_STOPPED] = "stopped", [STATE_STARTING] = "starting", [STATE_RUNNING] = "running",
+        [STATE_BACKOFF] = "backoff", [STATE_STOPPING] = "stopping", [STATE_FAILED] = "failed",
+    };
+
+    return names[state];
+}

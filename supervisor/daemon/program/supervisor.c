@@ -1,0 +1,158 @@
+#include "daemon/program/supervisor.h"
+
+#include "abi/clock.h"
+#include "base/array.h"
+
+#include <string.h>
+#include <sys/random.h>
+#include <sys/timerfd.h>
+
+static void obey_run_requests(struct supervisor *supervisor)
+{
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        struct program *program = supervisor->programs[i];
+        bool on;
+
+        if (!program || !slot_take_run_request(program->slot, &on) || program->unloading)
+            continue;
+        log_note(program->log, "another program asked for it to %s", on ? "start" : "stop");
+        program_wish(program, on ? lifecycle_start : lifecycle_stop);
+    }
+}
+
+/* Returns whether any program needed a step. */
+static bool step_programs(struct supervisor *supervisor, uint64_t now)
+{
+    bool stepped = false;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        struct program *program = supervisor->programs[i];
+
+        if (!program || (!program->touched && program->deadline > now))
+            continue;
+        stepped = true;
+        program_step(program, now);
+        if (program->manifest->reads_all)
+            obey_run_requests(supervisor);
+        if (program->unloading && lifecycle_state(&program->lifecycle) == STATE_STOPPED) {
+            supervisor->programs[i] = NULL;
+            program_unload(program);
+        }
+    }
+    return stepped;
+}
+
+static void set_alarm(struct supervisor *supervisor)
+{
+    uint64_t next = CLOCK_NEVER;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            next = clock_earlier(next, supervisor->programs[i]->deadline);
+    /* An alarm that is too early costs one wake-up. Moving it would cost a call each time. */
+    if (next >= supervisor->alarm_at)
+        return;
+    supervisor->alarm_at = next;
+    timerfd_settime(supervisor->alarm.fd, TFD_TIMER_ABSTIME,
+                    &(struct itimerspec){.it_value = clock_timespec(next)}, NULL);
+}
+
+static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int events)
+{
+    struct supervisor *supervisor = CONTAINER_OF(watcher, struct supervisor, before_sleep);
+    uint64_t now = clock_now();
+
+    (void)loop, (void)events;
+    while (step_programs(supervisor, now))
+        continue;
+    set_alarm(supervisor);
+}
+
+static void on_alarm(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    uint64_t count;
+
+    (void)loop, (void)events;
+    if (read(watcher->fd, &count, sizeof count) > 0)
+        CONTAINER_OF(watcher, struct supervisor, alarm)->alarm_at = CLOCK_NEVER;
+}
+
+static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct supervisor *supervisor = CONTAINER_OF(watcher, struct supervisor, tick);
+
+    (void)loop, (void)events;
+    host_mend(&supervisor->host);
+    mailbox_tick(&supervisor->host.mailbox);
+    reaper_tick(&supervisor->host.reaper);
+    logs_tick(&supervisor->host.logs);
+    obey_run_requests(supervisor);
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            program_tick(supervisor->programs[i]);
+}
+
+static bool start_clockwork(struct supervisor *supervisor, struct ev_loop *loop,
+                            struct error *error)
+{
+    int alarm_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+
+    if (alarm_fd < 0)
+        return error_errno(error, "cannot make a timer");
+    supervisor->alarm_at = CLOCK_NEVER;
+    ev_io_init(&supervisor->alarm, on_alarm, alarm_fd, EV_READ);
+    ev_io_start(loop, &supervisor->alarm);
+    ev_timer_init(&supervisor->tick, on_tick, 1, 1);
+    ev_timer_start(loop, &supervisor->tick);
+    /* Ahead of other prepare watchers, which look at what the steps have done. */
+    ev_prepare_init(&supervisor->before_sleep, on_before_sleep);
+    ev_set_priority(&supervisor->before_sleep, EV_MAXPRI);
+    ev_prepare_start(loop, &supervisor->before_sleep);
+    return true;
+}
+
+bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
+                      const struct supervisor_places *places, struct error *error)
+{
+    struct host *host = &supervisor->host;
+
+    supervisor->places = *places;
+    host->loop = loop;
+    if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
+        host->seeds = clock_now();
+    return image_prepare_store(places->images, error) &&
+           logs_start(&host->logs, loop, places->logs, error) &&
+           mailbox_open(&host->mailbox, places->shm, error) &&
+           reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
+           start_clockwork(supervisor, loop, error);
+}
+
+struct program *supervisor_find(const struct supervisor *supervisor, const char *name)
+{
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i] && strcmp(supervisor->programs[i]->manifest->name, name) == 0)
+            return supervisor->programs[i];
+    return NULL;
+}
+
+void supervisor_unload(struct program *program)
+{
+    program->unloading = true;
+    program_wish(program, lifecycle_stop);
+}
+
+void supervisor_stop(struct supervisor *supervisor)
+{
+    supervisor->stopping = true;
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            supervisor_unload(supervisor->programs[i]);
+}
+
+bool supervisor_is_empty(const struct supervisor *supervisor)
+{
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            return false;
+    return true;
+}

@@ -1,0 +1,251 @@
+#include "daemon/program/worker.h"
+
+#include "abi/clock.h"
+#include "base/array.h"
+#include "daemon/program/ending.h"
+#include "daemon/program/launch.h"
+
+#include <mesh/abi/native.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static struct worker *worker_of(struct process *process)
+{
+    return CONTAINER_OF(process, struct worker, process);
+}
+
+/* The first reason is the one that counts: later ones follow from it. */
+__attribute__((format(printf, 3, 4))) static void
+condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
+{
+    va_list args;
+
+    if (worker->cause != CRASH_NONE)
+        return;
+    worker->cause = cause;
+    va_start(args, format);
+    vsnprintf(worker->reason, sizeof worker->reason, format, args);
+    va_end(args);
+    lifecycle_misbehaved(&worker->program->lifecycle, worker->member);
+}
+
+/* Returns false if its results cannot be told from those of a task that faulted. */
+static bool inspect(struct worker *worker)
+{
+    struct program *program = worker->program;
+    struct process_words *words = &program->extension.file->processes[worker->member];
+    mesh_mailbox control = slot_control(program->slot);
+    uint32_t fault =
+        worker->extended ? LOAD_ACQUIRE(&words->fault) : mesh_mailbox_get(control, MESH_P_FAULT);
+    uint32_t online =
+        worker->extended ? LOAD_ACQUIRE(&words->online) : mesh_mailbox_get(control, MESH_P_ONLINE);
+    char text[sizeof worker->reason];
+
+    if (program->dispatch.damaged) {
+        condemn(worker, CRASH_DAMAGE, "was ended, because something wrote over its ticket ring");
+    } else if (fault != 0) {
+        crash_describe_fault(text, sizeof text, fault);
+        condemn(worker, CRASH_FAULT, "%s", text);
+    } else if (online >= worker->node_count) {
+        lifecycle_online(&program->lifecycle, worker->member);
+    }
+    return worker->extended || worker->cause != CRASH_FAULT;
+}
+
+void workers_inspect(struct program *program)
+{
+    struct dispatch *dispatch = &program->dispatch;
+    uint64_t answered = dispatch->answered;
+    bool trusted = true;
+
+    if (program->workers_running == 0)
+        return;
+    /* Marks first and faults second, since a task that faults still gets its mark. */
+    dispatch_survey(dispatch);
+    for (uint32_t i = 0; i < program->lifecycle.count; i++)
+        if (program->workers[i] && program->workers[i]->running)
+            trusted &= inspect(program->workers[i]);
+    if (trusted && dispatch_collect(dispatch) > 0)
+        program->last_progress = clock_now();
+    if (dispatch->answered != answered)
+        lifecycle_call_answered(&program->lifecycle);
+}
+
+static void stop_running(struct worker *worker)
+{
+    struct program *program = worker->program;
+
+    if (!worker->running)
+        return;
+    worker->running = false;
+    if (--program->workers_running == 0)
+        dispatch_take_back(&program->dispatch);
+    else
+        extension_forget_nodes(&program->extension, worker->first_node, worker->node_count);
+}
+
+static void on_ready(struct worker *worker, unsigned long version, char *rest)
+{
+    if (worker->was_ready)
+        return;
+    if (version != MESH_NATIVE_ABI) {
+        condemn(worker, CRASH_PROTOCOL, "speaks native ABI %lu, and this supervisor speaks %d",
+                version, MESH_NATIVE_ABI);
+        return;
+    }
+    for (const char *word; (word = strsep(&rest, " \t"));)
+        worker->extended |= strcmp(word, "ext=1") == 0;
+    worker->was_ready = true;
+    lifecycle_ready(&worker->program->lifecycle, worker->member);
+}
+
+static void on_halted(struct worker *worker, unsigned long gen)
+{
+    struct program *program = worker->program;
+    enum phase phase = program->lifecycle.members[worker->member].phase;
+
+    if (!worker->running || gen != worker->gen || phase == PHASE_KILLED)
+        return;
+    workers_inspect(program);
+    if (phase != PHASE_HALTING)
+        condemn(worker, CRASH_PROTOCOL, "halted without being asked to");
+    /* What a condemned process held is settled when it has ended. */
+    if (worker->cause != CRASH_NONE)
+        return;
+    stop_running(worker);
+    lifecycle_halted(&program->lifecycle, worker->member);
+}
+
+/* Whether a line is `word NUMBER`, perhaps with more words. */
+static bool parse_status(char *line, const char *word, unsigned long *number, char **rest)
+{
+    size_t len = strlen(word);
+
+    if (strncmp(line, word, len) != 0 || line[len] != ' ')
+        return false;
+    *number = strtoul(line + len, rest, 10);
+    return *rest != line + len && strchr(" \t", **rest);
+}
+
+static void on_status(struct process *process, char *line)
+{
+    struct worker *worker = worker_of(process);
+    struct error error;
+    unsigned long number;
+    char *rest;
+
+    if (parse_status(line, "ready", &number, &rest))
+        on_ready(worker, number, rest);
+    else if (parse_status(line, "halted", &number, &rest))
+        on_halted(worker, number);
+    else if (!worker->was_ready && spawn_explain(line, &error))
+        condemn(worker, CRASH_SPAWN, "could not be started: %s", error.text);
+    worker->program->touched = true;
+}
+
+static void on_output(struct process *process, const char *bytes, size_t len)
+{
+    log_output(worker_of(process)->program->log, process->child.pid, bytes, len);
+}
+
+static void show_pid(struct program *program)
+{
+    pid_t pid = 0;
+
+    for (uint32_t i = 0; i < program->lifecycle.count && pid == 0; i++)
+        if (program->workers[i])
+            pid = program->workers[i]->process.child.pid;
+    slot_set(program->slot, MESH_P_PID, (uint32_t)pid);
+}
+
+static void on_end(struct process *process)
+{
+    struct worker *worker = worker_of(process);
+    struct program *program = worker->program;
+
+    workers_inspect(program);
+    host_mend(program->host);
+    ending_settle(worker);
+    stop_running(worker);
+    program->workers[worker->member] = NULL;
+    program->touched = true;
+    show_pid(program);
+    free(worker);
+}
+
+void worker_spawn(struct program *program, uint32_t member)
+{
+    static const struct process_events events = {on_status, on_output, on_end};
+    struct worker unborn = {
+        .program = program,
+        .member = member,
+        .node_count = program->image->nodes,
+        .log_start = program->host->logs.last_number,
+    };
+    struct worker *worker = malloc(sizeof *worker);
+    struct error error = {"out of memory"};
+
+    if (worker)
+        *worker = unborn;
+    if (!worker || !launch_process(program, &worker->process, &events, &error)) {
+        free(worker);
+        condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
+        ending_settle(&unborn);
+        return;
+    }
+    program->workers[member] = worker;
+    slot_set(program->slot, MESH_P_SPAWNS, (uint32_t)++program->spawns);
+    show_pid(program);
+}
+
+void worker_run(struct worker *worker)
+{
+    struct program *program = worker->program;
+    struct slot *slot = program->slot;
+
+    if (program->workers_running++ == 0) {
+        dispatch_take_back(&program->dispatch); /* to mend what happened while nobody looked */
+        extension_reset_bell(&program->extension);
+        slot_prepare_run(slot);
+        program->dispatch.extended = worker->extended;
+    }
+    worker->running = true;
+    worker->gen = slot_get(slot, MESH_P_LAUNCHES) + 1;
+    slot_set(slot, MESH_P_LAUNCHES, worker->gen);
+    program->last_progress = clock_now();
+
+    if (worker->extended) {
+        extension_prepare_run(&program->extension, worker->member);
+        process_tell(&worker->process, "run %u %u %u %u %u\n", worker->gen, slot->index,
+                     worker->member, worker->first_node, worker->node_count);
+    } else {
+        process_tell(&worker->process, "run %u %u\n", worker->gen, slot->index);
+    }
+}
+
+void worker_halt(struct worker *worker)
+{
+    struct program *program = worker->program;
+
+    /* The slot's word is for all of its nodes. Extended ones go by their process's. */
+    if (program->workers_running == 1)
+        slot_set(program->slot, MESH_P_SHUTDOWN, MESH_SHUTDOWN_HALT);
+    if (worker->extended)
+        extension_halt(&program->extension, worker->member);
+}
+
+void worker_exit(struct worker *worker, bool terminate)
+{
+    process_tell(&worker->process, "exit\n");
+    process_close_commands(&worker->process);
+    if (terminate)
+        process_signal(&worker->process, SIGTERM);
+}
+
+void worker_kill(struct worker *worker)
+{
+    process_signal(&worker->process, SIGKILL);
+}

@@ -1,0 +1,33 @@
+/* One of a program's processes: our side of the worker protocol, from its spawn to its end. */
+#ifndef PROGRAM_WORKER_H
+#define PROGRAM_WORKER_H
+
+#include "daemon/process/process.h"
+#include "daemon/program/program.h"
+
+struct worker {
+    struct process process;
+    struct program *program;
+    uint32_t member; /* in the lifecycle, and in the task file */
+    uint32_t first_node, node_count;
+    bool was_ready, extended;
+    bool running; /* between `run` and `halted` */
+    uint32_t gen;
+    uint64_t log_start;
+
+    /* Set if we know of a crash before it ends. */
+    enum crash_cause cause;
+    char reason[256];
+};
+
+/* The lifecycle's actions. */
+void worker_spawn(struct program *program, uint32_t member);
+void worker_run(struct worker *worker);
+void worker_halt(struct worker *worker);
+void worker_exit(struct worker *worker, bool terminate);
+void worker_kill(struct worker *worker);
+
+/* Reads what running workers have written to shared memory, and acts on it. */
+void workers_inspect(struct program *program);
+
+#endif

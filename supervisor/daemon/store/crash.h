@@ -1,0 +1,37 @@
+/* The record of one crash. */
+#ifndef STORE_CRASH_H
+#define STORE_CRASH_H
+
+#include <stdint.h>
+#include <sys/types.h>
+
+enum crash_cause {
+    CRASH_NONE,
+    CRASH_EXIT,
+    CRASH_SIGNAL,
+    CRASH_FAULT,
+    CRASH_NOT_READY,
+    CRASH_SPAWN,
+    CRASH_DAMAGE,
+    CRASH_PROTOCOL,
+};
+
+struct crash {
+    uint64_t id; /* from 1 */
+    enum crash_cause cause;
+    pid_t pid;
+    int signal; /* 0 if it exited */
+    int status; /* -1 if it did not */
+    uint64_t time_ms;
+    char message[400];
+    char output[2048]; /* its last lines; for administrators only */
+};
+
+/* As `status --json` spells it. */
+const char *crash_cause_name(enum crash_cause cause);
+
+/* What a P_FAULT word means, and what a wait status does. */
+void crash_describe_fault(char *out, size_t size, uint32_t word);
+void crash_describe_end(char *out, size_t size, int wait_status);
+
+#endif

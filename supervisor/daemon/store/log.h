@@ -1,0 +1,72 @@
+/*
+ * Logs: one for each program, and one for the supervisor.
+ *
+ * A log keeps its latest lines in memory, for `meshadm logs` and for crashes, and passes every line
+ * to a sink. It outlives its program, until its place is needed. All text in it is escaped.
+ */
+#ifndef STORE_LOG_H
+#define STORE_LOG_H
+
+#include "daemon/store/sink.h"
+
+#include <mesh/abi/base.h>
+#include <sys/types.h>
+
+enum {
+    LOG_LINE_BYTES = 4096, /* before escaping; a longer line is cut */
+    LOG_MEMORY_BYTES = 512 * 1024,
+    LOG_MAX_LOGS = 2 * MESH_PROG_SLOTS,
+};
+
+struct log_line {
+    TAILQ_ENTRY(log_line) link;
+    uint64_t number; /* counts from 1, across all logs */
+    uint64_t time_ms;
+    pid_t pid; /* 0 for what the supervisor says */
+    size_t len;
+    char text[];
+};
+
+struct log {
+    struct logs *logs;
+    char name[MESH_NAME_BYTES];
+    bool in_use;
+    TAILQ_HEAD(log_lines, log_line) lines;
+    size_t bytes;
+    struct sink sink;
+};
+
+struct logs {
+    const char *folder; /* NULL sends everything to standard error */
+    struct lane files, console;
+    struct log own;
+    struct log *programs[LOG_MAX_LOGS];
+    uint64_t last_number;
+};
+
+bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder, struct error *error);
+
+/* Call it about once a second. */
+void logs_tick(struct logs *logs);
+
+bool logs_written(const struct logs *logs);
+
+struct log *logs_find(const struct logs *logs, const char *name);
+
+/* Finds or makes a program's log, and keeps it until log_release. NULL if there is no room. */
+struct log *logs_hold(struct logs *logs, const char *name);
+void log_release(struct log *log);
+
+/* A line that a worker printed. */
+void log_output(struct log *log, pid_t pid, const char *bytes, size_t len);
+
+/* A line from the supervisor. It goes to standard error too. */
+void log_note(struct log *log, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The oldest line that is numbered above `number`, or NULL. */
+const struct log_line *log_after(const struct log *log, uint64_t number);
+
+/* The last lines that one process printed after line `since`, joined by newlines. */
+void log_last_words(const struct log *log, pid_t pid, uint64_t since, char *out, size_t size);
+
+#endif
