@@ -10,16 +10,22 @@ AM_TESTS_ENVIRONMENT = \
 	export BUILD_DIR='$(abs_builddir)' CC='$(CC)' CXX='$(CXX)' SANITIZERS='$(SANITIZERS)';
 
 unit_tests = tests/unit/test_base
-integration_tests =
+integration_tests = tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
-check_PROGRAMS = $(unit_tests)
-EXTRA_DIST += $(integration_tests)
+check_PROGRAMS = $(unit_tests) tests/workers/plain tests/workers/probe
+EXTRA_DIST += $(integration_tests) \
+	tests/integration/ops.py tests/integration/plain_host.py tests/integration/polling.py
 
 check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
 libunit_la_LIBADD = $(CHECK_LIBS)
 
 tests_unit_test_base_LDADD = libunit.la libbase.la
+
+worker_ops = tests/workers/ops.c tests/workers/ops.h
+tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
+tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
+tests_workers_probe_LDADD = libworker.la
 
 else
 

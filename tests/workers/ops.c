@@ -1,0 +1,326 @@
+/* The ops that both test workers run. `plain` links this, so it uses nothing of the project's. */
+#include "ops.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#define UNSANITIZED __attribute__((noinline, no_sanitize("address", "undefined")))
+
+#define MAILBOX_FD     4
+#define MAILBOX_BYTES  0x800000
+#define PROG_CTL       0x2000
+#define PROG_CTL_BYTES 0x800
+#define R_BAD_OP       0xffffffff
+
+/* Far longer than any test waits, yet a failed test leaves no process for good. */
+#define GRANDCHILD_SECONDS 600
+
+/* A crash has to reach the host as its signal, not as ASan's report and exit status. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return "handle_segv=0:handle_sigbus=0:handle_abort=0:use_sigaltstack=0";
+}
+
+static void sleep_ms(uint32_t ms)
+{
+    struct timespec left = {.tv_sec = ms / 1000, .tv_nsec = (long)(ms % 1000) * 1000000};
+
+    while (nanosleep(&left, &left) != 0 && errno == EINTR)
+        continue;
+}
+
+/* No path means that the test set no condition. */
+static bool is_missing(const char *path)
+{
+    return path && access(path, F_OK) != 0;
+}
+
+static void await_file(const char *path)
+{
+    while (is_missing(path))
+        sleep_ms(1);
+}
+
+/* The line tells a test that the worker has got this far. */
+static void await_file_named_by(const char *variable)
+{
+    const char *path = getenv(variable);
+
+    if (is_missing(path))
+        printf("waiting for %s\n", path);
+    await_file(path);
+}
+
+static uint32_t pass_gate(const struct task *task, uint32_t gate)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "gate-%u", gate);
+    task_add(task, VIEW_ENTERED, 1);
+    await_file(path);
+    return gate;
+}
+
+static _Noreturn void hang(void)
+{
+    for (;;)
+        pause();
+}
+
+static void announce_crash(const char *words)
+{
+    /* RLIMIT_CORE does not stop a core_pattern that pipes to a collector. */
+    prctl(PR_SET_DUMPABLE, 0);
+    printf("last words: %s\n", words);
+}
+
+UNSANITIZED void ops_wild_store(const char *words, volatile uint32_t *target)
+{
+    /* Hidden from the compiler, which may turn a store that it knows is null into SIGILL. */
+    volatile uint32_t *volatile hidden = target;
+
+    announce_crash(words);
+    *hidden = 0xbadc0de; /* NOLINT(clang-analyzer-core.NullDereference) */
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion) */
+UNSANITIZED static uint32_t recurse(const volatile uint32_t *outer)
+{
+    volatile uint32_t frame[64];
+
+    frame[0] = *outer + 1;
+    return frame[0] ? recurse(frame) + frame[0] : 0;
+}
+
+static uint32_t crash(uint32_t op, uint32_t arg)
+{
+    const uint32_t depth = 0;
+
+    switch (op) {
+    case OP_ABORT:
+        announce_crash("abort");
+        abort();
+    case OP_OVERFLOW:
+        announce_crash("stack overflow");
+        return recurse(&depth);
+    case OP_EXIT:
+        puts("last words: exit");
+        exit((int)arg);
+    default:
+        ops_wild_store("null store", NULL);
+        return 0;
+    }
+}
+
+static uint32_t echo_reversed(const struct task *task)
+{
+    struct bytes request = task_request(task);
+    struct bytes response = task_response(task);
+    uint32_t len = request.len < response.len ? request.len : response.len;
+
+    for (uint32_t i = 0; i < len; i++)
+        response.data[i] = request.data[request.len - 1 - i];
+    task_respond(task, len);
+    return request.len;
+}
+
+static uint32_t serve_request(const struct task *task, uint32_t arg)
+{
+    switch (arg) {
+    case REQ_CRASH:
+        return crash(OP_SEGV, 0);
+    case REQ_SILENT:
+        return 0;
+    case REQ_TOO_LONG:
+        task_respond(task, task_response(task).len + 1);
+        return 0;
+    default:
+        if (arg >= REQ_GATE)
+            pass_gate(task, arg);
+        return echo_reversed(task);
+    }
+}
+
+static uint32_t hash_input(const struct task *task)
+{
+    uint32_t hash = 0;
+    uint8_t byte;
+
+    while (task_input_pop(task, &byte))
+        hash = hash * 31 + byte;
+    return hash;
+}
+
+static void flood(uint32_t mebibytes)
+{
+    char chunk[1 << 14];
+
+    memset(chunk, 'x', sizeof chunk);
+    for (uint64_t sent = 0; sent < (uint64_t)mebibytes << 20; sent += sizeof chunk)
+        fwrite(chunk, 1, sizeof chunk, stdout);
+    fflush(stdout);
+}
+
+static void print_binary(void)
+{
+    static const char line[] = "before \033[2J\033]0;title\a \0\0 \xff\xc0\xaf\xe2\x82 \r after\n";
+
+    fwrite(line, 1, sizeof line - 1, stdout);
+    fflush(stdout);
+}
+
+/* Returns only once the child has detached, so that the test may signal it straight away. */
+static uint32_t fork_grandchild(void)
+{
+    int detached[2];
+    char byte;
+
+    if (pipe(detached) != 0)
+        return R_BAD_OP;
+    pid_t pid = fork();
+    if (pid == 0) {
+        setsid();
+        signal(SIGTERM, SIG_IGN);
+        close(detached[0]);
+        close(detached[1]);
+        sleep_ms(GRANDCHILD_SECONDS * 1000);
+        _exit(0);
+    }
+    close(detached[1]);
+    while (read(detached[0], &byte, 1) < 0 && errno == EINTR)
+        continue;
+    close(detached[0]);
+    return pid < 0 ? R_BAD_OP : (uint32_t)pid;
+}
+
+/* Through a mapping of its own, since the SDK's is mostly read-only. */
+static uint32_t trash(size_t off, size_t len, uint32_t arg)
+{
+    uint8_t *mailbox = mmap(NULL, MAILBOX_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, MAILBOX_FD, 0);
+    uint32_t state = arg;
+
+    if (mailbox == MAP_FAILED)
+        return R_BAD_OP;
+    for (size_t i = 0; i < len; i++) {
+        state = state * 1664525 + 1013904223;
+        mailbox[off + i] = (uint8_t)(arg <= UINT8_MAX ? arg : state >> 24);
+    }
+    munmap(mailbox, MAILBOX_BYTES);
+    return 0;
+}
+
+static uint32_t load_from_peer(const struct task *task, uint32_t slot, uint32_t off)
+{
+    uint32_t value;
+
+    return task_peer_load(task, slot, off, &value) ? value : REFUSED;
+}
+
+void ops_start(void)
+{
+    const struct rlimit no_core = {0, 0};
+    const char *needed = getenv("START_NEEDS");
+
+    setrlimit(RLIMIT_CORE, &no_core);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (is_missing(needed)) {
+        fprintf(stderr, "cannot start without %s\n", needed);
+        exit(1);
+    }
+    await_file_named_by("START_AWAITS");
+}
+
+void ops_init(const struct task *task)
+{
+    task_add(task, VIEW_INITS, 1);
+    puts("init ran");
+    if (is_missing(getenv("INIT_NEEDS")))
+        crash(OP_SEGV, 0);
+    await_file_named_by("INIT_AWAITS");
+}
+
+/* The ops that have no result. False when `op` is not among them. */
+static bool act(const struct task *task, uint32_t op, uint32_t arg)
+{
+    switch (op) {
+    case OP_STORE:
+        task_store(task, arg_high(arg), arg_low(arg));
+        return true;
+    case OP_COUNT:
+        task_count(task, arg_high(arg), arg_low(arg));
+        return true;
+    case OP_PRINT:
+        printf("line %u\n", arg);
+        return true;
+    case OP_FLOOD:
+        flood(arg);
+        return true;
+    case OP_PRINT_BINARY:
+        print_binary();
+        return true;
+    case OP_CLOSE_OUTPUT:
+        close(STDOUT_FILENO);
+        close(STDERR_FILENO);
+        return true;
+    default:
+        return false;
+    }
+}
+
+uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
+{
+    switch (op) {
+    case OP_TASK:
+        task_set_bits(task, VIEW_ARGS, 1U << (arg % 32));
+        task_add(task, VIEW_TASKS, 1);
+        return arg;
+    case OP_REQ:
+        return serve_request(task, arg);
+    case OP_NEXT:
+        return arg + 1;
+    case OP_PID:
+        return (uint32_t)getpid();
+    case OP_SLEEP:
+        sleep_ms(arg);
+        return arg;
+    case OP_GATE:
+        return pass_gate(task, arg);
+    case OP_HANG:
+        task_add(task, VIEW_ENTERED, 1);
+        hang();
+    case OP_BUMP:
+        return task_add(task, arg, 1) + 1;
+    case OP_LOAD:
+        return task_load(task, arg);
+    case OP_SEGV:
+    case OP_ABORT:
+    case OP_OVERFLOW:
+    case OP_EXIT:
+        return crash(op, arg);
+    case OP_FAULT:
+        return task_load(task, task_view_len(task) + arg);
+    case OP_INPUT:
+        return hash_input(task);
+    case OP_GRANDCHILD:
+        return fork_grandchild();
+    case OP_TRASH_BLOCK:
+        return trash(PROG_CTL + (size_t)PROG_CTL_BYTES * task_slot(task), PROG_CTL_BYTES, arg);
+    case OP_TRASH_ALL:
+        return trash(0, MAILBOX_BYTES, arg);
+    case OP_RUN_REQ:
+        return task_request_run(task, arg_high(arg), arg_low(arg) != 0);
+    case OP_PEER_LOAD:
+        return load_from_peer(task, arg_high(arg), arg_low(arg));
+    default:
+        return act(task, op, arg) ? 0 : R_BAD_OP;
+    }
+}

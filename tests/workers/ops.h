@@ -1,0 +1,189 @@
+/*
+ * What the test workers can be asked to do. `plain` and `probe` share ops.c, and differ in how they
+ * reach the mailbox: each implements the task_ functions below.
+ *
+ * tests/integration/ops.py reads the enums, so every member is written `NAME = number,`.
+ * An arg shown as (a, b) is `a << 16 | b`.
+ *
+ * These environment variables each name a file, and change how a worker starts:
+ *   START_NEEDS   exit 1 unless it exists        INIT_NEEDS   crash in init unless it exists
+ *   START_AWAITS  wait for it before `ready`     INIT_AWAITS  wait for it in init
+ * A worker that has to wait prints "waiting for <file>".
+ */
+#ifndef TESTS_WORKERS_OPS_H
+#define TESTS_WORKERS_OPS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Both workers. An op returns 0 unless it says otherwise. */
+enum test_op {
+    OP_TASK = 0,          /* counts in VIEW_TASKS, sets bit arg % 32 of VIEW_ARGS; returns arg */
+    OP_INIT = 1,          /* counts in VIEW_INITS, then prints "init ran" */
+    OP_REQ = 2,           /* responds with the request reversed; returns its length */
+    OP_NEXT = 16,         /* returns arg + 1 */
+    OP_PID = 17,          /* returns the process id */
+    OP_SLEEP = 18,        /* for arg ms; returns arg */
+    OP_GATE = 19,         /* counts in VIEW_ENTERED, waits for the file gate-<arg>; returns arg */
+    OP_HANG = 20,         /* counts in VIEW_ENTERED and never returns */
+    OP_BUMP = 21,         /* adds 1 to the view word at arg; returns the new count */
+    OP_LOAD = 22,         /* returns the view word at arg */
+    OP_STORE = 23,        /* (offset, value) */
+    OP_COUNT = 24,        /* (counter, amount) */
+    OP_SEGV = 25,         /* prints "last words: null store" */
+    OP_ABORT = 26,        /* prints "last words: abort" */
+    OP_OVERFLOW = 27,     /* prints "last words: stack overflow" */
+    OP_EXIT = 28,         /* prints "last words: exit", and exits with status arg */
+    OP_FAULT = 29,        /* loads the word that lies arg bytes past the view's end */
+    OP_INPUT = 30,        /* empties the input queue; returns h, where h = 31 h + byte from 0 */
+    OP_PRINT = 31,        /* prints "line <arg>" */
+    OP_FLOOD = 32,        /* prints arg MiB with no newline */
+    OP_PRINT_BINARY = 33, /* prints a line of escapes, NULs and invalid UTF-8 */
+    OP_CLOSE_OUTPUT = 34, /* closes stdout and stderr */
+    OP_GRANDCHILD = 35,   /* returns the pid of a child in its own session that ignores SIGTERM */
+    OP_TRASH_BLOCK = 36,  /* fills its control block with the byte arg; above 255, arg is a seed */
+    OP_TRASH_ALL = 37,    /* likewise the whole mailbox */
+    OP_RUN_REQ = 38,      /* (slot, on); returns 1 if the program may ask */
+    OP_PEER_LOAD = 39,    /* (slot, offset); returns that view's word, or REFUSED */
+};
+
+/* The probe alone. */
+enum probe_op {
+    OP_STRAY = 64,         /* prints "last words: stray store", and stores at mailbox offset arg */
+    OP_SCRATCH_LOAD = 65,  /* returns the scratch word at arg */
+    OP_SCRATCH_STORE = 66, /* (offset, value) */
+    OP_SHARED_LOAD = 67,   /* returns the node's shared word at arg */
+    OP_SHARED_STORE = 68,  /* (offset, value) */
+    OP_RAND = 69,          /* skips arg numbers; returns the low half of the next */
+    OP_PANIC = 70,         /* with the message "panic <arg>" */
+    OP_FACT = 71,          /* returns the fact that arg names */
+    OP_ACCESS = 72,        /* (target, access), with operands in the view; returns its bool, or 1 */
+    OP_CLOCKS = 73,        /* puts mesh_worker_now_ns, then mesh_ctx_host_ns, in VIEW_BUFFER */
+    OP_COUNTER = 74,       /* returns counter arg */
+    OP_FIND = 75,          /* returns the slot of the name in VIEW_BUFFER, or REFUSED */
+    OP_PROG_STATE = 76,    /* of slot arg */
+    OP_PROG_NAME = 77,     /* puts slot arg's 17 bytes in VIEW_BUFFER */
+    OP_MAILBOX_BUMP = 78,  /* adds 1 to the mailbox word at arg; returns the count, or REFUSED */
+};
+
+enum fact {
+    FACT_SLOT = 0,
+    FACT_NODE = 1,
+    FACT_NODES = 2,
+    FACT_TICKET = 3,
+    FACT_PARAM = 4,
+    FACT_SMS = 5,
+    FACT_SYSTEM = 6,
+    FACT_SYSTEMS = 7,
+    FACT_PEER_MODE = 8,
+    FACT_LANE = 9,
+    FACT_LEADER = 10,
+    FACT_GROUP = 11, /* (rank, size), or REFUSED */
+    FACT_VIEW_LEN = 12,
+    FACT_SCRATCH_BYTES = 13,
+    FACT_SCRATCH_PTR = 14, /* the length that comes with the pointer, or REFUSED for NULL */
+    FACT_SHARED_LEN = 15,
+    FACT_INPUT_PENDING = 16,
+    FACT_USER = 17, /* the word that `user` points to, USER_WORD */
+};
+
+enum target {
+    TARGET_VIEW = 0,
+    TARGET_CTX = 1, /* the view, through the mesh_ctx_ shorthands for loads and stores */
+    TARGET_SUB = 2, /* VIEW_SUB_LEN bytes of the view, from VIEW_SUB_OFF */
+    TARGET_SHARED = 3,
+    TARGET_SCRATCH = 4,
+    TARGET_REQUEST = 5,
+    TARGET_RESPONSE = 6,
+    TARGET_PEER = 32, /* plus its slot */
+};
+
+/* Each is made at VIEW_OFFSET, to or from VIEW_BUFFER. Copies take their count from VIEW_COUNT. */
+enum access {
+    ACCESS_U8 = 0,
+    ACCESS_U32 = 1,
+    ACCESS_U64 = 2,
+    ACCESS_F32 = 3,
+    ACCESS_SET_U8 = 4,
+    ACCESS_SET_U32 = 5,
+    ACCESS_SET_U64 = 6,
+    ACCESS_SET_F32 = 7,
+    ACCESS_ADD_U32 = 8,
+    ACCESS_LEN = 9,
+    ACCESS_READ = 10,
+    ACCESS_WRITE = 11,
+    ACCESS_READ_F32S = 12,
+    ACCESS_WRITE_F32S = 13,
+};
+
+/* Args that change OP_REQ. Any other leaves it a plain echo. */
+enum request_arg {
+    REQ_CRASH = 1000001,    /* as OP_SEGV */
+    REQ_SILENT = 1000002,   /* returns without responding */
+    REQ_TOO_LONG = 1000003, /* responds with one byte more than the maximum */
+    REQ_GATE = 2000000,     /* this arg and those above: as OP_GATE first, then the echo */
+};
+
+enum op_result {
+    REFUSED = 0xdead,
+    USER_WORD = 0x5eed,
+};
+
+/* Offsets in the view. Tests may use the bytes from VIEW_OWNED on as they like. */
+enum view_word {
+    VIEW_BUMPS = 0, /* where OP_BUMP counts when its arg is 0 */
+    VIEW_INITS = 4,
+    VIEW_TASKS = 8,
+    VIEW_ARGS = 12,
+    VIEW_ENTERED = 16,
+    VIEW_SUB_OFF = 64,
+    VIEW_SUB_LEN = 68,
+    VIEW_OFFSET = 72,
+    VIEW_COUNT = 80,   /* a u64 */
+    VIEW_BUFFER = 128, /* up to VIEW_OWNED */
+    VIEW_OWNED = 256,
+    VIEW_BYTES = 4096,
+};
+
+struct task;
+
+struct bytes {
+    uint8_t *data;
+    uint32_t len;
+};
+
+uint32_t task_slot(const struct task *task);
+uint32_t task_view_len(const struct task *task);
+uint32_t task_load(const struct task *task, uint32_t off);
+void task_store(const struct task *task, uint32_t off, uint32_t value);
+/* Returns the old value. */
+uint32_t task_add(const struct task *task, uint32_t off, uint32_t amount);
+void task_set_bits(const struct task *task, uint32_t off, uint32_t bits);
+void task_count(const struct task *task, uint32_t counter, uint32_t amount);
+struct bytes task_request(const struct task *task);
+struct bytes task_response(const struct task *task);
+void task_respond(const struct task *task, uint32_t len);
+bool task_input_pop(const struct task *task, uint8_t *byte);
+bool task_request_run(const struct task *task, uint32_t slot, bool on);
+bool task_peer_load(const struct task *task, uint32_t slot, uint32_t off, uint32_t *value);
+
+/* The first thing that main calls. */
+void ops_start(void);
+void ops_init(const struct task *task);
+uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg);
+
+/* Prints the last words, then stores through a pointer that no sanitizer gets to look at. */
+void ops_wild_store(const char *words, volatile uint32_t *target);
+
+static inline uint32_t arg_high(uint32_t arg)
+{
+    return arg >> 16;
+}
+
+static inline uint32_t arg_low(uint32_t arg)
+{
+    return arg & 0xffff;
+}
+
+#endif
