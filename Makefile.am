@@ -52,6 +52,11 @@ libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
 	-Wl,--version-script=$(srcdir)/worker-sdk/libmesh-worker.sym
 EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 
+## man/
+
+dist_man3_MANS = man/mesh-worker.3
+dist_man7_MANS = man/mesh-abi.7
+
 ## supervisor/base/
 
 noinst_LTLIBRARIES += libbase.la
