@@ -9,8 +9,16 @@ AM_PY_LOG_FLAGS = -p no:cacheprovider -ra -q
 AM_TESTS_ENVIRONMENT = \
 	export BUILD_DIR='$(abs_builddir)' CC='$(CC)' CXX='$(CXX)' SANITIZERS='$(SANITIZERS)';
 
-unit_tests = tests/unit/test_base
-integration_tests = tests/integration/test_workers.py
+unit_tests = \
+	tests/unit/test_abi \
+	tests/unit/test_base \
+	tests/unit/test_protocols \
+	tests/unit/test_tickets
+integration_tests = \
+	tests/integration/test_accessors.py \
+	tests/integration/test_plain_host.py \
+	tests/integration/test_public_api.py \
+	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
@@ -20,7 +28,10 @@ check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
 libunit_la_LIBADD = $(CHECK_LIBS)
 
+tests_unit_test_abi_LDADD = libunit.la libabi.la
 tests_unit_test_base_LDADD = libunit.la libbase.la
+tests_unit_test_protocols_LDADD = libunit.la libabi.la
+tests_unit_test_tickets_LDADD = libunit.la libabi.la
 
 worker_ops = tests/workers/ops.c tests/workers/ops.h
 tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
