@@ -126,8 +126,6 @@ libmanifest_la_SOURCES = \
 
 ## man/
 
-dist_man_MANS = man/program.toml.5
-
 ## supervisor/daemon/
 
 noinst_LTLIBRARIES += libdaemon.la
@@ -203,5 +201,12 @@ supervisor/admin/template.inc: $(template) Makefile
 		$(SED) 's|@PKGCONFIGDIR[@]|$(pkgconfigdir)|; s/[\\"]/\\&/g; s/.*/"&\\n"/' $(srcdir)/$$file; \
 		echo '},'; \
 	done >$@
+
+## man/
+
+dist_man_MANS = \
+	man/mesh-abi.7 \
+	man/mesh-worker.3 \
+	man/program.toml.5
 
 include tests/tests.mk
