@@ -22,8 +22,11 @@ bool mesh_input_pop(const struct input_queue *queue, uint8_t *byte)
 {
     while (queue->len > 0) {
         uint32_t tail = mesh_mailbox_get(queue->words, MESH_IQ_TAIL);
+        uint32_t pending = mesh_mailbox_get(queue->words, MESH_IQ_HEAD) - tail;
 
-        if (tail == mesh_mailbox_get(queue->words, MESH_IQ_HEAD))
+        /* Too many is damage, unless our tail is merely stale. */
+        if (pending == 0 ||
+            (pending > queue->len && tail == mesh_mailbox_get(queue->words, MESH_IQ_TAIL)))
             break;
         /* Read before the CAS, which lets the host overwrite it. */
         uint8_t value = mesh_mailbox_get8(queue->words, byte_at(queue, tail));

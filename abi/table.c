@@ -1,10 +1,11 @@
 #include "abi/table.h"
 
-#include <sched.h>
+#include "abi/clock.h"
 
-/* A write takes a microsecond, so this many yields mean that the host is paused or dead. */
+/* A write takes microseconds, so after this many naps the host is paused or dead. */
 enum {
-    READ_TRIES = 100000
+    READ_TRIES = 1000,
+    NAP_NS = 50000
 };
 
 /*
@@ -39,7 +40,7 @@ bool mesh_table_read(mesh_mailbox box, uint32_t slot, uint32_t entry[MESH_PT_BYT
             if (mesh_mailbox_get(box, lock) == gen)
                 return true;
         }
-        sched_yield();
+        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
     }
     return false;
 }

@@ -41,6 +41,7 @@ struct ticket_words {
     uint64_t seed;  /* for mesh_ctx_rand */
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): busy words get a line each. */
 struct task_file {
     uint32_t magic, version;
     uint32_t scratch_bytes;

@@ -160,6 +160,10 @@ static bool survey_ticket(struct ticket_host *host, uint32_t number, bool extend
     uint64_t claim = LOAD_ACQUIRE(&words_of(&host->ring, number)->claim);
     uint32_t owner = (uint32_t)claim;
 
+    /* Only the ticket at the head can be claimed. */
+    if (owner > 0 && !head_has_passed(host, number - 1) &&
+        !(survey_head(host) && head_has_passed(host, number - 1)))
+        return false;
     return (cell->finished || mark == cell->old_mark) && claim - owner == unclaimed(number) &&
            owner <= TASK_FILE_NODES && (owner > 0 || !extended || !head_has_passed(host, number)) &&
            mesh_mailbox_get(control, entry_of(number) + MESH_E_OP) == cell->op &&

@@ -80,5 +80,7 @@ void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail)
     node %= TASK_FILE_NODES;
     blame(node);
     STORE_RELEASE(&mesh_sdk.nodes[node].own_task.faulted, true);
-    CAS_ORDERED(&mesh_sdk.words->fault, &none, word);
+    /* Now, since a task whose loads give 0 may never return. */
+    if (CAS_ORDERED(&mesh_sdk.words->fault, &none, word))
+        mesh_sdk_wake_host();
 }

@@ -122,7 +122,8 @@ static bool must_halt(void)
 
 static bool is_wanted(void *unused)
 {
-    return ticket_waits(unused) || must_halt();
+    /* No ring is owed to a node that is leaving, so it must never sleep. */
+    return ticket_waits(unused) || LOAD_ORDERED(&mesh_sdk.leaving) != STAYING || must_halt();
 }
 
 static void stop_searching(const mesh_worker_ctx *ctx)
@@ -165,8 +166,6 @@ static void serve_meshvisor(mesh_worker_ctx *ctx)
             mesh_doorbell_sleep(bell, ctx->node, is_wanted, NULL);
     }
     stop_searching(ctx);
-    if (LOAD_ORDERED(&mesh_sdk.words->fault))
-        mesh_sdk_wake_host();
     mesh_sdk_unwatch_node();
 }
 

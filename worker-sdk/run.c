@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <mesh/abi/input_queue.h>
 #include <mesh/abi/view_heap.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,10 +63,20 @@ void mesh_sdk_open_mailbox(void)
     STORE_RELEASE(&mesh_sdk.mailbox_open, true);
 }
 
+static bool host_is_gone(void)
+{
+    return poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, 0) > 0;
+}
+
 static void read_entry(const struct run_order *order)
 {
     struct worker *w = &mesh_sdk;
-    bool settled = mesh_table_read(w->box, order->slot, w->row.entry, w->row.ext);
+    bool settled;
+
+    /* A host that is paused in a write is no reason to crash. */
+    do
+        settled = mesh_table_read(w->box, order->slot, w->row.entry, w->row.ext);
+    while (!settled && !host_is_gone());
 
     w->order = *order;
     if (!w->file)

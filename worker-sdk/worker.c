@@ -34,7 +34,7 @@ static int next_byte(struct command_reader *reader)
     return (unsigned char)reader->bytes[reader->start++];
 }
 
-/* False at end of file. A line too long to be a command reads as an empty one. */
+/* False at end of file. A line that is too long, or holds a NUL, reads as an empty one. */
 static bool next_line(struct command_reader *reader, char line[LONGEST_COMMAND])
 {
     size_t len = 0;
@@ -42,6 +42,8 @@ static bool next_line(struct command_reader *reader, char line[LONGEST_COMMAND])
     for (int byte = next_byte(reader); byte != '\n'; byte = next_byte(reader)) {
         if (byte == EOF)
             return false;
+        if (byte == '\0')
+            len = LONGEST_COMMAND;
         if (len < LONGEST_COMMAND)
             line[len++] = (char)byte;
     }
