@@ -27,6 +27,7 @@ libabi_la_SOURCES = \
 	abi/atomics.h abi/clock.h abi/seed.h abi/task_file.h abi/tables.c \
 	abi/doorbell.c abi/doorbell.h \
 	abi/input.c abi/input.h \
+	abi/pages.c abi/pages.h \
 	abi/spin.c abi/spin.h \
 	abi/table.c abi/table.h \
 	abi/tickets.c abi/tickets.h
@@ -42,7 +43,8 @@ EXTRA_DIST += worker-sdk/libmesh-worker.sym
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
 	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/host.c worker-sdk/node.c \
-	worker-sdk/peers.c worker-sdk/run.c worker-sdk/view.c worker-sdk/worker.c
+	worker-sdk/peers.c worker-sdk/respond.c worker-sdk/run.c worker-sdk/serve.c \
+	worker-sdk/view.c worker-sdk/worker.c
 libworker_la_LIBADD = libabi.la
 
 lib_LTLIBRARIES = libmesh-worker.la
@@ -80,8 +82,10 @@ pkgconfig_DATA += client-sdk/mesh-client.pc
 EXTRA_DIST += client-sdk/libmesh-client.sym
 
 noinst_LTLIBRARIES += libclient.la
-libclient_la_SOURCES = client-sdk/client.c
-libclient_la_LIBADD = libproto.la
+libclient_la_SOURCES = \
+	client-sdk/internal.h client-sdk/call.c client-sdk/client.c client-sdk/direct.c \
+	client-sdk/fork.c client-sdk/poller.c client-sdk/relay.c client-sdk/session.c client-sdk/wait.c
+libclient_la_LIBADD = libproto.la libabi.la
 
 lib_LTLIBRARIES += libmesh-client.la
 libmesh_client_la_SOURCES =
@@ -130,12 +134,16 @@ libmanifest_la_SOURCES = \
 
 noinst_LTLIBRARIES += libdaemon.la
 libdaemon_la_SOURCES = \
-	supervisor/daemon/calls/call.h \
+	supervisor/daemon/calls/call.c supervisor/daemon/calls/call.h \
 	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
+	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
+	supervisor/daemon/calls/trim.c supervisor/daemon/calls/trim.h \
+	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
@@ -186,7 +194,7 @@ meshadm_SOURCES = \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/print.c supervisor/admin/print.h \
 	supervisor/admin/status.c
-meshadm_LDADD = libclient.la libmanifest.la libbase.la libabi.la $(JANSSON_LIBS)
+meshadm_LDADD = libclient.la libmanifest.la libbase.la $(JANSSON_LIBS)
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c

@@ -48,8 +48,21 @@ static void wake(struct mesh_doorbell *bell, uint32_t bits)
     futex_wake(&bell->rings, bits);
 }
 
-/* False if the word changed under us, and the choice must be made again. */
-static bool try_ring(struct mesh_doorbell *bell)
+bool mesh_doorbell_is_first_searcher(const struct mesh_doorbell *bell, uint32_t node)
+{
+    for (uint32_t i = 0; i < node / 32; i++)
+        if ((uint32_t)LOAD_RELAXED(&bell->nodes[i]) != 0)
+            return false;
+    return (LOAD_RELAXED(&bell->nodes[node / 32]) & (searching_bit(node) - 1)) == 0;
+}
+
+enum ring_outcome {
+    RING_NEEDLESS,
+    RING_WOKE,
+    RING_AGAIN
+};
+
+static enum ring_outcome try_ring(struct mesh_doorbell *bell)
 {
     uint64_t *word = NULL;
     uint64_t seen = 0;
@@ -59,33 +72,51 @@ static bool try_ring(struct mesh_doorbell *bell)
         uint64_t bits = LOAD_ORDERED(&bell->nodes[i]);
 
         if ((uint32_t)bits != 0)
-            return true;
+            return RING_NEEDLESS;
         if (bits != 0) {
             word = &bell->nodes[i];
             seen = bits;
         }
     }
     if (!word)
-        return true;
+        return RING_NEEDLESS;
 
     /* We mark it searching ourselves, so that rings made while it wakes cost no system call. */
     uint32_t node = (uint32_t)__builtin_ctzll(seen >> 32);
     if (!CAS_ORDERED(word, &seen, (seen & ~sleeping_bit(node)) | searching_bit(node)))
-        return false;
+        return RING_AGAIN;
     wake(bell, (uint32_t)searching_bit(node));
+    return RING_WOKE;
+}
+
+bool mesh_doorbell_ring(struct mesh_doorbell *bell)
+{
+    /* Bounded, so that a peer that scribbles on the words cannot hold the host here. */
+    for (int tries = 0; tries < 16; tries++) {
+        enum ring_outcome outcome = try_ring(bell);
+
+        if (outcome != RING_AGAIN)
+            return outcome == RING_WOKE;
+    }
+    mesh_doorbell_wake_all(bell);
     return true;
 }
 
-void mesh_doorbell_ring(struct mesh_doorbell *bell)
+static void forget_searchers(struct mesh_doorbell *bell)
 {
-    /* Bounded, so that a peer that scribbles on the words cannot hold the host here. */
-    for (int tries = 0; tries < 16; tries++)
-        if (try_ring(bell))
-            return;
-    mesh_doorbell_wake_all(bell);
+    for (int i = 0; i < DOORBELL_WORDS; i++)
+        if ((uint32_t)LOAD_ORDERED(&bell->nodes[i]) != 0)
+            AND_ORDERED(&bell->nodes[i], ~(uint64_t)UINT32_MAX);
+}
+
+void mesh_doorbell_nudge(struct mesh_doorbell *bell)
+{
+    forget_searchers(bell);
+    mesh_doorbell_ring(bell);
 }
 
 void mesh_doorbell_wake_all(struct mesh_doorbell *bell)
 {
+    forget_searchers(bell);
     wake(bell, FUTEX_BITSET_MATCH_ANY);
 }

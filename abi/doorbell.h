@@ -11,8 +11,8 @@
  *   - a node looks for work once more after it has marked itself sleeping;
  *   - a node that leaves, to work or to halt, looks too, and rings if work still waits.
  *
- * A ring does nothing while some node searches. If that node is paused or dead, the work waits for
- * mesh_doorbell_wake_all, which is always safe.
+ * A ring does nothing while some node searches. If that node is paused or dead, or its ringer was,
+ * the work waits until someone loses patience: mesh_doorbell_nudge and _wake_all are always safe.
  */
 #ifndef ABI_DOORBELL_H
 #define ABI_DOORBELL_H
@@ -42,7 +42,14 @@ void mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wante
 /* Also for the host, on behalf of a dead node. */
 void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node);
 
-void mesh_doorbell_ring(struct mesh_doorbell *bell);
+/* Whether no node with a lower number is searching. */
+bool mesh_doorbell_is_first_searcher(const struct mesh_doorbell *bell, uint32_t node);
+
+/* True if it woke a node. */
+bool mesh_doorbell_ring(struct mesh_doorbell *bell);
+
+/* These stop believing that anyone searches, and then wake one node, or all. */
+void mesh_doorbell_nudge(struct mesh_doorbell *bell);
 void mesh_doorbell_wake_all(struct mesh_doorbell *bell);
 
 #endif

@@ -4,30 +4,34 @@
 #include "abi/clock.h"
 
 enum {
-    SPIN_NS = 20000,
+    /* Long enough for a sleeping peer to wake, or two sides that both sleep could never stop. */
+    SPIN_NS = 60 * 1000,
+    /* A sleep includes both sides' wake-ups, which a spin would save. */
+    LONG_SLEEP_NS = 4 * SPIN_NS,
     LOOKS_PER_CLOCK_READ = 32,
-    MAX_PENALTY = 255
+    MAX_PENALTY = 255,
 };
 
-bool mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
+enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
 {
+    if (spin->shares_cpu || spin->slept_ns > LONG_SLEEP_NS)
+        return SPIN_SKIPPED;
     if (spin->skips_left > 0) {
         spin->skips_left--;
-        return false;
+        return SPIN_SKIPPED;
     }
-    uint64_t end = clock_now() + SPIN_NS;
-    do {
+    for (uint64_t end = 0, now = 0; now <= end; end = end ? end : now + SPIN_NS) {
         for (int i = 0; i < LOOKS_PER_CLOCK_READ; i++) {
             if (done(arg)) {
-                spin->penalty = 0;
-                return true;
+                spin->penalty /= 2;
+                return SPIN_DONE;
             }
             cpu_relax();
         }
-    } while (clock_now() < end);
-
+        now = clock_now();
+    }
+    spin->skips_left = spin->penalty;
     if (spin->penalty < MAX_PENALTY)
         spin->penalty = 2 * spin->penalty + 1;
-    spin->skips_left = spin->penalty;
-    return false;
+    return SPIN_FAILED;
 }

@@ -1,8 +1,9 @@
 /*
  * A short busy wait before sleeping, for as long as it pays.
  *
- * Spinning wins when the other side runs on another CPU and is nearly done. When the two share a
- * CPU, or work is rare, it only burns time, so each spin that fails doubles the waits that skip it.
+ * Spinning wins when the other side runs on another CPU and is nearly done. So a waiter does not
+ * spin if the last wait was long, or if the two sides share a CPU. And where that guess is wrong,
+ * as on a crowded machine, each spin that fails doubles the number of waits that skip it.
  */
 #ifndef ABI_SPIN_H
 #define ABI_SPIN_H
@@ -10,12 +11,20 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* One waiter's memory of how spinning went. Start from zero. */
+/* One waiter's memory of how waiting went. Start from zero. */
 struct mesh_spin {
+    bool shares_cpu;   /* the owner sets these two */
+    uint64_t slept_ns; /* in the last wait that did not end in a spin */
     uint32_t skips_left, penalty;
 };
 
-/* True as soon as done(arg) is. False when it is time to sleep. */
-bool mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg);
+enum spin_outcome {
+    SPIN_DONE,
+    SPIN_SKIPPED,
+    SPIN_FAILED
+};
+
+/* SPIN_DONE as soon as done(arg) is true. Otherwise it is time to sleep. */
+enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg);
 
 #endif

@@ -1,108 +1,59 @@
-#include <mesh/client.h>
+/* The public functions, and the choice of a path for each call. */
+#include "client-sdk/internal.h"
 
-#include "abi/clock.h"
-#include "proto/link.h"
-
+#include <mesh/abi/ops.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    LONGEST_NAME = 64,
-    OPEN_TIMEOUT_MS = 30000
+    OPEN_TIMEOUT_MS = 30000,
+    RESERVE_TIMEOUT_MS = 1000
 };
 
-struct mesh_client {
-    struct link link;
-    char *socket; /* the one that the first connection found, so that we never change supervisor */
-    char program[LONGEST_NAME + 1];
-    size_t request_limit;
-    mesh_reply reply;
-};
+static _Thread_local char open_error[sizeof((struct link){0}.error)];
 
-static _Thread_local char open_error[512];
-
-static mesh_status finish(mesh_client *client, Meshpb__Status status, const mesh_reply **out)
+static mesh_client *new_client(const char *socket, const char *program)
 {
-    const struct link *link = &client->link;
-    const Meshpb__Reply *reply = status == MESHPB__STATUS__OK ? link->reply : NULL;
+    mesh_client *client = calloc(1, sizeof *client);
 
-    if (out)
-        *out = &client->reply;
-    if (!reply) {
-        client->reply = (mesh_reply){
-            .data = (const uint8_t *)"", .message = link->error, .started = link->sent};
-        return (mesh_status)status;
+    socket = mesh_address_chosen(socket);
+    if (!client || (socket && !(client->socket = strdup(socket)))) {
+        free(client);
+        return NULL;
     }
-    client->reply = (mesh_reply){
-        .data = link->payload,
-        .len = link->payload_len,
-        .result = reply->result,
-        .message = reply->message,
-        .signal = reply->signal,
-        .crash_id = reply->crash_id,
-        .started = reply->started,
-    };
-    return (mesh_status)reply->status;
-}
-
-static mesh_status ask(mesh_client *client, Meshpb__Request *request, const void *bytes, size_t len,
-                       int timeout_ms, const mesh_reply **reply)
-{
-    uint64_t deadline = clock_after_ms(timeout_ms);
-    Meshpb__Status status = MESHPB__STATUS__OK;
-    struct link old = LINK_CLOSED;
-
-    /* The old link is kept until the end, since `bytes` may be its last reply. */
-    if (!mesh_link_alive(&client->link)) {
-        old = client->link;
-        client->link = LINK_CLOSED;
-        status = mesh_link_open(&client->link, client->socket, deadline);
-    }
-    request->name = client->program;
-    request->length = len;
-    if (status == MESHPB__STATUS__OK)
-        status = mesh_link_ask(&client->link, request, bytes, len <= FRAME_MAX_PAYLOAD ? len : 0,
-                               deadline);
-    mesh_link_close(&old);
-    return finish(client, status, reply);
-}
-
-static mesh_status greet(mesh_client *client, int timeout_ms)
-{
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-
-    request.command = MESHPB__COMMAND__OPEN;
-    mesh_status status = ask(client, &request, NULL, 0, timeout_ms, NULL);
-    if (status == MESH_CALL_OK)
-        client->request_limit = client->link.reply->request_limit;
-    else
-        snprintf(open_error, sizeof open_error, "%s", client->reply.message);
-    return status;
+    snprintf(client->program, sizeof client->program, "%s", program ? program : "");
+    client->link = LINK_CLOSED;
+    client->poller = POLLER_CLOSED;
+    client->next_chore = CLOCK_NEVER;
+    LIST_INIT(&client->sessions);
+    TAILQ_INIT(&client->unused);
+    TAILQ_INIT(&client->direct);
+    TAILQ_INIT(&client->relayed);
+    TAILQ_INIT(&client->ended);
+    mesh_fork_watch(client);
+    return client;
 }
 
 mesh_status mesh_client_open_within(mesh_client **out, const char *socket, const char *program,
                                     int timeout_ms)
 {
-    mesh_client *client = calloc(1, sizeof *client);
-    mesh_status status = MESH_CALL_FAILED;
+    mesh_client *client = new_client(socket, program);
+    mesh_status status =
+        client ? mesh_relay_connect(client, clock_after_ms(timeout_ms)) : MESH_CALL_FAILED;
 
-    *out = NULL;
-    snprintf(open_error, sizeof open_error, "out of memory");
-    if (!client)
-        return status;
-    client->link = LINK_CLOSED;
-    snprintf(client->program, sizeof client->program, "%s", program ? program : "");
-    client->socket = (char *)socket;
-    status = greet(client, timeout_ms);
-    client->socket = strdup(client->link.path);
-    if (status == MESH_CALL_OK && client->socket) {
-        open_error[0] = '\0';
-        *out = client;
-        return status;
+    snprintf(open_error, sizeof open_error, "%s",
+             !client                  ? "out of memory"
+             : status != MESH_CALL_OK ? client->link.error
+                                      : "");
+    if (status != MESH_CALL_OK) {
+        mesh_client_close(client);
+        client = NULL;
+    } else if (!client->socket) {
+        client->socket = strdup(client->link.path);
     }
-    mesh_client_close(client);
-    return status == MESH_CALL_OK ? MESH_CALL_FAILED : status;
+    *out = client;
+    return status;
 }
 
 mesh_status mesh_client_open(mesh_client **client, const char *socket, const char *program)
@@ -115,39 +66,233 @@ const char *mesh_client_open_error(void)
     return open_error;
 }
 
-mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
-                             int timeout_ms, const mesh_reply **reply)
+static void take_back_reply(mesh_client *client)
 {
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-
-    request.command = MESHPB__COMMAND__CALL;
-    request.arg = arg;
-    return ask(client, &request, bytes, len, timeout_ms, reply);
+    if (client->given)
+        mesh_call_recycle(client, client->given);
+    client->given = NULL;
 }
 
-mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
-                             const mesh_reply **reply)
+static void drop_reservation(mesh_client *client)
 {
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-
-    request.command = MESHPB__COMMAND__TASK;
-    request.op = op;
-    request.arg = arg;
-    return ask(client, &request, NULL, 0, timeout_ms, reply);
-}
-
-size_t mesh_client_request_limit(const mesh_client *client)
-{
-    return client->request_limit;
+    if (client->reserved_page)
+        mesh_session_put(client->reserved_page);
+    else if (client->reserved)
+        free(client->reserved);
+    client->reserved_page = NULL;
+    client->reserved = NULL;
 }
 
 void mesh_client_close(mesh_client *client)
 {
     if (!client)
         return;
-    mesh_link_close(&client->link);
+    mesh_fork_recover(client);
+    while (!TAILQ_EMPTY(&client->direct))
+        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct), MESH_CALL_DISCONNECTED, "closed");
+    mesh_relay_close(client, MESH_CALL_DISCONNECTED, "closed");
+    while (!TAILQ_EMPTY(&client->ended))
+        mesh_call_recycle(client, TAILQ_FIRST(&client->ended));
+    take_back_reply(client);
+    drop_reservation(client);
+    mesh_session_retire(client);
+    mesh_poller_close(&client->poller);
+    mesh_fork_unwatch(client);
     free(client->socket);
     free(client);
+}
+
+static bool goes_direct(const mesh_client *client, const struct order *order)
+{
+    /* The supervisor has the words to refuse OP_INIT with. */
+    return order->is_request ? client->direct_requests
+                             : client->direct_tasks && order->op != MESH_OP_INIT;
+}
+
+/* Makes sure of a live session or link, whichever the order needs, reconnecting if it must. */
+static mesh_status find_path(mesh_client *client, const struct order *order)
+{
+    mesh_direct_check_session(client);
+    if (client->session && goes_direct(client, order))
+        return MESH_CALL_OK;
+
+    mesh_status status = mesh_relay_connect(client, order->deadline);
+    if (status != MESH_CALL_OK || !goes_direct(client, order) || client->session)
+        return status;
+    return mesh_session_open(client, order->deadline);
+}
+
+static struct call *new_call(mesh_client *client, uint64_t deadline)
+{
+    struct call *call = TAILQ_FIRST(&client->unused);
+
+    if (!call)
+        call = &client->slots[client->slots_made++];
+    mesh_call_move(call, NULL);
+    call->deadline = deadline;
+    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++client->last_id};
+    return call;
+}
+
+static bool is_in_given_reply(const mesh_client *client, const void *bytes)
+{
+    const mesh_reply *reply = client->given ? &client->given->reply : NULL;
+
+    return reply &&
+           ((uintptr_t)bytes - (uintptr_t)reply->data < reply->len || bytes == reply->message);
+}
+
+static struct call *start(mesh_client *client, struct order *order, int timeout_ms)
+{
+    mesh_fork_recover(client);
+    client->now = clock_now();
+    order->deadline = timeout_ms < 0 ? CLOCK_NEVER : client->now + (uint64_t)timeout_ms * NS_PER_MS;
+    /* Early if we can, so that call after call uses the same page. */
+    if (!is_in_given_reply(client, order->bytes))
+        take_back_reply(client);
+    if (client->now >= client->next_chore)
+        mesh_wait_chores(client);
+
+    struct call *call = new_call(client, order->deadline);
+    mesh_status status = find_path(client, order);
+    if (status != MESH_CALL_OK)
+        mesh_call_end(client, call, status, false, "%s", client->link.error);
+    else if (goes_direct(client, order))
+        mesh_direct_start(client, call, order);
+    else
+        mesh_relay_start(client, call, order);
+    take_back_reply(client);
+    drop_reservation(client);
+    return call;
+}
+
+static const mesh_reply *give(mesh_client *client, struct call *call)
+{
+    mesh_call_move(call, NULL);
+    client->given = call;
+    return &call->reply;
+}
+
+static mesh_status call_and_wait(mesh_client *client, struct order order, int timeout_ms,
+                                 const mesh_reply **out)
+{
+    const mesh_reply *reply =
+        give(client, mesh_wait(client, start(client, &order, timeout_ms), -1));
+
+    if (client->submitted > 0)
+        mesh_poller_arm(client);
+    if (out)
+        *out = reply;
+    return reply->status;
+}
+
+static uint64_t submit(mesh_client *client, struct order order, int timeout_ms)
+{
+    if (client->submitted == MESH_CLIENT_MAX_CALLS)
+        return 0;
+    uint64_t id = start(client, &order, timeout_ms)->reply.id;
+    client->submitted++;
+    mesh_poller_arm(client);
+    return id;
+}
+
+static struct order request_of(uint32_t arg, const void *bytes, size_t len)
+{
+    return (struct order){
+        .is_request = true, .op = MESH_OP_REQ, .arg = arg, .bytes = bytes, .len = len};
+}
+
+mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                             int timeout_ms, const mesh_reply **reply)
+{
+    return call_and_wait(client, request_of(arg, bytes, len), timeout_ms, reply);
+}
+
+mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
+                             const mesh_reply **reply)
+{
+    return call_and_wait(client, (struct order){.op = op, .arg = arg}, timeout_ms, reply);
+}
+
+uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                                 int timeout_ms)
+{
+    return submit(client, request_of(arg, bytes, len), timeout_ms);
+}
+
+uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
+{
+    return submit(client, (struct order){.op = op, .arg = arg}, timeout_ms);
+}
+
+const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
+{
+    mesh_fork_recover(client);
+    take_back_reply(client);
+
+    struct call *call = mesh_wait(client, NULL, wait_ms);
+    if (!call)
+        return NULL;
+    client->submitted--;
+    const mesh_reply *reply = give(client, call);
+    if (wait_ms != 0) /* waiting may have used up the descriptor's readiness */
+        mesh_poller_arm(client);
+    return reply;
+}
+
+void mesh_client_cancel(mesh_client *client, uint64_t id)
+{
+    mesh_fork_recover(client);
+    for (struct call *call = client->slots; call < client->slots + client->slots_made; call++) {
+        if (call->reply.id != id || !call->list || call->list == &client->unused)
+            continue;
+        if (call->list == &client->direct)
+            mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "cancelled");
+        else if (call->list == &client->relayed)
+            mesh_relay_cancel(client, call);
+        mesh_call_recycle(client, call);
+        client->submitted--;
+        return;
+    }
+}
+
+size_t mesh_client_in_flight(const mesh_client *client)
+{
+    return client->submitted;
+}
+
+void *mesh_client_reserve(mesh_client *client, size_t len)
+{
+    struct order order = request_of(0, NULL, len);
+
+    mesh_fork_recover(client);
+    drop_reservation(client);
+    client->now = clock_now();
+    order.deadline = client->now + RESERVE_TIMEOUT_MS * NS_PER_MS;
+    client->reserved_len = len;
+    if (client->direct_requests && find_path(client, &order) == MESH_CALL_OK &&
+        client->direct_requests && len <= client->session->limits.request_bytes &&
+        mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK &&
+        (client->reserved = mesh_session_request_room(client->reserved_page, len)))
+        return client->reserved;
+
+    /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
+    drop_reservation(client);
+    return client->reserved = malloc(len > 0 ? len : 1);
+}
+
+int mesh_client_fd(mesh_client *client)
+{
+    mesh_fork_recover(client);
+    if (!mesh_poller_open(client))
+        return -1;
+    mesh_poller_arm(client);
+    return client->poller.epoll_fd;
+}
+
+size_t mesh_client_request_limit(const mesh_client *client)
+{
+    return client->request_limit;
 }
 
 const char *mesh_status_name(mesh_status status)

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 enum frame_state mesh_frame_find(const void *bytes, size_t len, size_t max_message,
                                  struct frame *frame)
@@ -34,6 +33,7 @@ bool mesh_frame_pack(struct outgoing_frame *frame, const ProtobufCMessage *messa
                                   (uint32_t)payload_len};
     size_t len = sizeof header + header.message_len;
 
+    frame->descriptor = -1;
     frame->large = NULL;
     if (len > sizeof frame->small && !(frame->large = malloc(len)))
         return false;
@@ -49,10 +49,20 @@ bool mesh_frame_pack(struct outgoing_frame *frame, const ProtobufCMessage *messa
 bool mesh_frame_send(struct outgoing_frame *frame, int fd)
 {
     struct msghdr message = {.msg_iov = frame->parts, .msg_iovlen = 2};
-    ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    union frame_descriptor passed;
 
+    if (frame->descriptor >= 0) {
+        passed = (union frame_descriptor){0};
+        passed.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&passed.header), &frame->descriptor, sizeof(int));
+        message.msg_control = &passed;
+        message.msg_controllen = sizeof passed.bytes;
+    }
+    ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
         return errno == EAGAIN || errno == EINTR;
+    frame->descriptor = -1;
     for (struct iovec *part = frame->parts; sent > 0; part++) {
         size_t n = (size_t)sent < part->iov_len ? (size_t)sent : part->iov_len;
 

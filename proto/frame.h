@@ -10,7 +10,7 @@
 #include "proto/control.pb-c.h"
 
 #include <stdbool.h>
-#include <sys/uio.h>
+#include <sys/socket.h>
 
 enum {
     /* Raised only by a change that an older peer cannot ignore. */
@@ -42,9 +42,16 @@ enum frame_state {
 enum frame_state mesh_frame_find(const void *bytes, size_t len, size_t max_message,
                                  struct frame *frame);
 
+/* Room for the one descriptor that a frame may carry. */
+union frame_descriptor {
+    char bytes[CMSG_SPACE(sizeof(int))];
+    struct cmsghdr header;
+};
+
 /* A frame on its way out. It borrows the payload. */
 struct outgoing_frame {
     struct iovec parts[2]; /* what is still to be sent */
+    int descriptor;        /* to pass along with the first byte, or -1 */
     uint8_t *large;
     uint8_t small[256]; /* so that a call allocates nothing */
 };

@@ -1,7 +1,5 @@
 #include "proto/link.h"
 
-#include "abi/clock.h"
-
 #include <errno.h>
 #include <grp.h>
 #include <libgen.h>
@@ -13,12 +11,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/*
- * The supervisor keeps the deadline, since only it can say whether a call started. We wait this
- * much longer for it to say so.
- */
-#define GRACE_NS (500 * NS_PER_MS)
 
 enum {
     SMALLEST_READ = 4096
@@ -32,7 +24,7 @@ fail(struct link *link, Meshpb__Status status, const char *format, ...)
     va_start(args, format);
     vsnprintf(link->error, sizeof link->error, format, args);
     va_end(args);
-    mesh_link_close(link);
+    link->broken |= status != MESHPB__STATUS__TIMED_OUT;
     return status;
 }
 
@@ -81,6 +73,7 @@ static Meshpb__Status open_path(struct link *link, const char *path, uint64_t de
 {
     struct sockaddr_un address;
 
+    mesh_link_close(link);
     if (!mesh_address_fill(&address, path))
         return fail(link, MESHPB__STATUS__DISCONNECTED,
                     "a socket's path may have %zu bytes, and this has %zu: %.300s",
@@ -89,6 +82,7 @@ static Meshpb__Status open_path(struct link *link, const char *path, uint64_t de
     link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (link->fd >= 0 && connect_by(link->fd, &address, deadline) == 0)
         return MESHPB__STATUS__OK;
+    link->broken = true;
     if (errno == EACCES || errno == EPERM)
         return denied(link);
     if (errno == EAGAIN)
@@ -103,7 +97,6 @@ Meshpb__Status mesh_link_open(struct link *link, const char *path, uint64_t dead
 {
     char own[PATH_MAX], folder[PATH_MAX];
 
-    mesh_link_close(link);
     if ((path = mesh_address_chosen(path)))
         return open_path(link, path, deadline);
 
@@ -121,7 +114,8 @@ Meshpb__Status mesh_link_open(struct link *link, const char *path, uint64_t dead
 
 bool mesh_link_alive(const struct link *link)
 {
-    return link->fd >= 0 && poll(&(struct pollfd){.fd = link->fd, .events = POLLRDHUP}, 1, 0) <= 0;
+    return link->fd >= 0 && !link->broken &&
+           poll(&(struct pollfd){.fd = link->fd, .events = POLLRDHUP}, 1, 0) <= 0;
 }
 
 static bool wait_for(const struct link *link, short events, uint64_t deadline)
@@ -154,6 +148,25 @@ static bool make_room(struct link *link, size_t frame_size)
     return true;
 }
 
+static ssize_t read_once(struct link *link)
+{
+    union frame_descriptor passed;
+    struct iovec room = {link->in + link->in_end, link->in_capacity - link->in_end};
+    struct msghdr message = {.msg_iov = &room,
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t n = recvmsg(link->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+    if (n > 0 && CMSG_FIRSTHDR(&message) && passed.header.cmsg_type == SCM_RIGHTS &&
+        passed.header.cmsg_len == CMSG_LEN(sizeof(int))) {
+        if (link->passed >= 0)
+            close(link->passed);
+        memcpy(&link->passed, CMSG_DATA(&passed.header), sizeof(int));
+    }
+    return n;
+}
+
 static Meshpb__Status read_more(struct link *link, size_t frame_size, uint64_t deadline)
 {
     if (!make_room(link, frame_size))
@@ -161,8 +174,7 @@ static Meshpb__Status read_more(struct link *link, size_t frame_size, uint64_t d
     if (!wait_for(link, POLLIN, deadline))
         return timed_out(link);
 
-    ssize_t n =
-        recv(link->fd, link->in + link->in_end, link->in_capacity - link->in_end, MSG_DONTWAIT);
+    ssize_t n = read_once(link);
     if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
         return fail(link, MESHPB__STATUS__DISCONNECTED, "the supervisor at %s went away",
                     link->path);
@@ -187,11 +199,13 @@ static Meshpb__Status take_reply(struct link *link, const struct frame *frame)
         (unsigned)link->reply->status > MESHPB__STATUS__DISCONNECTED)
         return not_understood(link);
     if (link->reply->id != 0)
-        return link->reply->id == link->last_id ? MESHPB__STATUS__OK : not_understood(link);
+        return MESHPB__STATUS__OK;
 
     /* It hung up without acting on anything that it has not answered. */
     link->sent = false;
-    if (link->reply->status == MESHPB__STATUS__OK)
+    link->broken = true;
+    if (link->reply->status == MESHPB__STATUS__OK ||
+        link->reply->status == MESHPB__STATUS__TIMED_OUT)
         return not_understood(link);
     return fail(link, link->reply->status, "%s", link->reply->message);
 }
@@ -219,38 +233,65 @@ static void forget_reply(struct link *link)
     link->reply = NULL;
 }
 
-Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const void *payload,
-                             size_t payload_len, uint64_t deadline)
+Meshpb__Status mesh_link_receive(struct link *link, uint64_t deadline)
+{
+    forget_reply(link);
+    Meshpb__Status status = receive(link, deadline);
+    if (status != MESHPB__STATUS__OK)
+        forget_reply(link);
+    return status;
+}
+
+static uint64_t with_grace(uint64_t deadline)
+{
+    return deadline == CLOCK_NEVER ? deadline : deadline + LINK_GRACE_NS;
+}
+
+bool mesh_link_send(struct link *link, Meshpb__Request *request, const void *payload,
+                    size_t payload_len, uint64_t deadline)
 {
     struct outgoing_frame frame;
+    bool whole = false;
 
     request->version = FRAME_VERSION;
     request->id = ++link->last_id;
     request->timeout_ms = clock_ms_until(deadline);
-    if (deadline != CLOCK_NEVER)
-        deadline += GRACE_NS;
+    if (!link->broken && mesh_frame_pack(&frame, &request->base, payload, payload_len)) {
+        while (mesh_frame_send(&frame, link->fd) && mesh_frame_unsent(&frame) > 0 &&
+               wait_for(link, POLLOUT, with_grace(deadline)))
+            continue;
+        whole = mesh_frame_unsent(&frame) == 0;
+        mesh_frame_free(&frame);
+    }
+    link->sent |= whole;
+    link->broken |= !whole;
+    return whole;
+}
 
-    link->sent = false;
-    if (!mesh_frame_pack(&frame, &request->base, payload, payload_len))
-        return fail(link, MESHPB__STATUS__DISCONNECTED, "out of memory for a request");
-    while (mesh_frame_send(&frame, link->fd) && mesh_frame_unsent(&frame) > 0 &&
-           wait_for(link, POLLOUT, deadline))
-        continue;
-    link->sent = mesh_frame_unsent(&frame) == 0;
-    mesh_frame_free(&frame);
+Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const void *payload,
+                             size_t payload_len, uint64_t deadline)
+{
+    bool whole = mesh_link_send(link, request, payload, payload_len, deadline);
+    Meshpb__Status status;
 
-    /* Only now, as the payload may be the last reply's. After a failed send, this finds out why. */
-    forget_reply(link);
-    return receive(link, deadline);
+    do
+        status = mesh_link_receive(link, whole ? with_grace(deadline) : 0);
+    while (status == MESHPB__STATUS__OK && link->reply->id != request->id);
+    return status;
 }
 
 void mesh_link_close(struct link *link)
 {
-    if (link->fd >= 0)
-        close(link->fd);
-    link->fd = -1;
+    int fds[] = {link->fd, link->passed};
+
+    /* Forgotten first, so that a fork handler never closes a number that has been reused. */
+    link->fd = link->passed = -1;
+    for (size_t i = 0; i < 2; i++)
+        if (fds[i] >= 0)
+            close(fds[i]);
     forget_reply(link);
     free(link->in);
     link->in = NULL;
     link->in_start = link->in_end = link->in_capacity = 0;
+    link->broken = link->sent = false;
 }

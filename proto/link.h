@@ -6,15 +6,23 @@
 #ifndef PROTO_LINK_H
 #define PROTO_LINK_H
 
+#include "abi/clock.h"
 #include "proto/address.h"
 #include "proto/frame.h"
+
+/*
+ * The supervisor keeps a request's deadline, since only it can say whether the work started. We
+ * wait this much longer for it to say so.
+ */
+#define LINK_GRACE_NS (500 * NS_PER_MS)
 
 /* Start from LINK_CLOSED. */
 struct link {
     int fd;
     char path[sizeof((struct sockaddr_un){0}.sun_path)]; /* of the last socket that was tried */
     uint64_t last_id;
-    bool sent; /* whether the last request left whole, and so may have been acted on */
+    bool broken; /* it is of no more use, but stays open until its owner closes it */
+    bool sent;   /* whether requests that have no reply may have been acted on */
 
     uint8_t *in;
     size_t in_start, in_end, in_capacity;
@@ -23,22 +31,30 @@ struct link {
     Meshpb__Reply *reply;
     const uint8_t *payload;
     size_t payload_len;
+    int passed; /* a descriptor that came with a reply, or -1; the link's until this is reset */
 
     char error[512];
 };
 
-#define LINK_CLOSED ((struct link){.fd = -1})
+#define LINK_CLOSED ((struct link){.fd = -1, .passed = -1})
 
 /* `path` may be NULL, for the usual search. Returns OK, DENIED, DISCONNECTED or TIMED_OUT. */
 Meshpb__Status mesh_link_open(struct link *link, const char *path, uint64_t deadline);
 
-/* False if it is closed, or the supervisor has hung up. */
+/* False if it is closed or broken, or the supervisor has hung up. */
 bool mesh_link_alive(const struct link *link);
 
+/* Gives the request its id. False if it did not leave whole: receiving then finds out why. */
+bool mesh_link_send(struct link *link, Meshpb__Request *request, const void *payload,
+                    size_t payload_len, uint64_t deadline);
+
 /*
- * Sends a request and waits for its reply. OK means that link->reply holds one, whatever that
- * says. After anything else the link is closed.
+ * Waits for the reply to any request. OK means that link->reply holds one, whatever that says.
+ * After anything else but TIMED_OUT the link is broken.
  */
+Meshpb__Status mesh_link_receive(struct link *link, uint64_t deadline);
+
+/* Both, passing over the late replies to earlier requests. */
 Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const void *payload,
                              size_t payload_len, uint64_t deadline);
 

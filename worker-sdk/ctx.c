@@ -3,8 +3,6 @@
 #include "abi/seed.h"
 #include "worker-sdk/sdk.h"
 
-#include <mesh/abi/fault.h>
-
 uint32_t mesh_ctx_slot(const mesh_worker_ctx *ctx)
 {
     (void)ctx;
@@ -19,7 +17,7 @@ uint32_t mesh_ctx_node(const mesh_worker_ctx *ctx)
 uint32_t mesh_ctx_nodes(const mesh_worker_ctx *ctx)
 {
     (void)ctx;
-    return entry_word(MESH_PT_NODES);
+    return mesh_sdk.file ? LOAD_RELAXED(&mesh_sdk.file->nodes) : entry_word(MESH_PT_NODES);
 }
 
 uint32_t mesh_ctx_ticket(const mesh_worker_ctx *ctx)
@@ -165,7 +163,7 @@ void mesh_ctx_set_f32(const mesh_worker_ctx *ctx, uint32_t off, float x)
 
 mesh_view mesh_ctx_scratch_view(const mesh_worker_ctx *ctx)
 {
-    return view_of(ctx, mesh_sdk.scratch, mesh_sdk.scratch_bytes, VIEW_OWN);
+    return view_of(ctx, mesh_sdk.scratch, mesh_sdk.limits.scratch_bytes, VIEW_OWN);
 }
 
 uint32_t mesh_ctx_scratch_bytes(const mesh_worker_ctx *ctx)
@@ -201,34 +199,6 @@ uint32_t mesh_ctx_counter(const mesh_worker_ctx *ctx, uint32_t i)
 {
     (void)ctx;
     return i < MESH_COUNTERS ? mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_COUNTERS + 4 * i) : 0;
-}
-
-mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx)
-{
-    uint32_t len = mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_REQ_LEN);
-    uint32_t max = entry_word(MESH_PT_REQ_MAX);
-
-    return view_of(ctx, mesh_sdk.view + entry_word(MESH_PT_REQ_OFF), len < max ? len : max,
-                   VIEW_OWN);
-}
-
-mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
-{
-    return view_of(ctx, mesh_sdk.view + entry_word(MESH_PT_RESP_OFF), entry_word(MESH_PT_RESP_MAX),
-                   VIEW_OWN);
-}
-
-void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
-{
-    mesh_mailbox control = mesh_sdk.ring.control;
-    uint32_t max = mesh_ctx_response(ctx).len;
-
-    if (len > max) {
-        mesh_sdk_fault(ctx->node, MESH_FAULT_RESP_BOUNDS, len);
-        len = max;
-    }
-    mesh_mailbox_set(control, MESH_P_RESP_LEN, len);
-    mesh_mailbox_publish64(control, MESH_P_RESP_SEQ, mesh_mailbox_get64(control, MESH_P_REQ_SEQ));
 }
 
 uint32_t mesh_ctx_input_pending(const mesh_worker_ctx *ctx)

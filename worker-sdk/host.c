@@ -72,12 +72,12 @@ static bool extensions_offered(void)
 static void accept_extensions(void)
 {
     mesh_sdk.file = map(TASK_FILE_FD, sizeof(struct task_file), "the task file");
-    mesh_sdk.scratch_bytes = mesh_sdk.file->scratch_bytes;
-    if (mesh_sdk.scratch_bytes == 0)
+    mesh_sdk.limits = mesh_sdk.file->limits;
+    if (mesh_sdk.limits.scratch_bytes == 0)
         return;
-    if (size_of(TASK_FILE_SCRATCH_FD) != mesh_sdk.scratch_bytes)
+    if (size_of(TASK_FILE_SCRATCH_FD) != mesh_sdk.limits.scratch_bytes)
         mesh_worker_panic("descriptor 7, the scratch memory, was closed or replaced");
-    mesh_sdk.scratch = map(TASK_FILE_SCRATCH_FD, mesh_sdk.scratch_bytes, "scratch memory");
+    mesh_sdk.scratch = map(TASK_FILE_SCRATCH_FD, mesh_sdk.limits.scratch_bytes, "scratch memory");
 }
 
 void mesh_sdk_attach(void)

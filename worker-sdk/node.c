@@ -1,12 +1,12 @@
-/* A node: a thread that finds tasks, runs them and keeps their records. */
+/* A node's thread: running one task and keeping its records, and the loop under a plain host. */
 #include "abi/clock.h"
 #include "worker-sdk/sdk.h"
 
 #include <mesh/abi/trace.h>
 #include <sched.h>
+#include <stdio.h>
 
 enum {
-    SIGNAL_STACK_BYTES = 64 * 1024,
     SHORTEST_NAP_NS = 20 * 1000,
     LONGEST_NAP_NS = 2 * 1000 * 1000,
 };
@@ -34,7 +34,7 @@ static void update_record(const mesh_worker_ctx *ctx, uint32_t op, uint64_t busy
         return;
 
     mesh_mailbox record = record_of(ctx);
-    mesh_mailbox_set(record, MESH_N_SM, (uint32_t)sched_getcpu());
+    mesh_mailbox_set(record, MESH_N_SM, ctx->task->cpu);
     mesh_mailbox_set(record, MESH_N_LAST_OP, op);
     mesh_mailbox_set64(record, MESH_N_BUSY_NS,
                        mesh_mailbox_get64(record, MESH_N_BUSY_NS) + busy_ns);
@@ -62,23 +62,47 @@ static uint32_t call_program(const mesh_worker_ctx *ctx, uint32_t op, uint32_t a
         return program->task(ctx, op, arg, program->user);
     if (program->init)
         program->init(ctx, program->user);
+    if (ctx->task->failed) /* nobody called, and the view is not ready */
+        mesh_worker_panic("init failed: %s", ctx->task->message);
     return MESH_R_NONE;
 }
 
-/* The records come before the mark, so that whoever sees the result finds them up to date. */
-static uint32_t run_task(const mesh_worker_ctx *ctx, const struct ticket *ticket)
+void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed)
 {
-    uint64_t start = clock_now();
+    task->start = clock_now();
+    task->ticket = ticket;
+    task->seed = seed;
+    task->seeded = task->failed = task->responded = false;
+    task->request_len = task->response_max = task->response_len = 0;
+}
 
-    ctx->task->ticket = ticket->number;
-    ctx->task->seed = mesh_sdk.file ? ticket->seed : start ^ (uint64_t)ticket->number << 32;
-    ctx->task->seeded = false;
-    uint32_t result = call_program(ctx, ticket->op, ticket->arg);
+/* The records come before the answer, so that whoever sees that finds them up to date. */
+uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
+{
+    struct task *task = ctx->task;
+    uint32_t result = call_program(ctx, op, arg);
 
-    uint64_t end = clock_now();
-    update_record(ctx, ticket->op, end - start);
-    trace(ctx, ticket->op, start, end);
+    task->end = clock_now();
+    task->cpu = (uint32_t)sched_getcpu();
+    update_record(ctx, op, task->end - task->start);
+    trace(ctx, op, task->start, task->end);
     return result;
+}
+
+/* A plain host has no place for a failure's message, so that goes to the log. */
+static void serve_ticket(const mesh_worker_ctx *ctx, const struct ticket *ticket)
+{
+    char message[TASK_MESSAGE_BYTES];
+
+    mesh_sdk_begin_task(ctx->task, ticket->number, clock_now() ^ (uint64_t)ticket->number << 32);
+    ctx->task->message = message;
+    uint32_t result = mesh_sdk_run_task(ctx, ticket->op, ticket->arg);
+    ctx->task->message = NULL;
+    if (ctx->task->failed) {
+        fprintf(stderr, "task %u failed: %s\n", ticket->number, message);
+        result = MESH_R_BAD_OP;
+    }
+    mesh_tickets_finish(&mesh_sdk.ring, ticket->number, result);
 }
 
 static bool ticket_waits(void *unused)
@@ -99,11 +123,11 @@ static void serve_plain_host(mesh_worker_ctx *ctx)
         struct ticket ticket;
 
         if (mesh_tickets_claim(&mesh_sdk.ring, ctx->node, &ticket)) {
-            mesh_tickets_finish(&mesh_sdk.ring, ticket.number, run_task(ctx, &ticket));
+            serve_ticket(ctx, &ticket);
             nap = 0;
         } else if (ending) {
             return;
-        } else if (nap > 0 || !mesh_spin_until(&ctx->spin, ticket_waits, NULL)) {
+        } else if (nap > 0 || mesh_spin_until(&ctx->spin, ticket_waits, NULL) != SPIN_DONE) {
             nap = nap > 0 ? clock_earlier(2 * nap, LONGEST_NAP_NS) : SHORTEST_NAP_NS;
             struct timespec length = clock_timespec(nap);
             nanosleep(&length, NULL);
@@ -112,69 +136,12 @@ static void serve_plain_host(mesh_worker_ctx *ctx)
     }
 }
 
-static bool must_halt(void)
-{
-    uint32_t leaving = LOAD_ORDERED(&mesh_sdk.leaving);
-
-    return LOAD_ORDERED(&mesh_sdk.words->halt) || LOAD_ORDERED(&mesh_sdk.words->fault) ||
-           leaving == LEAVING_NOW || (leaving == LEAVING_WHEN_DONE && !ticket_waits(NULL));
-}
-
-static bool is_wanted(void *unused)
-{
-    /* No ring is owed to a node that is leaving, so it must never sleep. */
-    return ticket_waits(unused) || LOAD_ORDERED(&mesh_sdk.leaving) != STAYING || must_halt();
-}
-
-static void stop_searching(const mesh_worker_ctx *ctx)
-{
-    mesh_doorbell_leave(&mesh_sdk.file->bell, ctx->node);
-    if (ticket_waits(NULL))
-        mesh_doorbell_ring(&mesh_sdk.file->bell);
-}
-
-static void serve_ticket(const mesh_worker_ctx *ctx, const struct ticket *ticket)
-{
-    stop_searching(ctx);
-    uint32_t result = run_task(ctx, ticket);
-
-    /* Left unmarked, it gets the verdict of a task whose node died. */
-    if (LOAD_ACQUIRE(&ctx->task->faulted))
-        return;
-    if (mesh_tickets_finish(&mesh_sdk.ring, ticket->number, result))
-        mesh_sdk_wake_host();
-}
-
-static void serve_meshvisor(mesh_worker_ctx *ctx)
-{
-    struct mesh_doorbell *bell = &mesh_sdk.file->bell;
-    char signal_stack[SIGNAL_STACK_BYTES];
-
-    mesh_sdk_watch_node(ctx, signal_stack, sizeof signal_stack);
-    if (ADD_ORDERED(&mesh_sdk.words->online, 1) + 1 == mesh_sdk.order.node_count)
-        mesh_sdk_wake_host();
-
-    while (!must_halt()) {
-        struct ticket ticket;
-
-        if (mesh_tickets_claim(&mesh_sdk.ring, ctx->node, &ticket)) {
-            serve_ticket(ctx, &ticket);
-            continue;
-        }
-        mesh_doorbell_search(bell, ctx->node);
-        if (!mesh_spin_until(&ctx->spin, is_wanted, NULL))
-            mesh_doorbell_sleep(bell, ctx->node, is_wanted, NULL);
-    }
-    stop_searching(ctx);
-    mesh_sdk_unwatch_node();
-}
-
 void *mesh_sdk_node_main(void *ctx)
 {
     beat(ctx);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_ONLINE, 1);
     if (mesh_sdk.file)
-        serve_meshvisor(ctx);
+        mesh_sdk_serve_meshvisor(ctx);
     else
         serve_plain_host(ctx);
     mesh_sdk_node_halted();

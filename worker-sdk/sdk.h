@@ -23,11 +23,18 @@ enum {
 
 /* What a task may change through its const ctx. */
 struct task {
-    uint32_t ticket;
+    uint32_t ticket, cpu;
+    uint64_t start, end;
     uint64_t seed;
     bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
     uint64_t generator[4];
-    bool faulted;
+    bool faulted, failed;
+    char *message; /* TASK_MESSAGE_BYTES, for mesh_ctx_fail */
+
+    /* On a task page. */
+    uint8_t *request, *response;
+    uint32_t request_len, response_max, response_len;
+    bool responded;
 };
 
 struct mesh_worker_ctx {
@@ -48,8 +55,8 @@ struct worker {
     mesh_worker_program program;
     mesh_mailbox box;
     struct task_file *file; /* NULL under a plain host */
+    struct task_limits limits;
     uint8_t *scratch;
-    uint32_t scratch_bytes;
 
     /* Set before the nodes start, and constant while they run. */
     struct run_order order;
@@ -60,8 +67,10 @@ struct worker {
     uint8_t *view;
 
     uint32_t nodes_running;
-    uint32_t leaving;      /* one of the values below */
-    uint32_t mailbox_open; /* whether all of it has been made writable in this run */
+    uint32_t leaving;                /* one of the values below */
+    uint32_t mailbox_open;           /* whether all of it has been made writable in this run */
+    uint32_t credits_used;           /* of max_tasks */
+    uint8_t *areas[TASK_FILE_PAGES]; /* each mapped on first use */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
 };
 
@@ -103,6 +112,11 @@ void mesh_sdk_open_mailbox(void);
 
 /* node.c: a node's thread. */
 void *mesh_sdk_node_main(void *ctx);
+void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed);
+uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg);
+
+/* serve.c: its loop under meshvisord. */
+void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);

@@ -27,7 +27,13 @@ typedef enum mesh_status {
 /* A handle on one program, for one thread at a time. */
 typedef struct mesh_client mesh_client;
 
-/* The library's, until the client is next used. Later versions may add members at the end. */
+/* How many calls one client may have in flight. */
+#define MESH_CLIENT_MAX_CALLS 256
+
+/*
+ * The library's, until the client's next call, task, submit, next or close. Later versions may add
+ * members at the end.
+ */
 typedef struct mesh_reply {
     const uint8_t *data; /* never NULL */
     size_t len;
@@ -36,6 +42,8 @@ typedef struct mesh_reply {
     int signal;          /* that ended the worker, or 0 */
     uint64_t crash_id;   /* or 0 */
     bool started;        /* false only if the call certainly never ran */
+    mesh_status status;
+    uint64_t id; /* as submit returned it */
 } mesh_reply;
 
 #pragma GCC visibility push(default)
@@ -55,6 +63,35 @@ mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *byte
                              int timeout_ms, const mesh_reply **reply);
 mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
                              const mesh_reply **reply);
+
+/*
+ * These start a call and return its id, or 0 if MESH_CLIENT_MAX_CALLS are in flight. Each id gets
+ * exactly one reply from mesh_client_next, even if the call is refused.
+ */
+uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                                 int timeout_ms);
+uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms);
+
+/* The reply to any submitted call. NULL if none is in flight, or none ends within wait_ms. */
+const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms);
+
+/* Gives up a submitted call, which then gets no reply. */
+void mesh_client_cancel(mesh_client *client, uint64_t id);
+
+/* Submitted calls whose replies have not been taken. */
+size_t mesh_client_in_flight(const mesh_client *client);
+
+/*
+ * Room to write a request of up to len bytes in place. Pass it as `bytes` to the next call or
+ * submit, which then copies nothing. NULL if memory ran out.
+ */
+void *mesh_client_reserve(mesh_client *client, size_t len);
+
+/*
+ * A descriptor to poll for reading, or -1 with errno. When it is readable, call
+ * mesh_client_next(client, 0) until that returns NULL. It stays the client's, and stays the same.
+ */
+int mesh_client_fd(mesh_client *client);
 
 /* The largest request that the program took when the client last connected. */
 size_t mesh_client_request_limit(const mesh_client *client);

@@ -13,7 +13,7 @@ mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const voi
     request->command = in->command->request;
     if (in->name)
         request->name = (char *)in->name;
-    if (in->link.fd < 0)
+    if (in->link.fd < 0 || in->link.broken)
         status = mesh_link_open(&in->link, in->socket, deadline);
     if (status == MESHPB__STATUS__OK)
         status = mesh_link_ask(&in->link, request, payload, len, deadline);

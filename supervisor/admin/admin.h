@@ -52,6 +52,7 @@ int run_catalog(struct invocation *in);
 int run_status(struct invocation *in);
 int run_wait(struct invocation *in);
 int run_manage(struct invocation *in);
+int run_scale(struct invocation *in);
 int run_task(struct invocation *in);
 int run_call(struct invocation *in);
 int run_input(struct invocation *in);

@@ -85,7 +85,7 @@ static int call_with_input(const struct invocation *in, mesh_client *client, str
         if (errno != EFBIG)
             return cannot_read_input(in);
         error_set(&error, "the request is larger than its limit of %zu bytes%s", body->limit,
-                  body->limit == 0 ? ": its manifest has no `request` key" : "");
+                  body->limit == 0 ? ": its manifest has no `request` or `request_bytes`" : "");
         return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
     }
     mesh_status status =

@@ -37,6 +37,7 @@ static const struct command commands[] = {
     {"restart", "NAME", "replace its processes", run_manage, 1, 1, ASKS(RESTART), NO_LIMIT, 0},
     {"reset-view", "NAME", "zero its view, and run init again", run_manage, 1, 1, ASKS(RESET_VIEW),
      NO_LIMIT, 0},
+    {"scale", "NAME N", "change its number of nodes", run_scale, 2, 2, ASKS(SCALE), NO_LIMIT, 0},
     {"task", "NAME OP ARG", "run a task, and print its result", run_task, 3, 3, ASKS(TASK),
      NO_LIMIT, 0},
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,

@@ -1,6 +1,7 @@
-/* load, unload, start, stop, restart, reset-view and wait. */
+/* load, unload, start, stop, restart, reset-view, scale and wait. */
 #include "abi/clock.h"
 #include "admin/admin.h"
+#include "admin/parse.h"
 #include "admin/print.h"
 
 #include <string.h>
@@ -10,13 +11,21 @@
 int run_manage(struct invocation *in)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
-    int code = admin_request(in, &request, NULL, 0);
 
+    request.arg = in->arg;
+    int code = admin_request(in, &request, NULL, 0);
     if (code != EXIT_DONE)
         return code;
     if (admin_message(in)[0]) /* it was loaded, and then its worker crashed */
         print_complaint(in->name, admin_message(in));
     return admin_done(in);
+}
+
+int run_scale(struct invocation *in)
+{
+    if (!parse_u32(in->operands[1], &in->arg))
+        return admin_usage(in, "\"%s\" is not a number of nodes", in->operands[1]);
+    return run_manage(in);
 }
 
 static bool may_pass(mesh_status status)

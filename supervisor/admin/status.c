@@ -83,6 +83,8 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "folder", json_string(program->folder));
     json_object_set_new(object, "view_bytes", json_integer(program->view_bytes));
     json_object_set_new(object, "pids", pids);
+    json_object_set_new(object, "standby_pid",
+                        number_or_null(program->standby_pid > 0, program->standby_pid));
     json_object_set_new(object, "nodes", json_integer(program->nodes));
     json_object_set_new(object, "online", json_integer(program->online));
     json_object_set_new(object, "queued", print_json_u64(program->queued));
@@ -137,7 +139,8 @@ static void print_in_full(const Meshpb__Program *program)
     printf("  slot        %u, with a view of %u bytes\n  pids       ", program->slot,
            program->view_bytes);
     for (size_t i = 0; i < program->n_pids; i++)
-        printf(" %d", program->pids[i]);
+        printf(" %d%s", program->pids[i],
+               program->pids[i] == program->standby_pid ? " (standby)" : "");
     printf("%s\n  nodes       %u of %u online\n", program->n_pids ? "" : " none", program->online,
            program->nodes);
     printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);

@@ -3,6 +3,8 @@
 #include "base/array.h"
 
 #include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static struct job *pop(struct job_list *list)
 {
@@ -76,4 +78,31 @@ void lane_add(struct lane *lane, struct job *job)
     STAILQ_INSERT_TAIL(&lane->todo, job, link);
     pthread_mutex_unlock(&lane->lock);
     pthread_cond_signal(&lane->added);
+}
+
+struct closing {
+    struct job job;
+    int fd;
+};
+
+static void close_descriptor(struct job *job)
+{
+    close(CONTAINER_OF(job, struct closing, job)->fd);
+}
+
+static void free_closing(struct job *job)
+{
+    free(CONTAINER_OF(job, struct closing, job));
+}
+
+void lane_close(struct lane *lane, int fd)
+{
+    struct closing *closing = malloc(sizeof *closing);
+
+    if (closing) {
+        *closing = (struct closing){{.work = close_descriptor, .done = free_closing}, fd};
+        lane_add(lane, &closing->job);
+    } else if (lane->unfinished == 0) { /* otherwise a leak is safer: a job may be using it */
+        close(fd);
+    }
 }

@@ -36,4 +36,7 @@ bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error);
 
 void lane_add(struct lane *lane, struct job *job);
 
+/* Closes a descriptor once the jobs before it have run. */
+void lane_close(struct lane *lane, int fd);
+
 #endif

@@ -2,7 +2,6 @@
 #include "base/array.h"
 #include "manifest/keys.h"
 
-#include <mesh/abi/node.h>
 #include <mesh/abi/program_table.h>
 
 static bool another_backend(const struct reading *place)
@@ -32,15 +31,7 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
         {"mem_mb", "", manifest->mem_mb > 0},
         {"nice", "", manifest->nice > 0},
         {"background", "", manifest->background},
-        {"isolation", " = \"process\"", manifest->process_isolation},
-        {"standby", "", manifest->standby},
-        {"retries", "", manifest->retries > 0},
-        {"max_tasks", "", manifest->max_tasks > 0},
-        {"task_ms", "", manifest->task_ms > 0},
-        {"request_bytes", "", manifest->request_bytes > 0},
-        {"response_bytes", "", manifest->response_bytes > 0},
         {"persist", "", manifest->persist},
-        {"nodes", " above 32", manifest->nodes > MESH_PROG_MAX_NODES},
     };
     struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};
 

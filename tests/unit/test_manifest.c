@@ -360,15 +360,7 @@ static const struct {
     {"mem_mb = 1", "mem_mb"},
     {"nice = 1", "nice"},
     {"background = true", "background"},
-    {"isolation = 'process'", "isolation = \"process\""},
-    {"standby = true", "standby"},
-    {"retries = 1", "retries"},
-    {"max_tasks = 1", "max_tasks"},
-    {"task_ms = 1", "task_ms"},
-    {"request_bytes = 1", "request_bytes"},
-    {"response_bytes = 1", "response_bytes"},
     {"persist = true", "persist"},
-    {"nodes = 33", "nodes above 32"},
 };
 
 START_TEST(what_this_version_lacks_is_refused_by_name)

@@ -88,6 +88,10 @@ mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx);
 mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx);
 void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len);
 
+/* Fails the call with a message once the task returns, and keeps the worker. */
+__attribute__((__format__(__printf__, 2, 3))) void mesh_ctx_fail(const mesh_worker_ctx *ctx,
+                                                                 const char *format, ...);
+
 /* The input queue. */
 uint32_t mesh_ctx_input_pending(const mesh_worker_ctx *ctx);
 bool mesh_ctx_input_pop(const mesh_worker_ctx *ctx, uint8_t *byte);

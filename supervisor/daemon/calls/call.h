@@ -26,6 +26,9 @@ struct verdict {
     const struct crash *crash; /* if one was the reason */
 };
 
+/* What to tell the caller. A crash's last lines of output are for administrators only. */
+void verdict_describe(const struct verdict *verdict, bool with_output, char *out, size_t size);
+
 /* Embedded in its owner, who keeps it and its body until it is answered or abandoned. */
 struct call {
     enum call_kind kind;
@@ -35,8 +38,9 @@ struct call {
     void (*answer)(struct call *call, const struct verdict *verdict);
 
     /* The dispatcher's. */
-    bool on_ring;
-    uint32_t ticket;
+    bool on_ring, retried;
+    uint32_t ticket, tries;
+    uint64_t seed;
     TAILQ_ENTRY(call) link;
 };
 

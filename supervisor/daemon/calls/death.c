@@ -10,10 +10,10 @@ static bool is_blamed(const struct death *death, uint32_t node)
     return death->blamed[node / 64] >> node % 64 & 1;
 }
 
-bool death_blames(const struct death *death, int node)
+bool death_blames(const struct death *death, int node, bool overdue)
 {
-    if (death->blameless)
-        return false;
+    if (death->blame != BLAME_NODES)
+        return death->blame == BLAME_ANYONE || (death->blame == BLAME_OVERDUE && overdue);
     if (node < 0 || is_blamed(death, (uint32_t)node))
         return true;
     for (uint32_t i = 0; i < death->node_count; i++)
@@ -22,10 +22,18 @@ bool death_blames(const struct death *death, int node)
     return true; /* the culprit is unknown */
 }
 
-struct verdict death_verdict(const struct death *death, int node)
+bool death_allows_retry(const struct death *death, bool blamed, uint32_t *tries)
+{
+    if (!blamed)
+        return death->retries > 0;
+    return (*tries)++ < death->retries;
+}
+
+struct verdict death_verdict(const struct death *death, bool blamed)
 {
     return (struct verdict){
-        .status = death_blames(death, node) ? MESHPB__STATUS__CRASHED : MESHPB__STATUS__INTERRUPTED,
+        .status = blamed && death->blame != BLAME_ANYONE ? MESHPB__STATUS__CRASHED
+                                                         : MESHPB__STATUS__INTERRUPTED,
         .started = true,
         .message = death->message,
         .crash = death->crash,

@@ -1,5 +1,6 @@
 #include "daemon/calls/dispatch.h"
 
+#include "abi/clock.h"
 #include "abi/seed.h"
 
 #include <mesh/abi/ops.h>
@@ -46,6 +47,7 @@ bool dispatch_has_room(const struct dispatch *dispatch, size_t len)
 
 void dispatch_submit(struct dispatch *dispatch, struct call *call)
 {
+    call->seed = seed_next(&dispatch->seeds);
     enqueue(dispatch, call, call->kind == CALL_INIT);
 }
 
@@ -55,7 +57,7 @@ bool dispatch_abandon(struct dispatch *dispatch, struct call *call)
         dispatch->flights[call->ticket % MESH_PROG_RING].call = NULL;
     else
         dequeue(dispatch, call);
-    return call->on_ring;
+    return call->on_ring || call->retried;
 }
 
 static void fill_window(struct dispatch *dispatch, const struct call *call)
@@ -91,9 +93,9 @@ size_t dispatch_publish(struct dispatch *dispatch, bool serving)
         if (call->kind == CALL_REQUEST)
             fill_window(dispatch, call);
         call->on_ring = true;
-        call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg,
-                                            seed_next(&dispatch->seeds));
-        dispatch->flights[call->ticket % MESH_PROG_RING] = (struct flight){call, call->kind};
+        call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg, call->seed);
+        dispatch->flights[call->ticket % MESH_PROG_RING] =
+            (struct flight){.call = call, .kind = call->kind};
     }
     if (count > 0 && dispatch->extended)
         mesh_doorbell_ring(&dispatch->tickets.ring.file->bell);
@@ -135,7 +137,7 @@ static const char *read_response(const struct dispatch *dispatch, struct verdict
     const struct slot *slot = dispatch->slot;
 
     if (mesh_mailbox_get64(slot_control(slot), MESH_P_RESP_SEQ) != dispatch->request_seq)
-        return "the worker finished the request without responding";
+        return TASK_NO_RESPONSE;
     uint32_t len = mesh_mailbox_get(slot_control(slot), MESH_P_RESP_LEN);
     if (len > slot->manifest->response.len)
         return "the worker's response is longer than its window";
@@ -144,17 +146,30 @@ static const char *read_response(const struct dispatch *dispatch, struct verdict
     return NULL;
 }
 
+static bool read_failure(const struct dispatch *dispatch, uint32_t ticket,
+                         char message[TASK_MESSAGE_BYTES])
+{
+    const struct task_file *file = dispatch->tickets.ring.file;
+
+    if (!dispatch->extended || !LOAD_RELAXED(&file->tickets[ticket % MESH_PROG_RING].failed))
+        return false;
+    memcpy(message, file->ticket_messages[ticket % MESH_PROG_RING], TASK_MESSAGE_BYTES);
+    message[TASK_MESSAGE_BYTES - 1] = '\0';
+    return true;
+}
+
 static void collect_one(struct dispatch *dispatch, uint32_t ticket)
 {
     enum call_kind kind = dispatch->flights[ticket % MESH_PROG_RING].kind;
     struct verdict verdict = {.started = true,
                               .result = mesh_tickets_result(&dispatch->tickets, ticket)};
-    char unknown_op[64];
+    char failure[TASK_MESSAGE_BYTES];
 
-    if (verdict.result == MESH_R_BAD_OP) {
-        snprintf(unknown_op, sizeof unknown_op, "the worker does not know op %u (R_BAD_OP)",
-                 cell_of(dispatch, ticket)->op);
-        verdict.message = unknown_op;
+    if (read_failure(dispatch, ticket, failure)) {
+        verdict.message = failure;
+    } else if (verdict.result == MESH_R_BAD_OP) {
+        snprintf(failure, sizeof failure, TASK_UNKNOWN_OP, cell_of(dispatch, ticket)->op);
+        verdict.message = failure;
     } else if (kind == CALL_REQUEST) {
         verdict.message = read_response(dispatch, &verdict);
     }
@@ -182,28 +197,28 @@ static int owner_of(const struct dispatch *dispatch, uint32_t ticket)
 }
 
 static bool died_holding(const struct dispatch *dispatch, const struct death *death,
-                         uint32_t ticket, int *node)
+                         uint32_t ticket, bool *blamed)
 {
-    if (!cell_of(dispatch, ticket)->out)
+    int node = cell_of(dispatch, ticket)->out ? owner_of(dispatch, ticket) : TICKET_UNCLAIMED;
+
+    if (node == TICKET_UNCLAIMED || !death_took(death, node))
         return false;
-    *node = owner_of(dispatch, ticket);
-    return *node != TICKET_UNCLAIMED && death_took(death, *node);
+    *blamed = dispatch->damaged ||
+              death_blames(death, node, dispatch->flights[ticket % MESH_PROG_RING].timer.overdue);
+    return true;
 }
 
 bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
-                           enum call_kind *kind, uint32_t *ticket)
+                           struct culprit *culprit)
 {
-    bool found = false;
-    int node;
+    bool found = false, blamed;
 
     for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
-        if (!died_holding(dispatch, death, t, &node) ||
-            !(dispatch->damaged || death_blames(death, node)))
+        if (!died_holding(dispatch, death, t, &blamed) || !blamed)
             continue;
         found = true;
-        *kind = dispatch->flights[t % MESH_PROG_RING].kind;
-        *ticket = t;
-        if (call_is_a_callers(*kind))
+        *culprit = (struct culprit){dispatch->flights[t % MESH_PROG_RING].kind, t};
+        if (call_is_a_callers(culprit->kind))
             break;
     }
     return found;
@@ -211,20 +226,62 @@ bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *
 
 void dispatch_bury(struct dispatch *dispatch, const struct death *death)
 {
-    int node;
+    uint32_t oldest = dispatch->tickets.oldest;
+    bool blamed;
 
-    for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
-        if (died_holding(dispatch, death, t, &node)) {
-            struct verdict verdict = death_verdict(death, node);
+    /* On a damaged ring any process may hold any ticket, so they wait for the last to die. */
+    if (dispatch->damaged && !death->is_last)
+        return;
+    for (uint32_t t = dispatch->tickets.tail; t-- != oldest;) {
+        if (!died_holding(dispatch, death, t, &blamed))
+            continue;
+        struct call *call = land(dispatch, t);
+        struct verdict verdict = death_verdict(death, blamed && !dispatch->damaged);
 
-            if (dispatch->damaged)
-                verdict.status = MESHPB__STATUS__INTERRUPTED;
-            answer(land(dispatch, t), &verdict);
+        if (call && call_is_a_callers(call->kind) &&
+            death_allows_retry(death, blamed, &call->tries)) {
+            call->retried = true;
+            enqueue(dispatch, call, true);
+        } else {
+            answer(call, &verdict);
         }
     }
 }
 
-void dispatch_take_back(struct dispatch *dispatch)
+void dispatch_time_tasks(struct dispatch *dispatch, const struct watchdog_round *round)
+{
+    for (uint32_t t = dispatch->tickets.oldest; !dispatch->damaged && t != dispatch->tickets.tail;
+         t++) {
+        struct flight *flight = &dispatch->flights[t % MESH_PROG_RING];
+        const struct ticket_cell *cell = cell_of(dispatch, t);
+        int node = cell->out && !cell->finished ? owner_of(dispatch, t) : TICKET_UNCLAIMED;
+
+        if (node != TICKET_UNCLAIMED && flight->kind != CALL_INIT)
+            watchdog_time(round, &flight->timer, node);
+    }
+}
+
+uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now)
+{
+    const struct ticket_host *tickets = &dispatch->tickets;
+
+    if (!dispatch->extended || tickets->head == tickets->tail) {
+        dispatch->nudge_gap = 0;
+        return CLOCK_NEVER;
+    }
+    if (dispatch->nudge_gap == 0 || tickets->head != dispatch->nudge_head) {
+        dispatch->nudge_head = tickets->head;
+        dispatch->nudge_gap = NS_PER_MS;
+        dispatch->nudge_at = now + dispatch->nudge_gap;
+    } else if (now >= dispatch->nudge_at) {
+        mesh_doorbell_wake_all(&tickets->ring.file->bell);
+        dispatch->nudge_gap = clock_earlier(2 * dispatch->nudge_gap, NS_PER_S);
+        dispatch->nudge_at = now + dispatch->nudge_gap;
+    }
+    return dispatch->nudge_at;
+}
+
+void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere)
 {
     const struct verdict unfinished = {.status = MESHPB__STATUS__INTERRUPTED,
                                        .started = true,
@@ -246,28 +303,28 @@ void dispatch_take_back(struct dispatch *dispatch)
     mesh_tickets_rebuild(&dispatch->tickets);
     mesh_mailbox_publish64(control, MESH_P_REQ_SEQ, dispatch->request_seq);
     if (dispatch->damaged)
-        mesh_mailbox_publish(control, MESH_P_DONE, (uint32_t)dispatch->done);
+        mesh_mailbox_publish(control, MESH_P_DONE, (uint32_t)(dispatch->done + done_elsewhere));
     dispatch->damaged = false;
 }
 
 static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bool policy_only,
-                         const struct verdict *verdict)
+                         const char *message)
 {
     for (struct call *call = TAILQ_FIRST(queue), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         if (!policy_only || call->kind == CALL_POLICY) {
             dequeue(dispatch, call);
-            answer(call, verdict);
+            answer(call, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
+                                           .started = call->retried,
+                                           .message = message});
         }
     }
 }
 
 void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message)
 {
-    const struct verdict verdict = {.status = MESHPB__STATUS__NOT_RUNNING, .message = message};
-
-    refuse_queue(dispatch, &dispatch->tasks, policy_only, &verdict);
-    refuse_queue(dispatch, &dispatch->requests, policy_only, &verdict);
+    refuse_queue(dispatch, &dispatch->tasks, policy_only, message);
+    refuse_queue(dispatch, &dispatch->requests, policy_only, message);
 }
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch)

@@ -8,6 +8,7 @@
 
 #include "abi/tickets.h"
 #include "daemon/calls/death.h"
+#include "daemon/calls/watchdog.h"
 #include "daemon/mailbox/slot.h"
 
 enum {
@@ -23,6 +24,7 @@ struct dispatch {
     struct flight {
         struct call *call; /* NULL once it is abandoned */
         enum call_kind kind;
+        struct task_timer timer;
     } flights[MESH_PROG_RING];
 
     /* Apart, so that tasks can pass requests that wait for the window. */
@@ -33,6 +35,8 @@ struct dispatch {
 
     bool extended; /* whether the nodes that run now use the task file */
     bool damaged;  /* the ring cannot be believed until it is rebuilt */
+    uint32_t nudge_head;
+    uint64_t nudge_at, nudge_gap;
     uint64_t seeds;
     uint64_t done, answered; /* tickets that finished, and how many of them were callers' */
 };
@@ -59,14 +63,20 @@ size_t dispatch_collect(struct dispatch *dispatch);
 
 /* Finds the ticket that a process died on, preferring a caller's. */
 bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
-                           enum call_kind *kind, uint32_t *ticket);
+                           struct culprit *culprit);
 
-/* Answers the tickets that a dead process held. */
+/* Answers the tickets that a dead process held, or queues their calls again. */
 void dispatch_bury(struct dispatch *dispatch, const struct death *death);
+
+/* Times claimed tickets, as watchdog.h describes. OP_INIT falls under ready_ms instead. */
+void dispatch_time_tasks(struct dispatch *dispatch, const struct watchdog_round *round);
+
+/* Wakes every node if a ticket has waited long for one. Returns when to call it again. */
+uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);
 
 /* While no node runs: returns unclaimed tickets to the front of the queue, and rebuilds the ring.
  */
-void dispatch_take_back(struct dispatch *dispatch);
+void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere);
 
 /* Answers NOT_RUNNING to what is queued: everything, or only what a policy added. */
 void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message);

@@ -18,7 +18,11 @@ struct socket_call {
 static void on_answer(struct call *call, const struct verdict *verdict)
 {
     struct socket_call *pending = CONTAINER_OF(call, struct socket_call, call);
+    Meshpb__Route route = command_route(pending->program);
 
+    /* A caller that came before the worker was ready learns here that it can go direct. */
+    if (call->kind == CALL_TASK)
+        pending->request->route = &route;
     request_give_verdict(pending->request, verdict);
     free(pending);
 }
@@ -58,16 +62,17 @@ static void submit(struct request *request, struct program *program, struct call
     program->touched = true;
 }
 
-void command_open(struct request *request, const struct arguments *arguments)
+void command_cancel(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    struct request *other;
 
-    (void)arguments;
-    if (!program)
-        return;
-    reply.request_limit = program->manifest->request.len;
-    request_reply(request, &reply, NULL, 0);
+    LIST_FOREACH (other, &request->peer->requests, of_peer) {
+        if (other != request && other->id == arguments->message->cursor) {
+            request_time_out(other);
+            break;
+        }
+    }
+    request_done(request);
 }
 
 void command_task(struct request *request, const struct arguments *arguments)
@@ -99,10 +104,13 @@ void command_call(struct request *request, const struct arguments *arguments)
     if (!program)
         return;
     const struct manifest *manifest = program->manifest;
-    if (manifest->request.len == 0 && manifest->response.len == 0)
+    if (program_pages_requests(program))
         request_fail(
             request, MESHPB__STATUS__FAILED,
-            "it takes no requests, since its manifest has no `request` key; it does take tasks");
+            "its requests travel on task pages, which this libmesh-client cannot use; upgrade it");
+    else if (manifest->request.len == 0 && manifest->response.len == 0)
+        request_fail(request, MESHPB__STATUS__FAILED,
+                     "it takes only tasks: its manifest has neither `request` nor `request_bytes`");
     else if (!fits(arguments, manifest->request.len))
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request.len);

@@ -10,6 +10,8 @@ static const struct command {
     [MESHPB__COMMAND__OPEN] = {command_open, true},
     [MESHPB__COMMAND__TASK] = {command_task, true},
     [MESHPB__COMMAND__CALL] = {command_call, true},
+    [MESHPB__COMMAND__LEASE] = {command_lease, true},
+    [MESHPB__COMMAND__CANCEL] = {command_cancel, true},
     [MESHPB__COMMAND__CATALOG] = {command_catalog, false},
     [MESHPB__COMMAND__LOAD] = {command_manage, false},
     [MESHPB__COMMAND__UNLOAD] = {command_manage, false},
@@ -20,6 +22,8 @@ static const struct command {
     [MESHPB__COMMAND__INPUT] = {command_input, false},
     [MESHPB__COMMAND__PEEK] = {command_peek, false},
     [MESHPB__COMMAND__LOGS] = {command_logs, false},
+    [MESHPB__COMMAND__SCALE] = {command_scale, false},
+    [MESHPB__COMMAND__CRASH] = {command_crash, false},
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,

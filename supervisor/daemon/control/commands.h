@@ -18,10 +18,14 @@ void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8
 typedef void command_handler(struct request *request, const struct arguments *arguments);
 
 /* calling.c */
-command_handler command_open, command_task, command_call, command_input, command_peek;
+command_handler command_task, command_call, command_cancel, command_input, command_peek;
+
+/* leasing.c */
+command_handler command_open, command_lease, command_crash;
+Meshpb__Route command_route(const struct program *program);
 
 /* managing.c */
-command_handler command_manage, command_reset_view, command_catalog;
+command_handler command_manage, command_reset_view, command_scale, command_catalog;
 
 /* status.c and logs.c */
 command_handler command_status, command_logs;

@@ -5,12 +5,12 @@
 #include <stdlib.h>
 
 enum {
-    PAGE_LINES = 2000,
-    PAGE_BYTES = 1024 * 1024
+    BATCH_LINES = 2000,
+    BATCH_BYTES = 1024 * 1024
 };
 
-struct page {
-    Meshpb__LogLine lines[PAGE_LINES], *list[PAGE_LINES];
+struct batch {
+    Meshpb__LogLine lines[BATCH_LINES], *list[BATCH_LINES];
 };
 
 /* The next line of each log that has one. */
@@ -58,21 +58,22 @@ static struct reader take_oldest(struct merge *merge)
     return taken;
 }
 
-static void send_page(struct request *request, struct merge *merge)
+static void send_batch(struct request *request, struct merge *merge)
 {
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
-    struct page *page = malloc(sizeof *page);
+    struct batch *batch = malloc(sizeof *batch);
 
-    if (!page) {
+    if (!batch) {
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
-    reply.lines = page->list;
+    reply.lines = batch->list;
     reply.cursor = request->mark;
     reply.newest = request->supervisor->host.logs.last_number;
-    for (size_t bytes = 0; merge->count > 0 && reply.n_lines < PAGE_LINES && bytes < PAGE_BYTES;) {
+    for (size_t bytes = 0;
+         merge->count > 0 && reply.n_lines < BATCH_LINES && bytes < BATCH_BYTES;) {
         struct reader next = take_oldest(merge);
-        Meshpb__LogLine *out = page->list[reply.n_lines] = &page->lines[reply.n_lines];
+        Meshpb__LogLine *out = batch->list[reply.n_lines] = &batch->lines[reply.n_lines];
 
         meshpb__log_line__init(out);
         out->program = (char *)next.log->name;
@@ -84,7 +85,7 @@ static void send_page(struct request *request, struct merge *merge)
         bytes += next.line->len;
     }
     request_reply(request, &reply, NULL, 0);
-    free(page);
+    free(batch);
 }
 
 static void look_for_lines(struct request *request)
@@ -93,7 +94,7 @@ static void look_for_lines(struct request *request)
 
     start_merge(&merge, request);
     if (merge.count > 0)
-        send_page(request, &merge);
+        send_batch(request, &merge);
 }
 
 /* So that whatever a task printed before its reply is there to be read. */
@@ -119,5 +120,5 @@ void command_logs(struct request *request, const struct arguments *arguments)
     for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++)
         catch_up(request->supervisor->programs[i]);
     start_merge(&merge, request);
-    send_page(request, &merge);
+    send_batch(request, &merge);
 }

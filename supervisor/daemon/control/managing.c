@@ -65,9 +65,10 @@ static void look_for_running(struct request *request)
 
         request_give_verdict(request, &(struct verdict){.status = loaded ? MESHPB__STATUS__OK
                                                                          : MESHPB__STATUS__CRASHED,
-                                                        .crash = &program->last_crash});
+                                                        .crash = &program->crashes.last});
     } else if (lc && lifecycle_active(lc)) {
-        if (lifecycle_state(lc) == STATE_RUNNING)
+        if (request->command == MESHPB__COMMAND__SCALE ? lifecycle_complete(lc)
+                                                       : lifecycle_state(lc) == STATE_RUNNING)
             request_done(request);
     } else if (must_run || !lc) {
         request_fail(request, MESHPB__STATUS__NOT_RUNNING, "it was stopped before it was running");
@@ -189,6 +190,19 @@ void command_reset_view(struct request *request, const struct arguments *argumen
     (void)arguments;
     if (program)
         manage(request, program, request->command);
+}
+
+void command_scale(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+    struct error error;
+
+    if (!program)
+        return;
+    if (program_scale(program, arguments->message->arg, &error))
+        manage(request, program, request->command);
+    else
+        request_fail(request, MESHPB__STATUS__FAILED, "cannot scale it: %s", error.text);
 }
 
 struct listed_entry {

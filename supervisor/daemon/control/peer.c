@@ -54,6 +54,8 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
         drop(peer);
         return;
     }
+    frame.descriptor = peer->passing;
+    peer->passing = -1;
     if (peer->out.len == 0 && !mesh_frame_send(&frame, peer->fd))
         drop(peer);
     else if (mesh_frame_unsent(&frame) > 0)
@@ -189,7 +191,9 @@ void peer_open(struct server *server, int fd, bool admin)
     }
     *peer = (struct peer){
         .server = server,
+        .number = ++server->peers_ever,
         .fd = fd,
+        .passing = -1,
         .admin = admin,
         .in = {.limit = FRAME_MAX_REQUEST + FRAME_MAX_PAYLOAD + 2 * SMALL_READ},
         .out = {.limit = PEER_MAX_UNREAD_BYTES},
@@ -205,6 +209,32 @@ void peer_open(struct server *server, int fd, bool admin)
     ev_io_start(loop_of(peer), &peer->reader);
 }
 
+static struct program *program_of(const struct peer *peer)
+{
+    struct program *program = peer->server->supervisor->programs[peer->program_slot];
+
+    return program && program->number == peer->program_number ? program : NULL;
+}
+
+bool peer_tie(struct peer *peer, const struct program *program)
+{
+    if (peer->program_number != 0)
+        return peer->program_number == program->number;
+    peer->program_number = program->number;
+    peer->program_slot = program->slot->index;
+    return true;
+}
+
+bool peer_untie(struct peer *peer)
+{
+    if (peer->program_number == 0 || peer->dropped || program_of(peer))
+        return true;
+    if (peer->out.len > 0 || peer->request_count > 0)
+        return false;
+    refuse_and_drop(peer, MESHPB__STATUS__NO_PROGRAM, "it was unloaded");
+    return true;
+}
+
 bool peer_is_silent(const struct peer *peer)
 {
     char byte;
@@ -215,6 +245,8 @@ bool peer_is_silent(const struct peer *peer)
 void peer_close(struct peer *peer)
 {
     requests_abandon(peer);
+    if (peer->has_lease && program_of(peer))
+        direct_release(&program_of(peer)->direct, peer->number);
     ev_io_stop(loop_of(peer), &peer->reader);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);

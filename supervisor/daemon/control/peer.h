@@ -14,7 +14,9 @@ enum {
 struct peer {
     struct server *server;
     TAILQ_ENTRY(peer) link;
+    uint64_t number; /* from 1 */
     int fd;
+    int passing; /* a descriptor to send with the next reply, or -1 */
     bool admin;
     bool has_spoken;
     bool dropped; /* and will be closed on the loop's next turn */
@@ -24,6 +26,11 @@ struct peer {
     size_t out_sent;
     LIST_HEAD(, request) requests;
     size_t request_count;
+
+    /* The program that it has opened. The number is 0 if there is none. */
+    uint64_t program_number;
+    uint32_t program_slot;
+    bool has_lease;
 };
 
 /* Takes over the descriptor, and its booking. */
@@ -34,6 +41,15 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
 
 /* Tells a connection why it is about to be closed, if it will listen. */
 void peer_refuse(int fd, Meshpb__Status status, const char *message);
+
+/* False if it is tied to another program. */
+bool peer_tie(struct peer *peer, const struct program *program);
+
+/*
+ * Hangs up if its program has been unloaded, so that it learns afresh how to reach the next one of
+ * that name. False if that must wait, because replies are still due.
+ */
+bool peer_untie(struct peer *peer);
 
 /* Whether it has sent no request, counting what we have not read yet. */
 bool peer_is_silent(const struct peer *peer);

@@ -3,7 +3,6 @@
 #include "base/array.h"
 #include "base/text.h"
 
-#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,18 +18,21 @@ static void request_free(struct request *request)
     free(request);
 }
 
+void request_time_out(struct request *request)
+{
+    bool goes_on = !request->abandon || request->abandon(request);
+    const char *message =
+        goes_on ? "timed out; the work may still go on" : "timed out before it could start";
+
+    request_give_verdict(request, &(struct verdict){.status = MESHPB__STATUS__TIMED_OUT,
+                                                    .started = goes_on,
+                                                    .message = message});
+}
+
 static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
 {
-    struct request *request = CONTAINER_OF(watcher, struct request, deadline);
-    bool goes_on = !request->abandon || request->abandon(request);
-
     (void)loop, (void)events;
-    request_give_verdict(request, &(struct verdict){
-                                      .status = MESHPB__STATUS__TIMED_OUT,
-                                      .started = goes_on,
-                                      .message = goes_on ? "timed out; the work may still go on"
-                                                         : "timed out before it could start",
-                                  });
+    request_time_out(CONTAINER_OF(watcher, struct request, deadline));
 }
 
 struct request *request_open(struct peer *peer, const Meshpb__Request *message)
@@ -98,16 +100,10 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
     reply.status = verdict->status;
     reply.started = verdict->started;
     reply.result = verdict->result;
-    if (verdict->message)
-        reply.message = (char *)verdict->message;
+    reply.route = request->route;
+    reply.message = message;
+    verdict_describe(verdict, request->peer->admin, message, sizeof message);
     if (crash) {
-        bool with_output = request->peer->admin && crash->output[0];
-
-        snprintf(message, sizeof message, "%s%s (crash %" PRIu64 ")%s%s",
-                 verdict->status == MESHPB__STATUS__INTERRUPTED ? "interrupted: " : "",
-                 crash->message, crash->id, with_output ? "; its last output:\n" : "",
-                 with_output ? crash->output : "");
-        reply.message = message;
         reply.signal = crash->signal;
         reply.crash_id = crash->id;
     }

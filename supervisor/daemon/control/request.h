@@ -24,6 +24,8 @@ struct request {
     /* Called if it times out or its peer leaves. Returns whether the work may go on regardless. */
     bool (*abandon)(struct request *request);
 
+    Meshpb__Route *route; /* to send with the reply, or NULL */
+
     /* The handler's own. */
     void *work;
     uint64_t mark;
@@ -34,6 +36,7 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message);
 
 void request_reply(struct request *request, Meshpb__Reply *reply, const void *payload, size_t len);
 void request_done(struct request *request);
+void request_time_out(struct request *request);
 void request_fail(struct request *request, Meshpb__Status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 

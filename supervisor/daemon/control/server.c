@@ -153,10 +153,28 @@ static void on_pause_over(struct ev_loop *loop, ev_timer *watcher, int events)
     ev_io_start(loop, &CONTAINER_OF(watcher, struct server, pause)->listener);
 }
 
+static bool untie_peers(struct server *server)
+{
+    struct peer *peer;
+    bool all = true;
+
+    /* At a shutdown they are to hear that the supervisor went away. */
+    if (server->supervisor->stopping)
+        return true;
+    TAILQ_FOREACH (peer, &server->peers, link)
+        all &= peer_untie(peer);
+    return all;
+}
+
 static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int events)
 {
+    struct server *server = CONTAINER_OF(watcher, struct server, before_sleep);
+
     (void)loop, (void)events;
-    requests_look_again(CONTAINER_OF(watcher, struct server, before_sleep));
+    /* First, so that whoever hears that an unload is done finds its callers hung up on. */
+    if (server->unloads_seen != server->supervisor->host.unloads && untie_peers(server))
+        server->unloads_seen = server->supervisor->host.unloads;
+    requests_look_again(server);
 }
 
 void server_start(struct server *server, struct supervisor *supervisor)

@@ -19,6 +19,7 @@ struct server {
     ev_timer pause;
     TAILQ_HEAD(, peer) peers; /* oldest first */
     size_t peer_count;
+    uint64_t peers_ever, unloads_seen;
 
     ev_prepare before_sleep;
     LIST_HEAD(, request) waiting;

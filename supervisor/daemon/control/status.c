@@ -68,12 +68,15 @@ static void add_workers(struct report *report, const struct program *program)
     out->pids = report->pids;
     for (uint32_t i = 0; i < program->lifecycle.count; i++) {
         const struct worker *worker = program->workers[i];
+        const struct member *member = &program->lifecycle.members[i];
 
         if (!worker)
             continue;
         out->pids[out->n_pids++] = worker->process.child.pid;
-        if (program->lifecycle.members[i].phase == PHASE_ONLINE)
+        if (member->phase == PHASE_ONLINE)
             out->online += worker->node_count;
+        if (member->role == ROLE_SPARE && member->phase == PHASE_READY)
+            out->standby_pid = worker->process.child.pid;
     }
 }
 
@@ -108,19 +111,19 @@ static Meshpb__Program *describe(struct report *report, const struct program *pr
     out->wanted = lc->wanted;
     out->exec = program->slot->row.ext[WORD(MESH_PX_EXEC)];
     out->image = program->image->identity;
-    out->nodes = program->image->nodes;
+    out->nodes = program->nodes;
     out->view_bytes = program->manifest->view_bytes;
-    out->queued = dispatch_waiting(&program->dispatch);
-    out->done = program->dispatch.done;
+    out->queued = dispatch_waiting(&program->dispatch) + direct_waiting(&program->direct);
+    out->done = program->dispatch.done + direct_done(&program->direct);
     out->spawns = program->spawns;
-    out->crashes = program->crashes;
+    out->crashes = program->crashes.count;
     out->crashes_in_a_row = lc->crashes_in_a_row;
     out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
     out->log_lines_dropped = program->log->sink.dropped;
     add_workers(report, program);
     add_values(report, program);
-    if (program->crashes > 0)
-        add_crash(report, &program->last_crash, admin);
+    if (program->crashes.count > 0)
+        add_crash(report, &program->crashes.last, admin);
     return out;
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/mailbox/extension.h"
 
+#include "abi/pages.h"
 #include "base/descriptors.h"
 
 #include <string.h>
@@ -10,38 +11,35 @@ size_t extension_descriptors(const struct manifest *manifest)
     return manifest->scratch_bytes > 0 ? 3 : 2;
 }
 
-static bool open_parts(struct extension *extension, struct error *error)
-{
-    uint32_t scratch_bytes = extension->manifest->scratch_bytes;
-
-    extension->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (extension->wake_fd < 0)
-        return error_errno(error, "cannot make an eventfd");
-    return segment_open(&extension->tasks, SEGMENT_MEMFD, "meshvisor-tasks",
-                        sizeof(struct task_file), sizeof(struct task_file), error) &&
-           (scratch_bytes == 0 || segment_open(&extension->scratch, SEGMENT_MEMFD,
-                                               "meshvisor-scratch", scratch_bytes, 0, error));
-}
-
 bool extension_open(struct extension *extension, const struct manifest *manifest,
                     struct error *error)
 {
     *extension = (struct extension){
-        .manifest = manifest, .tasks = SEGMENT_CLOSED, .scratch = SEGMENT_CLOSED};
-    if (!open_parts(extension, error)) {
-        extension_close(extension);
+        .limits = {manifest->request_bytes, manifest->response_bytes, manifest->scratch_bytes,
+                   manifest->max_tasks},
+        .tasks = SEGMENT_CLOSED,
+        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .scratch = SEGMENT_CLOSED,
+    };
+    if (extension->wake_fd < 0)
+        return error_errno(error, "cannot make an eventfd");
+    /* A sealed file cannot grow, so it has room for every page's area. It is sparse. */
+    if (!segment_open(&extension->tasks, SEGMENT_MEMFD, "meshvisor-tasks",
+                      mesh_page_area(&extension->limits, TASK_FILE_PAGES).off,
+                      sizeof(struct task_file), error))
         return false;
-    }
     extension->file = (struct task_file *)(void *)extension->tasks.base;
-    extension_mend(extension);
-    return true;
+    return manifest->scratch_bytes == 0 ||
+           segment_open(&extension->scratch, SEGMENT_MEMFD, "meshvisor-scratch",
+                        manifest->scratch_bytes, 0, error);
 }
 
-void extension_mend(const struct extension *extension)
+void extension_mend(const struct extension *extension, uint32_t nodes)
 {
     extension->file->magic = TASK_FILE_MAGIC;
     extension->file->version = TASK_FILE_VERSION;
-    extension->file->scratch_bytes = extension->manifest->scratch_bytes;
+    extension->file->limits = extension->limits;
+    STORE_RELAXED(&extension->file->nodes, nodes);
 }
 
 void extension_prepare_run(const struct extension *extension, uint32_t process)
@@ -68,9 +66,19 @@ void extension_reset_bell(const struct extension *extension)
         STORE_ORDERED(&extension->file->bell.nodes[i], 0);
 }
 
-void extension_close(struct extension *extension)
+static void close_later(struct segment *segment, struct lane *lane)
 {
-    segment_close(&extension->tasks);
-    segment_close(&extension->scratch);
+    int fd = segment->fd;
+
+    segment->fd = -1;
+    segment_close(segment);
+    if (fd >= 0)
+        lane_close(lane, fd);
+}
+
+void extension_close(struct extension *extension, struct lane *lane)
+{
+    close_later(&extension->tasks, lane);
+    close_later(&extension->scratch, lane);
     descriptors_close(&extension->wake_fd);
 }

@@ -3,11 +3,12 @@
 #define MAILBOX_EXTENSION_H
 
 #include "abi/task_file.h"
+#include "base/lane.h"
 #include "daemon/mailbox/segment.h"
 #include "manifest/manifest.h"
 
 struct extension {
-    const struct manifest *manifest;
+    struct task_limits limits;
     struct segment tasks;
     struct task_file *file;
     int wake_fd;
@@ -17,11 +18,12 @@ struct extension {
 /* How many it keeps open. */
 size_t extension_descriptors(const struct manifest *manifest);
 
+/* Close it even if this fails. */
 bool extension_open(struct extension *extension, const struct manifest *manifest,
                     struct error *error);
 
 /* Rewrites the words that a new process reads first. */
-void extension_mend(const struct extension *extension);
+void extension_mend(const struct extension *extension, uint32_t nodes);
 
 /* Before a process is told to run. */
 void extension_prepare_run(const struct extension *extension, uint32_t process);
@@ -34,6 +36,7 @@ void extension_forget_nodes(const struct extension *extension, uint32_t first, u
 /* While no node runs. */
 void extension_reset_bell(const struct extension *extension);
 
-void extension_close(struct extension *extension);
+/* The files are closed on a lane, since freeing their memory may take long. */
+void extension_close(struct extension *extension, struct lane *lane);
 
 #endif

@@ -217,6 +217,12 @@ void mailbox_unload(struct slot *slot)
     segment_zero(&slot->mailbox->segment, view_off, view_bytes);
 }
 
+void mailbox_set_nodes(struct slot *slot, uint32_t nodes)
+{
+    row_set_nodes(&slot->row, nodes);
+    write_row(slot);
+}
+
 void mailbox_set_state(struct slot *slot, uint32_t state)
 {
     if (slot->row.entry[WORD(MESH_PT_STATE)] == state)

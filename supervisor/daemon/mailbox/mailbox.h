@@ -51,6 +51,9 @@ struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manife
 
 void mailbox_unload(struct slot *slot);
 
+/* PT_NODES, which counts only those that have a record. */
+void mailbox_set_nodes(struct slot *slot, uint32_t nodes);
+
 /* PT_STATE. */
 void mailbox_set_state(struct slot *slot, uint32_t state);
 

@@ -1,6 +1,7 @@
 #include "daemon/mailbox/row.h"
 
 #include <mesh/abi/backend.h>
+#include <mesh/abi/node.h>
 #include <string.h>
 
 /* The rest of the field is zero already. */
@@ -34,7 +35,6 @@ void row_fill(struct table_row *row, const struct manifest *manifest,
         .entry[WORD(MESH_PT_GEN)] = gen,
         .entry[WORD(MESH_PT_VIEW_BYTES)] = manifest->view_bytes,
         .entry[WORD(MESH_PT_SNAP_BYTES)] = manifest->snap_bytes,
-        .entry[WORD(MESH_PT_NODES)] = image->nodes,
         .entry[WORD(MESH_PT_WARPS)] = manifest->warps,
         .entry[WORD(MESH_PT_POLICY)] = manifest->policy,
         .entry[WORD(MESH_PT_HZ)] = manifest->hz,
@@ -65,5 +65,11 @@ void row_fill(struct table_row *row, const struct manifest *manifest,
         .ext[WORD(MESH_PX_SCRATCH_BYTES)] = manifest->scratch_bytes,
     };
     put_name(&row->entry[WORD(MESH_PT_NAME)], manifest->name);
+    row_set_nodes(row, image->nodes);
     fill_ext(row->ext, manifest);
+}
+
+void row_set_nodes(struct table_row *row, uint32_t nodes)
+{
+    row->entry[WORD(MESH_PT_NODES)] = nodes < MESH_PROG_MAX_NODES ? nodes : MESH_PROG_MAX_NODES;
 }

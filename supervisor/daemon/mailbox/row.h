@@ -8,4 +8,6 @@
 void row_fill(struct table_row *row, const struct manifest *manifest,
               const struct slot_image *image);
 
+void row_set_nodes(struct table_row *row, uint32_t nodes);
+
 #endif

@@ -17,7 +17,12 @@ struct circumstance {
 static struct death death_of(const struct worker *worker)
 {
     const struct process_words *words = &worker->program->extension.file->processes[worker->member];
-    struct death death = {.first_node = worker->first_node, .node_count = worker->node_count};
+    struct death death = {.first_node = worker->first_node,
+                          .node_count = worker->node_count,
+                          .is_last = worker->program->workers_running == 1,
+                          .blame = worker->cause == CRASH_OVERDUE  ? BLAME_OVERDUE
+                                   : worker->cause == CRASH_DAMAGE ? BLAME_ANYONE
+                                                                   : BLAME_NODES};
 
     for (size_t i = 0; worker->extended && i < TASK_FILE_NODES / 64; i++)
         death.blamed[i] = LOAD_ACQUIRE(&words->blamed[i]);
@@ -27,21 +32,21 @@ static struct death death_of(const struct worker *worker)
 static struct circumstance circumstance_of(const struct worker *worker, const struct death *death)
 {
     struct circumstance found = {0};
-    enum call_kind kind;
-    uint32_t ticket;
+    const struct program *program = worker->program;
+    struct culprit culprit;
 
     if (!worker->was_ready && worker->cause == CRASH_NONE)
         snprintf(found.text, sizeof found.text, " before it was ready");
-    if (!worker->running ||
-        !dispatch_find_culprit(&worker->program->dispatch, death, &kind, &ticket))
+    if (!worker->running || !(direct_find_culprit(&program->direct, death, &culprit) ||
+                              dispatch_find_culprit(&program->dispatch, death, &culprit)))
         return found;
 
-    found.on_a_call = call_is_a_callers(kind);
-    if (kind == CALL_INIT)
+    found.on_a_call = call_is_a_callers(culprit.kind);
+    if (culprit.kind == CALL_INIT)
         snprintf(found.text, sizeof found.text, " in init");
     else if (worker->cause != CRASH_DAMAGE)
         snprintf(found.text, sizeof found.text, " on %s %u",
-                 kind == CALL_REQUEST ? "request" : "task", ticket);
+                 culprit.kind == CALL_REQUEST ? "request" : "task", culprit.ticket);
     return found;
 }
 
@@ -72,7 +77,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
                                         const char *circumstance)
 {
     struct program *program = worker->program;
-    struct crash *crash = &program->last_crash;
+    struct crash *crash = crashes_add(&program->crashes);
     const struct child *child = &worker->process.child;
 
     *crash = (struct crash){
@@ -86,7 +91,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     describe_crash(crash, worker, ending, circumstance);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);
-    slot_set(program->slot, MESH_P_CRASHES, (uint32_t)++program->crashes);
+    slot_set(program->slot, MESH_P_CRASHES, (uint32_t)program->crashes.count);
     return crash;
 }
 
@@ -96,13 +101,19 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
     const struct member *member = &lc->members[worker->member];
     char next[96] = "restarting now";
 
-    if (lc->given_up && !lc->manifest->restart)
+    if (worker->unfit)
+        snprintf(next, sizeof next, "giving up");
+    else if (lc->given_up && !lc->manifest->restart)
         snprintf(next, sizeof next, "giving up, since restart = \"never\"");
     else if (lc->given_up)
         snprintf(next, sizeof next, "giving up after max_failures (%u) in a row",
                  lc->manifest->max_failures);
     else if (!lc->wanted)
         snprintf(next, sizeof next, "it was stopping anyway");
+    else if (member->role == ROLE_NONE)
+        snprintf(next, sizeof next, "it was being scaled away");
+    else if (member->role == ROLE_SEAT && worker->program->workers[lc->count - 1])
+        snprintf(next, sizeof next, "the standby takes over");
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
                  (member->deadline - now) / NS_PER_MS);
@@ -126,13 +137,15 @@ void ending_settle(struct worker *worker)
         lifecycle_ended(&program->lifecycle, worker->member, circumstance.on_a_call, now);
     char message[128] = "the worker exited";
 
+    if (worker->unfit)
+        lifecycle_give_up(&program->lifecycle);
     slot_set(program->slot, MESH_P_EXIT, exit_word(child->wait_status));
     if (ending == ENDING_CRASH || ending == ENDING_NOT_READY) {
         death.crash = record_crash(worker, ending, circumstance.text);
         death.message = death.crash->message;
         announce_crash(worker, death.crash, now);
     } else {
-        death.blameless = true;
+        death.blame = BLAME_NOBODY;
         death.message = message;
     }
     if (ending == ENDING_FORCED) {
@@ -141,6 +154,12 @@ void ending_settle(struct worker *worker)
                  program->manifest->stop_ms);
         log_note(program->log, "%s", message);
     }
-    if (worker->running)
-        dispatch_bury(&program->dispatch, &death);
+    if (!worker->running)
+        return;
+    death.retries = lifecycle_active(&program->lifecycle) ? program->manifest->retries : 0;
+    /* So that no retry is claimed by another process on a view that is about to be reset. */
+    if (program->lifecycle.view != VIEW_READY && program->direct.gate == GATE_OPEN)
+        direct_set_gate(&program->direct, GATE_PAUSED);
+    dispatch_bury(&program->dispatch, &death);
+    direct_bury(&program->direct, &death);
 }

@@ -15,6 +15,7 @@ struct host {
     struct logs logs;
     struct lane disk; /* for catalogs and images */
     uint64_t last_crash_id;
+    uint64_t loads, unloads;
     uint64_t seeds;
 };
 

@@ -57,16 +57,19 @@ static char **make_arguments(char *executable, const struct manifest_list *args)
     return list;
 }
 
-bool launch_process(struct program *program, struct process *process,
+bool launch_process(struct program *program, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
     struct host *host = program->host;
-    char name[32];
-    char *const ours[] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1"};
+    char name[32], node[32];
+    char *const ours[] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1", node};
+    bool has_node = program->manifest->process_isolation &&
+                    program->lifecycle.members[member].role == ROLE_SEAT;
 
     snprintf(name, sizeof name, "MESH_PROGRAM=%s", program->manifest->name);
+    snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
     char **argv = make_arguments(program->image->executable, &program->manifest->args);
-    char **envp = make_environment(ours, ARRAY_LEN(ours), &program->manifest->env);
+    char **envp = make_environment(ours, ARRAY_LEN(ours) - !has_node, &program->manifest->env);
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
@@ -79,7 +82,7 @@ bool launch_process(struct program *program, struct process *process,
         .files_limit = host->descriptors.original,
     };
 
-    extension_mend(&program->extension);
+    extension_mend(&program->extension, program->nodes);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");
     free(argv);

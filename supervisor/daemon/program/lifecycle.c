@@ -10,6 +10,9 @@ enum {
     ALIVE = (IN(PHASE_KILLED) << 1) - 1 - IN(PHASE_DOWN),
 };
 
+/* So that starting a new spare does not slow the one that has just taken over. */
+#define SPARE_DELAY_NS (5 * NS_PER_MS)
+
 static bool any_in(const struct lifecycle *lc, unsigned phases)
 {
     for (uint32_t i = 0; i < lc->count; i++)
@@ -20,7 +23,7 @@ static bool any_in(const struct lifecycle *lc, unsigned phases)
 
 static bool takes_tickets(const struct member *m)
 {
-    return m->phase == PHASE_ONLINE && !m->retiring && !m->condemned;
+    return m->phase == PHASE_ONLINE && !m->retiring && !m->rerun && !m->condemned;
 }
 
 static bool any_takes_tickets(const struct lifecycle *lc)
@@ -34,7 +37,7 @@ static bool any_takes_tickets(const struct lifecycle *lc)
 static bool any_retiring(const struct lifecycle *lc)
 {
     for (uint32_t i = 0; i < lc->count; i++)
-        if (lc->members[i].retiring)
+        if (lc->members[i].retiring && !lc->members[i].replaced)
             return true;
     return false;
 }
@@ -55,8 +58,17 @@ void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struc
 
 static void retire_all(struct lifecycle *lc)
 {
-    for (uint32_t i = 0; i < lc->count; i++)
+    for (uint32_t i = 0; i < lc->count; i++) {
         lc->members[i].retiring = lc->members[i].phase != PHASE_DOWN;
+        lc->members[i].replaced = false;
+    }
+    lc->has_been_up = false;
+}
+
+static void retire_alone(struct member *m)
+{
+    if (m->phase != PHASE_DOWN && !m->retiring)
+        m->retiring = m->replaced = true;
 }
 
 void lifecycle_start(struct lifecycle *lc)
@@ -90,6 +102,41 @@ void lifecycle_reset_view(struct lifecycle *lc)
     lc->view = VIEW_STALE;
 }
 
+void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role)
+{
+    struct member *m = &lc->members[member];
+
+    if (m->role == role)
+        return;
+    retire_alone(m);
+    m->role = role;
+    m->failures = 0;
+    if (m->phase == PHASE_DOWN)
+        m->deadline = 0;
+}
+
+void lifecycle_rerun(struct lifecycle *lc, uint32_t member)
+{
+    struct member *m = &lc->members[member];
+
+    m->rerun = m->phase == PHASE_LAUNCHED || m->phase == PHASE_ONLINE || m->phase == PHASE_HALTING;
+}
+
+void lifecycle_give_up(struct lifecycle *lc)
+{
+    lc->given_up = lc->wanted;
+    retire_all(lc);
+}
+
+void lifecycle_spent(struct lifecycle *lc, uint32_t member)
+{
+    struct member *m = &lc->members[member];
+
+    retire_alone(m);
+    m->phase = PHASE_READY;
+    m->failures = 0;
+}
+
 void lifecycle_ready(struct lifecycle *lc, uint32_t member)
 {
     if (lc->members[member].phase == PHASE_SPAWNED)
@@ -109,6 +156,7 @@ void lifecycle_halted(struct lifecycle *lc, uint32_t member)
     if (m->phase != PHASE_HALTING)
         return;
     m->phase = PHASE_READY;
+    m->rerun = false;
     if (m->retiring) /* its exit falls under the same stop_ms */
         return;
     m->stop_asked = false;
@@ -161,9 +209,9 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
     m->follows_crash = true;
     lc->crashes_in_a_row++;
     lc->streak_on_calls = on_a_call;
-    if (manifest->reset_on_crash)
+    if (manifest->reset_on_crash && m->role != ROLE_SPARE)
         lc->view = VIEW_STALE;
-    if (was->retiring)
+    if (was->retiring && !was->replaced)
         return;
 
     if (on_a_call || has_run_a_second(was, now)) {
@@ -173,11 +221,16 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
         m->failures += m->failures < UINT32_MAX;
         m->deadline = now + backoff(manifest, m->failures);
     }
-    if (!manifest->restart ||
-        (manifest->max_failures > 0 && m->failures >= manifest->max_failures)) {
-        lc->given_up = true;
-        retire_all(lc);
-    }
+    if (!manifest->restart || (manifest->max_failures > 0 && m->failures >= manifest->max_failures))
+        lifecycle_give_up(lc);
+}
+
+static void vacate(struct member *m)
+{
+    *m = (struct member){.role = m->role,
+                         .phase = PHASE_DOWN,
+                         .failures = m->failures,
+                         .follows_crash = m->follows_crash};
 }
 
 enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_call, uint64_t now)
@@ -186,8 +239,7 @@ enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_cal
 
     end_streak_if_lasting(lc, m, now);
     const struct member was = *m;
-    *m = (struct member){
-        .phase = PHASE_DOWN, .failures = was.failures, .follows_crash = was.follows_crash};
+    vacate(m);
     if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY)
         count_crash(lc, m, &was, on_a_call, now);
     return was.ending;
@@ -201,10 +253,35 @@ static enum action_kind kill_member(struct member *m, enum ending ending)
     return ACTION_KILL;
 }
 
+/* The seat need not wait out its delay, but the next spare does, or a crash loop would have none.
+ */
+static bool adopt_spare(struct lifecycle *lc, struct member *seat, uint64_t now)
+{
+    struct member *spare = &lc->members[lc->count - 1];
+    uint64_t delay_ends =
+        seat->deadline > now + SPARE_DELAY_NS ? seat->deadline : now + SPARE_DELAY_NS;
+
+    if (seat->role != ROLE_SEAT || spare->role != ROLE_SPARE || spare->retiring ||
+        spare->condemned || (spare->phase != PHASE_SPAWNED && spare->phase != PHASE_READY))
+        return false;
+    seat->phase = spare->phase;
+    seat->deadline = spare->deadline;
+    seat->spawned_at = spare->spawned_at;
+    vacate(spare);
+    spare->deadline = delay_ends;
+    return true;
+}
+
 static bool decide_when_down(struct lifecycle *lc, struct member *m, uint64_t now,
                              enum action_kind *kind)
 {
-    if (!lifecycle_active(lc) || now < m->deadline)
+    if (!lifecycle_active(lc) || m->role == ROLE_NONE)
+        return false;
+    if (adopt_spare(lc, m, now)) {
+        *kind = ACTION_ADOPT;
+        return true;
+    }
+    if (now < m->deadline)
         return false;
     m->phase = PHASE_SPAWNED;
     m->spawned_at = now;
@@ -232,7 +309,7 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
         ask_to_stop(lc, m, PHASE_EXITING, now);
         return true;
     }
-    if (m->phase != PHASE_READY || lc->view == VIEW_STALE)
+    if (m->phase != PHASE_READY || m->role == ROLE_SPARE || lc->view == VIEW_STALE || lc->on_hold)
         return false;
     m->phase = PHASE_LAUNCHED;
     m->deadline = clock_earlier(m->deadline, now + lc->manifest->ready_ms * NS_PER_MS);
@@ -243,11 +320,18 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
 static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t now,
                                 enum action_kind *kind)
 {
-    if (!m->retiring && lc->view != VIEW_STALE)
+    bool urgent = (m->retiring && !m->replaced) || lc->view == VIEW_STALE;
+    bool halting = m->phase == PHASE_HALTING;
+
+    if (urgent) {
+        ask_to_stop(lc, m, PHASE_HALTING, now);
+    } else if (!halting && (m->retiring || m->rerun)) {
+        m->phase = PHASE_HALTING; /* with no new deadline: task_ms bounds this wait */
+    } else {
         return false;
-    ask_to_stop(lc, m, PHASE_HALTING, now);
+    }
     *kind = ACTION_HALT;
-    return true;
+    return !halting;
 }
 
 static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum action_kind *kind)
@@ -256,7 +340,8 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
         return decide_when_down(lc, m, now, kind);
     if (m->phase == PHASE_KILLED)
         return false;
-    if (m->phase == PHASE_ONLINE && lc->view == VIEW_READY) {
+    if ((m->phase == PHASE_ONLINE && lc->view == VIEW_READY) ||
+        (m->phase == PHASE_READY && m->role == ROLE_SPARE)) {
         m->has_served = true;
         m->deadline = CLOCK_NEVER;
     }
@@ -270,9 +355,7 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
     }
     if (m->phase == PHASE_SPAWNED || m->phase == PHASE_READY)
         return decide_when_idle(lc, m, now, kind);
-    if (m->phase == PHASE_LAUNCHED || m->phase == PHASE_ONLINE)
-        return decide_when_running(lc, m, now, kind);
-    return false;
+    return m->phase != PHASE_EXITING && decide_when_running(lc, m, now, kind);
 }
 
 static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
@@ -290,6 +373,19 @@ static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
     return false;
 }
 
+/* A first start waits for the spare too. After a takeover the program runs without one. */
+static bool any_starting_up(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++) {
+        const struct member *m = &lc->members[i];
+
+        if (m->role == ROLE_SPARE ? m->phase == PHASE_SPAWNED && !lc->has_been_up
+                                  : IN(m->phase) & STARTING_UP)
+            return true;
+    }
+    return false;
+}
+
 bool lifecycle_next(struct lifecycle *lc, uint64_t now, struct action *action)
 {
     for (action->member = 0; action->member < lc->count; action->member++)
@@ -301,7 +397,8 @@ bool lifecycle_next(struct lifecycle *lc, uint64_t now, struct action *action)
 
     for (uint32_t i = 0; i < lc->count; i++)
         end_streak_if_lasting(lc, &lc->members[i], now);
-    lc->up = lifecycle_serving(lc) && (lc->up || !any_in(lc, STARTING_UP));
+    lc->up = lifecycle_serving(lc) && (lc->up || !any_starting_up(lc));
+    lc->has_been_up |= lc->up;
     return false;
 }
 
@@ -310,7 +407,7 @@ uint64_t lifecycle_next_start(const struct lifecycle *lc)
     uint64_t next = CLOCK_NEVER;
 
     for (uint32_t i = 0; i < lc->count && lifecycle_active(lc); i++)
-        if (lc->members[i].phase == PHASE_DOWN)
+        if (lc->members[i].phase == PHASE_DOWN && lc->members[i].role != ROLE_NONE)
             next = clock_earlier(next, lc->members[i].deadline);
     return next;
 }
@@ -323,6 +420,18 @@ uint64_t lifecycle_deadline(const struct lifecycle *lc)
         if (lc->members[i].phase != PHASE_DOWN)
             next = clock_earlier(next, lc->members[i].deadline);
     return next;
+}
+
+bool lifecycle_complete(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++) {
+        const struct member *m = &lc->members[i];
+
+        if (m->role == ROLE_SEAT ? !takes_tickets(m)
+                                 : m->role == ROLE_NONE && m->phase != PHASE_DOWN)
+            return false;
+    }
+    return lifecycle_serving(lc);
 }
 
 bool lifecycle_active(const struct lifecycle *lc)

@@ -32,7 +32,14 @@ enum ending {
     ENDING_FORCED, /* it was asked, and missed stop_ms */
 };
 
+enum role {
+    ROLE_SEAT,  /* its process runs nodes */
+    ROLE_SPARE, /* its process waits at READY, to move to the first seat that is empty */
+    ROLE_NONE,
+};
+
 struct member {
+    enum role role;
     enum phase phase;
     uint64_t deadline;  /* of the phase; when DOWN, of the delay before the next spawn */
     uint32_t failures;  /* in a row */
@@ -42,6 +49,8 @@ struct member {
     uint64_t spawned_at;
     bool has_served;
     bool retiring;   /* it is to end in good order */
+    bool replaced;   /* retiring alone, while the program goes on */
+    bool rerun;      /* it is to halt, and run again */
     bool stop_asked; /* stop_ms is running */
     bool condemned;  /* it is to be killed */
     enum ending ending;
@@ -57,8 +66,10 @@ enum view_state {
 struct lifecycle {
     const struct manifest *manifest;
     bool wanted, given_up;
-    bool up; /* it serves, and every member has had its first try */
+    bool up;          /* it serves, and every seat has had its first try */
+    bool has_been_up; /* since it was last started */
     enum view_state view;
+    bool on_hold; /* the owner's: no process may be told to run just now */
     struct member *members;
     uint32_t count;
 
@@ -78,6 +89,7 @@ enum state {
 
 enum action_kind {
     ACTION_SPAWN,
+    ACTION_ADOPT, /* move the spare's process to this member */
     ACTION_RUN,
     ACTION_HALT,
     ACTION_EXIT,
@@ -92,7 +104,7 @@ struct action {
     uint32_t member;
 };
 
-/* It borrows the manifest and the members. The view starts blank, and the program stopped. */
+/* It borrows the manifest and the members, which start as seats. The view starts blank. */
 void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct member *members,
                     uint32_t count);
 
@@ -102,10 +114,17 @@ void lifecycle_stop(struct lifecycle *lc);
 void lifecycle_restart(struct lifecycle *lc);
 void lifecycle_reset_view(struct lifecycle *lc);
 
+/* These two wait for running tasks, for as long as they take. Only the last member may be a spare.
+ */
+void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role);
+void lifecycle_rerun(struct lifecycle *lc, uint32_t member);
+
 /* What happened. */
 void lifecycle_ready(struct lifecycle *lc, uint32_t member);
 void lifecycle_online(struct lifecycle *lc, uint32_t member);
 void lifecycle_halted(struct lifecycle *lc, uint32_t member);
+void lifecycle_spent(struct lifecycle *lc, uint32_t member); /* it halted, having done max_tasks */
+void lifecycle_give_up(struct lifecycle *lc);
 void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member);
 void lifecycle_init_ended(struct lifecycle *lc, bool completed);
 void lifecycle_call_answered(struct lifecycle *lc);
@@ -121,6 +140,9 @@ const char *lifecycle_state_name(enum state state);
 /* Whether calls should wait for it, and whether they can be handed over now. */
 bool lifecycle_active(const struct lifecycle *lc);
 bool lifecycle_serving(const struct lifecycle *lc);
+
+/* Whether every seat's process is online, and no other member but the spare has one. */
+bool lifecycle_complete(const struct lifecycle *lc);
 
 /* When the next delayed spawn is due, or CLOCK_NEVER. */
 uint64_t lifecycle_next_start(const struct lifecycle *lc);

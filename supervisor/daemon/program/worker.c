@@ -58,7 +58,6 @@ static bool inspect(struct worker *worker)
 void workers_inspect(struct program *program)
 {
     struct dispatch *dispatch = &program->dispatch;
-    uint64_t answered = dispatch->answered;
     bool trusted = true;
 
     if (program->workers_running == 0)
@@ -70,8 +69,26 @@ void workers_inspect(struct program *program)
             trusted &= inspect(program->workers[i]);
     if (trusted && dispatch_collect(dispatch) > 0)
         program->last_progress = clock_now();
-    if (dispatch->answered != answered)
+
+    uint64_t answered = dispatch->answered + direct_done(&program->direct);
+    if (answered != program->answered)
         lifecycle_call_answered(&program->lifecycle);
+    program->answered = answered;
+}
+
+void workers_condemn_overdue(void *context, int node)
+{
+    struct program *program = context;
+
+    for (uint32_t i = 0; i < program->lifecycle.count; i++) {
+        struct worker *worker = program->workers[i];
+
+        if (worker && worker->running &&
+            (node < 0 || (uint32_t)node - worker->first_node < worker->node_count))
+            condemn(worker, CRASH_OVERDUE, "was killed after task_ms (%u ms)",
+                    program->manifest->task_ms);
+    }
+    program->touched = true;
 }
 
 static void stop_running(struct worker *worker)
@@ -82,13 +99,15 @@ static void stop_running(struct worker *worker)
         return;
     worker->running = false;
     if (--program->workers_running == 0)
-        dispatch_take_back(&program->dispatch);
+        dispatch_take_back(&program->dispatch, direct_done(&program->direct));
     else
         extension_forget_nodes(&program->extension, worker->first_node, worker->node_count);
 }
 
 static void on_ready(struct worker *worker, unsigned long version, char *rest)
 {
+    struct program *program = worker->program;
+
     if (worker->was_ready)
         return;
     if (version != MESH_NATIVE_ABI) {
@@ -99,7 +118,16 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
     for (const char *word; (word = strsep(&rest, " \t"));)
         worker->extended |= strcmp(word, "ext=1") == 0;
     worker->was_ready = true;
-    lifecycle_ready(&worker->program->lifecycle, worker->member);
+
+    const char *key = program_needs_sdk_for(program, program->nodes);
+    if (key && !worker->extended) {
+        condemn(worker, CRASH_PROTOCOL,
+                "is a plain worker, and %s needs one that is built with libmesh-worker", key);
+        worker->unfit = true;
+        return;
+    }
+    program->workers_are = worker->extended ? WORKERS_EXTENDED : WORKERS_PLAIN;
+    lifecycle_ready(&program->lifecycle, worker->member);
 }
 
 static void on_halted(struct worker *worker, unsigned long gen)
@@ -110,13 +138,15 @@ static void on_halted(struct worker *worker, unsigned long gen)
     if (!worker->running || gen != worker->gen || phase == PHASE_KILLED)
         return;
     workers_inspect(program);
-    if (phase != PHASE_HALTING)
+    bool spent = worker->extended && program->manifest->max_tasks > 0 &&
+                 LOAD_ACQUIRE(&program->extension.file->processes[worker->member].spent);
+    if (phase != PHASE_HALTING && !spent)
         condemn(worker, CRASH_PROTOCOL, "halted without being asked to");
     /* What a condemned process held is settled when it has ended. */
     if (worker->cause != CRASH_NONE)
         return;
     stop_running(worker);
-    lifecycle_halted(&program->lifecycle, worker->member);
+    (spent ? lifecycle_spent : lifecycle_halted)(&program->lifecycle, worker->member);
 }
 
 /* Whether a line is `word NUMBER`, perhaps with more words. */
@@ -155,7 +185,7 @@ static void show_pid(struct program *program)
 {
     pid_t pid = 0;
 
-    for (uint32_t i = 0; i < program->lifecycle.count && pid == 0; i++)
+    for (uint32_t i = 0; i + 1 < program->lifecycle.count && pid == 0; i++)
         if (program->workers[i])
             pid = program->workers[i]->process.child.pid;
     slot_set(program->slot, MESH_P_PID, (uint32_t)pid);
@@ -182,7 +212,6 @@ void worker_spawn(struct program *program, uint32_t member)
     struct worker unborn = {
         .program = program,
         .member = member,
-        .node_count = program->image->nodes,
         .log_start = program->host->logs.last_number,
     };
     struct worker *worker = malloc(sizeof *worker);
@@ -190,7 +219,7 @@ void worker_spawn(struct program *program, uint32_t member)
 
     if (worker)
         *worker = unborn;
-    if (!worker || !launch_process(program, &worker->process, &events, &error)) {
+    if (!worker || !launch_process(program, member, &worker->process, &events, &error)) {
         free(worker);
         condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
         ending_settle(&unborn);
@@ -201,18 +230,32 @@ void worker_spawn(struct program *program, uint32_t member)
     show_pid(program);
 }
 
+void worker_adopt(struct program *program, uint32_t member)
+{
+    struct worker **spare = &program->workers[program->lifecycle.count - 1];
+
+    program->workers[member] = *spare;
+    program->workers[member]->member = member;
+    *spare = NULL;
+    show_pid(program);
+}
+
 void worker_run(struct worker *worker)
 {
     struct program *program = worker->program;
     struct slot *slot = program->slot;
 
     if (program->workers_running++ == 0) {
-        dispatch_take_back(&program->dispatch); /* to mend what happened while nobody looked */
+        dispatch_take_back(
+            &program->dispatch,
+            direct_done(&program->direct)); /* to mend what happened while nobody looked */
         extension_reset_bell(&program->extension);
         slot_prepare_run(slot);
         program->dispatch.extended = worker->extended;
     }
     worker->running = true;
+    worker->first_node = worker->member;
+    worker->node_count = program->manifest->process_isolation ? 1 : program->nodes;
     worker->gen = slot_get(slot, MESH_P_LAUNCHES) + 1;
     slot_set(slot, MESH_P_LAUNCHES, worker->gen);
     program->last_progress = clock_now();
@@ -231,7 +274,7 @@ void worker_halt(struct worker *worker)
     struct program *program = worker->program;
 
     /* The slot's word is for all of its nodes. Extended ones go by their process's. */
-    if (program->workers_running == 1)
+    if (!program->manifest->process_isolation || !lifecycle_active(&program->lifecycle))
         slot_set(program->slot, MESH_P_SHUTDOWN, MESH_SHUTDOWN_HALT);
     if (worker->extended)
         extension_halt(&program->extension, worker->member);

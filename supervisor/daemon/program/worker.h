@@ -8,8 +8,8 @@
 struct worker {
     struct process process;
     struct program *program;
-    uint32_t member; /* in the lifecycle, and in the task file */
-    uint32_t first_node, node_count;
+    uint32_t member;                 /* in the lifecycle, and in the task file */
+    uint32_t first_node, node_count; /* of its latest run */
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
     uint32_t gen;
@@ -18,10 +18,12 @@ struct worker {
     /* Set if we know of a crash before it ends. */
     enum crash_cause cause;
     char reason[256];
+    bool unfit; /* so no restart could help */
 };
 
 /* The lifecycle's actions. */
 void worker_spawn(struct program *program, uint32_t member);
+void worker_adopt(struct program *program, uint32_t member);
 void worker_run(struct worker *worker);
 void worker_halt(struct worker *worker);
 void worker_exit(struct worker *worker, bool terminate);
@@ -29,5 +31,8 @@ void worker_kill(struct worker *worker);
 
 /* Reads what running workers have written to shared memory, and acts on it. */
 void workers_inspect(struct program *program);
+
+/* For the watchdog. A negative node is a plain worker's. */
+void workers_condemn_overdue(void *program, int node);
 
 #endif

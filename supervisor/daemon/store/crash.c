@@ -4,15 +4,45 @@
 
 #include <mesh/abi/fault.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
+
+struct crash *crashes_add(struct crashes *crashes)
+{
+    struct crash **place = &crashes->earlier[crashes->count % CRASHES_KEPT];
+
+    if (crashes->count++ > 0 && (*place || (*place = malloc(sizeof **place))))
+        **place = crashes->last;
+    return &crashes->last;
+}
+
+const struct crash *crashes_find(const struct crashes *crashes, uint64_t id)
+{
+    for (size_t i = 0; i < CRASHES_KEPT; i++)
+        if (crashes->earlier[i] && crashes->earlier[i]->id == id)
+            return crashes->earlier[i];
+    return crashes->count > 0 && crashes->last.id == id ? &crashes->last : NULL;
+}
+
+void crashes_free(struct crashes *crashes)
+{
+    for (size_t i = 0; i < CRASHES_KEPT; i++)
+        free(crashes->earlier[i]);
+}
 
 const char *crash_cause_name(enum crash_cause cause)
 {
     static const char *const names[] = {
-        [CRASH_NONE] = "none",     [CRASH_EXIT] = "exit",           [CRASH_SIGNAL] = "signal",
-        [CRASH_FAULT] = "fault",   [CRASH_NOT_READY] = "not_ready", [CRASH_SPAWN] = "spawn",
-        [CRASH_DAMAGE] = "damage", [CRASH_PROTOCOL] = "protocol",
+        [CRASH_NONE] = "none",
+        [CRASH_EXIT] = "exit",
+        [CRASH_SIGNAL] = "signal",
+        [CRASH_FAULT] = "fault",
+        [CRASH_NOT_READY] = "not_ready",
+        [CRASH_SPAWN] = "spawn",
+        [CRASH_DAMAGE] = "damage",
+        [CRASH_PROTOCOL] = "protocol",
+        [CRASH_OVERDUE] = "task_timeout",
     };
 
     return names[cause];

@@ -1,4 +1,4 @@
-/* The record of one crash. */
+/* The record of a crash, and a program's latest ones. */
 #ifndef STORE_CRASH_H
 #define STORE_CRASH_H
 
@@ -11,6 +11,7 @@ enum crash_cause {
     CRASH_SIGNAL,
     CRASH_FAULT,
     CRASH_NOT_READY,
+    CRASH_OVERDUE,
     CRASH_SPAWN,
     CRASH_DAMAGE,
     CRASH_PROTOCOL,
@@ -26,6 +27,23 @@ struct crash {
     char message[400];
     char output[2048]; /* its last lines; for administrators only */
 };
+
+/* Enough for a caller with many calls in flight to ask about each of theirs. */
+enum {
+    CRASHES_KEPT = 64
+};
+
+struct crashes {
+    uint64_t count;
+    struct crash last; /* if `count` is not 0 */
+    struct crash *earlier[CRASHES_KEPT];
+};
+
+/* Makes `last` an earlier one, and returns it to be filled in afresh. */
+struct crash *crashes_add(struct crashes *crashes);
+
+const struct crash *crashes_find(const struct crashes *crashes, uint64_t id);
+void crashes_free(struct crashes *crashes);
 
 /* As `status --json` spells it. */
 const char *crash_cause_name(enum crash_cause cause);

@@ -1,5 +1,6 @@
 #include "daemon/store/image.h"
 
+#include "abi/task_file.h"
 #include "base/array.h"
 #include "base/cpus.h"
 #include "base/files.h"
@@ -143,8 +144,10 @@ static uint32_t count_nodes(const struct manifest *manifest)
 {
     if (manifest->nodes != MANIFEST_NODES_FIT)
         return manifest->nodes;
-    uint32_t cpus = cpus_fit();
-    return cpus < MESH_PROG_MAX_NODES ? cpus : MESH_PROG_MAX_NODES;
+    /* Only process isolation tells us beforehand that the worker is not a plain one. */
+    uint32_t cpus = cpus_fit(),
+             most = manifest->process_isolation ? TASK_FILE_NODES : MESH_PROG_MAX_NODES;
+    return cpus < most ? cpus : most;
 }
 
 struct image *image_create(const char *store, struct folder *folder, struct error *error)

@@ -1,0 +1,43 @@
+#include "client-sdk/internal.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void mesh_call_move(struct call *call, struct call_list *list)
+{
+    if (call->list)
+        TAILQ_REMOVE(call->list, call, link);
+    if (list)
+        TAILQ_INSERT_TAIL(list, call, link);
+    call->list = list;
+}
+
+void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, bool started,
+                   const char *format, ...)
+{
+    char *message;
+    va_list args;
+
+    va_start(args, format);
+    call->owned = vasprintf(&message, format, args) >= 0 ? message : NULL;
+    va_end(args);
+    call->reply.message = call->owned ? call->owned : mesh_status_name(status);
+    call->reply.status = status;
+    call->reply.started = started;
+    mesh_call_move(call, &client->ended);
+}
+
+void mesh_call_recycle(mesh_client *client, struct call *call)
+{
+    if (call->page)
+        mesh_session_put(call->page);
+    if (call->owned)
+        free(call->owned);
+    call->page = NULL;
+    call->owned = NULL;
+    /* At the front, to be used again while it is still in the cache. */
+    mesh_call_move(call, NULL);
+    TAILQ_INSERT_HEAD(&client->unused, call, link);
+    call->list = &client->unused;
+}

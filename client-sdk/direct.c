@@ -1,0 +1,282 @@
+/* Calls on task pages. While both sides are busy, nothing here enters the kernel or allocates. */
+#include "client-sdk/internal.h"
+
+#include "abi/seed.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A killed supervisor wakes no futex, so we look at its socket when we have not heard from it. */
+#define LONGEST_SLEEP_NS (250 * NS_PER_MS)
+#define QUIET_NS         NS_PER_MS /* less than any supervisor needs to die and come back */
+#define FIRST_NUDGE_NS   NS_PER_MS
+
+enum {
+    LARGE_PAYLOAD = 256 * 1024
+};
+
+static const char *why_refused(uint32_t gate)
+{
+    return gate == GATE_FAILED ? GATE_FAILED_MESSAGE : GATE_STOPPED_MESSAGE;
+}
+
+static bool has_ended(uint64_t state, uint32_t number)
+{
+    return !page_in_flight(state) || page_call(state) != number;
+}
+
+bool mesh_direct_has_ended(const struct call *call)
+{
+    return has_ended(LOAD_ORDERED(&call->page->page->state), call->number);
+}
+
+/* Every caller can read a page, so a worker's last output has to be asked for. */
+static const char *full_message(const mesh_client *client, struct session *session,
+                                const struct page_error *error)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+
+    request.command = MESHPB__COMMAND__CRASH;
+    request.name = (char *)client->program;
+    request.cursor = error->crash_id;
+    request.arg = error->status;
+    if (session->admin && error->crash_id != 0 &&
+        mesh_link_ask(&session->link, &request, NULL, 0, clock_now()) == MESHPB__STATUS__OK &&
+        session->link.reply->crash_id == error->crash_id)
+        return session->link.reply->message;
+    return error->message;
+}
+
+static void end_damaged(mesh_client *client, struct call *call)
+{
+    mesh_call_end(client, call, MESH_CALL_INTERRUPTED, true,
+                  "something wrote over the call's task page");
+}
+
+static void collect_error(mesh_client *client, struct call *call)
+{
+    struct page_error error = call->page->page->error;
+
+    error.message[sizeof error.message - 1] = '\0';
+    if (error.status < PAGE_FAILED || error.status > PAGE_NOT_RUNNING) {
+        end_damaged(client, call);
+        return;
+    }
+    if (error.status == PAGE_FAILED && error.started)
+        call->reply.result = LOAD_RELAXED(&call->page->page->result);
+    call->reply.signal = error.signal;
+    call->reply.crash_id = error.crash_id;
+    mesh_call_end(client, call, (mesh_status)error.status, error.started, "%s",
+                  full_message(client, call->page->session, &error));
+}
+
+static void collect_response(mesh_client *client, struct call *call)
+{
+    struct leased_page *leased = call->page;
+    const struct task_limits *limits = &leased->session->limits;
+    uint32_t len = LOAD_RELAXED(&leased->page->response_len);
+
+    if (len > limits->response_bytes) {
+        end_damaged(client, call);
+        return;
+    }
+    if (limits->response_bytes <= PAGE_SMALL_BYTES)
+        call->reply.data = leased->page->response;
+    else
+        call->reply.data = leased->area + mesh_page_area(limits, leased->index).request_bytes;
+    call->reply.len = len;
+    call->reply.result = LOAD_RELAXED(&leased->page->result);
+    call->reply.started = true;
+    if (len > LARGE_PAYLOAD || leased->large_at == CLOCK_NEVER)
+        leased->large_at = clock_now();
+    client->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
+    leased->session->alive_at = client->now;
+    mesh_call_move(call, &client->ended);
+}
+
+void mesh_direct_collect(mesh_client *client, struct call *call)
+{
+    struct page *page = call->page->page;
+    uint64_t state = LOAD_ACQUIRE(&page->state);
+
+    if (page_call(state) == call->number && page_letter(state) == PAGE_ACCEPTED)
+        collect_response(client, call);
+    else if (page_call(state) == call->number && page_letter(state) == PAGE_ERROR)
+        collect_error(client, call);
+    else
+        end_damaged(client, call);
+    mesh_page_keep_response(page);
+}
+
+/* If the call turns out to have ended, it gets its true verdict and not this one. */
+void mesh_direct_give_up(mesh_client *client, struct call *call, mesh_status status,
+                         const char *why)
+{
+    uint64_t state;
+    bool withdrawn = mesh_page_withdraw(call->page->page, call->number, &state);
+
+    if (!withdrawn && has_ended(state, call->number)) {
+        mesh_direct_collect(client, call);
+        return;
+    }
+    bool started = !withdrawn || page_was_retried(state);
+    mesh_call_end(client, call, status, started, "%s%s", why,
+                  status != MESH_CALL_TIMED_OUT ? ""
+                  : started                     ? "; the work may still go on"
+                                                : " before it could start");
+    /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
+    mesh_session_put(call->page);
+    call->page = NULL;
+}
+
+static void end_session(mesh_client *client)
+{
+    bool unloaded = LOAD_ORDERED(&client->session->file->gate) == GATE_GONE;
+    char why[sizeof client->link.path + 64];
+
+    snprintf(why, sizeof why, "the supervisor at %s went away", client->session->link.path);
+    while (!TAILQ_EMPTY(&client->direct))
+        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct),
+                            unloaded ? MESH_CALL_NOT_RUNNING : MESH_CALL_DISCONNECTED,
+                            unloaded ? "it was unloaded" : why);
+    mesh_session_retire(client);
+    if (TAILQ_EMPTY(&client->relayed)) /* so that the next call learns the route afresh */
+        mesh_relay_close(client, MESH_CALL_DISCONNECTED, why);
+}
+
+void mesh_direct_check_session(mesh_client *client)
+{
+    struct session *session = client->session;
+
+    if (!session || (LOAD_RELAXED(&session->file->gate) == GATE_OPEN &&
+                     client->now - session->alive_at < QUIET_NS))
+        return;
+    if (mesh_link_alive(&session->link) && LOAD_ORDERED(&session->file->gate) != GATE_GONE)
+        session->alive_at = client->now;
+    else
+        end_session(client);
+}
+
+/* Returns where the request is, with the page in call->page; or NULL, with the call ended. */
+static const uint8_t *place_request(mesh_client *client, struct call *call,
+                                    const struct order *order)
+{
+    struct leased_page *reserved = client->reserved_page;
+    uint8_t *room = NULL;
+
+    if (reserved && reserved->session == client->session && order->bytes == client->reserved &&
+        order->len <= client->reserved_len) {
+        call->page = reserved;
+        room = client->reserved;
+        client->reserved_page = NULL;
+        client->reserved = NULL;
+    } else {
+        mesh_status status = mesh_session_take(client, order->deadline, &call->page);
+
+        if (status != MESH_CALL_OK) {
+            mesh_call_end(client, call, status, false, "%s", client->link.error);
+            return NULL;
+        }
+        if ((room = mesh_session_request_room(call->page, order->len)) && order->len > 0)
+            memcpy(room, order->bytes, order->len);
+    }
+    /* Now, since a response that could not be mapped afterwards would be lost. */
+    if (room && (client->session->limits.response_bytes <= PAGE_SMALL_BYTES ||
+                 mesh_session_map_area(call->page)))
+        return room;
+    mesh_call_end(client, call, MESH_CALL_FAILED, false, "cannot map room for the call: %s",
+                  strerror(errno));
+    return NULL;
+}
+
+static void fill_page(struct session *session, struct page *page, const struct order *order,
+                      bool in_area)
+{
+    STORE_RELAXED(&page->deadline, session->same_clock ? order->deadline : CLOCK_NEVER);
+    STORE_RELAXED(&page->seed, seed_next(&session->seeds));
+    STORE_RELAXED(&page->op, order->op);
+    STORE_RELAXED(&page->arg, order->arg);
+    STORE_RELAXED(&page->request_len, (uint32_t)order->len);
+    STORE_RELAXED(&page->flags, (order->is_request ? PAGE_IS_REQUEST : 0U) |
+                                    (in_area ? PAGE_REQUEST_IN_AREA : 0U));
+    STORE_RELAXED(&page->bell_page, session->pages[0].index);
+    STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
+}
+
+void mesh_direct_start(mesh_client *client, struct call *call, const struct order *order)
+{
+    struct session *session = client->session;
+    struct task_file *file = session->file;
+    uint32_t gate = LOAD_RELAXED(&file->gate);
+    const uint8_t *request;
+
+    if (order->len > session->limits.request_bytes) {
+        mesh_call_end(client, call, MESH_CALL_TOO_LARGE, false,
+                      "the request is larger than its limit of %u bytes (request_bytes)",
+                      session->limits.request_bytes);
+        return;
+    }
+    if (gate_refuses(gate)) {
+        mesh_call_end(client, call, MESH_CALL_NOT_RUNNING, false, "%s", why_refused(gate));
+        return;
+    }
+    if (!(request = place_request(client, call, order)))
+        return;
+    if (order->len > LARGE_PAYLOAD)
+        call->page->large_at = CLOCK_NEVER; /* its idle time starts when the call ends */
+    fill_page(session, call->page->page, order, request != call->page->page->request);
+    call->number = mesh_page_queue(file, call->page->index);
+    client->woke_a_node = mesh_doorbell_ring(&file->bell);
+
+    call->nudge_gap = FIRST_NUDGE_NS;
+    call->nudge_at = client->now + FIRST_NUDGE_NS;
+    if (TAILQ_EMPTY(&client->direct) && TAILQ_EMPTY(&client->relayed))
+        client->next_chore = CLOCK_NEVER;
+    client->next_chore =
+        clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->deadline));
+    mesh_call_move(call, &client->direct);
+
+    /* The supervisor shuts the gate and then refuses what is queued, so one of us sees the other.
+     */
+    if (gate_refuses(gate = LOAD_ORDERED(&file->gate)) &&
+        page_letter(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED)
+        mesh_direct_give_up(client, call, MESH_CALL_NOT_RUNNING, why_refused(gate));
+}
+
+/* True if it is time to wake everyone: the node that should have come may be paused or dead. */
+static bool nudge(mesh_client *client, struct call *call)
+{
+    if (client->now < call->nudge_at)
+        return false;
+    bool queued = page_letter(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED;
+
+    call->nudge_gap =
+        queued ? clock_earlier(2 * call->nudge_gap, LONGEST_SLEEP_NS) : LONGEST_SLEEP_NS;
+    call->nudge_at = client->now + call->nudge_gap;
+    if (queued)
+        mesh_page_hint(client->session->file, call->page->index);
+    return queued;
+}
+
+void mesh_direct_chores(mesh_client *client)
+{
+    bool wake = false;
+
+    if (!TAILQ_EMPTY(&client->direct))
+        mesh_direct_check_session(client);
+    for (struct call *call = TAILQ_FIRST(&client->direct), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (client->now >= call->deadline) {
+            mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
+            continue;
+        }
+        wake |= nudge(client, call);
+        client->next_chore =
+            clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->deadline));
+    }
+    if (wake)
+        mesh_doorbell_wake_all(&client->session->file->bell);
+}

@@ -1,0 +1,174 @@
+/* Calls that the supervisor relays: to plain workers, and through a request window. */
+#include "client-sdk/internal.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void mesh_relay_close(mesh_client *client, mesh_status status, const char *why)
+{
+    while (!TAILQ_EMPTY(&client->relayed))
+        mesh_call_end(client, TAILQ_FIRST(&client->relayed), status, client->link.sent, "%s", why);
+    mesh_poller_forget_link(&client->poller);
+    mesh_link_close(&client->link);
+}
+
+void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route)
+{
+    if (!route)
+        return;
+    bool understood = route->task_file_version == TASK_FILE_VERSION;
+    client->request_limit = route->request_limit;
+    client->direct_tasks = route->direct_tasks && understood;
+    client->direct_requests = route->direct_requests && understood;
+}
+
+/* The message and the payload share one allocation. */
+static void end_with_reply(mesh_client *client, struct call *call)
+{
+    const struct link *link = &client->link;
+    const Meshpb__Reply *reply = link->reply;
+    size_t message_size = strlen(reply->message) + 1;
+    uint8_t *copy = malloc(link->payload_len + message_size);
+
+    if (!copy) {
+        mesh_call_end(client, call, MESH_CALL_FAILED, reply->started,
+                      "out of memory for the reply");
+        return;
+    }
+    memcpy(copy, link->payload, link->payload_len);
+    memcpy(copy + link->payload_len, reply->message, message_size);
+    call->owned = copy;
+    call->reply = (mesh_reply){
+        .data = copy,
+        .len = link->payload_len,
+        .result = reply->result,
+        .message = (const char *)copy + link->payload_len,
+        .signal = reply->signal,
+        .crash_id = reply->crash_id,
+        .started = reply->started,
+        .status = (mesh_status)reply->status,
+        .id = call->reply.id,
+    };
+    mesh_call_move(call, &client->ended);
+}
+
+static void deliver(mesh_client *client)
+{
+    struct call *call;
+
+    mesh_relay_learn(client, client->link.reply->route);
+    /* One that matches nothing is for a call that was given up. */
+    TAILQ_FOREACH (call, &client->relayed, link) {
+        if (call->request_id == client->link.reply->id) {
+            end_with_reply(client, call);
+            return;
+        }
+    }
+}
+
+/* Waits for one reply at most until then, and takes any others that have come too. */
+void mesh_relay_receive(mesh_client *client, uint64_t until)
+{
+    Meshpb__Status status = MESHPB__STATUS__TIMED_OUT;
+
+    while (client->link.fd >= 0 &&
+           (status = mesh_link_receive(&client->link, until)) == MESHPB__STATUS__OK) {
+        deliver(client);
+        if (TAILQ_EMPTY(&client->relayed))
+            return;
+        until = 0;
+    }
+    if (client->link.broken)
+        mesh_relay_close(client,
+                         status == MESHPB__STATUS__TIMED_OUT ? MESH_CALL_DISCONNECTED
+                                                             : (mesh_status)status,
+                         client->link.error);
+}
+
+static mesh_status greet(mesh_client *client, uint64_t deadline)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    struct link *link = &client->link;
+    Meshpb__Status status = mesh_link_open(link, client->socket, deadline);
+
+    request.command = MESHPB__COMMAND__OPEN;
+    request.name = client->program;
+    if (status == MESHPB__STATUS__OK)
+        status = mesh_link_ask(link, &request, NULL, 0, deadline);
+    if (status == MESHPB__STATUS__OK) {
+        status = link->reply->status;
+        snprintf(link->error, sizeof link->error, "%s", link->reply->message);
+        mesh_relay_learn(client, link->reply->route);
+    }
+    return (mesh_status)status;
+}
+
+/* The supervisor hangs up when it unloads a program, so a live link's route is never stale. */
+mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
+{
+    if (mesh_link_alive(&client->link))
+        return MESH_CALL_OK;
+    while (client->link.fd >= 0 && !TAILQ_EMPTY(&client->relayed))
+        mesh_relay_receive(client, 0);
+    mesh_relay_close(client, MESH_CALL_DISCONNECTED, client->link.error);
+
+    mesh_status status = greet(client, deadline);
+    if (status != MESH_CALL_OK)
+        mesh_link_close(&client->link);
+    return status;
+}
+
+static uint64_t last_moment(const struct call *call)
+{
+    return call->deadline == CLOCK_NEVER ? CLOCK_NEVER : call->deadline + LINK_GRACE_NS;
+}
+
+void mesh_relay_start(mesh_client *client, struct call *call, const struct order *order)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+
+    request.command = order->is_request ? MESHPB__COMMAND__CALL : MESHPB__COMMAND__TASK;
+    request.name = client->program;
+    request.op = order->op;
+    request.arg = order->arg;
+    /* Of more than a frame holds we send only the length, and the supervisor names the limit. */
+    request.length = order->len;
+    if (!mesh_link_send(&client->link, &request, order->bytes,
+                        order->len <= FRAME_MAX_PAYLOAD ? order->len : 0, order->deadline)) {
+        mesh_relay_receive(client, 0);
+        mesh_call_end(client, call,
+                      clock_now() >= order->deadline ? MESH_CALL_TIMED_OUT : MESH_CALL_DISCONNECTED,
+                      false, "%s", client->link.error);
+        return;
+    }
+    call->request_id = request.id;
+    mesh_call_move(call, &client->relayed);
+    client->next_chore = clock_earlier(client->next_chore, last_moment(call));
+}
+
+void mesh_relay_cancel(mesh_client *client, const struct call *call)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+
+    request.command = MESHPB__COMMAND__CANCEL;
+    request.cursor = call->request_id;
+    mesh_link_send(&client->link, &request, NULL, 0, clock_now());
+}
+
+void mesh_relay_chores(mesh_client *client)
+{
+    if (!TAILQ_EMPTY(&client->relayed))
+        mesh_relay_receive(client, 0);
+    for (struct call *call = TAILQ_FIRST(&client->relayed), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (client->now < last_moment(call)) {
+            client->next_chore = clock_earlier(client->next_chore, last_moment(call));
+            continue;
+        }
+        mesh_relay_cancel(client, call);
+        mesh_call_end(client, call, MESH_CALL_TIMED_OUT, true,
+                      "timed out: the supervisor at %s does not answer; it may be paused",
+                      client->link.path);
+    }
+}

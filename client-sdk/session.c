@@ -1,0 +1,214 @@
+#include "client-sdk/internal.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+enum {
+    MOST_PAGES_AT_ONCE = 32
+};
+
+static mesh_status fail(mesh_client *client, mesh_status status, const char *message)
+{
+    snprintf(client->link.error, sizeof client->link.error, "%s", message);
+    return status;
+}
+
+static void free_session(struct session *session)
+{
+    struct page_area area = mesh_page_area(&session->limits, 0);
+
+    mesh_fork_lock();
+    LIST_REMOVE(session, link_in_client);
+    mesh_link_close(&session->link);
+    mesh_fork_unlock();
+    for (size_t i = 0; i < session->page_count; i++)
+        if (session->pages[i].area)
+            munmap(session->pages[i].area, area.request_bytes + area.response_bytes);
+    if (session->file)
+        munmap(session->file, sizeof *session->file);
+    if (session->fd >= 0)
+        close(session->fd);
+    free(session);
+}
+
+static bool map_file(struct session *session, const Meshpb__Lease *lease)
+{
+    struct stat status;
+
+    session->fd = session->link.passed;
+    session->link.passed = -1;
+    session->limits = (struct task_limits){.request_bytes = lease->request_bytes,
+                                           .response_bytes = lease->response_bytes};
+    session->admin = lease->admin;
+    session->seeds = lease->seed;
+    /* The size is sealed, so no access that passes this can be a SIGBUS later. */
+    if (fstat(session->fd, &status) < 0 ||
+        (uint64_t)status.st_size < mesh_page_area(&session->limits, TASK_FILE_PAGES).off)
+        return false;
+    void *file =
+        mmap(NULL, sizeof *session->file, PROT_READ | PROT_WRITE, MAP_SHARED, session->fd, 0);
+    session->file = file == MAP_FAILED ? NULL : file;
+    return session->file != NULL;
+}
+
+static void add_pages(struct session *session, const Meshpb__Lease *lease)
+{
+    for (size_t i = 0; i < lease->n_pages && session->page_count < CLIENT_SLOTS; i++) {
+        struct leased_page *leased = &session->pages[session->page_count++];
+        uint32_t index = lease->pages[i] % TASK_FILE_PAGES;
+
+        *leased = (struct leased_page){session, &session->file->pages[index], index, NULL, 0};
+        STORE_RELAXED(&leased->page->bell_page, session->pages[0].index);
+        /* Under those that we have, and in order, so that nodes go round them as we do. */
+        memmove(session->spare + 1, session->spare,
+                session->spare_count++ * sizeof(struct leased_page *));
+        session->spare[0] = leased;
+    }
+}
+
+/* Leases double, so that a client with one call at a time holds one page. */
+static mesh_status lease_more(mesh_client *client, struct session *session, uint64_t deadline)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    size_t room = CLIENT_SLOTS - session->page_count;
+    size_t wanted =
+        session->page_count == 0 ? 1 : clock_earlier(session->page_count, MOST_PAGES_AT_ONCE);
+    uint64_t asked_at = clock_now();
+
+    if (room == 0)
+        return fail(client, MESH_CALL_BUSY,
+                    "all of this client's task pages are in use, or hold calls that it gave up");
+    request.command = MESHPB__COMMAND__LEASE;
+    request.name = client->program;
+    request.length = wanted < room ? wanted : room;
+    Meshpb__Status status = mesh_link_ask(&session->link, &request, NULL, 0, deadline);
+    if (status != MESHPB__STATUS__OK)
+        return fail(client, (mesh_status)status, session->link.error);
+
+    const Meshpb__Reply *reply = session->link.reply;
+    if (reply->status != MESHPB__STATUS__OK)
+        return fail(client, (mesh_status)reply->status, reply->message);
+    if (!reply->lease || reply->lease->n_pages == 0 ||
+        (!session->file && !map_file(session, reply->lease)))
+        return fail(client, MESH_CALL_FAILED,
+                    "cannot map the program's task file: out of descriptors or address space");
+    session->alive_at = client->now = clock_now();
+    /* They differ across time namespaces, and then our deadlines would mean nothing to a node. */
+    session->same_clock =
+        asked_at <= reply->lease->clock_ns && reply->lease->clock_ns <= client->now;
+    add_pages(session, reply->lease);
+    return MESH_CALL_OK;
+}
+
+/* A session's link carries nothing else, so that nothing else can ever cost it its lease. */
+mesh_status mesh_session_open(mesh_client *client, uint64_t deadline)
+{
+    struct session *session = calloc(1, sizeof *session);
+    bool link_is_idle = TAILQ_EMPTY(&client->relayed);
+    mesh_status status = MESH_CALL_OK;
+
+    if (!session)
+        return fail(client, MESH_CALL_FAILED, "out of memory");
+    session->fd = -1;
+    if (link_is_idle)
+        mesh_poller_forget_link(&client->poller);
+    mesh_fork_lock();
+    session->link = link_is_idle ? client->link : LINK_CLOSED;
+    if (link_is_idle)
+        client->link = LINK_CLOSED;
+    LIST_INSERT_HEAD(&client->sessions, session, link_in_client);
+    mesh_fork_unlock();
+
+    if (!link_is_idle &&
+        (status = (mesh_status)mesh_link_open(&session->link, client->socket, deadline)))
+        fail(client, status, session->link.error);
+    if (status == MESH_CALL_OK && (status = lease_more(client, session, deadline)) == MESH_CALL_OK)
+        client->session = session;
+    else
+        free_session(session);
+    return status;
+}
+
+static struct leased_page *take_spare(struct session *session)
+{
+    for (size_t i = session->spare_count; i-- > 0;) {
+        struct leased_page *leased = session->spare[i];
+
+        if (mesh_page_take(leased->page)) {
+            session->spare[i] = session->spare[--session->spare_count];
+            return leased;
+        }
+    }
+    return NULL;
+}
+
+/* The supervisor does this for pages that lie idle, but small calls may never let one. */
+static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
+{
+    if (leased->large_at == 0 || now - leased->large_at < NS_PER_S)
+        return;
+    struct page_area area = mesh_page_area(&leased->session->limits, leased->index);
+    madvise(leased->area, area.request_bytes + area.response_bytes, MADV_REMOVE);
+    leased->large_at = 0;
+}
+
+mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page)
+{
+    while (!(*page = take_spare(client->session))) {
+        mesh_status status = lease_more(client, client->session, deadline);
+
+        if (status != MESH_CALL_OK)
+            return status;
+    }
+    give_back_stale_memory(*page, client->now);
+    return MESH_CALL_OK;
+}
+
+bool mesh_session_map_area(struct leased_page *leased)
+{
+    const struct session *session = leased->session;
+
+    if (!leased->area)
+        leased->area =
+            mesh_page_map_area(session->fd, mesh_page_area(&session->limits, leased->index));
+    return leased->area != NULL;
+}
+
+uint8_t *mesh_session_request_room(struct leased_page *leased, size_t len)
+{
+    if (len <= PAGE_SMALL_BYTES)
+        return leased->page->request;
+    return mesh_session_map_area(leased) ? leased->area : NULL;
+}
+
+static void free_if_finished(struct session *session)
+{
+    if (session->retired && session->spare_count == session->page_count)
+        free_session(session);
+}
+
+void mesh_session_put(struct leased_page *leased)
+{
+    struct session *session = leased->session;
+
+    if (!session->inherited)
+        mesh_page_put(leased->page);
+    session->spare[session->spare_count++] = leased;
+    free_if_finished(session);
+}
+
+void mesh_session_retire(mesh_client *client)
+{
+    struct session *session = client->session;
+
+    if (!session)
+        return;
+    mesh_poller_stop_thread(&client->poller);
+    client->session = NULL;
+    session->retired = true;
+    free_if_finished(session);
+}

@@ -1,0 +1,93 @@
+/* The commands that tie a connection to a program, so that it can call on task pages. */
+#include "abi/clock.h"
+#include "abi/seed.h"
+#include "daemon/control/commands.h"
+
+enum {
+    MOST_PAGES_AT_ONCE = 256
+};
+
+Meshpb__Route command_route(const struct program *program)
+{
+    Meshpb__Route route = MESHPB__ROUTE__INIT;
+
+    route.direct_requests = program_pages_requests(program);
+    route.direct_tasks = program_takes_pages(program);
+    route.request_limit =
+        route.direct_requests ? program->manifest->request_bytes : program->manifest->request.len;
+    route.task_file_version = TASK_FILE_VERSION;
+    return route;
+}
+
+static struct program *tie(struct request *request)
+{
+    struct program *program = request_program(request);
+
+    if (program && !peer_tie(request->peer, program)) {
+        request_fail(request, MESHPB__STATUS__FAILED,
+                     "a connection can be opened on one program only");
+        return NULL;
+    }
+    return program;
+}
+
+void command_open(struct request *request, const struct arguments *arguments)
+{
+    const struct program *program = tie(request);
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    (void)arguments;
+    if (!program)
+        return;
+    Meshpb__Route route = command_route(program);
+    reply.route = &route;
+    request_reply(request, &reply, NULL, 0);
+}
+
+void command_lease(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = tie(request);
+    struct peer *peer = request->peer;
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    Meshpb__Lease lease = MESHPB__LEASE__INIT;
+    uint32_t pages[MOST_PAGES_AT_ONCE];
+
+    if (!program)
+        return;
+    lease.pages = pages;
+    lease.n_pages = direct_lease(&program->direct, peer->number, !peer->has_lease, pages,
+                                 clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
+    if (lease.n_pages == 0) {
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);
+        return;
+    }
+    lease.request_bytes = program->manifest->request_bytes;
+    lease.response_bytes = program->manifest->response_bytes;
+    lease.admin = peer->admin;
+    lease.seed = seed_next(&program->host->seeds);
+    lease.clock_ns = clock_now();
+    reply.lease = &lease;
+    if (!peer->has_lease)
+        peer->passing = program->extension.tasks.fd;
+    peer->has_lease = true;
+    request_reply(request, &reply, NULL, 0);
+}
+
+void command_crash(struct request *request, const struct arguments *arguments)
+{
+    const struct program *program = request_program(request);
+
+    if (!program)
+        return;
+    const struct crash *crash = crashes_find(&program->crashes, arguments->message->cursor);
+    bool interrupted = arguments->message->arg == MESHPB__STATUS__INTERRUPTED;
+    if (crash)
+        request_give_verdict(request,
+                             &(struct verdict){.status = interrupted ? MESHPB__STATUS__INTERRUPTED
+                                                                     : MESHPB__STATUS__CRASHED,
+                                               .crash = crash});
+    else
+        request_fail(request, MESHPB__STATUS__FAILED, "only its last %d crashes are remembered",
+                     CRASHES_KEPT);
+}
