@@ -80,6 +80,19 @@ static void accept_extensions(void)
     mesh_sdk.scratch = map(TASK_FILE_SCRATCH_FD, mesh_sdk.limits.scratch_bytes, "scratch memory");
 }
 
+/* Otherwise a task, or a program that it runs, could read standard input and eat a command. */
+static void move_commands(void)
+{
+    int moved = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, TASK_FILE_SCRATCH_FD + 1);
+    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+    mesh_sdk.commands = moved >= 0 ? moved : STDIN_FILENO;
+    if (moved >= 0 && nothing >= 0)
+        dup2(nothing, STDIN_FILENO);
+    if (nothing > STDIN_FILENO)
+        close(nothing);
+}
+
 void mesh_sdk_attach(void)
 {
     if (!is_one("MESH_NATIVE_ABI"))
@@ -96,6 +109,7 @@ void mesh_sdk_attach(void)
         no_host("the mailbox is not of version 2");
     if (extensions_offered())
         accept_extensions();
+    move_commands();
 }
 
 void mesh_sdk_tell_host(const char *line)

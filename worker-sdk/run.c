@@ -65,7 +65,7 @@ void mesh_sdk_open_mailbox(void)
 
 static bool host_is_gone(void)
 {
-    return poll(&(struct pollfd){.fd = STDIN_FILENO}, 1, 0) > 0;
+    return poll(&(struct pollfd){.fd = mesh_sdk.commands}, 1, 0) > 0;
 }
 
 static void read_entry(const struct run_order *order)

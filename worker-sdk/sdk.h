@@ -53,6 +53,7 @@ struct run_order {
 
 struct worker {
     mesh_worker_program program;
+    int commands; /* what descriptor 0 was */
     mesh_mailbox box;
     struct task_file *file; /* NULL under a plain host */
     struct task_limits limits;

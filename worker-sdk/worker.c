@@ -24,7 +24,7 @@ struct command_reader {
 static int next_byte(struct command_reader *reader)
 {
     while (reader->start == reader->end) {
-        ssize_t n = read(STDIN_FILENO, reader->bytes, sizeof reader->bytes);
+        ssize_t n = read(mesh_sdk.commands, reader->bytes, sizeof reader->bytes);
 
         if (n == 0 || (n < 0 && errno != EINTR))
             return EOF;
