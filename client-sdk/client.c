@@ -35,24 +35,24 @@ static mesh_client *new_client(const char *socket, const char *program)
     return client;
 }
 
-mesh_status mesh_client_open_within(mesh_client **out, const char *socket, const char *program,
+mesh_status mesh_client_open_within(mesh_client **client, const char *socket, const char *program,
                                     int timeout_ms)
 {
-    mesh_client *client = new_client(socket, program);
+    mesh_client *made = new_client(socket, program);
     mesh_status status =
-        client ? mesh_relay_connect(client, clock_after_ms(timeout_ms)) : MESH_CALL_FAILED;
+        made ? mesh_relay_connect(made, clock_after_ms(timeout_ms)) : MESH_CALL_FAILED;
 
     snprintf(open_error, sizeof open_error, "%s",
-             !client                  ? "out of memory"
-             : status != MESH_CALL_OK ? client->link.error
+             !made                    ? "out of memory"
+             : status != MESH_CALL_OK ? made->link.error
                                       : "");
     if (status != MESH_CALL_OK) {
-        mesh_client_close(client);
-        client = NULL;
-    } else if (!client->socket) {
-        client->socket = strdup(client->link.path);
+        mesh_client_close(made);
+        made = NULL;
+    } else if (!made->socket) {
+        made->socket = strdup(made->link.path);
     }
-    *out = client;
+    *client = made;
     return status;
 }
 

@@ -134,9 +134,9 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why);
 /* session.c: leases and mappings. A failure leaves its message in client->link.error. */
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline);
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page);
-uint8_t *mesh_session_request_room(struct leased_page *page, size_t len);
-bool mesh_session_map_area(struct leased_page *page);
-void mesh_session_put(struct leased_page *page);
+uint8_t *mesh_session_request_room(struct leased_page *leased, size_t len);
+bool mesh_session_map_area(struct leased_page *leased);
+void mesh_session_put(struct leased_page *leased);
 void mesh_session_retire(mesh_client *client);
 
 /* direct.c: calls on pages. */

@@ -1,5 +1,6 @@
 #include "daemon/options.h"
 
+#include "base/array.h"
 #include "base/files.h"
 #include "proto/address.h"
 
@@ -37,15 +38,16 @@ __attribute__((noreturn)) static void misused(const char *what, const char *valu
     quit(2, &error);
 }
 
+/* The result lasts for good. */
 static const char *join(const char *folder, const char *name)
 {
-    char path[PATH_MAX];
-    struct error error = {"out of memory"};
-    const char *copy = files_join(path, folder, name, &error) ? strdup(path) : NULL;
+    static char paths[OPTIONS_MAX_CATALOGS + 8][PATH_MAX];
+    static size_t used;
+    struct error error = {"too many options"};
 
-    if (!copy)
+    if (used == ARRAY_LEN(paths) || !files_join(paths[used], folder, name, &error))
         quit(1, &error);
-    return copy;
+    return paths[used++];
 }
 
 /* Workers start in other folders, so the paths that they are given cannot be relative. */
@@ -162,24 +164,26 @@ void options_parse(struct options *options, int argc, char **argv)
     const char *logs = NULL;
 
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
-        if (option == ':' || (optarg && !optarg[0]))
+        const char *value = optarg ? optarg : "";
+
+        if (option == ':' || (optarg && !value[0]))
             misused("this option needs a value",
                     option == ':' ? argv[optind - 1] : known[index].name);
         switch (option) {
         case 'c':
-            add_catalog(options, optarg);
+            add_catalog(options, value);
             break;
         case 't':
-            options->state = absolute(optarg);
+            options->state = absolute(value);
             break;
         case 'l':
-            logs = optarg;
+            logs = value;
             break;
         case 's':
-            options->socket = optarg;
+            options->socket = value;
             break;
         case 'm':
-            options->places.shm = parse_shm(optarg);
+            options->places.shm = parse_shm(value);
             break;
         case 'w': /* this version never watches */
             break;

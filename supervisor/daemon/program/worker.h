@@ -32,7 +32,7 @@ void worker_kill(struct worker *worker);
 /* Reads what running workers have written to shared memory, and acts on it. */
 void workers_inspect(struct program *program);
 
-/* For the watchdog. A negative node is a plain worker's. */
-void workers_condemn_overdue(void *program, int node);
+/* For the watchdog, with the program as context. A negative node is a plain worker's. */
+void workers_condemn_overdue(void *context, int node);
 
 #endif
