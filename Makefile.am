@@ -7,7 +7,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
 
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md docs
 noinst_LTLIBRARIES =
 
 ## abi/
@@ -124,8 +124,6 @@ libmanifest_la_SOURCES = \
 	supervisor/manifest/toml_string.c \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
-## man/
-
 ## supervisor/daemon/
 
 noinst_LTLIBRARIES += libdaemon.la
@@ -206,7 +204,11 @@ supervisor/admin/template.inc: $(template) Makefile
 
 dist_man_MANS = \
 	man/mesh-abi.7 \
+	man/mesh-client.3 \
 	man/mesh-worker.3 \
+	man/meshadm.1 \
+	man/meshvisord.8 \
 	man/program.toml.5
 
+include tools/lint.mk
 include tests/tests.mk

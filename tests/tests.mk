@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_install.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_toml.py \

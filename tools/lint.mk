@@ -1,0 +1,34 @@
+## `make lint` runs every linter. `tools/packages lint` installs them.
+
+scripts = bootstrap .ci/run worker-sdk/examples/demo \
+	tools/lint-includes tools/lint-man tools/packages tools/run-tests
+EXTRA_DIST += $(scripts) .clang-format .clang-tidy .flake8
+
+# Found and not listed, so that no new file escapes. The pb-c files are generated.
+find_sources = find $(wildcard $(addprefix $(srcdir)/,$(linted_folders))) ! -name '*.pb-c.*'
+linted_folders = abi bench client-sdk proto supervisor tests worker-sdk
+
+linters = lint-format lint-includes lint-man lint-python lint-shell lint-tidy
+.PHONY: lint $(linters)
+lint: $(linters)
+
+lint-format:
+	$(AM_V_GEN)$(find_sources) -name '*.[ch]' -exec clang-format --dry-run --Werror {} +
+
+lint-includes:
+	$(AM_V_GEN)cd $(srcdir) && tools/lint-includes
+
+lint-man:
+	$(AM_V_GEN)cd $(srcdir) && tools/lint-man man/*.[1-8]
+
+lint-python:
+	$(AM_V_GEN)$(find_sources) -name '*.py' -exec flake8 --config $(srcdir)/.flake8 {} +
+
+lint-shell:
+	$(AM_V_GEN)$(find_sources) -name '*.sh' -exec shellcheck {} + && \
+		cd $(srcdir) && shellcheck $(scripts)
+
+# Without carets, clang does not count aloud the warnings that it hid in system headers.
+lint-tidy: config.h $(BUILT_SOURCES)
+	$(AM_V_GEN)$(find_sources) -name '*.c' | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- \
+		$(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) -std=c11 -fno-caret-diagnostics
