@@ -210,3 +210,4 @@ dist_man_MANS = \
 	man/program.toml.5
 
 include tests/tests.mk
+include bench/bench.mk

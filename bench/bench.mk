@@ -1,0 +1,37 @@
+## `make bench [ROWS="ring idle"] [NODES=1]` measures. `make bench-programs` only compiles.
+
+bench_programs = bench/bench bench/socket-server bench/worker
+EXTRA_PROGRAMS = $(bench_programs)
+CLEANFILES += $(bench_programs)
+
+bench_payload = bench/payload.c bench/payload.h
+bench_worker_SOURCES = bench/worker.c $(bench_payload)
+bench_worker_LDADD = libworker.la
+bench_socket_server_SOURCES = bench/socket_server.c $(bench_payload)
+bench_bench_SOURCES = $(bench_payload) \
+	bench/batch.c bench/batch.h \
+	bench/child.c bench/child.h \
+	bench/family.c bench/family.h \
+	bench/house.c bench/house.h \
+	bench/keeper.c bench/keeper.h \
+	bench/main.c \
+	bench/peer.h bench/peer_mesh.c bench/peer_zmq.c \
+	bench/report.c bench/report.h \
+	bench/rounds.c bench/rounds.h \
+	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
+	bench/run.c bench/run.h \
+	bench/runit.c bench/runit.h \
+	bench/unix.c bench/unix.h
+bench_bench_LDADD = libclient.la libbase.la $(ZMQ_LIBS)
+
+.PHONY: bench bench-programs
+
+bench-programs: all
+if !HAVE_ZMQ
+	@echo 'The benchmark needs ZeroMQ (Debian: libzmq3-dev). Install it, and configure again.' >&2
+	@exit 1
+endif
+	@$(MAKE) $(AM_MAKEFLAGS) $(bench_programs)
+
+bench: bench-programs
+	@bench/bench --source '$(srcdir)' $(NODES:%=--nodes %) $(ROWS)

@@ -1,0 +1,88 @@
+#include "bench/house.h"
+
+#include "bench/child.h"
+#include "bench/payload.h"
+#include "bench/run.h"
+
+#include <stdio.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+struct opening {
+    char name[PATH_MAX];
+    mesh_client *client;
+};
+
+char *house_socket(char out[PATH_MAX])
+{
+    return run_path(out, "%s/control", run_folders.temp);
+}
+
+char *house_program_name(char out[PATH_MAX], unsigned program)
+{
+    return run_path(out, "bench-%u", program);
+}
+
+static void add_program(const char *catalog, unsigned program, const char *manifest)
+{
+    char name[PATH_MAX], target[PATH_MAX], path[PATH_MAX], worker[PATH_MAX];
+    struct utsname system;
+
+    uname(&system);
+    house_program_name(name, program);
+    run_make_folder(run_path(target, "%s/%s/%s-unknown-linux-gnu", catalog, name, system.machine));
+    run_write_file(run_path(path, "%s/%s/program.toml", catalog, name), manifest);
+    run_path(worker, "%s/bench/worker", run_folders.build);
+    run_check(symlink(worker, run_path(path, "%s/%s", target, name)) == 0, "link to the worker");
+}
+
+pid_t house_start(unsigned programs, unsigned nodes, const char *keys)
+{
+    char daemon[PATH_MAX], catalog[PATH_MAX], state[PATH_MAX], socket[PATH_MAX], manifest[512];
+
+    run_path(daemon, "%s/meshvisord", run_folders.build);
+    run_path(catalog, "%s/catalog", run_folders.temp);
+    run_path(state, "%s/state", run_folders.temp);
+    house_socket(socket);
+    snprintf(manifest, sizeof manifest, "backends = [\"native\"]\nautostart = true\nnodes = %u\n%s",
+             nodes, keys);
+    for (unsigned i = 0; i < programs; i++)
+        add_program(catalog, i, manifest);
+
+    const char *argv[] = {daemon, "--catalog", catalog, "--state", state, "--socket", socket, NULL};
+    return child_exec(argv, -1, -1);
+}
+
+static bool answers(void *arg)
+{
+    struct opening *opening = arg;
+    char socket[PATH_MAX];
+
+    if (mesh_client_open(&opening->client, house_socket(socket), opening->name) != MESH_CALL_OK)
+        return false;
+    if (mesh_client_task(opening->client, PAYLOAD_OP_PID, 0, 1000, NULL) == MESH_CALL_OK)
+        return true;
+    mesh_client_close(opening->client);
+    return false;
+}
+
+mesh_client *house_open(unsigned program)
+{
+    struct opening opening;
+
+    house_program_name(opening.name, program);
+    run_await(answers, &opening, "meshvisord to run the worker");
+    return opening.client;
+}
+
+pid_t house_ask_pid(mesh_client *client)
+{
+    const mesh_reply *reply;
+    mesh_status status = mesh_client_task(client, PAYLOAD_OP_PID, 0, -1, &reply);
+
+    if (status == MESH_CALL_CRASHED || status == MESH_CALL_INTERRUPTED)
+        return 0;
+    if (status != MESH_CALL_OK)
+        run_fail("a task ended as %s: %s", mesh_status_name(status), reply->message);
+    return (pid_t)reply->result;
+}

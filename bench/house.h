@@ -1,0 +1,21 @@
+/* A private meshvisord, whose programs are all the benchmark's worker. One for each row. */
+#ifndef BENCH_HOUSE_H
+#define BENCH_HOUSE_H
+
+#include <limits.h>
+#include <mesh/client.h>
+#include <sys/types.h>
+
+/* Starts it with programs numbered from 0, whose manifests have these further lines. */
+pid_t house_start(unsigned programs, unsigned nodes, const char *keys);
+
+/* Waits until the program answers. */
+mesh_client *house_open(unsigned program);
+
+/* The process that runs a task, or 0 if it died on it. */
+pid_t house_ask_pid(mesh_client *client);
+
+char *house_socket(char out[PATH_MAX]);
+char *house_program_name(char out[PATH_MAX], unsigned program);
+
+#endif

@@ -1,0 +1,107 @@
+/* `make bench`: meshvisor beside its peers, in one run. docs/performance.md gives the method. */
+#include "base/array.h"
+#include "bench/keeper.h"
+#include "bench/run.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct row rows[] = {
+    {.name = "restart", .about = "SIGKILL to the replacement's answer", .run = row_restart},
+    {.name = "idle", .about = "32 idle programs", .run = row_idle},
+    {.name = "ring", .about = "64-byte call through the socket and the ring", .run = row_ring},
+};
+
+/* Rows that vary the number of nodes run with each of these, unless --nodes picks one. */
+static const unsigned node_counts[] = {1, 4};
+
+__attribute__((noreturn)) static void misused(const char *problem, const char *word)
+{
+    fprintf(stderr, "bench: %s \"%s\"\n", problem, word);
+    fputs("Usage: make bench [ROWS=\"ROW...\"] [NODES=1|4]\n"
+          "   or: bench/bench [--build DIR] [--source DIR] [--nodes 1|4] [ROW]...\n\n",
+          stderr);
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+        fprintf(stderr, "  %-10s %s\n", rows[i].name, rows[i].about);
+    exit(2);
+}
+
+static const struct row *find_row(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+        if (strcmp(rows[i].name, name) == 0)
+            return &rows[i];
+    misused("unknown row", name);
+}
+
+static unsigned parse_nodes(const char *text)
+{
+    char *end;
+    unsigned long nodes = strtoul(text, &end, 10);
+
+    for (size_t i = 0; i < ARRAY_LEN(node_counts); i++)
+        if (*end == '\0' && nodes == node_counts[i])
+            return node_counts[i];
+    misused("no targets are set for this number of nodes:", text);
+}
+
+static void set_folder(char folder[PATH_MAX], const char *path)
+{
+    if (realpath(path, folder) == NULL)
+        misused("cannot find the folder", path);
+}
+
+/* Returns the number of nodes that was asked for, or 0. */
+static unsigned parse_options(int argc, char **argv)
+{
+    static const struct option options[] = {{"build", required_argument, NULL, 'b'},
+                                            {"source", required_argument, NULL, 's'},
+                                            {"nodes", required_argument, NULL, 'n'},
+                                            {0}};
+    unsigned nodes = 0;
+    int option;
+
+    set_folder(run_folders.build, ".");
+    set_folder(run_folders.source, ".");
+    while ((option = getopt_long(argc, argv, ":", options, NULL)) != -1) {
+        if (option == 'b')
+            set_folder(run_folders.build, optarg);
+        else if (option == 's')
+            set_folder(run_folders.source, optarg);
+        else if (option == 'n')
+            nodes = parse_nodes(optarg);
+        else
+            misused("unknown or incomplete option", argv[optind - 1]);
+    }
+    return nodes;
+}
+
+static bool run_row(const struct row *row, unsigned only_nodes)
+{
+    bool ok = true;
+
+    if (!row->varies_nodes)
+        return keeper_run(row, 0);
+    for (size_t i = 0; i < ARRAY_LEN(node_counts); i++)
+        if (only_nodes == 0 || only_nodes == node_counts[i])
+            ok = keeper_run(row, node_counts[i]) && ok;
+    return ok;
+}
+
+int main(int argc, char **argv)
+{
+    unsigned nodes = parse_options(argc, argv);
+    bool ok = true;
+
+    /* A misspelt row should not come to light a minute into the run. */
+    for (int i = optind; i < argc; i++)
+        find_row(argv[i]);
+    keeper_begin();
+    for (int i = optind; i < argc; i++)
+        ok = run_row(find_row(argv[i]), nodes) && ok;
+    for (size_t i = 0; optind == argc && i < ARRAY_LEN(rows); i++)
+        ok = run_row(&rows[i], nodes) && ok;
+    return ok ? 0 : 1;
+}

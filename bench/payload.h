@@ -1,0 +1,38 @@
+/*
+ * The work of one call, the same machine code for meshvisor and every peer: the caller writes each
+ * byte of a request, the server reads each, and the caller checks each byte of a 64-byte answer.
+ */
+#ifndef BENCH_PAYLOAD_H
+#define BENCH_PAYLOAD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    PAYLOAD_SMALL = 64,
+    PAYLOAD_LARGE = 65536,
+    PAYLOAD_WORDS = PAYLOAD_SMALL / sizeof(uint64_t),
+
+    /* The task that the worker answers with its process id. */
+    PAYLOAD_OP_PID = 1000,
+    /* A request with this serial asks the socket server the same. No other request has it. */
+    PAYLOAD_SERIAL_PID = 0
+};
+
+struct answer {
+    uint64_t words[PAYLOAD_WORDS];
+};
+
+/* Lengths are multiples of PAYLOAD_SMALL. A request's first word is its serial. */
+void payload_write(void *request, size_t len, uint64_t serial);
+void payload_answer(const void *request, size_t len, void *answer);
+bool payload_check(const struct answer *answer, size_t len, uint64_t serial);
+
+/* The serial of the small request that this claims to answer. */
+static inline uint64_t payload_serial(const struct answer *answer)
+{
+    return ~answer->words[0];
+}
+
+#endif

@@ -1,0 +1,23 @@
+/* The rows. Each starts its servers, measures and prints, in a process of its own. */
+#ifndef BENCH_ROWS_H
+#define BENCH_ROWS_H
+
+#include "bench/child.h"
+
+struct row {
+    const char *name, *about;
+    void (*run)(unsigned nodes);
+    enum placement placement;
+    bool varies_nodes; /* otherwise it runs once, and is passed 0 */
+};
+
+/* row_restart.c */
+void row_restart(unsigned nodes);
+
+/* row_idle.c */
+void row_idle(unsigned nodes);
+
+/* row_calls.c */
+void row_ring(unsigned nodes);
+
+#endif
