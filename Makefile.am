@@ -220,3 +220,4 @@ dist_man_MANS = \
 
 include tools/lint.mk
 include tests/tests.mk
+include bench/bench.mk
