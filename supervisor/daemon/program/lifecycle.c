@@ -397,7 +397,7 @@ bool lifecycle_next(struct lifecycle *lc, uint64_t now, struct action *action)
 
     for (uint32_t i = 0; i < lc->count; i++)
         end_streak_if_lasting(lc, &lc->members[i], now);
-    lc->up = lifecycle_serving(lc) && (lc->up || !any_starting_up(lc));
+    lc->up = lifecycle_serving(lc) && (lc->up || !(any_starting_up(lc) || any_retiring(lc)));
     lc->has_been_up |= lc->up;
     return false;
 }

@@ -66,7 +66,7 @@ enum view_state {
 struct lifecycle {
     const struct manifest *manifest;
     bool wanted, given_up;
-    bool up;          /* it serves, and every seat has had its first try */
+    bool up;          /* it serves, any restart is over, and every seat has had its first try */
     bool has_been_up; /* since it was last started */
     enum view_state view;
     bool on_hold; /* the owner's: no process may be told to run just now */
