@@ -2,7 +2,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
-	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS)
+	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
+	$(ICEORYX_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections

@@ -31,6 +31,16 @@ AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf
 dnl Only `make check` and `make bench` need these, and they say so when one is missing.
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 PKG_CHECK_MODULES([ZMQ], [libzmq], [have_zmq=yes], [have_zmq=no])
+dnl iceoryx has no pkg-config file, and keeps its headers in a folder named after its version.
+AC_ARG_VAR([ICEORYX_CFLAGS], [C compiler flags that find iceoryx_binding_c, for make bench])
+AS_IF([test -z "$ICEORYX_CFLAGS"],
+  [for folder in /usr/include/iceoryx/v2* /usr/local/include/iceoryx/v2*; do
+     AS_IF([test -d "$folder/iceoryx_binding_c"], [ICEORYX_CFLAGS="-isystem $folder"])
+   done])
+have_iceoryx=no
+AS_IF([test -n "$ICEORYX_CFLAGS"],
+  [AC_CHECK_LIB([iceoryx_binding_c], [iox_runtime_init],
+    [have_iceoryx=yes; AC_SUBST([ICEORYX_LIBS], [-liceoryx_binding_c])])])
 AC_CACHE_CHECK([for Python 3.11 with pytest], [ac_cv_path_PYTHON],
   [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
     [AS_IF(["$ac_path_PYTHON" -c 'import pytest, tomllib' 2>/dev/null],
@@ -39,6 +49,7 @@ AC_CACHE_CHECK([for Python 3.11 with pytest], [ac_cv_path_PYTHON],
 AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
 AM_CONDITIONAL([CAN_TEST], [test "$have_check" = yes && test "$PYTHON" != no])
 AM_CONDITIONAL([HAVE_ZMQ], [test "$have_zmq" = yes])
+AM_CONDITIONAL([HAVE_ICEORYX], [test "$have_iceoryx" = yes])
 
 WARNINGS="-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wcast-align"
 WARNINGS="$WARNINGS -Wstrict-prototypes -Wmissing-prototypes -Wpointer-arith"

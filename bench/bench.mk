@@ -3,6 +3,7 @@
 bench_programs = bench/bench bench/socket-server bench/worker
 EXTRA_PROGRAMS = $(bench_programs)
 CLEANFILES += $(bench_programs)
+EXTRA_DIST += bench/caller.py
 
 bench_payload = bench/payload.c bench/payload.h
 bench_worker_SOURCES = bench/worker.c $(bench_payload)
@@ -15,20 +16,27 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/house.c bench/house.h \
 	bench/keeper.c bench/keeper.h \
 	bench/main.c \
-	bench/peer.h bench/peer_mesh.c bench/peer_zmq.c \
+	bench/peer.h bench/peer_floor.c bench/peer_iceoryx.c bench/peer_mesh.c \
+	bench/peer_python.c bench/peer_socket.c bench/peer_zmq.c \
 	bench/report.c bench/report.h \
+	bench/roudi.c bench/roudi.h \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h
-bench_bench_LDADD = libclient.la libbase.la $(ZMQ_LIBS)
+bench_bench_LDADD = libclient.la libbase.la $(ZMQ_LIBS) $(ICEORYX_LIBS)
 
 .PHONY: bench bench-programs
 
 bench-programs: all
 if !HAVE_ZMQ
 	@echo 'The benchmark needs ZeroMQ (Debian: libzmq3-dev). Install it, and configure again.' >&2
+	@exit 1
+endif
+if !HAVE_ICEORYX
+	@echo 'The benchmark needs iceoryx (Debian: iceoryx and libiceoryx-binding-c-dev).' \
+		'Install it, and configure again.' >&2
 	@exit 1
 endif
 	@$(MAKE) $(AM_MAKEFLAGS) $(bench_programs)

@@ -88,7 +88,7 @@ pid_t child_exec(const char *const argv[], int in, int out)
     _exit(127);
 }
 
-void child_need(const char *program, const char *package)
+bool child_installed(const char *program)
 {
     const char *rest = getenv("PATH");
     char path[PATH_MAX];
@@ -97,8 +97,14 @@ void child_need(const char *program, const char *package)
         size_t len = strcspn(rest, ":");
 
         if (access(run_path(path, "%.*s/%s", (int)len, rest, program), X_OK) == 0)
-            return;
+            return true;
         rest += len + (rest[len] == ':');
     }
-    run_fail("this row needs %s, which is not on the PATH (Debian: %s)", program, package);
+    return false;
+}
+
+void child_need(const char *program, const char *package)
+{
+    if (!child_installed(program))
+        run_fail("this row needs %s, which is not on the PATH (Debian: %s)", program, package);
 }

@@ -23,6 +23,8 @@ pid_t child_fork(void);
 /* Runs a program. `in` and `out` become its standard input and output, unless they are -1. */
 pid_t child_exec(const char *const argv[], int in, int out);
 
+bool child_installed(const char *program);
+
 /* Fails, naming the Debian package, unless the program is on the PATH. */
 void child_need(const char *program, const char *package);
 

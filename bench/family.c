@@ -4,7 +4,6 @@
 #include "bench/run.h"
 
 #include <glob.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,19 +15,6 @@ static glob_t thread_files(pid_t pid, const char *name)
 
     glob(run_path(pattern, "/proc/%d/task/*/%s", pid, name), GLOB_NOSORT, NULL, &files);
     return files;
-}
-
-/* Empty if the file has gone. */
-static void read_text(const char *path, char *text, size_t size)
-{
-    FILE *file = fopen(path, "re");
-    size_t len = 0;
-
-    if (file != NULL) {
-        len = fread(text, 1, size - 1, file);
-        fclose(file);
-    }
-    text[len] = '\0';
 }
 
 static uint64_t number_after(const char *text, const char *label)
@@ -62,7 +48,7 @@ void family_add_children(struct family *family, pid_t parent)
         char *rest = text;
         long pid;
 
-        read_text(files.gl_pathv[i], text, sizeof text);
+        run_read_text(files.gl_pathv[i], text, sizeof text);
         while ((pid = strtol(rest, &rest, 10)) > 0)
             family_add(family, (pid_t)pid);
     }
@@ -101,7 +87,7 @@ uint64_t family_context_switches(const struct family *family)
         glob_t files = thread_files(family->pids[i], "status");
 
         for (size_t j = 0; j < files.gl_pathc; j++) {
-            read_text(files.gl_pathv[j], text, sizeof text);
+            run_read_text(files.gl_pathv[j], text, sizeof text);
             sum += number_after(text, "\nvoluntary_ctxt_switches:") +
                    number_after(text, "\nnonvoluntary_ctxt_switches:");
         }
@@ -116,7 +102,7 @@ uint64_t family_pss_bytes(const struct family *family)
     char path[PATH_MAX], text[4096];
 
     for (size_t i = 0; i < family->count; i++) {
-        read_text(run_path(path, "/proc/%d/smaps_rollup", family->pids[i]), text, sizeof text);
+        run_read_text(run_path(path, "/proc/%d/smaps_rollup", family->pids[i]), text, sizeof text);
         kib += number_after(text, "\nPss:");
     }
     return kib * 1024;

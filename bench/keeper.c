@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "bench/family.h"
 #include "bench/report.h"
+#include "bench/roudi.h"
 #include "bench/run.h"
 
 #include <signal.h>
@@ -135,8 +136,9 @@ static void show_log(void)
 
 static bool clear_up(void)
 {
+    roudi_kill();
     bool clean = sweep(SIGTERM, TERM_MS) || sweep(SIGKILL, KILL_MS);
-
+    roudi_remove_files();
     clean = files_remove_tree(run_folders.temp) && clean;
     clean = files_remove_tree(run_folders.memory) && clean;
     if (!clean)
@@ -156,6 +158,8 @@ bool keeper_run(const struct row *row, unsigned nodes)
     int interruption = 0;
 
     make_folders();
+    if (row->needs_roudi)
+        roudi_start();
     bool ok = wait_for_row(start_row(row, nodes), &interruption);
     if (!ok && interruption == 0)
         show_log();

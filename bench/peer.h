@@ -15,6 +15,9 @@ enum {
     PEER_MAX_IN_FLIGHT = 64
 };
 
+/* A poller gives up after this many looks in vain, which take longer than any row may. */
+#define PEER_MAX_LOOKS (UINT64_C(1) << 40)
+
 struct work {
     size_t len;      /* of a request */
     unsigned nodes;  /* ours; a peer always has one server */
@@ -24,10 +27,11 @@ struct work {
 
 struct peer {
     const char *name;
+    bool polls; /* its server never sleeps, and so is paused between its turns */
 
     /* Starts the server. It must start no thread here, since later peers still have to fork. */
     pid_t (*start)(const struct work *work);
-    void (*connect)(const struct work *work);
+    void (*connect)(const struct work *work); /* optional */
 
     /* Both return the transport's own id for the call, or 0 if it has none. */
     uint64_t (*send)(uint64_t serial, size_t len);
@@ -35,8 +39,18 @@ struct peer {
 
     /* Optional: both at once, where the transport has a call for that. */
     void (*call)(uint64_t serial, size_t len, struct answer *answer);
+
+    /* In place of those three, for a caller in another process: as batch_run(). */
+    uint64_t (*batch)(size_t calls, double *each_ns);
+
+    /* Optional: that process, if it is not under the server. Its CPU time counts too. */
+    pid_t (*helper)(void);
 };
 
-extern const struct peer peer_ring, peer_zmq;
+extern const struct peer peer_ring, peer_direct, peer_python;
+extern const struct peer peer_floor, peer_iceoryx, peer_pool, peer_socket, peer_zmq;
+
+/* False, having said why, if the Python row cannot run. */
+bool peer_python_usable(void);
 
 #endif

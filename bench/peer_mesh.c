@@ -40,3 +40,52 @@ static void call_ring(uint64_t serial, size_t len, struct answer *answer)
 
 const struct peer peer_ring = {
     .name = "meshvisor", .start = start_ring, .connect = open_client, .call = call_ring};
+
+static pid_t start_direct(const struct work *work)
+{
+    return house_start(1, work->nodes, "request_bytes = 65536\n");
+}
+
+static void *write_in_place(uint64_t serial, size_t len)
+{
+    void *request = mesh_client_reserve(client, len);
+
+    if (request == NULL)
+        run_fail("cannot reserve %zu bytes for a request", len);
+    payload_write(request, len, serial);
+    return request;
+}
+
+static void call_direct(uint64_t serial, size_t len, struct answer *answer)
+{
+    const mesh_reply *reply;
+    mesh_status status = mesh_client_call(client, 0, write_in_place(serial, len), len, -1, &reply);
+
+    take(status, reply, answer);
+}
+
+static uint64_t submit(uint64_t serial, size_t len)
+{
+    uint64_t id = mesh_client_submit_call(client, 0, write_in_place(serial, len), len, -1);
+
+    if (id == 0)
+        run_fail("meshvisor would not take another call");
+    return id;
+}
+
+static uint64_t next(struct answer *answer)
+{
+    const mesh_reply *reply = mesh_client_next(client, -1);
+
+    if (reply == NULL)
+        run_fail("meshvisor lost a call");
+    take(reply->status, reply, answer);
+    return reply->id;
+}
+
+const struct peer peer_direct = {.name = "meshvisor",
+                                 .start = start_direct,
+                                 .connect = open_client,
+                                 .send = submit,
+                                 .receive = next,
+                                 .call = call_direct};

@@ -1,5 +1,6 @@
 /* The rows that time calls: who takes part in each, with what work, and the targets. */
 #include "base/array.h"
+#include "bench/roudi.h"
 #include "bench/rounds.h"
 #include "bench/rows.h"
 
@@ -23,4 +24,87 @@ void row_ring(unsigned nodes)
 
     (void)nodes;
     compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = 1});
+}
+
+/* iceoryx is the last side, and drops out if we cannot have an iox-roudi of our own. */
+static size_t sides_that_can_run(size_t count)
+{
+    return roudi_await() ? count : count - 1;
+}
+
+void row_roundtrip(unsigned nodes)
+{
+    struct side sides[] = {{.peer = &peer_direct},
+                           {.peer = &peer_floor, .target = {"at most 4", 4}},
+                           {.peer = &peer_socket},
+                           {.peer = &peer_zmq},
+                           {.peer = &peer_iceoryx, .target = {"at most 1/3", 1.0 / 3}}};
+
+    compare_times(sides, sides_that_can_run(ARRAY_LEN(sides)),
+                  (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
+}
+
+static struct side *best_peer(struct side *sides, size_t count)
+{
+    struct side *best = &sides[1];
+
+    for (size_t i = 2; i < count; i++)
+        if (report_ratio(&best->result, &sides[i].result, UNIT_RATE) < 1)
+            best = &sides[i];
+    return best;
+}
+
+void row_pipelined(unsigned nodes)
+{
+    struct side sides[] = {{.peer = &peer_direct},
+                           {.peer = &peer_socket},
+                           {.peer = &peer_zmq},
+                           {.peer = &peer_iceoryx}};
+    size_t count = sides_that_can_run(ARRAY_LEN(sides));
+
+    rounds_run(sides, count,
+               &(struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .pipelined = true});
+    /* With a peer missing, nobody knows which is the best. */
+    if (count == ARRAY_LEN(sides))
+        best_peer(sides, count)->target =
+            nodes == 1 ? (struct target){"at least 4", 4} : (struct target){"at least 3", 3};
+    print(sides, count, UNIT_RATE);
+}
+
+void row_large(unsigned nodes)
+{
+    struct side sides[] = {{.peer = &peer_direct},
+                           {.peer = &peer_socket},
+                           {.peer = &peer_zmq},
+                           {.peer = &peer_iceoryx, .target = {"at most 1", 1}}};
+
+    compare_times(sides, sides_that_can_run(ARRAY_LEN(sides)),
+                  (struct work){.len = PAYLOAD_LARGE, .nodes = nodes});
+}
+
+static void compare_with_socket(struct work work)
+{
+    struct side sides[] = {{.peer = &peer_direct},
+                           {.peer = &peer_socket, .target = {"at most 1.25", 1.25}}};
+
+    compare_times(sides, ARRAY_LEN(sides), work);
+}
+
+void row_sparse(unsigned nodes)
+{
+    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .gap_ms = 10});
+}
+
+void row_one_core(unsigned nodes)
+{
+    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
+}
+
+void row_python(unsigned nodes)
+{
+    struct side sides[] = {{.peer = &peer_python},
+                           {.peer = &peer_pool, .target = {"at most 1/20", 1.0 / 20}}};
+
+    if (peer_python_usable())
+        compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
 }

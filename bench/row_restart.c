@@ -19,6 +19,8 @@
 enum {
     PAIRS = 16,
     AGE_MS = 1200,
+    /* The next standby must have finished its set-up. */
+    STANDBY_AGE_MS = 2500,
     /* Lets whatever follows a restart finish, so that it is charged to its own side. */
     SETTLE_MS = 20,
     MAX_ASKS = 100
@@ -96,12 +98,14 @@ static void restart(struct victim *victim, struct result *result)
 
 static void start_all(const struct plan *plan, struct victim victims[PAIRS][2])
 {
-    pid_t supervisor = house_start(PAIRS, plan->nodes, plan->keys);
+    /* runit comes first, so that if it is missing no log of ours buries the message. */
+    for (unsigned i = 0; i < PAIRS; i++)
+        victims[i][1].supervisor = runit_start_one(run_path(victims[i][1].name, "service-%u", i));
 
+    pid_t supervisor = house_start(PAIRS, plan->nodes, plan->keys);
     for (unsigned i = 0; i < PAIRS; i++) {
         victims[i][0].supervisor = supervisor;
         victims[i][0].client = house_open(i);
-        victims[i][1].supervisor = runit_start_one(run_path(victims[i][1].name, "service-%u", i));
         for (int side = 0; side < 2; side++) {
             victims[i][side].pid = ask_replacement(&victims[i][side]);
             victims[i][side].born = clock_now();
@@ -149,4 +153,14 @@ void row_restart(unsigned nodes)
     (void)nodes;
     measure(&(struct plan){
         .nodes = 1, .keys = "", .age_ms = AGE_MS, .passes = 7, .target = {"at most 1", 1}});
+}
+
+/* The nodes are threads of the victim. With a process each, another would answer at once. */
+void row_standby(unsigned nodes)
+{
+    measure(&(struct plan){.nodes = nodes,
+                           .keys = "request_bytes = 65536\nstandby = true\nargs = [\"2000\"]\n",
+                           .age_ms = STANDBY_AGE_MS,
+                           .passes = 4,
+                           .target = {"under 1/3", 1.0 / 3}});
 }

@@ -9,15 +9,23 @@ struct row {
     void (*run)(unsigned nodes);
     enum placement placement;
     bool varies_nodes; /* otherwise it runs once, and is passed 0 */
+    bool needs_roudi;
 };
 
 /* row_restart.c */
 void row_restart(unsigned nodes);
+void row_standby(unsigned nodes);
 
 /* row_idle.c */
 void row_idle(unsigned nodes);
 
 /* row_calls.c */
 void row_ring(unsigned nodes);
+void row_roundtrip(unsigned nodes);
+void row_pipelined(unsigned nodes);
+void row_large(unsigned nodes);
+void row_sparse(unsigned nodes);
+void row_one_core(unsigned nodes);
+void row_python(unsigned nodes);
 
 #endif

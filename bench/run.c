@@ -64,6 +64,18 @@ void run_write_file(const char *path, const char *text)
         run_fail("%s", error.text);
 }
 
+void run_read_text(const char *path, char *text, size_t size)
+{
+    FILE *file = fopen(path, "re");
+    size_t len = 0;
+
+    if (file != NULL) {
+        len = fread(text, 1, size - 1, file);
+        fclose(file);
+    }
+    text[len] = '\0';
+}
+
 void run_sleep_until(uint64_t deadline)
 {
     struct timespec until = clock_timespec(deadline);

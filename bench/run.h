@@ -9,6 +9,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Set before a row starts. All are absolute. */
@@ -31,6 +32,9 @@ char *run_path(char out[PATH_MAX], const char *format, ...) __attribute__((forma
 
 void run_make_folder(const char *path);
 void run_write_file(const char *path, const char *text);
+
+/* As much of the file as fits, with a NUL. Empty if there is no such file. */
+void run_read_text(const char *path, char *text, size_t size);
 
 void run_sleep_until(uint64_t deadline);
 void run_sleep_ms(unsigned ms);
