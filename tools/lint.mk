@@ -31,4 +31,5 @@ lint-shell:
 # Without carets, clang does not count aloud the warnings that it hid in system headers.
 lint-tidy: config.h $(BUILT_SOURCES)
 	$(AM_V_GEN)$(find_sources) -name '*.c' | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- \
-		$(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) -std=c11 -fno-caret-diagnostics
+		$(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(ICEORYX_CFLAGS) $(CPPFLAGS) \
+		-std=c11 -fno-caret-diagnostics
