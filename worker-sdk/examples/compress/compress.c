@@ -1,5 +1,4 @@
-/* A worker that runs libzstd on its requests, in place: it reads and writes the mailbox directly.
- */
+/* A worker that runs libzstd on its requests, in place in the caller's shared memory. */
 #include <mesh/worker.h>
 #include <zstd.h>
 
@@ -10,9 +9,12 @@ enum {
     REQUESTS = 0
 };
 
+/* Every process shares the view, so a load and then a store would lose some of the total. */
 static void add(const mesh_worker_ctx *ctx, uint32_t field, uint64_t n)
 {
-    mesh_ctx_set_u64(ctx, field, mesh_ctx_view_u64(ctx, field) + n);
+    void *total = mesh_view_ptr(mesh_ctx_view(ctx)) + field;
+
+    __atomic_fetch_add((uint64_t *)total, n, __ATOMIC_RELAXED);
 }
 
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t level, void *user)
@@ -24,11 +26,15 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t level, vo
         return MESH_R_BAD_OP;
     if (level > (uint32_t)ZSTD_maxCLevel())
         level = (uint32_t)ZSTD_maxCLevel();
+    /* After an error the context is still in its frame, and would keep that frame's level. */
+    ZSTD_CCtx_reset(zstd, ZSTD_reset_session_only);
     ZSTD_CCtx_setParameter(zstd, ZSTD_c_compressionLevel, (int)level);
     size_t len = ZSTD_compress2(zstd, mesh_view_ptr(out), mesh_view_len(out), mesh_view_ptr(in),
                                 mesh_view_len(in));
-    if (ZSTD_isError(len))
-        mesh_worker_panic("zstd: %s", ZSTD_getErrorName(len));
+    if (ZSTD_isError(len)) {
+        mesh_ctx_fail(ctx, "zstd: %s", ZSTD_getErrorName(len));
+        return MESH_R_NONE;
+    }
 
     add(ctx, BYTES_IN, mesh_view_len(in));
     add(ctx, BYTES_OUT, len);
@@ -39,8 +45,7 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t level, vo
 
 int main(void)
 {
-    /* Here and not in init, since each process needs one. The window admits one request at a time.
-     */
+    /* Here and not in init, since each process needs one. It has one node, so no lock. */
     ZSTD_CCtx *zstd = ZSTD_createCCtx();
 
     if (!zstd)
