@@ -2,7 +2,7 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
-	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS)
+	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(STB_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
@@ -57,6 +57,12 @@ EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 noinst_PROGRAMS = worker-sdk/examples/compress/compress
 worker_sdk_examples_compress_compress_LDADD = libworker.la $(ZSTD_LIBS)
 EXTRA_DIST += worker-sdk/examples/compress/program.toml
+
+if HAVE_STB
+noinst_PROGRAMS += worker-sdk/examples/thumbnail/thumbnail
+worker_sdk_examples_thumbnail_thumbnail_LDADD = libworker.la $(STB_LIBS)
+endif
+EXTRA_DIST += worker-sdk/examples/thumbnail/program.toml
 
 ## proto/
 
@@ -185,8 +191,11 @@ meshvisord_LDADD = libdaemon.la
 bin_PROGRAMS += meshadm
 meshadm_SOURCES = \
 	supervisor/admin/admin.c supervisor/admin/admin.h \
+	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/histogram.c supervisor/admin/histogram.h \
+	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \

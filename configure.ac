@@ -28,6 +28,13 @@ PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])
 
+PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
+  [have_stb=no
+   AC_MSG_NOTICE([the thumbnail example needs stb, and is left out (Debian: libstb-dev)])])
+AM_CONDITIONAL([HAVE_STB], [test "$have_stb" = yes])
+dnl As system headers, so that our warnings do not apply to them.
+STB_CFLAGS=`echo " $STB_CFLAGS" | sed 's/ -I/ -isystem /g'`
+
 dnl Only `make check` and `make bench` need these, and they say so when one is missing.
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 PKG_CHECK_MODULES([ZMQ], [libzmq], [have_zmq=yes], [have_zmq=no])

@@ -13,6 +13,7 @@ unit_tests = \
 	tests/unit/test_abi \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
+	tests/unit/test_histogram \
 	tests/unit/test_manifest \
 	tests/unit/test_protocols \
 	tests/unit/test_tickets
@@ -36,6 +37,8 @@ tests_unit_test_base_LDADD = libunit.la libbase.la
 tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
+tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin/histogram.c
+tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la

@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "admin/print.h"
+#include "base/error.h"
 
 #include <stdarg.h>
 
@@ -32,9 +33,18 @@ int admin_request(struct invocation *in, Meshpb__Request *request, const void *p
     return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, admin_message(in));
 }
 
-static int exit_code_of(mesh_status status)
+int admin_open_client(const struct invocation *in, mesh_client **client)
+{
+    mesh_status status = mesh_client_open_within(client, in->socket, in->name, in->timeout_ms);
+
+    return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, mesh_client_open_error());
+}
+
+int admin_exit_code(mesh_status status)
 {
     switch (status) {
+    case MESH_CALL_OK:
+        return EXIT_DONE;
     case MESH_CALL_NO_PROGRAM:
         return EXIT_NO_PROGRAM;
     case MESH_CALL_DENIED:
@@ -62,7 +72,7 @@ static int report(const struct invocation *in, mesh_status status, const char *m
         print_json(object);
     }
     json_decref(more);
-    return exit_code_of(status);
+    return admin_exit_code(status);
 }
 
 int admin_fail(const struct invocation *in, mesh_status status, const char *message)
@@ -75,6 +85,15 @@ int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_
     return report(in, status, reply->message,
                   json_pack("{s:b, s:i, s:o}", "started", reply->started, "signal", reply->signal,
                             "crash_id", print_json_u64(reply->crash_id)));
+}
+
+int admin_fail_too_large(const struct invocation *in, size_t limit)
+{
+    struct error error;
+
+    error_set(&error, "the request is larger than its limit of %zu bytes%s", limit,
+              limit == 0 ? ": its manifest has no `request` or `request_bytes`" : "");
+    return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
 }
 
 int admin_usage(const struct invocation *in, const char *format, ...)

@@ -17,6 +17,14 @@ enum exit_code {
     EXIT_TIMED_OUT,
 };
 
+/* bench's options. Each is 0 unless it was given. */
+struct bench_options {
+    uint32_t rate, count, in_flight, size, op;
+    int32_t duration_ms, warm_up_ms;
+    const char *file;
+    bool has_size, has_op, has_duration, has_warm_up; /* where 0 can be given */
+};
+
 struct invocation {
     const struct command *command;
     char **operands;
@@ -27,6 +35,7 @@ struct invocation {
     bool json, follow;
     int32_t timeout_ms; /* negative for none */
     uint32_t arg;
+    struct bench_options bench;
 
     struct link link;
 };
@@ -34,7 +43,8 @@ struct invocation {
 /* The options that only some commands take. */
 enum {
     TAKES_ARG = 1,
-    TAKES_FOLLOW = 2
+    TAKES_FOLLOW = 2,
+    TAKES_BENCH = 4
 };
 
 struct command {
@@ -58,6 +68,7 @@ int run_call(struct invocation *in);
 int run_input(struct invocation *in);
 int run_peek(struct invocation *in);
 int run_logs(struct invocation *in);
+int run_bench(struct invocation *in);
 
 /* Sends the command's request, with the program's name. Returns the reply's status or the link's.
  */
@@ -70,9 +81,15 @@ const char *admin_message(const struct invocation *in);
 /* The two together, for the common case. Returns an exit code, having reported any failure. */
 int admin_request(struct invocation *in, Meshpb__Request *request, const void *payload, size_t len);
 
+/* Opens a client of the program. Returns an exit code, having reported any failure. */
+int admin_open_client(const struct invocation *in, mesh_client **client);
+
+int admin_exit_code(mesh_status status);
+
 /* These report on standard error, and under --json on standard output too, and return the code. */
 int admin_fail(const struct invocation *in, mesh_status status, const char *message);
 int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply);
+int admin_fail_too_large(const struct invocation *in, size_t limit);
 
 int admin_usage(const struct invocation *in, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

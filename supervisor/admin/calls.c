@@ -19,13 +19,6 @@ static int parse_two_numbers(const struct invocation *in, uint32_t numbers[2])
     return EXIT_DONE;
 }
 
-static int open_client(const struct invocation *in, mesh_client **client)
-{
-    mesh_status status = mesh_client_open_within(client, in->socket, in->name, in->timeout_ms);
-
-    return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, mesh_client_open_error());
-}
-
 static json_t *success(const mesh_reply *reply)
 {
     return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
@@ -38,7 +31,7 @@ int run_task(struct invocation *in)
     const mesh_reply *reply;
     int code = parse_two_numbers(in, numbers);
 
-    if (code != EXIT_DONE || (code = open_client(in, &client)) != EXIT_DONE)
+    if (code != EXIT_DONE || (code = admin_open_client(in, &client)) != EXIT_DONE)
         return code;
     mesh_status status = mesh_client_task(client, numbers[0], numbers[1], in->timeout_ms, &reply);
     if (status != MESH_CALL_OK)
@@ -78,16 +71,10 @@ static void print_response(const struct invocation *in, const mesh_reply *reply)
 static int call_with_input(const struct invocation *in, mesh_client *client, struct buffer *body)
 {
     const mesh_reply *reply;
-    struct error error;
 
     /* It stops at the limit, so even endless input is refused at once. */
-    if (!buffer_read_all(body, STDIN_FILENO)) {
-        if (errno != EFBIG)
-            return cannot_read_input(in);
-        error_set(&error, "the request is larger than its limit of %zu bytes%s", body->limit,
-                  body->limit == 0 ? ": its manifest has no `request` or `request_bytes`" : "");
-        return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
-    }
+    if (!buffer_read_all(body, STDIN_FILENO))
+        return errno == EFBIG ? admin_fail_too_large(in, body->limit) : cannot_read_input(in);
     mesh_status status =
         mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
     if (status != MESH_CALL_OK)
@@ -99,7 +86,7 @@ static int call_with_input(const struct invocation *in, mesh_client *client, str
 int run_call(struct invocation *in)
 {
     mesh_client *client;
-    int code = open_client(in, &client);
+    int code = admin_open_client(in, &client);
 
     if (code != EXIT_DONE)
         return code;

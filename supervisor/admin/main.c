@@ -47,7 +47,22 @@ static const struct command commands[] = {
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
     {"logs", "[NAME] [-f]", "print recent output; -f follows it", run_logs, 0, 1, ASKS(LOGS),
      LOOK_MS, TAKES_FOLLOW},
+    {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
+     LOOK_MS, TAKES_ARG | TAKES_BENCH},
 };
+
+static const char bench_help[] =
+    "\nOptions of bench:\n"
+    "  --rate N            send N calls a second; the default is flat out\n"
+    "  --duration DURATION measure for this long (2s)\n"
+    "  --count N           measure this many calls instead\n"
+    "  --warm-up DURATION  first send calls for this long, unmeasured (200ms)\n"
+    "  --in-flight N       have up to N calls in flight (1)\n"
+    "  --size BYTES        send requests of this size (64, if the program takes requests)\n"
+    "  --file PATH         send this file as the request; - is standard input\n"
+    "  --op N              send tasks with this op (0, if it takes no requests)\n"
+    "  --arg N             each call's arg (0)\n"
+    "--timeout is for each call (10s). Ctrl-C prints the results so far.\n";
 
 static const char options_help[] =
     "\nOptions:\n"
@@ -68,6 +83,8 @@ static int help(const struct command *only)
              "programs.\n\nCommands:");
     for (const struct command *c = commands; !only && c < commands + ARRAY_LEN(commands); c++)
         printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
+    if (only && only->takes & TAKES_BENCH)
+        fputs(bench_help, stdout);
     fputs(options_help, stdout);
     return EXIT_DONE;
 }
@@ -86,8 +103,69 @@ struct given {
     unsigned special; /* TAKES_ */
 };
 
+/* Beyond the characters, which name the other options. */
+enum bench_option {
+    BENCH_RATE = 256,
+    BENCH_DURATION,
+    BENCH_COUNT,
+    BENCH_WARM_UP,
+    BENCH_IN_FLIGHT,
+    BENCH_SIZE,
+    BENCH_FILE,
+    BENCH_OP
+};
+
+static int take_number(const struct invocation *in, const char *name, uint32_t min, uint32_t max,
+                       uint32_t *value)
+{
+    if (parse_u32(optarg, value) && *value >= min && *value <= max)
+        return GO_ON;
+    return admin_usage(in, "%s takes a number from %u to %u, not \"%s\"", name, min, max, optarg);
+}
+
+static int take_duration(const struct invocation *in, const char *name, int32_t *ms)
+{
+    if (parse_duration(optarg, ms))
+        return GO_ON;
+    return admin_usage(in, "%s takes a duration such as 500ms, 5s or 2m, not \"%s\"", name, optarg);
+}
+
+static int take_bench_option(struct invocation *in, enum bench_option option)
+{
+    struct bench_options *bench = &in->bench;
+
+    switch (option) {
+    case BENCH_RATE:
+        return take_number(in, "--rate", 1, UINT32_MAX, &bench->rate);
+    case BENCH_DURATION:
+        bench->has_duration = true;
+        return take_duration(in, "--duration", &bench->duration_ms);
+    case BENCH_COUNT:
+        return take_number(in, "--count", 1, UINT32_MAX, &bench->count);
+    case BENCH_WARM_UP:
+        bench->has_warm_up = true;
+        return take_duration(in, "--warm-up", &bench->warm_up_ms);
+    case BENCH_IN_FLIGHT:
+        return take_number(in, "--in-flight", 1, MESH_CLIENT_MAX_CALLS, &bench->in_flight);
+    case BENCH_SIZE:
+        bench->has_size = true;
+        return take_number(in, "--size", 0, UINT32_MAX, &bench->size);
+    case BENCH_OP:
+        bench->has_op = true;
+        return take_number(in, "--op", 0, UINT32_MAX, &bench->op);
+    case BENCH_FILE:
+        bench->file = optarg;
+        break;
+    }
+    return GO_ON;
+}
+
 static int take_option(struct invocation *in, struct given *given, int option, const char *word)
 {
+    if (option >= BENCH_RATE) {
+        given->special |= TAKES_BENCH;
+        return take_bench_option(in, (enum bench_option)option);
+    }
     switch (option) {
     case 's':
         in->socket = optarg;
@@ -97,15 +175,10 @@ static int take_option(struct invocation *in, struct given *given, int option, c
         return GO_ON;
     case 't':
         given->timeout = true;
-        if (parse_duration(optarg, &in->timeout_ms))
-            return GO_ON;
-        return admin_usage(in, "--timeout takes a duration such as 500ms, 5s or 2m, not \"%s\"",
-                           optarg);
+        return take_duration(in, "--timeout", &in->timeout_ms);
     case 'a':
         given->special |= TAKES_ARG;
-        if (parse_u32(optarg, &in->arg))
-            return GO_ON;
-        return admin_usage(in, "--arg takes a number from 0 to 4294967295, not \"%s\"", optarg);
+        return take_number(in, "--arg", 0, UINT32_MAX, &in->arg);
     case 'f':
         given->special |= TAKES_FOLLOW;
         in->follow = true;
@@ -129,10 +202,22 @@ static int take_option(struct invocation *in, struct given *given, int option, c
 static int parse_options(struct invocation *in, struct given *given, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"socket", required_argument, NULL, 's'},  {"json", no_argument, NULL, 'j'},
-        {"timeout", required_argument, NULL, 't'}, {"arg", required_argument, NULL, 'a'},
-        {"follow", no_argument, NULL, 'f'},        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},       {0},
+        {"socket", required_argument, NULL, 's'},
+        {"json", no_argument, NULL, 'j'},
+        {"timeout", required_argument, NULL, 't'},
+        {"arg", required_argument, NULL, 'a'},
+        {"follow", no_argument, NULL, 'f'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"rate", required_argument, NULL, BENCH_RATE},
+        {"duration", required_argument, NULL, BENCH_DURATION},
+        {"count", required_argument, NULL, BENCH_COUNT},
+        {"warm-up", required_argument, NULL, BENCH_WARM_UP},
+        {"in-flight", required_argument, NULL, BENCH_IN_FLIGHT},
+        {"size", required_argument, NULL, BENCH_SIZE},
+        {"file", required_argument, NULL, BENCH_FILE},
+        {"op", required_argument, NULL, BENCH_OP},
+        {0},
     };
     int code = GO_ON;
 
