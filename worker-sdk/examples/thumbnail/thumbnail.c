@@ -28,11 +28,12 @@ static bool starts_with(mesh_view file, const char *magic)
            memcmp(mesh_view_ptr(file), magic, strlen(magic)) == 0;
 }
 
+/* Some JPEG errors set none, and leave the one from stb's look for a PNG. */
 static const char *stb_reason(void)
 {
     const char *reason = stbi_failure_reason();
 
-    return reason && reason[0] ? reason : "no reason given";
+    return reason && reason[0] && strcmp(reason, "bad png sig") != 0 ? reason : "no reason given";
 }
 
 /* Leaves the pixels NULL if it failed the call. */
