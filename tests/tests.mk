@@ -19,13 +19,17 @@ unit_tests = \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_bench.py \
+	tests/integration/test_compress.py \
 	tests/integration/test_install.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) tests/tools/toml_dump tests/workers/plain tests/workers/probe
+EXTRA_DIST += tests/integration/examples.py
 EXTRA_DIST += $(integration_tests) \
 	tests/integration/ops.py tests/integration/plain_host.py tests/integration/polling.py
 
