@@ -18,14 +18,23 @@ unit_tests = \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_client.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
-check_PROGRAMS = $(unit_tests) tests/tools/toml_dump tests/workers/plain tests/workers/probe
+check_PROGRAMS = $(unit_tests) \
+	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
-	tests/integration/ops.py tests/integration/plain_host.py tests/integration/polling.py
+	tests/integration/client.py \
+	tests/integration/conftest.py \
+	tests/integration/ops.py \
+	tests/integration/plain_host.py \
+	tests/integration/polling.py \
+	tests/integration/processes.py \
+	tests/integration/supervisor.py \
+	tests/integration/wire.py
 
 check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
@@ -37,6 +46,7 @@ tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
+tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la

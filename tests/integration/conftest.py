@@ -1,0 +1,25 @@
+"""Fixtures for the tests that start the real daemon."""
+
+import pytest
+
+pytest.register_assert_rewrite("client", "supervisor")
+
+from supervisor import Supervisor  # noqa: E402
+
+
+@pytest.fixture
+def unstarted():
+    """A supervisor's folder, for tests that fill the catalog first or choose how it starts."""
+    with Supervisor() as supervisor:
+        yield supervisor
+
+
+@pytest.fixture
+def supervisor(unstarted):
+    return unstarted.start()
+
+
+@pytest.fixture(params=["plain", "probe"])
+def worker(request):
+    """Runs the test with the worker written from the contract, and with the one on our SDK."""
+    return request.param
