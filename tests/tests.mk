@@ -20,6 +20,7 @@ unit_tests = \
 integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_bench.py \
+	tests/integration/test_client.py \
 	tests/integration/test_compress.py \
 	tests/integration/test_install.py \
 	tests/integration/test_plain_host.py \
@@ -28,10 +29,18 @@ integration_tests = \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
-check_PROGRAMS = $(unit_tests) tests/tools/toml_dump tests/workers/plain tests/workers/probe
-EXTRA_DIST += tests/integration/examples.py
+check_PROGRAMS = $(unit_tests) \
+	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
-	tests/integration/ops.py tests/integration/plain_host.py tests/integration/polling.py
+	tests/integration/client.py \
+	tests/integration/conftest.py \
+	tests/integration/examples.py \
+	tests/integration/ops.py \
+	tests/integration/plain_host.py \
+	tests/integration/polling.py \
+	tests/integration/processes.py \
+	tests/integration/supervisor.py \
+	tests/integration/wire.py
 
 check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
@@ -45,6 +54,7 @@ tests_unit_test_catalog_LDFLAGS = \
 tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin/histogram.c
 tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
+tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
