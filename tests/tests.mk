@@ -13,14 +13,29 @@ unit_tests = \
 	tests/unit/test_abi \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
+	tests/unit/test_cpus \
+	tests/unit/test_frame \
+	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
+	tests/unit/test_parse \
 	tests/unit/test_protocols \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_calls.py \
 	tests/integration/test_client.py \
+	tests/integration/test_command_line.py \
+	tests/integration/test_dropping_in.py \
+	tests/integration/test_handshake.py \
+	tests/integration/test_limits.py \
+	tests/integration/test_mailbox.py \
+	tests/integration/test_output.py \
+	tests/integration/test_permissions.py \
 	tests/integration/test_plain_host.py \
+	tests/integration/test_policies.py \
+	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_restarts.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
@@ -45,6 +60,11 @@ tests_unit_test_base_LDADD = libunit.la libbase.la
 tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
+tests_unit_test_cpus_LDADD = libunit.la libbase.la
+tests_unit_test_frame_LDADD = libunit.la libproto.la
+tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
+tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
+tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la

@@ -3,12 +3,13 @@
 import os
 import re
 import select
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from polling import PATIENCE_SECONDS
+from polling import PATIENCE_SECONDS, wait_until
 
 SANITIZER_REPORT = re.compile(rb"ERROR: \w+Sanitizer|runtime error:")
 
@@ -72,6 +73,11 @@ def descriptors(pid):
 
 def threads(pid):
     return [proc_status(f"{pid}/task/{tid}") for tid in os.listdir(f"/proc/{pid}/task")]
+
+
+def pause(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: all(thread["State"][0] == "T" for thread in threads(pid)), "the pause")
 
 
 def cpu_seconds(pid):

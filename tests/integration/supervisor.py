@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import time
 from functools import cached_property
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -29,6 +30,8 @@ PR_SET_PDEATHSIG = 1
 WINDOW, WINDOW_BYTES = "0x400:0x400,0x800:0x400", 0x400
 # As backoff_ms and the like: longer than any test waits.
 FOREVER_MS = 600_000
+# With these keys, a replacement that comes at all came without a delay.
+ENDLESS_BACKOFF = {"backoff_ms": FOREVER_MS, "backoff_max_ms": FOREVER_MS}
 
 _prctl = ctypes.CDLL(None).prctl
 
@@ -200,8 +203,8 @@ class Supervisor:
     def stop(self, number=signal.SIGTERM):
         """Requires exit status 0, or death if the signal is SIGKILL."""
         if self.process.poll() is None:
+            os.kill(self.pid, signal.SIGCONT)  # a test that failed may have left it paused
             os.kill(self.pid, number)
-            os.kill(self.pid, signal.SIGCONT)
         self.wait(-signal.SIGKILL if number == signal.SIGKILL else 0)
 
     def wait(self, code=0):
@@ -315,3 +318,12 @@ class Supervisor:
         """For showing that something does not happen: waits for the once-a-second housekeeping."""
         first = self.mailbox[H_LOAD_WIN]
         wait_until(lambda: self.mailbox[H_LOAD_WIN] >= first + count, "H_LOAD_WIN to rise")
+
+    def require_rest(self):
+        """Fails on a busy loop. A busy machine cannot add to a process's CPU time."""
+        def rested():
+            used, end = processes.cpu_seconds(self.pid), time.monotonic() + 0.3
+            wait_until(lambda: time.monotonic() > end, "the sample")
+            return processes.cpu_seconds(self.pid) - used < 0.025
+
+        wait_until(rested, "the supervisor to rest", timeout=10)

@@ -5,8 +5,8 @@ import signal
 
 import ops
 from polling import wait_until
-from processes import descriptors, proc_status
-from supervisor import FOREVER_MS, WINDOW, WINDOW_BYTES
+from processes import descriptors, pause
+from supervisor import ENDLESS_BACKOFF, WINDOW, WINDOW_BYTES
 
 
 def test_a_good_reply_has_no_trace_of_the_bad_one_before_it(supervisor, worker):
@@ -66,8 +66,7 @@ def test_a_late_reply_never_reaches_the_next_call(supervisor, worker):
 
 
 def test_a_call_that_timed_out_in_the_queue_never_runs(supervisor, worker):
-    program = supervisor.add(worker=worker, env=["START_NEEDS=key"], backoff_ms=FOREVER_MS,
-                             backoff_max_ms=FOREVER_MS)
+    program = supervisor.add(worker=worker, env=["START_NEEDS=key"], **ENDLESS_BACKOFF)
     program.adm("start", code=5)
     reply = program.client.task(ops.OP_BUMP, timeout_ms=20)
     assert reply.status == "timed_out"
@@ -80,8 +79,7 @@ def test_a_call_that_timed_out_in_the_queue_never_runs(supervisor, worker):
 def test_a_paused_supervisor_cannot_hold_a_caller_past_its_deadline(supervisor):
     program = supervisor.run(worker="plain")
     client = program.client
-    os.kill(supervisor.pid, signal.SIGSTOP)
-    wait_until(lambda: proc_status(supervisor.pid)["State"][0] == "T", "the pause")
+    pause(supervisor.pid)
     reply = client.task(ops.OP_NEXT, 1, timeout_ms=10)
     os.kill(supervisor.pid, signal.SIGCONT)
     assert (reply.status, reply.started) == ("timed_out", True)
