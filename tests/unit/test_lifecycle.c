@@ -283,6 +283,23 @@ START_TEST(max_failures_counts_only_those_in_a_row)
 }
 END_TEST
 
+START_TEST(a_good_run_is_remembered_when_a_reset_has_to_kill_it)
+{
+    manifest.max_failures = 2;
+    begin(1);
+    end(0, false);
+    pass_ms(BACKOFF_MS);
+    cooperate();
+    pass_ms(1000);
+    wish(lifecycle_reset_view);
+    pass_ms(STOP_MS);
+    ck_assert_int_eq(end(0, false), ENDING_FORCED);
+    orders[0] = '\0';
+    end(0, false);
+    expect("", STATE_BACKOFF);
+}
+END_TEST
+
 START_TEST(a_stop_beats_a_pending_restart)
 {
     begin_running(1);
@@ -422,6 +439,7 @@ void unit_add_tests(TCase *tests)
                         ARRAY_LEN(crashes));
     tcase_add_test(tests, a_slow_start_up_does_not_count_as_running);
     tcase_add_test(tests, max_failures_counts_only_those_in_a_row);
+    tcase_add_test(tests, a_good_run_is_remembered_when_a_reset_has_to_kill_it);
     tcase_add_test(tests, a_stop_beats_a_pending_restart);
     tcase_add_test(tests, one_stop_ms_covers_both_halting_and_exiting);
     tcase_add_test(tests, a_streak_of_bad_inputs_ends_only_with_an_answer);

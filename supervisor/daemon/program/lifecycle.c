@@ -190,6 +190,8 @@ enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_cal
         .phase = PHASE_DOWN, .failures = was.failures, .follows_crash = was.follows_crash};
     if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY)
         count_crash(lc, m, &was, on_a_call, now);
+    else if (has_run_a_second(&was, now))
+        m->failures = 0;
     return was.ending;
 }
 
