@@ -13,9 +13,9 @@ unit_tests = \
 	tests/unit/test_abi \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
-	tests/unit/test_histogram \
 	tests/unit/test_cpus \
 	tests/unit/test_frame \
+	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
 	tests/unit/test_parse \
@@ -24,14 +24,13 @@ unit_tests = \
 integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_bench.py \
-	tests/integration/test_client.py \
-	tests/integration/test_compress.py \
-	tests/integration/test_install.py \
 	tests/integration/test_calls.py \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
+	tests/integration/test_compress.py \
 	tests/integration/test_dropping_in.py \
 	tests/integration/test_handshake.py \
+	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_output.py \
@@ -40,8 +39,8 @@ integration_tests = \
 	tests/integration/test_policies.py \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
-	tests/integration/test_thumbnail.py \
 	tests/integration/test_restarts.py \
+	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#define LATE_WAKE_SECONDS 0.003
+
 static struct job *pop(struct job_list *list)
 {
     struct job *job = STAILQ_FIRST(list);
@@ -53,6 +55,12 @@ static void on_finished(struct ev_loop *loop, ev_async *watcher, int events)
     }
 }
 
+static void on_late_wake(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)loop, (void)events;
+    pthread_cond_signal(&CONTAINER_OF(watcher, struct lane, late_wake)->added);
+}
+
 bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
 {
     pthread_t thread;
@@ -61,6 +69,7 @@ bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
         .loop = loop, .lock = PTHREAD_MUTEX_INITIALIZER, .added = PTHREAD_COND_INITIALIZER};
     STAILQ_INIT(&lane->todo);
     STAILQ_INIT(&lane->finished);
+    ev_init(&lane->late_wake, on_late_wake);
     ev_async_init(&lane->finished_one, on_finished);
     ev_async_start(loop, &lane->finished_one);
 
@@ -71,13 +80,27 @@ bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
     return true;
 }
 
-void lane_add(struct lane *lane, struct job *job)
+static void push(struct lane *lane, struct job *job)
 {
     lane->unfinished++;
     pthread_mutex_lock(&lane->lock);
     STAILQ_INSERT_TAIL(&lane->todo, job, link);
     pthread_mutex_unlock(&lane->lock);
+}
+
+void lane_add(struct lane *lane, struct job *job)
+{
+    push(lane, job);
     pthread_cond_signal(&lane->added);
+}
+
+void lane_add_unhurried(struct lane *lane, struct job *job)
+{
+    push(lane, job);
+    if (ev_is_active(&lane->late_wake))
+        return;
+    ev_timer_set(&lane->late_wake, LATE_WAKE_SECONDS, 0);
+    ev_timer_start(lane->loop, &lane->late_wake);
 }
 
 struct closing {

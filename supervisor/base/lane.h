@@ -24,6 +24,7 @@ STAILQ_HEAD(job_list, job);
 struct lane {
     struct ev_loop *loop;
     ev_async finished_one;
+    ev_timer late_wake;
     unsigned unfinished; /* the loop's own count */
 
     pthread_mutex_t lock;
@@ -35,6 +36,9 @@ struct lane {
 bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error);
 
 void lane_add(struct lane *lane, struct job *job);
+
+/* The same, but a sleeping thread is woken a moment later, when the CPUs may be less needed. */
+void lane_add_unhurried(struct lane *lane, struct job *job);
 
 /* Closes a descriptor once the jobs before it have run. */
 void lane_close(struct lane *lane, int fd);

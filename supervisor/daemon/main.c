@@ -56,7 +56,7 @@ static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)
 static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
 {
     (void)watcher, (void)events;
-    if (!supervisor_is_empty(&supervisor))
+    if (!supervisor_is_empty(&supervisor) || !reaper_is_idle(&supervisor.host.reaper))
         return;
     if (supervisor.host.disk.unfinished == 0 && logs_written(&supervisor.host.logs))
         ev_break(loop, EVBREAK_ALL);

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -71,6 +72,11 @@ void lines_open(struct lines *lines, struct ev_loop *loop, int fd,
         .loop = loop, .fd = fd, .partial = {.limit = LINES_LONGEST}, .on_line = on_line};
     ev_io_init(&lines->watcher, on_readable, fd, EV_READ);
     ev_io_start(loop, &lines->watcher);
+}
+
+bool lines_have_ended(const struct lines *lines)
+{
+    return lines->fd < 0 || poll(&(struct pollfd){.fd = lines->fd}, 1, 0) > 0;
 }
 
 void lines_drain(struct lines *lines)

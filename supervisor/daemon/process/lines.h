@@ -24,6 +24,9 @@ struct lines {
 void lines_open(struct lines *lines, struct ev_loop *loop, int fd,
                 void (*on_line)(struct lines *, const char *, size_t));
 
+/* Whether nobody has the other end open any more. */
+bool lines_have_ended(const struct lines *lines);
+
 /* Delivers what the pipe holds now. */
 void lines_drain(struct lines *lines);
 

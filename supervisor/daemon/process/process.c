@@ -34,6 +34,18 @@ static void on_output_line(struct lines *lines, const char *bytes, size_t len)
     process->events->on_output(process, bytes, len);
 }
 
+/*
+ * The real worker under a wrapper script is an orphan that holds the status pipe, and so is a child
+ * that a task forked. And whoever asked for an end is to find nothing left.
+ */
+static bool orphans_can_wait(struct child *child)
+{
+    const struct process *process = CONTAINER_OF(child, struct process, child);
+
+    return process->commands >= 0 && lines_have_ended(&process->status) &&
+           lines_have_ended(&process->output);
+}
+
 static void on_gone(struct child *child)
 {
     struct process *process = CONTAINER_OF(child, struct process, child);
@@ -69,8 +81,9 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
     plan->fds[STDOUT_FILENO] = plan->fds[STDERR_FILENO] = theirs[OUTPUT];
     plan->fds[MESH_NATIVE_STATUS_FD] = theirs[STATUS];
 
-    *process =
-        (struct process){.child.on_gone = on_gone, .events = events, .commands = ours[COMMANDS]};
+    *process = (struct process){.child = {.orphans_can_wait = orphans_can_wait, .on_gone = on_gone},
+                                .events = events,
+                                .commands = ours[COMMANDS]};
     if (ok && (process->child.pid = spawn_child(plan)) < 0)
         ok = error_errno(error, "cannot fork");
     for (int i = 0; i < PROCESS_DESCRIPTORS; i++) {

@@ -15,6 +15,8 @@ enum {
     BLIND_SEARCH = 32768
 };
 
+#define LATE_SWEEP_SECONDS 0.003
+
 typedef bool orphan_action(struct reaper *reaper, pid_t pid);
 
 static struct child *find_living(const struct reaper *reaper, pid_t pid)
@@ -113,6 +115,37 @@ static void sweep(struct reaper *reaper)
     report_the_dead(reaper);
 }
 
+static void start_sweeping(struct reaper *reaper)
+{
+    if (reaper->patience_ends == 0)
+        reaper->patience_ends = clock_now() + NS_PER_S;
+}
+
+static void on_late_sweep(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct reaper *reaper = CONTAINER_OF(watcher, struct reaper, late_sweep);
+
+    (void)loop, (void)events;
+    start_sweeping(reaper);
+    sweep(reaper);
+}
+
+static void bury(struct reaper *reaper, struct child *child, int wait_status)
+{
+    child->dead = true;
+    child->wait_status = wait_status;
+    if (!child->orphans_can_wait(child)) {
+        start_sweeping(reaper);
+        return;
+    }
+    if (!ev_is_active(&reaper->late_sweep)) {
+        ev_timer_set(&reaper->late_sweep, LATE_SWEEP_SECONDS, 0);
+        ev_timer_start(reaper->loop, &reaper->late_sweep);
+    }
+    LIST_REMOVE(child, link);
+    child->on_gone(child);
+}
+
 static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
 {
     struct reaper *reaper = CONTAINER_OF(watcher, struct reaper, sigchld);
@@ -125,19 +158,16 @@ static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
 
         if (spared)
             *spared = reaper->spared[--reaper->spared_count];
-        if (!child)
-            continue;
-        child->dead = true;
-        child->wait_status = status;
-        if (reaper->patience_ends == 0)
-            reaper->patience_ends = clock_now() + NS_PER_S;
+        if (child)
+            bury(reaper, child, status);
     }
     sweep(reaper);
 }
 
 bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error)
 {
-    *reaper = (struct reaper){.newest = getpid()};
+    *reaper = (struct reaper){.loop = loop, .newest = getpid()};
+    ev_init(&reaper->late_sweep, on_late_sweep);
     LIST_INIT(&reaper->children);
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return error_errno(error, "cannot become a subreaper");
@@ -153,6 +183,11 @@ void reaper_watch(struct reaper *reaper, struct child *child)
     LIST_INSERT_HEAD(&reaper->children, child, link);
     if (child->pid > reaper->newest)
         reaper->newest = child->pid;
+}
+
+bool reaper_is_idle(const struct reaper *reaper)
+{
+    return reaper->patience_ends == 0 && !ev_is_active(&reaper->late_sweep);
 }
 
 void reaper_tick(struct reaper *reaper)

@@ -2,8 +2,11 @@
  * The one place that waits for children, and that ends what dead workers leave behind.
  *
  * The supervisor is a subreaper, and so is each worker. A child that we did not start is therefore
- * an orphan of a dead worker, and is killed. A worker's end is reported only once its orphans are
- * gone too, since any of them might still write to the mailbox.
+ * an orphan of a dead worker, and is killed. A worker's end is normally reported only once its
+ * orphans are gone too, since any of them might still write to the mailbox.
+ *
+ * Finding orphans means listing every process, which takes longer than the rest of a restart. So
+ * when a child's owner can tell that none of them matters yet, the search comes a moment later.
  */
 #ifndef PROCESS_REAPER_H
 #define PROCESS_REAPER_H
@@ -19,6 +22,7 @@ struct child {
     pid_t pid;
     bool dead;       /* reaped: the pid may be someone else's now */
     int wait_status; /* once it is dead */
+    bool (*orphans_can_wait)(struct child *child);
     void (*on_gone)(struct child *child);
     LIST_ENTRY(child) link;
 };
@@ -28,7 +32,9 @@ enum {
 };
 
 struct reaper {
+    struct ev_loop *loop;
     ev_signal sigchld;
+    ev_timer late_sweep;
     LIST_HEAD(, child) children;
     pid_t newest;
     uint64_t patience_ends; /* for orphans that do not die; 0 while nobody waits for them */
@@ -40,8 +46,11 @@ struct reaper {
 
 bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error);
 
-/* The child's pid and on_gone are set. The reaper forgets it just before on_gone. */
+/* The child's pid and callbacks are set. The reaper forgets it just before on_gone. */
 void reaper_watch(struct reaper *reaper, struct child *child);
+
+/* Whether no orphan is still to be looked for, or waited for. */
+bool reaper_is_idle(const struct reaper *reaper);
 
 /* Call it about once a second. */
 void reaper_tick(struct reaper *reaper);

@@ -291,4 +291,5 @@ void worker_exit(struct worker *worker, bool terminate)
 void worker_kill(struct worker *worker)
 {
     process_signal(&worker->process, SIGKILL);
+    process_close_commands(&worker->process);
 }

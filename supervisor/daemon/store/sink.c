@@ -11,6 +11,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum {
+    UNHURRIED_BYTES = 512
+};
+
 /* Opened for each batch: it holds no descriptor, and copes with a file that was moved away. */
 static int open_file(const struct sink *sink)
 {
@@ -75,7 +79,8 @@ static void start_batch(struct sink *sink)
     sink->gap_before = sink->gap_after;
     sink->gap_after = 0;
     sink->busy = true;
-    lane_add(sink->lane, &sink->job);
+    /* The line about a crash should not take a CPU from the restart. */
+    (sink->batch.len < UNHURRIED_BYTES ? lane_add_unhurried : lane_add)(sink->lane, &sink->job);
 }
 
 static void on_batch_written(struct job *job)
