@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_chaos.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_toml.py \
@@ -45,6 +46,23 @@ worker_ops = tests/workers/ops.c tests/workers/ops.h
 tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
+
+## The kill test. `make check` has a short run of it.
+
+check_PROGRAMS += tests/tools/chaos tests/workers/victim
+ledger = tests/tools/ledger.c tests/tools/ledger.h
+tests_tools_chaos_SOURCES = \
+	tests/tools/chaos.c tests/tools/chaos.h tests/tools/chaos_caller.c tests/tools/chaos_site.c \
+	$(ledger)
+tests_tools_chaos_LDADD = libclient.la
+tests_workers_victim_SOURCES = tests/workers/victim.c $(ledger)
+tests_workers_victim_LDADD = libworker.la
+
+KILLS = 100000
+.PHONY: chaos
+chaos: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) meshvisord tests/tools/chaos tests/workers/victim
+	tests/tools/chaos ./meshvisord tests/workers/victim $(KILLS) $(SEED)
 
 else
 

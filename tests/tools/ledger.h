@@ -1,0 +1,88 @@
+/*
+ * The kill test's ledger: a sparse file that the killer, its callers and their workers all map.
+ *
+ * Every call has a number, which is its arg. All else about it follows from that and the seed, so
+ * a worker can check a request, and a caller a response, with nothing else passed between them.
+ */
+#ifndef TESTS_LEDGER_H
+#define TESTS_LEDGER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define LEDGER_VARIABLE "CHAOS_LEDGER"
+
+enum {
+    LEDGER_CALLS = 1 << 30,
+    LEDGER_CALLERS = 8,
+    LEDGER_DEPTH = 16, /* the most calls that one caller has in flight */
+    LEDGER_NEWCOMERS = 64,
+    LARGEST_PAYLOAD = 320 * 1024,
+};
+
+/* entry.verdict is one of these, or 1 + a mesh_status. */
+enum {
+    VERDICT_NONE = 0,
+    VERDICT_ORPHANED = 0xff, /* its caller was killed first */
+};
+
+struct entry {
+    uint8_t program; /* 1 + its index; 0 if the caller was killed before it could send the call */
+    uint8_t runs;
+    uint8_t verdict;
+    bool started;
+};
+
+/* A caller's place, which passes to the next when it is killed. */
+struct seat {
+    _Alignas(64) uint32_t open[LEDGER_DEPTH]; /* numbers of calls in flight, or 0 */
+    uint32_t drained;                         /* the last calm in which all its calls ended */
+};
+
+/*
+ * On a machine with few CPUs, a signal from another process mostly finds its target asleep. So the
+ * killer also offers fuses: a busy process takes one, and a timer kills it microseconds later, at
+ * whatever instruction it has reached.
+ */
+struct fuses {
+    uint32_t offered, lit;
+};
+
+struct ledger {
+    uint64_t seed;
+    uint32_t calm; /* counts up; while it is odd, callers start nothing */
+    uint32_t complaints;
+    struct fuses worker_fuses, caller_fuses;
+    pid_t newcomers[LEDGER_NEWCOMERS]; /* workers that the killer has yet to hear of */
+    struct seat seats[LEDGER_CALLERS];
+    uint32_t last_call;
+    struct entry entries[];
+};
+
+struct plan {
+    uint32_t request_len, response_len;
+    uint32_t work_ns, nap_ns;
+    bool poison; /* it crashes a worker whose `param` is 1 */
+};
+
+/* Exits on failure. */
+struct ledger *ledger_map(const char *path);
+
+/* Prints, and makes the run fail. */
+void ledger_complain(struct ledger *ledger, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Takes a fuse now and then, if one is on offer. */
+void fuse_consider(struct fuses *fuses, uint32_t call);
+
+struct plan ledger_plan(const struct ledger *ledger, uint32_t call);
+
+/* Each call's request, and each one's response, has bytes of its own. */
+void payload_fill(uint8_t *bytes, size_t len, uint32_t call, bool is_response);
+bool payload_matches(const uint8_t *bytes, size_t len, uint32_t call, bool is_response);
+
+uint32_t random_below(uint64_t *state, uint32_t bound);
+
+#endif
