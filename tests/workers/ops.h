@@ -9,6 +9,7 @@
  *   START_NEEDS   exit 1 unless it exists        INIT_NEEDS   crash in init unless it exists
  *   START_AWAITS  wait for it before `ready`     INIT_AWAITS  wait for it in init
  * A worker that has to wait prints "waiting for <file>".
+ * If INIT_FAILS is set, the probe's init does as OP_FAIL.
  */
 #ifndef TESTS_WORKERS_OPS_H
 #define TESTS_WORKERS_OPS_H
@@ -65,6 +66,7 @@ enum probe_op {
     OP_PROG_STATE = 76,    /* of slot arg */
     OP_PROG_NAME = 77,     /* puts slot arg's 17 bytes in VIEW_BUFFER */
     OP_MAILBOX_BUMP = 78,  /* adds 1 to the mailbox word at arg; returns the count, or REFUSED */
+    OP_FAIL = 79,          /* with the message "failure <arg>"; returns arg */
 };
 
 enum fact {
@@ -122,6 +124,7 @@ enum request_arg {
     REQ_CRASH = 1000001,    /* as OP_SEGV */
     REQ_SILENT = 1000002,   /* returns without responding */
     REQ_TOO_LONG = 1000003, /* responds with one byte more than the maximum */
+    REQ_FAIL = 1000004,     /* the probe alone: responds, and then as OP_FAIL */
     REQ_GATE = 2000000,     /* this arg and those above: as OP_GATE first, then the echo */
 };
 

@@ -4,6 +4,7 @@
 #include <mesh/abi/native.h>
 #include <mesh/abi/program_table.h>
 #include <mesh/worker.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 struct task {
@@ -268,6 +269,19 @@ static uint32_t bump_mailbox(const mesh_worker_ctx *ctx, uint32_t off)
     return mesh_ctx_mailbox(ctx, &box) ? mesh_mailbox_fetch_add(box, off, 1) + 1 : REFUSED;
 }
 
+static uint32_t fail(const mesh_worker_ctx *ctx, uint32_t arg)
+{
+    mesh_ctx_fail(ctx, "failure %u", arg);
+    return arg;
+}
+
+static uint32_t serve_request(const struct task *task, uint32_t arg)
+{
+    uint32_t result = ops_run(task, OP_REQ, arg);
+
+    return arg == REQ_FAIL ? fail(task->ctx, arg) : result;
+}
+
 static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
     const struct task task = {ctx, user};
@@ -308,6 +322,10 @@ static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, 
         return 0;
     case OP_MAILBOX_BUMP:
         return bump_mailbox(ctx, arg);
+    case OP_FAIL:
+        return fail(ctx, arg);
+    case OP_REQ:
+        return serve_request(&task, arg);
     default:
         return ops_run(&task, op, arg);
     }
@@ -316,6 +334,8 @@ static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, 
 static void init(const mesh_worker_ctx *ctx, void *user)
 {
     ops_init(&(struct task){ctx, user});
+    if (getenv("INIT_FAILS"))
+        fail(ctx, 0);
 }
 
 int main(void)
