@@ -20,9 +20,13 @@ integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_chaos.py \
 	tests/integration/test_client.py \
+	tests/integration/test_pages.py \
 	tests/integration/test_plain_host.py \
+	tests/integration/test_pools.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_submit.py \
 	tests/integration/test_toml.py \
+	tests/integration/test_verdicts.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
@@ -34,6 +38,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/plain_host.py \
 	tests/integration/polling.py \
 	tests/integration/processes.py \
+	tests/integration/submitter.py \
 	tests/integration/supervisor.py \
 	tests/integration/wire.py
 
@@ -56,6 +61,10 @@ worker_ops = tests/workers/ops.c tests/workers/ops.h
 tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
+
+check_PROGRAMS += tests/tools/submitter
+tests_tools_submitter_LDADD = libclient.la
+tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=calloc,--wrap=realloc
 
 ## The kill test. `make check` has a short run of it.
 

@@ -15,8 +15,10 @@ struct habit {
 };
 
 static const struct habit habits[LEDGER_CALLERS] = {
-    {0, 1, false}, {0, LEDGER_DEPTH, false}, {1, 1, false}, {1, 8, true},
-    {2, 1, false}, {2, 8, false},            {3, 4, false}, {4, 2, false},
+    {0, 1, false}, {0, LEDGER_DEPTH, false},
+    {1, 1, false}, {1, 8, true},
+    {2, 1, false}, {2, 8, false},
+    {3, 4, false}, {4, 2, false},
 };
 
 struct caller {
