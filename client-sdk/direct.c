@@ -43,7 +43,7 @@ static const char *full_message(const mesh_client *client, struct session *sessi
     request.name = (char *)client->program;
     request.cursor = error->crash_id;
     request.arg = error->status;
-    if (session->admin && error->crash_id != 0 &&
+    if (session->admin && error->crash_id != 0 && mesh_session_catch_up(session, clock_now()) &&
         mesh_link_ask(&session->link, &request, NULL, 0, clock_now()) == MESHPB__STATUS__OK &&
         session->link.reply->crash_id == error->crash_id)
         return session->link.reply->message;

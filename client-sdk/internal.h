@@ -45,7 +45,8 @@ struct session {
     bool retired;   /* it gets no more calls */
     bool inherited; /* through fork, so its pages are the parent's */
     uint64_t seeds;
-    uint64_t alive_at; /* when the supervisor was last known to be there */
+    uint64_t alive_at;   /* when the supervisor was last known to be there */
+    uint64_t late_lease; /* the id of a request for pages that timed out unanswered, or 0 */
 
     struct leased_page pages[CLIENT_SLOTS], *spare[CLIENT_SLOTS];
     size_t page_count, spare_count;
@@ -134,6 +135,7 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why);
 /* session.c: leases and mappings. A failure leaves its message in client->link.error. */
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline);
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page);
+bool mesh_session_catch_up(struct session *session, uint64_t deadline);
 uint8_t *mesh_session_request_room(struct leased_page *page, size_t len);
 bool mesh_session_map_area(struct leased_page *page);
 void mesh_session_put(struct leased_page *page);

@@ -70,6 +70,24 @@ static void add_pages(struct session *session, const Meshpb__Lease *lease)
     }
 }
 
+/*
+ * Pages that came too late for their call are ours all the same, and the link's next request would
+ * pass over them. False if they have still not come.
+ */
+bool mesh_session_catch_up(struct session *session, uint64_t deadline)
+{
+    struct link *link = &session->link;
+
+    while (session->late_lease != 0 && mesh_link_receive(link, deadline) == MESHPB__STATUS__OK) {
+        if (link->reply->id != session->late_lease)
+            continue;
+        session->late_lease = 0;
+        if (link->reply->lease)
+            add_pages(session, link->reply->lease);
+    }
+    return session->late_lease == 0;
+}
+
 /* Leases double, so that a client with one call at a time holds one page. */
 static mesh_status lease_more(mesh_client *client, struct session *session, uint64_t deadline)
 {
@@ -79,6 +97,12 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
         session->page_count == 0 ? 1 : clock_earlier(session->page_count, MOST_PAGES_AT_ONCE);
     uint64_t asked_at = clock_now();
 
+    if (session->late_lease != 0)
+        return mesh_session_catch_up(session, deadline)
+                   ? MESH_CALL_OK
+                   : fail(client,
+                          session->link.broken ? MESH_CALL_DISCONNECTED : MESH_CALL_TIMED_OUT,
+                          session->link.error);
     if (room == 0)
         return fail(client, MESH_CALL_BUSY,
                     "all of this client's task pages are in use, or hold calls that it gave up");
@@ -86,6 +110,8 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
     request.name = client->program;
     request.length = wanted < room ? wanted : room;
     Meshpb__Status status = mesh_link_ask(&session->link, &request, NULL, 0, deadline);
+    if (status == MESHPB__STATUS__TIMED_OUT)
+        session->late_lease = request.id;
     if (status != MESHPB__STATUS__OK)
         return fail(client, (mesh_status)status, session->link.error);
 

@@ -28,13 +28,19 @@ def available_memory():
     return int(fields[fields.index("MemAvailable:") + 1]) * 1024
 
 
-def lease_every_page(program):
-    """Returns the holders, whose calls all wait for gate 1."""
-    holders = [Submitter(program) for _ in range(PAGES // MAX_CALLS)]
+def lease_every_page(program, *holders):
+    """Returns these holders and enough others, whose calls all wait for gate 1."""
+    holders = [*holders, *(Submitter(program) for _ in range(PAGES // MAX_CALLS - len(holders)))]
     for holder in holders:
         holder.submit_tasks(ops.OP_GATE, [1] * MAX_CALLS)
+        await_entered(program, 1)
     program.wait_for(queued=PAGES - 1)
     return holders
+
+
+def pause(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until(lambda: processes.proc_status(pid)["State"][0] == "T", "it to stop")
 
 
 @pytest.mark.parametrize("limit", [1, 1024, 1025, 100_000])
@@ -105,8 +111,7 @@ def test_a_dead_callers_memory_goes_back(supervisor):
 def test_calls_go_on_while_the_supervisor_is_paused(supervisor):
     program = supervisor.run(request_bytes=100_000, task_ms=60_000)
     program.call(b"")
-    os.kill(supervisor.pid, signal.SIGSTOP)
-    wait_until(lambda: processes.proc_status(supervisor.pid)["State"][0] == "T", "it to stop")
+    pause(supervisor.pid)
     for length in range(0, 100_000, 2000):
         body = os.urandom(length)
         assert program.call(body) == body[::-1]
@@ -164,6 +169,21 @@ def test_calls_are_busy_until_a_dead_callers_pages_come_back(supervisor):
     for holder in holders:
         assert [reply.status for reply in holder.drain().values()] == ["ok"] * MAX_CALLS
     assert program.task(ops.OP_LOAD, ops.VIEW_ENTERED) == PAGES - MAX_CALLS
+
+
+@pytest.mark.parametrize("crashes", [False, True], ids=["then_more", "then_a_crash"])
+def test_pages_that_are_leased_too_late_for_their_call_are_not_lost(supervisor, crashes):
+    program = supervisor.run(request_bytes=64)
+    submitter = Submitter(program)
+    submitter.submit_task(ops.OP_NEXT)
+    pause(supervisor.pid)
+    submitter.submit_task(ops.OP_NEXT, timeout_ms=0)  # which needs a second page
+    os.kill(supervisor.pid, signal.SIGCONT)
+    assert sorted(reply.status for reply in submitter.drain().values()) == ["ok", "timed_out"]
+    if crashes:  # whose details are asked for on the same link
+        assert submitter.task(ops.OP_SEGV).status == "crashed"
+    lease_every_page(program, submitter)
+    program.open_gate(1)
 
 
 def test_a_dead_callers_page_is_not_leased_again_while_a_node_holds_it(supervisor):
