@@ -153,6 +153,7 @@ void mesh_relay_cancel(mesh_client *client, const struct call *call)
 
     request.command = MESHPB__COMMAND__CANCEL;
     request.cursor = call->request_id;
+    client->has_cancelled = true;
     mesh_link_send(&client->link, &request, NULL, 0, clock_now());
 }
 

@@ -134,7 +134,8 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline)
 {
     struct session *session = calloc(1, sizeof *session);
-    bool link_is_idle = TAILQ_EMPTY(&client->relayed);
+    /* The supervisor cannot pass the task file behind a reply that it has not finished sending. */
+    bool link_is_idle = TAILQ_EMPTY(&client->relayed) && !client->has_cancelled;
     mesh_status status = MESH_CALL_OK;
 
     if (!session)

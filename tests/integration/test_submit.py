@@ -9,6 +9,8 @@ from submitter import MAX_CALLS, Submitter, await_entered
 from supervisor import WINDOW, WINDOW_BYTES
 
 COUNTED = ops.VIEW_OWNED
+MIB = 1 << 20
+LARGE_WINDOW = {"view_bytes": 3 * MIB, "request": f"{MIB}:{MIB},{2 * MIB}:{MIB}"}
 PATHS = {
     "direct": {"request_bytes": WINDOW_BYTES},
     "mixed": {"request": WINDOW},  # tasks are direct, and requests relayed
@@ -107,3 +109,13 @@ def test_a_forked_child_calls_afresh_and_leaves_its_parents_calls_alone(program,
     replies = [submitter.next_by_polling(fd) for _ in range(2)]
     assert {(reply.id, reply.status, reply.result, reply.intact) for reply in replies} == {
         (running, "ok", 100, True), (queued, "ok", 1, True)}
+
+
+def test_a_direct_call_can_follow_a_large_reply_that_was_cancelled(supervisor):
+    program = supervisor.run(**LARGE_WINDOW)
+    submitter, done = Submitter(program), program.status()["done"]
+    relayed = submitter.submit_call(MIB)
+    program.wait_for(done=done + 1)
+    submitter.ask("cancel", relayed)
+    reply = submitter.task(ops.OP_NEXT, 1)
+    assert (reply.status, reply.result) == ("ok", 2), reply.message
