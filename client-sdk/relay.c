@@ -124,10 +124,26 @@ static uint64_t last_moment(const struct call *call)
     return call->deadline == CLOCK_NEVER ? CLOCK_NEVER : call->deadline + LINK_GRACE_NS;
 }
 
+/*
+ * The supervisor drops a client that lets too many replies pile up. Part of one means that it has
+ * the rest at hand, so that is worth a short wait.
+ */
+static void take_waiting_replies(mesh_client *client, uint64_t deadline)
+{
+    uint64_t until = clock_earlier(deadline, client->now + LINK_GRACE_NS);
+
+    if (!TAILQ_EMPTY(&client->relayed))
+        mesh_relay_receive(client, 0);
+    while (!TAILQ_EMPTY(&client->relayed) && client->link.in_end > client->link.in_start &&
+           clock_now() < until)
+        mesh_relay_receive(client, until);
+}
+
 void mesh_relay_start(mesh_client *client, struct call *call, const struct order *order)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
+    take_waiting_replies(client, order->deadline);
     request.command = order->is_request ? MESHPB__COMMAND__CALL : MESHPB__COMMAND__TASK;
     request.name = client->program;
     request.op = order->op;

@@ -5,6 +5,8 @@ import signal
 import pytest
 
 import ops
+from plain_host import P_DONE
+from polling import wait_until
 from submitter import MAX_CALLS, Submitter, await_entered
 from supervisor import WINDOW, WINDOW_BYTES
 
@@ -119,3 +121,14 @@ def test_a_direct_call_can_follow_a_large_reply_that_was_cancelled(supervisor):
     submitter.ask("cancel", relayed)
     reply = submitter.task(ops.OP_NEXT, 1)
     assert (reply.status, reply.result) == ("ok", 2), reply.message
+
+
+def test_a_client_that_is_still_submitting_is_not_dropped_for_unread_replies(supervisor):
+    program, count = supervisor.run(**LARGE_WINDOW), 100  # the supervisor keeps 64 MiB for it
+    submitter, control = Submitter(program), program.slot.control
+    for _ in range(count):
+        done = control[P_DONE]
+        submitter.submit_call(MIB)
+        wait_until(lambda: control[P_DONE] > done, "the call to be done")
+    assert [(reply.status, reply.length, reply.intact)
+            for reply in submitter.drain().values()] == [("ok", MIB, True)] * count
