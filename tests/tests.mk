@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
 	tests/unit/test_parse \
+	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_tickets
 integration_tests = \
@@ -74,6 +75,7 @@ tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
+tests_unit_test_pools_LDADD = libunit.la libdaemon.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 
