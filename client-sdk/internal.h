@@ -45,7 +45,8 @@ struct session {
     bool retired;   /* it gets no more calls */
     bool inherited; /* through fork, so its pages are the parent's */
     uint64_t seeds;
-    uint64_t alive_at; /* when the supervisor was last known to be there */
+    uint64_t alive_at;   /* when the supervisor was last known to be there */
+    uint64_t late_lease; /* the id of a request for pages that timed out unanswered, or 0 */
 
     struct leased_page pages[CLIENT_SLOTS], *spare[CLIENT_SLOTS];
     size_t page_count, spare_count;
@@ -93,6 +94,7 @@ struct mesh_client {
     char program[LONGEST_NAME + 1];
 
     struct link link;
+    bool has_cancelled; /* so a reply that nobody wants may be on its way over the link */
     size_t request_limit;
     bool direct_tasks, direct_requests;
     struct session *session; /* the one that is not retired, or NULL */
@@ -134,6 +136,7 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why);
 /* session.c: leases and mappings. A failure leaves its message in client->link.error. */
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline);
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page);
+bool mesh_session_catch_up(struct session *session, uint64_t deadline);
 uint8_t *mesh_session_request_room(struct leased_page *leased, size_t len);
 bool mesh_session_map_area(struct leased_page *leased);
 void mesh_session_put(struct leased_page *leased);

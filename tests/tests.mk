@@ -19,12 +19,14 @@ unit_tests = \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
 	tests/unit/test_parse \
+	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_bench.py \
 	tests/integration/test_calls.py \
+	tests/integration/test_chaos.py \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
 	tests/integration/test_compress.py \
@@ -34,14 +36,18 @@ integration_tests = \
 	tests/integration/test_limits.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_output.py \
+	tests/integration/test_pages.py \
 	tests/integration/test_permissions.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_policies.py \
+	tests/integration/test_pools.py \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_restarts.py \
+	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
+	tests/integration/test_verdicts.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
@@ -54,6 +60,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/plain_host.py \
 	tests/integration/polling.py \
 	tests/integration/processes.py \
+	tests/integration/submitter.py \
 	tests/integration/supervisor.py \
 	tests/integration/wire.py
 
@@ -76,6 +83,7 @@ tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
+tests_unit_test_pools_LDADD = libunit.la libdaemon.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 
@@ -83,6 +91,27 @@ worker_ops = tests/workers/ops.c tests/workers/ops.h
 tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
+
+check_PROGRAMS += tests/tools/submitter
+tests_tools_submitter_LDADD = libclient.la
+tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=calloc,--wrap=realloc
+
+## The kill test. `make check` has a short run of it.
+
+check_PROGRAMS += tests/tools/chaos tests/workers/victim
+ledger = tests/tools/ledger.c tests/tools/ledger.h
+tests_tools_chaos_SOURCES = \
+	tests/tools/chaos.c tests/tools/chaos.h tests/tools/chaos_caller.c tests/tools/chaos_site.c \
+	$(ledger)
+tests_tools_chaos_LDADD = libclient.la
+tests_workers_victim_SOURCES = tests/workers/victim.c $(ledger)
+tests_workers_victim_LDADD = libworker.la
+
+KILLS = 100000
+.PHONY: chaos
+chaos: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) meshvisord tests/tools/chaos tests/workers/victim
+	tests/tools/chaos ./meshvisord tests/workers/victim $(KILLS) $(SEED)
 
 else
 
