@@ -2,12 +2,13 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
-	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS)
+	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
+	$(ICEORYX_CFLAGS) $(STB_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
 
-EXTRA_DIST = LICENSE
+EXTRA_DIST = LICENSE README.md docs
 noinst_LTLIBRARIES =
 
 ## abi/
@@ -57,6 +58,12 @@ EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 noinst_PROGRAMS = worker-sdk/examples/compress/compress
 worker_sdk_examples_compress_compress_LDADD = libworker.la $(ZSTD_LIBS)
 EXTRA_DIST += worker-sdk/examples/compress/program.toml
+
+if HAVE_STB
+noinst_PROGRAMS += worker-sdk/examples/thumbnail/thumbnail
+worker_sdk_examples_thumbnail_thumbnail_LDADD = libworker.la $(STB_LIBS)
+endif
+EXTRA_DIST += worker-sdk/examples/thumbnail/program.toml
 
 ## proto/
 
@@ -128,8 +135,6 @@ libmanifest_la_SOURCES = \
 	supervisor/manifest/toml_string.c \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
-## man/
-
 ## supervisor/daemon/
 
 noinst_LTLIBRARIES += libdaemon.la
@@ -185,8 +190,11 @@ meshvisord_LDADD = libdaemon.la
 bin_PROGRAMS += meshadm
 meshadm_SOURCES = \
 	supervisor/admin/admin.c supervisor/admin/admin.h \
+	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/histogram.c supervisor/admin/histogram.h \
+	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \
@@ -214,7 +222,12 @@ supervisor/admin/template.inc: $(template) Makefile
 
 dist_man_MANS = \
 	man/mesh-abi.7 \
+	man/mesh-client.3 \
 	man/mesh-worker.3 \
+	man/meshadm.1 \
+	man/meshvisord.8 \
 	man/program.toml.5
 
+include tools/lint.mk
 include tests/tests.mk
+include bench/bench.mk

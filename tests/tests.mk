@@ -15,6 +15,7 @@ unit_tests = \
 	tests/unit/test_catalog \
 	tests/unit/test_cpus \
 	tests/unit/test_frame \
+	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
 	tests/unit/test_parse \
@@ -23,12 +24,15 @@ unit_tests = \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
+	tests/integration/test_bench.py \
 	tests/integration/test_calls.py \
 	tests/integration/test_chaos.py \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
+	tests/integration/test_compress.py \
 	tests/integration/test_dropping_in.py \
 	tests/integration/test_handshake.py \
+	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_output.py \
@@ -41,6 +45,7 @@ integration_tests = \
 	tests/integration/test_public_api.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_submit.py \
+	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_verdicts.py \
 	tests/integration/test_workers.py
@@ -50,6 +55,7 @@ check_PROGRAMS = $(unit_tests) \
 EXTRA_DIST += $(integration_tests) \
 	tests/integration/client.py \
 	tests/integration/conftest.py \
+	tests/integration/examples.py \
 	tests/integration/ops.py \
 	tests/integration/plain_host.py \
 	tests/integration/polling.py \
@@ -67,6 +73,8 @@ tests_unit_test_base_LDADD = libunit.la libbase.la
 tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
+tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin/histogram.c
+tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_cpus_LDADD = libunit.la libbase.la
 tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
