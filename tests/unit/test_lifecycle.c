@@ -64,6 +64,8 @@ static bool is_allowed(enum action_kind kind, const struct fake *fake)
     switch (kind) {
     case ACTION_SPAWN:
         return wanted && !fake->alive;
+    case ACTION_ADOPT: /* these tests have no spare */
+        return false;
     case ACTION_RUN:
         return wanted && listening && fake->ready && !fake->running;
     case ACTION_HALT:
