@@ -175,9 +175,12 @@ def test_workers_that_all_end_at_once_each_get_their_own_status(supervisor):
     assert not children(supervisor.pid)
 
 
+def allow_64_descriptors():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+
+
 def test_running_out_of_descriptors_is_a_clear_error(unstarted):
-    supervisor = unstarted.start(
-        prepare=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64)))
+    supervisor = unstarted.start(prepare=allow_64_descriptors)
     for number in range(32):
         result = supervisor.add(f"p{number}").adm("start", code=None)
         if result.returncode != 0:
@@ -189,6 +192,17 @@ def test_running_out_of_descriptors_is_a_clear_error(unstarted):
     assert supervisor.adm("task", "p0", ops.OP_NEXT, 1).stdout == b"2\n"
     assert [status["state"] for status in supervisor.status().values()] == ["running"] * number
     supervisor.require_rest()
+
+
+def test_the_administrators_own_callers_cannot_lock_meshadm_out(unstarted):
+    supervisor = unstarted.start(prepare=allow_64_descriptors)
+    program = supervisor.run(worker="plain")
+    for _ in range(64):
+        opened = supervisor.client("test").opened
+        if opened.status != "ok":
+            break
+    assert opened.status == "busy" and "64 descriptors" in opened.message
+    program.adm("restart")
 
 
 def test_as_pid_1_it_reaps_orphans_and_stops_cleanly(unstarted):

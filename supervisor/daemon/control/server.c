@@ -110,6 +110,14 @@ static bool drop_a_silent_peer(struct server *server)
     return false;
 }
 
+bool server_has_room_for_caller(struct server *server)
+{
+    while (!descriptors_book(&server->supervisor->host.descriptors, 0, MARGIN_FOR_CALLER))
+        if (!drop_a_silent_peer(server))
+            return false;
+    return true;
+}
+
 static void admit(struct server *server, int fd)
 {
     struct ucred who = {.uid = (uid_t)-1};

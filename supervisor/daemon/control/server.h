@@ -29,6 +29,9 @@ bool server_bind(struct server *server, const char *path, struct error *error);
 
 void server_start(struct server *server, struct supervisor *supervisor);
 
+/* Whether a connection may stay as a caller's, and still leave descriptors for meshadm. */
+bool server_has_room_for_caller(struct server *server);
+
 /* Removes the socket. Connections last until the process exits. */
 void server_unbind(struct server *server);
 
