@@ -56,7 +56,7 @@ mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *byte
 mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
                              const mesh_reply **reply);
 
-/* The largest request that the program took when the client last connected. */
+/* The largest request that the program took when the client was opened. */
 size_t mesh_client_request_limit(const mesh_client *client);
 
 /* NULL is allowed. */
