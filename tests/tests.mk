@@ -14,6 +14,7 @@ unit_tests = \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
 	tests/unit/test_manifest \
+	tests/unit/test_pages \
 	tests/unit/test_protocols \
 	tests/unit/test_tickets
 integration_tests = \
@@ -38,6 +39,7 @@ tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
+tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 
