@@ -218,3 +218,4 @@ dist_man_MANS = \
 	man/program.toml.5
 
 include tests/tests.mk
+include tests/model/model.mk
