@@ -241,9 +241,11 @@ void mesh_direct_start(mesh_client *client, struct call *call, const struct orde
 
     /* The supervisor shuts the gate and then refuses what is queued, so one of us sees the other.
      */
+    uint64_t state;
     if (gate_refuses(gate = LOAD_ORDERED(&file->gate)) &&
-        page_letter(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED)
-        mesh_direct_give_up(client, call, MESH_CALL_NOT_RUNNING, why_refused(gate));
+        mesh_page_withdraw(call->page->page, call->number, &state))
+        mesh_call_end(client, call, MESH_CALL_NOT_RUNNING, page_was_retried(state), "%s",
+                      why_refused(gate));
 }
 
 /* True if it is time to wake everyone: the node that should have come may be paused or dead. */

@@ -13,6 +13,7 @@ unit_tests = \
 	tests/unit/test_abi \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
+	tests/unit/test_direct \
 	tests/unit/test_manifest \
 	tests/unit/test_pages \
 	tests/unit/test_protocols \
@@ -37,6 +38,8 @@ tests_unit_test_base_LDADD = libunit.la libbase.la
 tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
+tests_unit_test_direct_LDADD = libunit.la libclient.la
+tests_unit_test_direct_LDFLAGS = -Wl,--wrap=mesh_doorbell_ring,--wrap=mesh_page_withdraw
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la

@@ -1,0 +1,110 @@
+/*
+ * libmesh-client's direct calls, at moments too brief to meet with a real supervisor. The session
+ * is made by hand, and the linker's --wrap lets the host or a node move between two of the client's
+ * steps.
+ */
+#include "client-sdk/internal.h"
+#include "tests/unit/unit.h"
+
+#include <string.h>
+
+static struct task_file file;
+static struct session session;
+static mesh_client client;
+static void (*before_withdrawal)(void);
+static bool stops_at_ring;
+
+bool __wrap_mesh_doorbell_ring(struct mesh_doorbell *bell);
+bool __wrap_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);
+bool __real_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);
+
+bool __wrap_mesh_doorbell_ring(struct mesh_doorbell *bell)
+{
+    (void)bell;
+    if (stops_at_ring)
+        file.gate = GATE_STOPPED;
+    return false;
+}
+
+bool __wrap_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state)
+{
+    if (before_withdrawal)
+        before_withdrawal();
+    return __real_mesh_page_withdraw(page, call, state);
+}
+
+/* A client with all the pages that it may have, so that it never asks for more. */
+static void set_up(void)
+{
+    memset(&file, 0, sizeof file);
+    file.gate = GATE_OPEN;
+    session = (struct session){.file = &file, .link = LINK_CLOSED};
+    for (uint32_t i = 0; i < CLIENT_SLOTS; i++) {
+        session.pages[session.page_count++] =
+            (struct leased_page){.session = &session, .page = &file.pages[i], .index = i};
+        session.spare[session.spare_count++] = &session.pages[i];
+    }
+    client = (mesh_client){.session = &session};
+    TAILQ_INIT(&client.unused);
+    TAILQ_INIT(&client.direct);
+    TAILQ_INIT(&client.relayed);
+    TAILQ_INIT(&client.ended);
+    before_withdrawal = NULL;
+    stops_at_ring = false;
+}
+
+static void tear_down(void)
+{
+    mesh_call_recycle(&client, &client.slots[0]);
+}
+
+static struct call *start_call(uint64_t deadline)
+{
+    mesh_direct_start(&client, &client.slots[0], &(struct order){.op = 7, .deadline = deadline});
+    return &client.slots[0];
+}
+
+START_TEST(a_call_queued_as_the_gate_shuts_is_refused)
+{
+    stops_at_ring = true;
+    const struct call *call = start_call(CLOCK_NEVER);
+
+    ck_assert_ptr_eq(call->list, &client.ended);
+    ck_assert_int_eq(call->reply.status, MESH_CALL_NOT_RUNNING);
+    ck_assert(!call->reply.started);
+    file.gate = GATE_OPEN;
+    ck_assert(!mesh_pages_waiting(&file));
+}
+END_TEST
+
+static uint32_t claimed_index;
+static uint64_t claimed_state;
+
+static void claim_as_a_node_that_saw_the_gate_open(void)
+{
+    file.gate = GATE_OPEN;
+    ck_assert(mesh_pages_claim(&file, &(struct page_cursor){0}, 0, &claimed_index, &claimed_state));
+    file.gate = GATE_STOPPED;
+}
+
+START_TEST(a_call_claimed_as_the_gate_shuts_gets_its_answer)
+{
+    stops_at_ring = true;
+    before_withdrawal = claim_as_a_node_that_saw_the_gate_open;
+    struct call *call = start_call(CLOCK_NEVER);
+
+    ck_assert_ptr_eq(call->list, &client.direct);
+    file.pages[claimed_index].result = 42;
+    mesh_page_finish(&file, &file.pages[claimed_index], claimed_state, PAGE_ACCEPTED);
+    mesh_direct_collect(&client, call);
+    ck_assert_int_eq(call->reply.status, MESH_CALL_OK);
+    ck_assert_uint_eq(call->reply.result, 42);
+}
+END_TEST
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, a_call_queued_as_the_gate_shuts_is_refused);
+    tcase_add_test(tests, a_call_claimed_as_the_gate_shuts_gets_its_answer);
+}
