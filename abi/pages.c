@@ -66,6 +66,11 @@ bool mesh_page_take(struct page *page)
                        ((use & ~(uint32_t)USE_RESPONSE) + USE_ONE_TAKE) | USE_CALL);
 }
 
+bool mesh_page_is_borrowed(const struct page *page)
+{
+    return LOAD_ACQUIRE(&page->use) & USE_BORROWED;
+}
+
 uint32_t mesh_page_queue(struct task_file *file, uint32_t index)
 {
     struct page *page = &file->pages[index];

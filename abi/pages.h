@@ -117,6 +117,9 @@ void mesh_page_hint(struct task_file *file, uint32_t index);
 /* Makes a leased page ready for a new call. False if an old call or the host still has it. */
 bool mesh_page_take(struct page *page);
 
+/* Whether it is the host that has it, and so will soon give it back. */
+bool mesh_page_is_borrowed(const struct page *page);
+
 /* Hands over a page that has been filled in. Returns the call's number. Ring afterwards. */
 uint32_t mesh_page_queue(struct task_file *file, uint32_t index);
 

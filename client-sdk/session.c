@@ -146,6 +146,21 @@ static struct leased_page *take_spare(struct session *session)
     return NULL;
 }
 
+/* Pages that the supervisor is only trimming are no reason to refuse a call. */
+static struct leased_page *await_borrowed(struct session *session, uint64_t deadline)
+{
+    for (;;) {
+        bool borrowed = false;
+
+        for (size_t i = 0; i < session->spare_count; i++)
+            borrowed |= mesh_page_is_borrowed(session->spare[i]->page);
+        struct leased_page *leased = take_spare(session);
+        if (leased || !borrowed || clock_now() >= deadline || !mesh_link_alive(&session->link))
+            return leased;
+        nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
+    }
+}
+
 /* The supervisor does this for pages that lie idle, but small calls may never let one. */
 static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
 {
@@ -161,6 +176,8 @@ mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct lea
     while (!(*page = take_spare(client->session))) {
         mesh_status status = lease_more(client, client->session, deadline);
 
+        if (status == MESH_CALL_BUSY && (*page = await_borrowed(client->session, deadline)))
+            break;
         if (status != MESH_CALL_OK)
             return status;
     }

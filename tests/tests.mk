@@ -39,7 +39,8 @@ tests_unit_test_catalog_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_unit_test_catalog_LDFLAGS = \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray,--wrap=strdup
 tests_unit_test_direct_LDADD = libunit.la libclient.la
-tests_unit_test_direct_LDFLAGS = -Wl,--wrap=mesh_doorbell_ring,--wrap=mesh_page_withdraw
+tests_unit_test_direct_LDFLAGS = \
+	-Wl,--wrap=mesh_doorbell_ring,--wrap=mesh_link_alive,--wrap=mesh_page_withdraw
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la

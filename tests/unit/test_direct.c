@@ -12,9 +12,11 @@ static struct task_file file;
 static struct session session;
 static mesh_client client;
 static void (*before_withdrawal)(void);
+static bool (*host_is_alive)(void);
 static bool stops_at_ring;
 
 bool __wrap_mesh_doorbell_ring(struct mesh_doorbell *bell);
+bool __wrap_mesh_link_alive(const struct link *link);
 bool __wrap_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);
 bool __real_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);
 
@@ -31,6 +33,12 @@ bool __wrap_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state
     if (before_withdrawal)
         before_withdrawal();
     return __real_mesh_page_withdraw(page, call, state);
+}
+
+bool __wrap_mesh_link_alive(const struct link *link)
+{
+    (void)link;
+    return host_is_alive();
 }
 
 /* A client with all the pages that it may have, so that it never asks for more. */
@@ -102,9 +110,71 @@ START_TEST(a_call_claimed_as_the_gate_shuts_gets_its_answer)
 }
 END_TEST
 
+static void borrow_every_page(void)
+{
+    for (uint32_t i = 0, keep; i < CLIENT_SLOTS; i++)
+        ck_assert(mesh_page_borrow_area(&file.pages[i], 0, &keep));
+}
+
+static bool host_returns_a_page(void)
+{
+    mesh_page_return_area(&file.pages[5]);
+    return true;
+}
+
+START_TEST(a_call_waits_for_a_page_that_the_host_has_borrowed)
+{
+    borrow_every_page();
+    host_is_alive = host_returns_a_page;
+    const struct call *call = start_call(CLOCK_NEVER);
+
+    ck_assert_ptr_eq(call->list, &client.direct);
+    ck_assert_uint_eq(call->page->index, 5);
+}
+END_TEST
+
+static bool host_is_stuck(void)
+{
+    return true;
+}
+
+START_TEST(the_wait_for_a_borrowed_page_ends_at_the_deadline)
+{
+    borrow_every_page();
+    host_is_alive = host_is_stuck;
+    ck_assert_int_eq(start_call(clock_after_ms(5))->reply.status, MESH_CALL_BUSY);
+}
+END_TEST
+
+static bool host_is_dead(void)
+{
+    return false;
+}
+
+START_TEST(the_wait_for_a_borrowed_page_ends_with_the_host)
+{
+    borrow_every_page();
+    host_is_alive = host_is_dead;
+    ck_assert_int_eq(start_call(CLOCK_NEVER)->reply.status, MESH_CALL_BUSY);
+}
+END_TEST
+
+START_TEST(a_call_does_not_wait_for_pages_that_hold_calls)
+{
+    for (uint32_t i = 0; i < CLIENT_SLOTS; i++)
+        mesh_page_queue(&file, i);
+    host_is_alive = host_is_stuck;
+    ck_assert_int_eq(start_call(CLOCK_NEVER)->reply.status, MESH_CALL_BUSY);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_call_queued_as_the_gate_shuts_is_refused);
     tcase_add_test(tests, a_call_claimed_as_the_gate_shuts_gets_its_answer);
+    tcase_add_test(tests, a_call_waits_for_a_page_that_the_host_has_borrowed);
+    tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_at_the_deadline);
+    tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_with_the_host);
+    tcase_add_test(tests, a_call_does_not_wait_for_pages_that_hold_calls);
 }
