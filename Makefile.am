@@ -231,3 +231,4 @@ dist_man_MANS = \
 include tools/lint.mk
 include tests/tests.mk
 include bench/bench.mk
+include tests/model/model.mk
