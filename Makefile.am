@@ -94,6 +94,14 @@ libmesh_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
 	-Wl,--version-script=$(srcdir)/client-sdk/libmesh-client.sym
 EXTRA_libmesh_client_la_DEPENDENCIES = client-sdk/libmesh-client.sym
 
+# pip installs the Python module.
+EXTRA_DIST += \
+	client-sdk/python/README.md client-sdk/python/pyproject.toml \
+	client-sdk/python/meshvisor/__init__.py client-sdk/python/meshvisor/_arguments.py \
+	client-sdk/python/meshvisor/_client.py client-sdk/python/meshvisor/_dispatcher.py \
+	client-sdk/python/meshvisor/_errors.py client-sdk/python/meshvisor/_handles.py \
+	client-sdk/python/meshvisor/_library.py client-sdk/python/meshvisor/py.typed
+
 ## supervisor/base/
 
 noinst_LTLIBRARIES += libbase.la

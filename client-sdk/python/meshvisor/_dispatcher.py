@@ -1,0 +1,196 @@
+"""Calls from asyncio: all of one loop's go through one handle, whose descriptor the loop watches.
+
+The handle is borrowed only while there are calls, so an idle client is tied to no loop.
+"""
+
+import asyncio
+import ctypes
+import os
+from collections import OrderedDict
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from ._arguments import NO_TIMEOUT, Timer
+from ._errors import Busy, CallError, Disconnected, TimedOut
+from ._handles import Handle, Pool
+from ._library import MAX_CALLS, Reply
+
+# A handle keeps every task page that it has needed, and a program has only 1,024 for all its
+# callers. One that has carried more calls at once than this is closed when they are over.
+_MOST_IDLE_PAGES = 32
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    op: int | None  # None for a request
+    arg: int
+    data: bytes
+    timer: Timer
+    future: asyncio.Future[Any]
+    id: int = 0  # the library's, while it is submitted
+    alarm: asyncio.TimerHandle | None = None  # its timeout, while it is not
+
+    def end(self, outcome: bytes | int | Exception) -> None:
+        if self.future.done():
+            return
+        if isinstance(outcome, Exception):
+            self.future.set_exception(outcome)
+        else:
+            self.future.set_result(outcome)
+
+    def stop_alarm(self) -> None:
+        if self.alarm:
+            self.alarm.cancel()
+
+
+class Dispatcher:
+    def __init__(self, loop: asyncio.AbstractEventLoop, pool: Pool) -> None:
+        self._loop = loop
+        self._pool = pool
+        self._pid = os.getpid()
+        self._handle: Handle | None = None
+        self._fd = -1
+        self._waiting: OrderedDict[_Call, None] = OrderedDict()  # a queue that any may leave
+        self._submitted: dict[int, _Call] = {}
+        self._window: float = MAX_CALLS  # how many may be submitted
+        self._peak = 0
+
+    async def run(self, op: int | None, arg: int, data: bytes, timeout_ms: int) -> Any:
+        call = _Call(op, arg, data, Timer(timeout_ms), self._loop.create_future())
+        try:
+            self._guarded(self._start, call)
+            return await call.future
+        finally:
+            call.future.cancel()
+            # A forked child that collects its parent's tasks must leave the parent's loop alone.
+            if self._pid == os.getpid():
+                self._guarded(self._forget, call)
+
+    def _guarded(self, step: Callable[..., None], *arguments: object) -> None:
+        """A step that is cut short may lose an id or a reply, and leave a call waiting for ever."""
+        try:
+            step(*arguments)
+        except BaseException as error:
+            self._abandon(error)
+            raise
+
+    def _abandon(self, error: BaseException) -> None:
+        self._release(reusable=False)
+        why = f"the call was given up, because {type(error).__name__} interrupted the client"
+        for call in (*self._submitted.values(), *self._waiting):
+            call.end(Disconnected(why, started=True))
+        self._submitted.clear()
+        self._waiting.clear()
+
+    def _start(self, call: _Call) -> None:
+        if self._waiting or not self._has_room():
+            self._enqueue(call)
+        else:
+            self._submit(call)
+
+    def _forget(self, call: _Call) -> None:
+        call.stop_alarm()
+        self._waiting.pop(call, None)
+        if self._submitted.get(call.id) is call:
+            del self._submitted[call.id]
+            if self._is_live():
+                assert self._handle
+                self._handle.library.mesh_client_cancel(self._handle.pointer, call.id)
+        if self._is_live():
+            self._fill()
+        if not self._submitted:
+            self._release(reusable=self._peak <= _MOST_IDLE_PAGES)
+
+    def _is_live(self) -> bool:
+        """False too when a loop was dropped with its tasks, which are finalized in any order."""
+        return bool(self._handle and self._handle.pointer) and not self._loop.is_closed()
+
+    def _has_room(self) -> bool:
+        return len(self._submitted) < int(self._window)
+
+    def _enqueue(self, call: _Call) -> None:
+        self._waiting[call] = None
+        if (left_ms := call.timer.left_ms()) != NO_TIMEOUT:
+            call.alarm = self._loop.call_later(
+                left_ms / 1000, call.end, TimedOut("timed out before it could start"))
+
+    def _fill(self) -> None:
+        while self._waiting and self._has_room():
+            call = next(iter(self._waiting))
+            call.stop_alarm()
+            if not call.future.done():
+                self._submit(call)
+            del self._waiting[call]
+
+    def _submit(self, call: _Call) -> None:
+        try:
+            handle = self._handle or self._acquire(call.timer.left_ms())
+        except (CallError, OSError) as error:
+            call.end(error)
+            return
+        if call.op is None:
+            call.id = handle.library.mesh_client_submit_call(
+                handle.pointer, call.arg, call.data, len(call.data), call.timer.left_ms())
+        else:
+            call.id = handle.library.mesh_client_submit_task(
+                handle.pointer, call.op, call.arg, call.timer.left_ms())
+        self._submitted[call.id] = call
+        self._peak = max(self._peak, len(self._submitted))
+
+    def _collect(self) -> None:
+        handle = self._handle
+        while handle and (found := handle.library.mesh_client_next(handle.pointer, 0)):
+            reply = found[0]
+            call_id = reply.id
+            self._deliver(self._submitted[call_id], reply)
+            del self._submitted[call_id]
+        self._fill()
+
+    def _deliver(self, call: _Call, reply: Reply) -> None:
+        if not reply.status:
+            call.end(reply.data[:reply.len] if call.op is None else reply.result)
+            self._window = min(MAX_CALLS, self._window + 1 / self._window)
+            return
+        error = reply.error()
+        if isinstance(error, Busy) and not error.started and len(self._submitted) > 1:
+            # Our other calls will make room. The window opens again slowly, as they succeed.
+            self._window = len(self._submitted) - 1
+            self._enqueue(call)
+            self._waiting.move_to_end(call, last=False)
+        else:
+            call.end(error)
+
+    def _acquire(self, timeout_ms: int) -> Handle:
+        handle, _ = self._pool.take(timeout_ms)
+        fd = handle.library.mesh_client_fd(handle.pointer)
+        if fd < 0:
+            code = ctypes.get_errno()
+            handle.close()
+            raise OSError(code, os.strerror(code))
+        self._fd, self._window, self._peak = fd, MAX_CALLS, 0
+        self._handle = handle
+        self._loop.add_reader(fd, self._guarded, self._collect)
+        return handle
+
+    def _release(self, reusable: bool) -> None:
+        handle = self._handle
+        if not handle:
+            return
+        reusable = reusable and self._is_live()
+        if not self._loop.is_closed():
+            self._loop.remove_reader(self._fd)
+        self._handle = None
+        if reusable:
+            self._pool.put(handle)
+        else:
+            handle.close()
+
+
+def dispatcher_for_running_loop(known: MutableMapping[object, Dispatcher],
+                                pool: Pool) -> Dispatcher:
+    loop = asyncio.get_running_loop()
+    dispatcher = known.get(loop)
+    if dispatcher is None:
+        dispatcher = known[loop] = Dispatcher(loop, pool)
+    return dispatcher
