@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ._dispatcher import Dispatcher
 
 _OPEN_TIMEOUT_MS = 30000
+_LARGE_RESPONSE = 64 * 1024
 
 
 class Client:
@@ -107,8 +108,12 @@ class Client:
             reply = found[0]
             if status := reply.status:
                 outcome = reply.error()
+            elif op is None:
+                outcome = reply.data[:reply.len]
+                if len(outcome) > _LARGE_RESPONSE:  # an idle handle would keep its copy for ever
+                    library.mesh_client_next(pointer, 0)
             else:
-                outcome = reply.data[:reply.len] if op is None else reply.result
+                outcome = reply.result
         except BaseException:
             # We cannot tell how far the call got, nor be sure of its id. This is right anywhere.
             handle.close()
