@@ -62,7 +62,6 @@ class Dispatcher:
             self._guarded(self._start, call)
             return await call.future
         finally:
-            call.future.cancel()
             # A forked child that collects its parent's tasks must leave the parent's loop alone.
             if self._pid == os.getpid():
                 self._guarded(self._forget, call)

@@ -27,7 +27,7 @@ class Handle:
         timer = Timer(timeout_ms)
         while status := self.library.mesh_client_open_within(
                 self.pointer, socket, name, _slice_of(timer.left_ms())):
-            error = error_for(status, self.library.mesh_client_open_error())
+            error = error_for(status, b"%s: %s" % (name, self.library.mesh_client_open_error()))
             if not isinstance(error, TimedOut) or timer.left_ms() == 0:
                 raise error
 
