@@ -104,9 +104,9 @@ void mesh_client_close(mesh_client *client)
 
 static bool goes_direct(const mesh_client *client, const struct order *order)
 {
-    /* The supervisor has the words to refuse OP_INIT with. */
-    return order->is_request ? client->direct_requests
-                             : client->direct_tasks && order->op != MESH_OP_INIT;
+    /* The supervisor has the words to refuse OP_INIT with, and it alone may touch a window. */
+    return order->op == MESH_OP_REQ ? client->direct_requests
+                                    : client->direct_tasks && order->op != MESH_OP_INIT;
 }
 
 /* Makes sure of a live session or link, whichever the order needs, reconnecting if it must. */

@@ -47,6 +47,13 @@ def test_a_request_over_the_limit_is_refused_by_name(supervisor, worker, size):
     assert program.slot.control.get64(abi.P_REQ_SEQ) == 1
 
 
+def test_a_task_with_the_requests_op_does_not_rerun_the_last_request(supervisor, worker):
+    program = supervisor.run(worker=worker, request=WINDOW)
+    assert program.call(b"secret") == b"terces"
+    assert program.task(ops.OP_REQ) == 0  # the length of the request that it saw
+    assert program.task(ops.OP_REQ, ops.REQ_SILENT) == 0
+
+
 def test_a_request_needs_a_window(supervisor, worker):
     reply = supervisor.run(worker=worker).client.call(b"")
     assert (reply.status, reply.started) == ("failed", False) and "`request`" in reply.message

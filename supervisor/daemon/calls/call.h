@@ -35,6 +35,7 @@ struct call {
     uint32_t op, arg;
     const uint8_t *body;
     size_t len;
+    bool result_only; /* a task whose op is OP_REQ: it needs the window, and wants no response */
     void (*answer)(struct call *call, const struct verdict *verdict);
 
     /* The dispatcher's. */

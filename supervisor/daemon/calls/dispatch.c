@@ -160,6 +160,7 @@ static bool read_failure(const struct dispatch *dispatch, uint32_t ticket,
 
 static void collect_one(struct dispatch *dispatch, uint32_t ticket)
 {
+    const struct call *call = dispatch->flights[ticket % MESH_PROG_RING].call;
     enum call_kind kind = dispatch->flights[ticket % MESH_PROG_RING].kind;
     struct verdict verdict = {.started = true,
                               .result = mesh_tickets_result(&dispatch->tickets, ticket)};
@@ -170,7 +171,7 @@ static void collect_one(struct dispatch *dispatch, uint32_t ticket)
     } else if (verdict.result == MESH_R_BAD_OP) {
         snprintf(failure, sizeof failure, TASK_UNKNOWN_OP, cell_of(dispatch, ticket)->op);
         verdict.message = failure;
-    } else if (kind == CALL_REQUEST) {
+    } else if (kind == CALL_REQUEST && call && !call->result_only) {
         verdict.message = read_response(dispatch, &verdict);
     }
     verdict.status = verdict.message ? MESHPB__STATUS__FAILED : MESHPB__STATUS__OK;

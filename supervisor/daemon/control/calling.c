@@ -75,6 +75,11 @@ void command_cancel(struct request *request, const struct arguments *arguments)
     request_done(request);
 }
 
+static bool has_window(const struct manifest *manifest)
+{
+    return manifest->request.len > 0 || manifest->response.len > 0;
+}
+
 void command_task(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__Request *message = arguments->message;
@@ -86,6 +91,12 @@ void command_task(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__DENIED,
             "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
+    else if (message->op == MESH_OP_REQ && has_window(program->manifest))
+        /* An empty request, or the worker would take another caller's from the window. */
+        submit(
+            request, program,
+            (struct call){
+                .kind = CALL_REQUEST, .op = MESH_OP_REQ, .arg = message->arg, .result_only = true});
     else
         submit(request, program,
                (struct call){.kind = CALL_TASK, .op = message->op, .arg = message->arg});
@@ -108,7 +119,7 @@ void command_call(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__FAILED,
             "its requests travel on task pages, which this libmesh-client cannot use; upgrade it");
-    else if (manifest->request.len == 0 && manifest->response.len == 0)
+    else if (!has_window(manifest))
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it takes only tasks: its manifest has neither `request` nor `request_bytes`");
     else if (!fits(arguments, manifest->request.len))
