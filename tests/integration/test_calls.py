@@ -10,6 +10,7 @@ import pytest
 import ops
 import plain_host as abi
 import wire
+from polling import wait_until
 from supervisor import WINDOW, WINDOW_BYTES, built
 
 COMPRESS = "worker-sdk/examples/compress"
@@ -21,6 +22,19 @@ def test_more_tasks_than_the_ring_holds_each_get_their_own_answer(supervisor, wo
     for arg in range(300):
         connection.send(wire.TASK, name="test", op=ops.OP_NEXT, arg=arg)
     assert [reply.result for reply in connection.receive_all(300)] == list(range(1, 301))
+
+
+def test_a_dropped_caller_keeps_its_pages_until_it_hangs_up(supervisor):
+    program = supervisor.run(request_bytes=64)
+    connection = supervisor.connect()
+    for _ in range(4):
+        connection.send(wire.LEASE, name="test", length=256)
+    connection.socket.sendall(wire.header(wire.MAX_MESSAGE + 1, 0))
+    while connection.socket.recv(65536):
+        pass
+    assert program.client.task(ops.OP_NEXT).status == "busy"
+    connection.close()
+    wait_until(lambda: program.client.task(ops.OP_NEXT).status == "ok")
 
 
 def test_short_tasks_pass_a_long_one(supervisor, worker):

@@ -19,17 +19,23 @@ static struct ev_loop *loop_of(const struct peer *peer)
     return peer->server->supervisor->host.loop;
 }
 
-/* The reader then finds the end of the stream, and closes the peer from a safe place. */
+/*
+ * The reader then finds the end of the stream, and closes the peer from a safe place. A peer with a
+ * lease must hang up itself: until then it may be writing to its pages, so nobody else can have
+ * them.
+ */
 static void drop(struct peer *peer)
 {
     peer->dropped = true;
-    shutdown(peer->fd, SHUT_RDWR);
+    shutdown(peer->fd, peer->has_lease ? SHUT_WR : SHUT_RDWR);
+    ev_io_stop(loop_of(peer), &peer->writer);
+    ev_timer_stop(loop_of(peer), &peer->stall);
 }
 
 /* Call it when bytes have moved. */
 static void restart_stall_timer(struct peer *peer)
 {
-    if (peer->in.len > 0 || peer->out.len > 0)
+    if (!peer->dropped && (peer->in.len > 0 || peer->out.len > 0))
         ev_timer_again(loop_of(peer), &peer->stall);
     else
         ev_timer_stop(loop_of(peer), &peer->stall);
@@ -39,10 +45,10 @@ static void keep_for_later(struct peer *peer, const struct outgoing_frame *frame
 {
     if (peer->out.len == 0)
         ev_timer_again(loop_of(peer), &peer->stall);
+    ev_io_start(loop_of(peer), &peer->writer);
     for (size_t i = 0; i < ARRAY_LEN(frame->parts); i++)
         if (!buffer_append(&peer->out, frame->parts[i].iov_base, frame->parts[i].iov_len))
             drop(peer);
-    ev_io_start(loop_of(peer), &peer->writer);
 }
 
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len)
@@ -132,21 +138,29 @@ static size_t next_read_size(const struct peer *peer)
     return missing < SMALL_READ ? SMALL_READ : missing < LARGE_READ ? missing : LARGE_READ;
 }
 
+static ssize_t receive(struct peer *peer)
+{
+    size_t size = peer->dropped ? 0 : next_read_size(peer);
+    char ignored[SMALL_READ];
+
+    if (size > 0 && buffer_reserve(&peer->in, size))
+        return recv(peer->fd, peer->in.data + peer->in.len, size, 0);
+    drop(peer);
+    return peer->has_lease ? recv(peer->fd, ignored, sizeof ignored, 0) : 0;
+}
+
 static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct peer *peer = CONTAINER_OF(watcher, struct peer, reader);
-    size_t size = peer->dropped ? 0 : next_read_size(peer);
-    ssize_t n = 0;
+    ssize_t n = receive(peer);
 
     (void)loop, (void)events;
-    if (size > 0 && buffer_reserve(&peer->in, size))
-        n = recv(peer->fd, peer->in.data + peer->in.len, size, 0);
-    if (n > 0) {
+    if (n > 0 && !peer->dropped) {
         peer->in.len += (size_t)n;
         handle_frames(peer);
         if (peer->out.len == 0)
             restart_stall_timer(peer);
-    } else if (n == 0 || (errno != EAGAIN && errno != EINTR)) {
+    } else if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR)) {
         peer_close(peer);
     }
 }
@@ -160,7 +174,7 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
     (void)events;
     if (n < 0) {
         if (errno != EAGAIN && errno != EINTR)
-            peer_close(peer);
+            drop(peer);
         return;
     }
     peer->out_sent += (size_t)n;
@@ -177,7 +191,7 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
 static void on_stalled(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     (void)loop, (void)events;
-    peer_close(CONTAINER_OF(watcher, struct peer, stall));
+    drop(CONTAINER_OF(watcher, struct peer, stall));
 }
 
 void peer_open(struct server *server, int fd, bool admin)
@@ -231,6 +245,7 @@ bool peer_untie(struct peer *peer)
         return true;
     if (peer->out.len > 0 || peer->request_count > 0)
         return false;
+    peer->has_lease = false;
     refuse_and_drop(peer, MESHPB__STATUS__NO_PROGRAM, "it was unloaded");
     return true;
 }
