@@ -25,7 +25,7 @@ struct death {
 /* The call that a process died on. */
 struct culprit {
     enum call_kind kind;
-    uint32_t ticket;
+    uint32_t ticket, op, arg;
 };
 
 /* A negative node is one that has no number, in a plain worker. */

@@ -145,10 +145,12 @@ bool direct_find_culprit(const struct direct *direct, const struct death *death,
 
     for (uint32_t i = 0; i < direct->count; i++) {
         if (died_holding(direct, death, i, &state, &blamed) && blamed) {
-            bool is_request = LOAD_RELAXED(&page_at(direct, i)->flags) & PAGE_IS_REQUEST;
+            const struct page *page = page_at(direct, i);
+            bool is_request = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST;
 
             *culprit =
-                (struct culprit){is_request ? CALL_REQUEST : CALL_TASK, page_ticket(i, state)};
+                (struct culprit){is_request ? CALL_REQUEST : CALL_TASK, page_ticket(i, state),
+                                 LOAD_RELAXED(&page->op), LOAD_RELAXED(&page->arg)};
             return true;
         }
     }

@@ -218,7 +218,8 @@ bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *
         if (!died_holding(dispatch, death, t, &blamed) || !blamed)
             continue;
         found = true;
-        *culprit = (struct culprit){dispatch->flights[t % MESH_PROG_RING].kind, t};
+        *culprit = (struct culprit){dispatch->flights[t % MESH_PROG_RING].kind, t,
+                                    cell_of(dispatch, t)->op, cell_of(dispatch, t)->arg};
         if (call_is_a_callers(culprit->kind))
             break;
     }

@@ -44,9 +44,12 @@ static struct circumstance circumstance_of(const struct worker *worker, const st
     found.on_a_call = call_is_a_callers(culprit.kind);
     if (culprit.kind == CALL_INIT)
         snprintf(found.text, sizeof found.text, " in init");
+    else if (worker->cause != CRASH_DAMAGE && culprit.kind == CALL_REQUEST)
+        snprintf(found.text, sizeof found.text, " on request %u, with arg %u", culprit.ticket,
+                 culprit.arg);
     else if (worker->cause != CRASH_DAMAGE)
-        snprintf(found.text, sizeof found.text, " on %s %u",
-                 culprit.kind == CALL_REQUEST ? "request" : "task", culprit.ticket);
+        snprintf(found.text, sizeof found.text, " on task %u, with op %u and arg %u",
+                 culprit.ticket, culprit.op, culprit.arg);
     return found;
 }
 
