@@ -8,7 +8,7 @@ EXTRA_DIST += $(scripts) .clang-format .clang-tidy .flake8
 find_sources = find $(wildcard $(addprefix $(srcdir)/,$(linted_folders))) ! -name '*.pb-c.*'
 linted_folders = abi bench client-sdk proto supervisor tests worker-sdk
 
-linters = lint-format lint-includes lint-man lint-python lint-shell lint-tidy
+linters = lint-format lint-includes lint-man lint-python lint-shell lint-tidy lint-types
 .PHONY: lint $(linters)
 lint: $(linters)
 
@@ -26,10 +26,14 @@ lint-python:
 
 lint-shell:
 	$(AM_V_GEN)$(find_sources) -name '*.sh' -exec shellcheck {} + && \
-		cd $(srcdir) && shellcheck $(scripts)
+		cd $(srcdir) && shellcheck $(scripts) tests/model/run
 
 # Without carets, clang does not count aloud the warnings that it hid in system headers.
 lint-tidy: config.h $(BUILT_SOURCES)
 	$(AM_V_GEN)$(find_sources) -name '*.c' | xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- \
 		$(DEFS) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) \
 		-std=c11 -fno-caret-diagnostics
+
+lint-types:
+	$(AM_V_GEN)mypy --strict --no-error-summary --cache-dir=/dev/null \
+		$(srcdir)/client-sdk/python/meshvisor $(srcdir)/bench/*.py
