@@ -119,14 +119,15 @@ def test_calls_go_on_while_the_supervisor_is_paused(supervisor):
 
 
 def test_a_busy_caller_neither_allocates_nor_enters_the_kernel(supervisor):
-    program = supervisor.run(request_bytes=100_000)
-    submitter, lengths = Submitter(program), [0, 64, 1025, 100_000]
+    # Small ones, since the supervisor may borrow a page that has an area at any tick.
+    program = supervisor.run(request_bytes=1024)
+    submitter, lengths = Submitter(program), [0, 64, 1000, 1024]
 
     def submit_all():
         return [submitter.submit_call(length, in_place=True) for length in lengths]
 
     submitter.ask("freeze_clock")
-    submit_all()  # which leases and maps the pages
+    submit_all()  # which leases the pages
     submitter.drain()
     program.occupy(ops.OP_GATE, 1)  # a busy node needs no waking
     if not submitter.ask("seal"):

@@ -277,6 +277,19 @@ def test_being_interrupted_uses_no_retry(supervisor, path):
     assert bystander.reply().status == "ok"
 
 
+@pytest.mark.parametrize("status", ["not_running", "disconnected"])
+def test_a_call_that_ends_while_queued_for_a_retry_says_that_it_started(supervisor, status):
+    program = supervisor.add(retries=1, env=["START_AWAITS=gate-9"], **PAGES)
+    program.open_gate(9)
+    client = program.start().occupy()
+    (program.folder / "gate-9").unlink()
+    os.kill(program.pid, signal.SIGKILL)
+    program.wait_for(queued=1)
+    supervisor.stop(signal.SIGTERM if status == "not_running" else signal.SIGKILL)
+    reply = client.reply()
+    assert (reply.status, reply.started) == (status, True)
+
+
 def test_a_call_that_was_given_up_is_not_retried(supervisor):
     program = supervisor.run(retries=5, **PAGES)
     submitter = Submitter(program)
