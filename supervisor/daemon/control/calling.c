@@ -97,6 +97,16 @@ static bool fits(const struct arguments *arguments, uint32_t limit)
     return arguments->message->length == arguments->payload_len && arguments->payload_len <= limit;
 }
 
+/* A caller that cannot read as fast as we answer should be told to wait, not hung up on. */
+static bool has_room_for_responses(const struct peer *peer, uint32_t response_len)
+{
+    uint64_t most = peer->out.len + (uint64_t)peer->request_count * response_len;
+    bool alone = peer->request_count == 1 && peer->out.len == 0;
+
+    /* The other half is for framing and small replies. */
+    return alone || most <= PEER_MAX_UNREAD_BYTES / 2;
+}
+
 void command_call(struct request *request, const struct arguments *arguments)
 {
     struct program *program = request_program(request);
@@ -114,6 +124,10 @@ void command_call(struct request *request, const struct arguments *arguments)
     else if (!fits(arguments, manifest->request.len))
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request.len);
+    else if (!has_room_for_responses(request->peer, manifest->response.len))
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "this connection has too many calls open: the limit is %d bytes of responses",
+                     PEER_MAX_UNREAD_BYTES / 2);
     else
         submit(request, program,
                (struct call){.kind = CALL_REQUEST,
