@@ -30,6 +30,7 @@ class _Call:
     future: asyncio.Future[Any]
     id: int = 0  # the library's, while it is submitted
     alarm: asyncio.TimerHandle | None = None  # its timeout, while it is not
+    behind_others: bool = False  # of ours, when it was last submitted
 
     def end(self, outcome: bytes | int | Exception) -> None:
         if self.future.done():
@@ -134,6 +135,7 @@ class Dispatcher:
         else:
             call.id = handle.library.mesh_client_submit_task(
                 handle.pointer, call.op, call.arg, call.timer.left_ms())
+        call.behind_others = bool(self._submitted)
         self._submitted[call.id] = call
         self._peak = max(self._peak, len(self._submitted))
 
@@ -152,9 +154,9 @@ class Dispatcher:
             self._window = min(MAX_CALLS, self._window + 1 / self._window)
             return
         error = reply.error()
-        if isinstance(error, Busy) and not error.started and len(self._submitted) > 1:
-            # Our other calls will make room. The window opens again slowly, as they succeed.
-            self._window = len(self._submitted) - 1
+        if isinstance(error, Busy) and not error.started and call.behind_others:
+            # Our own calls may have taken the room. The window opens again slowly, as they succeed.
+            self._window = max(1, len(self._submitted) - 1)
             self._enqueue(call)
             self._waiting.move_to_end(call, last=False)
         else:
