@@ -21,6 +21,7 @@ integration_tests = \
 	tests/integration/test_client.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_python.py \
 	tests/integration/test_toml.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
