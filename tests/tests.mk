@@ -45,6 +45,7 @@ integration_tests = \
 	tests/integration/test_pools.py \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_python.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
