@@ -72,7 +72,7 @@ struct page_error {
 };
 
 /* pages.h says who writes what, and when. */
-struct page { /* NOLINT(clang-analyzer-optin.performance.Padding): as for the task file */
+struct page {
     /* A small call touches only this line, and its payloads. */
     _Alignas(PAGE_BYTES) uint64_t state;
     uint64_t deadline, seed;
@@ -94,8 +94,7 @@ struct page { /* NOLINT(clang-analyzer-optin.performance.Padding): as for the ta
 MESH_STATIC_ASSERT(sizeof(struct page) == PAGE_BYTES, "a task page is 4 KiB");
 
 /* The pages' areas follow it. */
-struct task_file { /* NOLINT(clang-analyzer-optin.performance.Padding): busy words get a line each
-                    */
+struct task_file {
     uint32_t magic, version;
     struct task_limits limits;
     uint32_t nodes; /* of the whole program, now */
