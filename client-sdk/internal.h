@@ -94,9 +94,9 @@ struct mesh_client {
     char program[LONGEST_NAME + 1];
 
     struct link link;
-    bool has_cancelled; /* so a reply that nobody wants may be on its way over the link */
     size_t request_limit;
     bool direct_tasks, direct_requests;
+    bool has_cancelled;      /* so a reply that nobody wants may be on its way over the link */
     struct session *session; /* the one that is not retired, or NULL */
     LIST_HEAD(, session) sessions;
 
