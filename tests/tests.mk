@@ -14,10 +14,12 @@ unit_tests = \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
 	tests/unit/test_cpus \
+	tests/unit/test_direct \
 	tests/unit/test_frame \
 	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
+	tests/unit/test_pages \
 	tests/unit/test_parse \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
@@ -43,6 +45,7 @@ integration_tests = \
 	tests/integration/test_pools.py \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
+	tests/integration/test_python.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
@@ -80,10 +83,14 @@ tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
 tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
 tests_unit_test_parse_LDADD = libunit.la
+tests_unit_test_direct_LDADD = libunit.la libclient.la
+tests_unit_test_direct_LDFLAGS = \
+	-Wl,--wrap=mesh_doorbell_ring,--wrap=mesh_link_alive,--wrap=mesh_page_withdraw
 tests_unit_test_manifest_LDADD = libunit.la libmanifest.la libbase.la libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_pools_LDADD = libunit.la libdaemon.la
+tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 

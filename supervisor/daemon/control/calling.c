@@ -75,6 +75,11 @@ void command_cancel(struct request *request, const struct arguments *arguments)
     request_done(request);
 }
 
+static bool has_window(const struct manifest *manifest)
+{
+    return manifest->request.len > 0 || manifest->response.len > 0;
+}
+
 void command_task(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__Request *message = arguments->message;
@@ -86,6 +91,12 @@ void command_task(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__DENIED,
             "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
+    else if (message->op == MESH_OP_REQ && has_window(program->manifest))
+        /* An empty request, or the worker would take another caller's from the window. */
+        submit(
+            request, program,
+            (struct call){
+                .kind = CALL_REQUEST, .op = MESH_OP_REQ, .arg = message->arg, .result_only = true});
     else
         submit(request, program,
                (struct call){.kind = CALL_TASK, .op = message->op, .arg = message->arg});
@@ -95,6 +106,16 @@ void command_task(struct request *request, const struct arguments *arguments)
 static bool fits(const struct arguments *arguments, uint32_t limit)
 {
     return arguments->message->length == arguments->payload_len && arguments->payload_len <= limit;
+}
+
+/* A caller that cannot read as fast as we answer should be told to wait, not hung up on. */
+static bool has_room_for_responses(const struct peer *peer, uint32_t response_len)
+{
+    uint64_t most = peer->out.len + (uint64_t)peer->request_count * response_len;
+    bool alone = peer->request_count == 1 && peer->out.len == 0;
+
+    /* The other half is for framing and small replies. */
+    return alone || most <= PEER_MAX_UNREAD_BYTES / 2;
 }
 
 void command_call(struct request *request, const struct arguments *arguments)
@@ -108,12 +129,16 @@ void command_call(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__FAILED,
             "its requests travel on task pages, which this libmesh-client cannot use; upgrade it");
-    else if (manifest->request.len == 0 && manifest->response.len == 0)
+    else if (!has_window(manifest))
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it takes only tasks: its manifest has neither `request` nor `request_bytes`");
     else if (!fits(arguments, manifest->request.len))
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request.len);
+    else if (!has_room_for_responses(request->peer, manifest->response.len))
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "this connection has too many calls open: the limit is %d bytes of responses",
+                     PEER_MAX_UNREAD_BYTES / 2);
     else
         submit(request, program,
                (struct call){.kind = CALL_REQUEST,
