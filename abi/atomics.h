@@ -44,6 +44,16 @@ static inline void cpu_relax(void)
 #endif
 }
 
+/* Fetches a line so that a store need not wait. On x86 the builtin does that only with -mprfchw. */
+static inline void prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /*
  * Sleeps while *word is `seen`, until a wake names one of `bits`, or until the monotonic time
  * `until` if that is not NULL. Neither call is FUTEX_PRIVATE: the words are shared by processes.

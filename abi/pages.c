@@ -50,10 +50,8 @@ uint8_t *mesh_page_map_area(int fd, struct page_area area)
 /* ORDERED, after the store of Q: either we see the hint cleared, or its clearer sees the Q. */
 void mesh_page_hint(struct task_file *file, uint32_t index)
 {
-    uint64_t bit = UINT64_C(1) << index % 64;
-
-    if (!(LOAD_ORDERED(&file->hints[index / 64]) & bit))
-        OR_ORDERED(&file->hints[index / 64], bit);
+    if (!mesh_page_is_hinted(file, index))
+        OR_ORDERED(&file->hints[index / 64], UINT64_C(1) << index % 64);
 }
 
 bool mesh_page_take(struct page *page)

@@ -110,6 +110,11 @@ struct page_area mesh_page_area(const struct task_limits *limits, uint32_t index
 /* NULL, with errno, on failure. */
 uint8_t *mesh_page_map_area(int fd, struct page_area area);
 
+static inline bool mesh_page_is_hinted(const struct task_file *file, uint32_t index)
+{
+    return LOAD_ORDERED(&file->hints[index / 64]) >> index % 64 & 1;
+}
+
 void mesh_page_hint(struct task_file *file, uint32_t index);
 
 /* A caller's end. */

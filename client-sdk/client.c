@@ -261,18 +261,28 @@ size_t mesh_client_in_flight(const mesh_client *client)
     return client->submitted;
 }
 
-void *mesh_client_reserve(mesh_client *client, size_t len)
+static bool reserve_page(mesh_client *client, size_t len)
 {
     struct order order = request_of(0, NULL, len);
 
-    mesh_fork_recover(client);
-    drop_reservation(client);
+    /* With a page at hand there is no need for the clock. The call will check the session. */
+    if (client->session && client->direct_requests &&
+        len <= client->session->limits.request_bytes &&
+        (client->reserved_page = mesh_session_take_spare(client)))
+        return true;
     client->now = clock_now();
     order.deadline = client->now + RESERVE_TIMEOUT_MS * NS_PER_MS;
+    return client->direct_requests && find_path(client, &order) == MESH_CALL_OK &&
+           client->direct_requests && len <= client->session->limits.request_bytes &&
+           mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK;
+}
+
+void *mesh_client_reserve(mesh_client *client, size_t len)
+{
+    mesh_fork_recover(client);
+    drop_reservation(client);
     client->reserved_len = len;
-    if (client->direct_requests && find_path(client, &order) == MESH_CALL_OK &&
-        client->direct_requests && len <= client->session->limits.request_bytes &&
-        mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK &&
+    if (reserve_page(client, len) &&
         (client->reserved = mesh_session_request_room(client->reserved_page, len)))
         return client->reserved;
 

@@ -73,6 +73,15 @@ static void collect_error(mesh_client *client, struct call *call)
                   full_message(client, call->page->session, &error));
 }
 
+static const uint8_t *response_of(const struct leased_page *leased)
+{
+    const struct task_limits *limits = &leased->session->limits;
+
+    if (limits->response_bytes <= PAGE_SMALL_BYTES)
+        return leased->page->response;
+    return leased->area + mesh_page_area(limits, leased->index).request_bytes;
+}
+
 static void collect_response(mesh_client *client, struct call *call)
 {
     struct leased_page *leased = call->page;
@@ -83,10 +92,7 @@ static void collect_response(mesh_client *client, struct call *call)
         end_damaged(client, call);
         return;
     }
-    if (limits->response_bytes <= PAGE_SMALL_BYTES)
-        call->reply.data = leased->page->response;
-    else
-        call->reply.data = leased->area + mesh_page_area(limits, leased->index).request_bytes;
+    call->reply.data = response_of(leased);
     call->reply.len = len;
     call->reply.result = LOAD_RELAXED(&leased->page->result);
     call->reply.started = true;
@@ -101,7 +107,16 @@ void mesh_direct_collect(mesh_client *client, struct call *call)
 {
     struct page *page = call->page->page;
     uint64_t state = LOAD_ACQUIRE(&page->state);
+    const struct call *next = TAILQ_NEXT(call, link);
 
+    /* With many in flight, the next to end is most likely this, and this page is soon used again.
+     */
+    if (next) {
+        __builtin_prefetch(next->page->page);
+        __builtin_prefetch(response_of(next->page));
+        prefetch_to_write(page);
+        prefetch_to_write(page->request);
+    }
     if (page_call(state) == call->number && page_letter(state) == PAGE_ACCEPTED)
         collect_response(client, call);
     else if (page_call(state) == call->number && page_letter(state) == PAGE_ERROR)

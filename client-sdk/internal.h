@@ -136,6 +136,7 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why);
 /* session.c: leases and mappings. A failure leaves its message in client->link.error. */
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline);
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page);
+struct leased_page *mesh_session_take_spare(mesh_client *client); /* without asking for more */
 bool mesh_session_catch_up(struct session *session, uint64_t deadline);
 uint8_t *mesh_session_request_room(struct leased_page *leased, size_t len);
 bool mesh_session_map_area(struct leased_page *leased);

@@ -191,11 +191,22 @@ static struct leased_page *await_borrowed(struct session *session, uint64_t dead
 /* The supervisor does this for pages that lie idle, but small calls may never let one. */
 static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
 {
-    if (leased->large_at == 0 || now - leased->large_at < NS_PER_S)
+    /* A time of CLOCK_NEVER is left by a large call that failed, or was given up. */
+    if (leased->large_at == 0 ||
+        (leased->large_at != CLOCK_NEVER && now < leased->large_at + NS_PER_S))
         return;
     struct page_area area = mesh_page_area(&leased->session->limits, leased->index);
     madvise(leased->area, area.request_bytes + area.response_bytes, MADV_REMOVE);
     leased->large_at = 0;
+}
+
+struct leased_page *mesh_session_take_spare(mesh_client *client)
+{
+    struct leased_page *leased = take_spare(client->session);
+
+    if (leased)
+        give_back_stale_memory(leased, client->now);
+    return leased;
 }
 
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page)

@@ -24,6 +24,7 @@ struct node {
     struct task_file *file;
     struct page_cursor cursor;
     uint32_t tasks, quick_tasks;
+    bool backlog;    /* it has not been idle since its last call */
     bool has_credit; /* toward max_tasks */
 };
 
@@ -143,7 +144,7 @@ static const char *find_payloads(struct task *task, struct page *page, uint32_t 
     task->request_len = len;
     task->response = area.response_bytes > 0 ? base + area.request_bytes : page->response;
     task->response_max = mesh_sdk.limits.response_bytes;
-    __builtin_prefetch(task->response, 1);
+    prefetch_to_write(task->response);
     return NULL;
 }
 
@@ -205,6 +206,22 @@ static enum page_letter run_page(struct node *node, uint32_t index, uint64_t sta
     return judge(page, task, op, result, flags & PAGE_IS_REQUEST);
 }
 
+/* A caller with many calls in flight has a run of pages. Fetch the next while we work on this one.
+ */
+static void prefetch_page(struct task_file *file, uint32_t index)
+{
+    if (!mesh_page_is_hinted(file, index))
+        return;
+    const struct page *page = &file->pages[index];
+    const uint8_t *area = LOAD_ACQUIRE(&mesh_sdk.areas[index]);
+    struct page_area parts = mesh_page_area(&mesh_sdk.limits, index);
+
+    prefetch_to_write(page);
+    __builtin_prefetch(page->request);
+    prefetch_to_write(area && parts.response_bytes > 0 ? area + parts.request_bytes
+                                                       : page->response);
+}
+
 static bool serve_page(struct node *node)
 {
     struct task_file *file = node->file;
@@ -217,6 +234,9 @@ static bool serve_page(struct node *node)
     if (LOAD_ORDERED(&file->host_not_watching) && SWAP_ORDERED(&file->host_not_watching, 0))
         mesh_sdk_wake_host();
 
+    if (node->backlog)
+        prefetch_page(file, node->cursor.next);
+    node->backlog = true;
     enum page_letter letter = run_page(node, index, state);
     if (letter != PAGE_RUNNING)
         mesh_page_finish(file, &file->pages[index], state, letter);
@@ -230,6 +250,7 @@ static void idle(struct node *node)
     struct mesh_doorbell *bell = &node->file->bell;
     mesh_worker_ctx *ctx = node->ctx;
 
+    node->backlog = false;
     mesh_doorbell_search(bell, ctx->node);
     /* One spinner is enough. More would only take CPUs from the callers. */
     if (mesh_doorbell_is_first_searcher(bell, ctx->node) &&
