@@ -1,12 +1,17 @@
 #include "base/files.h"
 
+#include "base/array.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <linux/magic.h>
 #include <poll.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct error *error)
@@ -101,6 +106,20 @@ bool files_make_folder(const char *path, mode_t mode, struct error *error)
             return false;
     }
     return make_one_folder(path, mode, error);
+}
+
+bool files_are_local(const char *path)
+{
+    static const uint32_t local[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                     F2FS_SUPER_MAGIC, TMPFS_MAGIC,     OVERLAYFS_SUPER_MAGIC};
+    struct statfs status;
+
+    if (statfs(path, &status) < 0)
+        return false;
+    for (size_t i = 0; i < ARRAY_LEN(local); i++)
+        if ((uint32_t)status.f_type == local[i])
+            return true;
+    return false;
 }
 
 static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk)

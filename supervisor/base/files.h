@@ -27,6 +27,9 @@ size_t files_write_all(int fd, const void *bytes, size_t len);
 /* Like mkdir -p. The mode is for the last folder, if that has to be made. */
 bool files_make_folder(const char *path, mode_t mode, struct error *error);
 
+/* Whether a path is on one of the usual file systems that the kernel serves by itself. */
+bool files_are_local(const char *path);
+
 /* Like rm -r: it follows no link. */
 bool files_remove_tree(const char *path);
 

@@ -2,6 +2,7 @@
 #include "base/files.h"
 #include "daemon/control/server.h"
 #include "daemon/options.h"
+#include "daemon/process/spawn.h"
 #include "daemon/program/loader.h"
 
 #include <fcntl.h>
@@ -34,17 +35,13 @@ static bool open_standard_descriptors(void)
 /* Before any thread starts, so that all of them block what the loop takes through its signalfd. */
 static void set_up_signals(void)
 {
-    static const int taken[] = {SIGCHLD, SIGTERM, SIGINT}, ignored[] = {SIGPIPE, SIGXFSZ, SIGHUP};
     sigset_t blocked;
 
     sigemptyset(&blocked);
-    for (size_t i = 0; i < 3; i++)
-        sigaddset(&blocked, taken[i]);
-    sigprocmask(SIG_SETMASK, &blocked, NULL);
-    for (size_t i = 0; i < 3; i++) {
-        signal(taken[i], SIG_DFL); /* with SIGCHLD ignored, the kernel would reap our children */
-        signal(ignored[i], SIG_IGN);
-    }
+    sigaddset(&blocked, SIGCHLD);
+    sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGINT);
+    spawn_set_up_signals(&blocked);
 }
 
 static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)

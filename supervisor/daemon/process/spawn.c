@@ -1,5 +1,7 @@
 #include "daemon/process/spawn.h"
 
+#include "base/array.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
@@ -11,7 +13,10 @@
 #include <time.h>
 #include <unistd.h>
 
-/* The supervisor has threads, so the child calls nothing that might lock or allocate. */
+/*
+ * The supervisor has threads, so the child calls nothing that might lock or allocate. It may share
+ * our memory, so it writes to none but its own stack frames, and errno.
+ */
 
 #define REPORT "meshvisor-cannot-spawn "
 
@@ -34,14 +39,37 @@ __attribute__((noreturn)) static void give_up(int status_fd, enum stage stage)
     _exit(write(status_fd, line, sizeof line - 1) > 0 ? 127 : 126);
 }
 
-static void reset_signals(void)
+/* The others have their default action, since spawn_set_up_signals. */
+static const int ignored_signals[] = {SIGPIPE, SIGXFSZ, SIGHUP};
+
+static void restore_default(int number)
 {
     /* Not sigaction(), which refuses the two signals that glibc keeps for itself. */
     const unsigned long kernel_default[4] = {0};
+
+    syscall(SYS_rt_sigaction, number, kernel_default, NULL, NSIG / 8);
+}
+
+void spawn_set_up_signals(const sigset_t *blocked)
+{
+    sigprocmask(SIG_SETMASK, blocked, NULL);
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+
+        /* A handler ends at exec by itself, and may be a sanitizer's. */
+        if (sigaction(number, NULL, &action) < 0 || action.sa_handler == SIG_IGN)
+            restore_default(number);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(ignored_signals); i++)
+        signal(ignored_signals[i], SIG_IGN);
+}
+
+static void reset_signals(void)
+{
     sigset_t none;
 
-    for (int number = 1; number < NSIG; number++)
-        syscall(SYS_rt_sigaction, number, kernel_default, NULL, NSIG / 8);
+    for (size_t i = 0; i < ARRAY_LEN(ignored_signals); i++)
+        restore_default(ignored_signals[i]);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
@@ -93,14 +121,10 @@ static void execute(const struct spawn_plan *plan)
     }
 }
 
-pid_t spawn_child(const struct spawn_plan *plan)
+__attribute__((noreturn, noinline)) static void be_the_child(const struct spawn_plan *plan,
+                                                             pid_t supervisor)
 {
-    pid_t supervisor = getpid();
-    pid_t pid = fork();
     int fds[SPAWN_FDS];
-
-    if (pid != 0)
-        return pid;
 
     memcpy(fds, plan->fds, sizeof fds);
     if (!leave_supervisor(supervisor))
@@ -113,6 +137,24 @@ pid_t spawn_child(const struct spawn_plan *plan)
         give_up(MESH_NATIVE_STATUS_FD, STAGE_FOLDER);
     execute(plan);
     give_up(MESH_NATIVE_STATUS_FD, STAGE_EXEC);
+}
+
+pid_t spawn_child(const struct spawn_plan *plan)
+{
+    pid_t supervisor = getpid();
+    pid_t pid;
+
+    /* Not posix_spawn, which cannot make the child a subreaper or tie its life to ours. */
+    /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    if (plan->is_at_hand)
+        pid = vfork();
+    else
+        pid = fork();
+
+    if (pid == 0)
+        be_the_child(plan, supervisor);
+    /* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
+    return pid;
 }
 
 /* The file was checked at the load, so these errors mean something less obvious than they say. */

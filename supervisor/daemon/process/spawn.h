@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/types.h>
 
@@ -16,7 +17,20 @@ struct spawn_plan {
     const char *folder, *spare_folder; /* to start in; the second if the first is gone */
     int fds[SPAWN_FDS];                /* what becomes each descriptor, or -1 */
     struct rlimit files_limit;
+
+    /*
+     * Neither the folder nor the executable can keep the child waiting. We then lend it our memory
+     * until its exec, which holds us up for less time than copying that memory would.
+     */
+    bool is_at_hand;
 };
+
+/*
+ * Once, before any thread starts. It undoes whatever we inherited, which children would inherit in
+ * turn; and with SIGCHLD ignored the kernel would reap them. It ignores SIGPIPE, SIGXFSZ and
+ * SIGHUP.
+ */
+void spawn_set_up_signals(const sigset_t *blocked);
 
 /* Returns the child, or -1 with errno. A child that cannot exec says why on descriptor 3. */
 pid_t spawn_child(const struct spawn_plan *plan);

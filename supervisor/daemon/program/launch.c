@@ -80,6 +80,9 @@ bool launch_process(struct program *program, uint32_t member, struct process *pr
         .fds[TASK_FILE_WAKE_FD] = program->extension.wake_fd,
         .fds[TASK_FILE_SCRATCH_FD] = program->extension.scratch.fd,
         .files_limit = host->descriptors.original,
+        /* It has just been running, so what exec reads is in memory. */
+        .is_at_hand = program->image->is_local && program->lifecycle.has_been_up &&
+                      program->lifecycle.members[member].failures == 0,
     };
 
     extension_mend(&program->extension, program->nodes);

@@ -164,6 +164,7 @@ struct image *image_create(const char *store, struct folder *folder, struct erro
     } else if (!fill(image, folder, error)) {
         files_remove_tree(image->path);
     } else {
+        image->is_local = files_are_local(folder->path) && files_are_local(image->path);
         image->nodes = count_nodes(&folder->manifest);
         image->folder = *folder;
         *folder = (struct folder){0};

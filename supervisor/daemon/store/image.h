@@ -20,6 +20,7 @@ struct image {
     char *path, *executable;
     uint64_t identity;
     uint32_t nodes; /* the manifest's, with "fit" worked out */
+    bool is_local;  /* neither it nor its folder depends on a server or a FUSE process */
     struct job removal;
 };
 
