@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,9 +115,18 @@ void mesh_sdk_attach(void)
 
 void mesh_sdk_tell_host(const char *line)
 {
-    /* A pipe takes a short line whole. If the host is gone, descriptor 0 tells us. */
-    while (write(MESH_NATIVE_STATUS_FD, line, strlen(line)) < 0 && errno == EINTR)
+    sigset_t pipe_signal, before;
+    ssize_t written;
+
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &before);
+    /* A pipe takes a short line whole. */
+    while ((written = write(MESH_NATIVE_STATUS_FD, line, strlen(line))) < 0 && errno == EINTR)
         continue;
+    /* If the host is gone the signal stays blocked: the end of the commands will make us exit. */
+    if (written >= 0)
+        pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
 void mesh_sdk_wake_host(void)

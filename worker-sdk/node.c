@@ -119,7 +119,7 @@ static void serve_plain_host(mesh_worker_ctx *ctx)
     for (;;) {
         /* Read first, so that tickets which were published before the order are still run. */
         bool ending = mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_SHUTDOWN) != 0 ||
-                      LOAD_ACQUIRE(&mesh_sdk.leaving) != STAYING;
+                      LOAD_ACQUIRE(&mesh_sdk.leaving);
         struct ticket ticket;
 
         if (mesh_tickets_claim(&mesh_sdk.ring, ctx->node, &ticket)) {

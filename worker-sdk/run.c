@@ -5,7 +5,6 @@
 #include <mesh/abi/input_queue.h>
 #include <mesh/abi/view_heap.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -91,6 +90,16 @@ static void read_entry(const struct run_order *order)
     w->words = w->file ? &w->file->processes[order->process] : NULL;
 }
 
+/*
+ * Under meshvisord the calling thread is the first node. A worker with one node then has one
+ * thread, and both starts and dies sooner. A plain host may send commands during a run, so there it
+ * is not.
+ */
+static bool has_own_thread(uint32_t node)
+{
+    return !mesh_sdk.file || node != mesh_sdk.order.first_node;
+}
+
 static void start_node(uint32_t node)
 {
     mesh_worker_ctx *ctx = &mesh_sdk.nodes[node];
@@ -99,7 +108,8 @@ static void start_node(uint32_t node)
     *ctx = (mesh_worker_ctx){.node = node, .task = &ctx->own_task};
     if (shared_bytes > 0 && !(ctx->shared = calloc(1, shared_bytes)))
         mesh_worker_panic("cannot allocate shared_bytes for node %u", node);
-    int code = pthread_create(&ctx->thread, NULL, mesh_sdk_node_main, ctx);
+    int code =
+        has_own_thread(node) ? pthread_create(&ctx->thread, NULL, mesh_sdk_node_main, ctx) : 0;
     if (code != 0)
         mesh_worker_panic("cannot start node %u: %s", node, strerror(code));
 }
@@ -111,21 +121,18 @@ void mesh_sdk_start_run(const struct run_order *order)
     STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.order.node_count);
     for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++)
         start_node(mesh_sdk.order.first_node + i);
+    if (!has_own_thread(order->first_node))
+        mesh_sdk_node_main(&mesh_sdk.nodes[order->first_node]);
 }
 
 void mesh_sdk_node_halted(void)
 {
     char line[32];
-    sigset_t pipe_signal;
 
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_HALTED, 1);
     if (ADD_ORDERED(&mesh_sdk.nodes_running, UINT32_MAX) != 1)
         return;
 
-    /* The host may be gone, and that is no reason to die. The signal ends with this thread. */
-    sigemptyset(&pipe_signal);
-    sigaddset(&pipe_signal, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &pipe_signal, NULL);
     snprintf(line, sizeof line, "halted %u\n", mesh_sdk.order.gen);
     mesh_sdk_tell_host(line);
 
@@ -140,7 +147,8 @@ void mesh_sdk_finish_run(void)
     for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++) {
         mesh_worker_ctx *ctx = &mesh_sdk.nodes[mesh_sdk.order.first_node + i];
 
-        pthread_join(ctx->thread, NULL);
+        if (has_own_thread(ctx->node))
+            pthread_join(ctx->thread, NULL);
         free(ctx->shared);
         ctx->shared = NULL;
     }

@@ -68,17 +68,11 @@ struct worker {
     uint8_t *view;
 
     uint32_t nodes_running;
-    uint32_t leaving;                /* one of the values below */
+    uint32_t leaving;                /* the host has said `exit`, or has gone */
     uint32_t mailbox_open;           /* whether all of it has been made writable in this run */
     uint32_t credits_used;           /* of max_tasks */
     uint8_t *areas[TASK_FILE_PAGES]; /* each mapped on first use */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
-};
-
-enum {
-    STAYING,
-    LEAVING_WHEN_DONE,
-    LEAVING_NOW
 };
 
 extern struct worker mesh_sdk;
@@ -106,7 +100,7 @@ void mesh_sdk_tell_host(const char *line);
 void mesh_sdk_wake_host(void);
 
 /* run.c: from `run` to `halted`. */
-void mesh_sdk_start_run(const struct run_order *order);
+void mesh_sdk_start_run(const struct run_order *order); /* under meshvisord, until it has halted */
 void mesh_sdk_node_halted(void);
 void mesh_sdk_finish_run(void);
 void mesh_sdk_open_mailbox(void);

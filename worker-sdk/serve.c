@@ -35,18 +35,14 @@ static bool work_waits(void)
 
 static bool must_halt(void)
 {
-    uint32_t leaving = LOAD_ORDERED(&mesh_sdk.leaving);
-
     return LOAD_ORDERED(&mesh_sdk.words->halt) || LOAD_ORDERED(&mesh_sdk.words->fault) ||
-           leaving == LEAVING_NOW ||
-           (leaving == LEAVING_WHEN_DONE && !mesh_tickets_waiting(&mesh_sdk.ring));
+           LOAD_ORDERED(&mesh_sdk.leaving);
 }
 
 static bool is_wanted(void *unused)
 {
     (void)unused;
-    /* No ring is owed to a node that is leaving, so it must never sleep. */
-    return work_waits() || LOAD_ORDERED(&mesh_sdk.leaving) != STAYING || must_halt();
+    return work_waits() || must_halt();
 }
 
 static void stop_searching(const struct node *node)

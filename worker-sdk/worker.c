@@ -1,12 +1,16 @@
-/* The main thread: it says that the worker is ready, and then obeys the host's commands. */
+/* The thread that called mesh_worker_run: it says that the worker is ready, and then obeys the
+ * host's commands. */
 #include "abi/clock.h"
 #include "worker-sdk/sdk.h"
 
 #include <errno.h>
+#include <poll.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 struct worker mesh_sdk;
 
@@ -81,13 +85,35 @@ static bool parse_run(const char *line, struct run_order *order)
     return order->slot < MESH_PROG_SLOTS && order->process < TASK_FILE_PROCESSES;
 }
 
-__attribute__((noreturn)) static void leave(uint32_t how)
+static void tell_nodes_to_leave(void)
 {
-    STORE_ORDERED(&mesh_sdk.leaving, how);
+    STORE_ORDERED(&mesh_sdk.leaving, true);
     if (mesh_sdk.file && LOAD_ORDERED(&mesh_sdk.nodes_running) > 0)
         mesh_doorbell_wake_all(&mesh_sdk.file->bell);
-    mesh_sdk_finish_run();
-    exit(EXIT_SUCCESS);
+}
+
+static void *await_hang_up(void *unused)
+{
+    while (poll(&(struct pollfd){.fd = mesh_sdk.commands}, 1, -1) <= 0)
+        continue;
+    tell_nodes_to_leave();
+    return unused;
+}
+
+/*
+ * Nobody reads commands while this thread is a node. A child of meshvisord dies with it anyway, but
+ * one that a wrapper script started has to watch for that.
+ */
+static void watch_for_hang_up(void)
+{
+    pthread_t thread;
+    int signal_at_death = 0;
+
+    if (prctl(PR_GET_PDEATHSIG, &signal_at_death) == 0 && signal_at_death == SIGKILL)
+        return;
+    if (pthread_create(&thread, NULL, await_hang_up, NULL) != 0)
+        mesh_worker_panic("cannot start a thread");
+    pthread_detach(thread);
 }
 
 void mesh_worker_run(const mesh_worker_program *program)
@@ -100,19 +126,21 @@ void mesh_worker_run(const mesh_worker_program *program)
     if (!program || !program->task)
         mesh_worker_panic("mesh_worker_run needs a program with a task function");
     mesh_sdk.program = *program;
-    if (mesh_sdk.file)
+    if (mesh_sdk.file) {
         mesh_sdk_watch_process();
+        watch_for_hang_up();
+    }
     mesh_sdk_tell_host(mesh_sdk.file ? "ready 1 ext=1\n" : "ready 1\n");
 
-    while (next_line(&reader, line)) {
-        if (strcmp(line, "exit") == 0)
-            leave(LEAVING_WHEN_DONE);
+    while (next_line(&reader, line) && strcmp(line, "exit") != 0) {
         if (parse_run(line, &order) && LOAD_ORDERED(&mesh_sdk.nodes_running) == 0) {
             mesh_sdk_finish_run();
             mesh_sdk_start_run(&order);
         }
     }
-    leave(LEAVING_NOW);
+    tell_nodes_to_leave();
+    mesh_sdk_finish_run();
+    exit(EXIT_SUCCESS);
 }
 
 void mesh_worker_panic(const char *format, ...)

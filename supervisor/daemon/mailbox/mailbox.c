@@ -54,15 +54,30 @@ static void write_row(struct slot *slot)
     raise_word(slot->mailbox, MESH_H_PROG_SEQ);
 }
 
-static bool mend_row(struct slot *slot)
+static bool header_intact(const struct mailbox *mailbox)
+{
+    return memcmp(mailbox->box.base, mailbox->header, MESH_H_BYTES) == 0;
+}
+
+static bool row_intact(const struct slot *slot)
 {
     const uint8_t *base = slot->mailbox->box.base;
 
-    if (memcmp(base + mesh_prog_entry(slot->index), slot->row.entry, MESH_PT_BYTES) == 0 &&
-        memcmp(base + mesh_prog_ext(slot->index), slot->row.ext, MESH_PX_BYTES) == 0)
+    return memcmp(base + mesh_prog_entry(slot->index), slot->row.entry, MESH_PT_BYTES) == 0 &&
+           memcmp(base + mesh_prog_ext(slot->index), slot->row.ext, MESH_PX_BYTES) == 0;
+}
+
+static bool mend_row(struct slot *slot)
+{
+    if (row_intact(slot))
         return false;
     write_row(slot);
     return true;
+}
+
+bool mailbox_needs_mending(const struct slot *slot)
+{
+    return !header_intact(slot->mailbox) || !row_intact(slot) || !slot_intact(slot);
 }
 
 static void zero_between(const struct mailbox *mailbox, size_t start, size_t end)
@@ -72,7 +87,7 @@ static void zero_between(const struct mailbox *mailbox, size_t start, size_t end
 
 bool mailbox_mend(struct mailbox *mailbox)
 {
-    bool damaged = memcmp(mailbox->box.base, mailbox->header, MESH_H_BYTES) != 0;
+    bool damaged = !header_intact(mailbox);
 
     if (damaged)
         write_header(mailbox);

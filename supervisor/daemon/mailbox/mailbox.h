@@ -41,6 +41,9 @@ void mailbox_tick(struct mailbox *mailbox);
 /* Rewrites every word of the host's that differs, but for the rings. True if there was any. */
 bool mailbox_mend(struct mailbox *mailbox);
 
+/* Whether the header, or this slot's words, need that. It costs far less. */
+bool mailbox_needs_mending(const struct slot *slot);
+
 /* Whether a slot and a view are free for it. */
 bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
                       struct error *error);

@@ -46,7 +46,7 @@ static struct input_queue input_of(const struct slot *slot)
                                 slot->manifest->input.len};
 }
 
-static bool own_words_intact(const struct slot *slot)
+bool slot_intact(const struct slot *slot)
 {
     for (size_t i = 0; i < ARRAY_LEN(own_words); i++)
         if (mesh_mailbox_get(slot_control(slot), own_words[i]) != slot_get(slot, own_words[i]))
@@ -60,7 +60,7 @@ bool slot_mend(struct slot *slot)
         return false;
     struct input_queue input = input_of(slot);
     mesh_input_mend(&input, slot->input_head);
-    if (own_words_intact(slot))
+    if (slot_intact(slot))
         return false;
 
     for (size_t i = 0; i < ARRAY_LEN(own_words); i++)
@@ -107,7 +107,7 @@ bool slot_take_run_request(struct slot *slot, bool *on)
     uint32_t word = mesh_mailbox_get(slot_control(slot), MESH_P_RUN_REQ);
     uint32_t rise = (word & ~1U) - (slot->run_request & ~1U);
 
-    if (word == slot->run_request || !own_words_intact(slot))
+    if (word == slot->run_request || !slot_intact(slot))
         return false;
     slot->run_request = word;
     *on = word & 1;

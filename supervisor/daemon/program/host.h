@@ -14,6 +14,7 @@ struct host {
     struct reaper reaper;
     struct logs logs;
     struct lane disk; /* for catalogs and images */
+    ev_timer late_mend;
     uint64_t last_crash_id;
     uint64_t loads, unloads;
     uint64_t seeds;
@@ -21,5 +22,8 @@ struct host {
 
 /* Mends the mailbox, and says so if it had to. */
 void host_mend(struct host *host);
+
+/* After a worker's end: at once if its replacement needs that, and otherwise a moment later. */
+void host_mend_after(struct host *host, const struct slot *slot);
 
 #endif

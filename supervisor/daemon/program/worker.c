@@ -197,7 +197,7 @@ static void on_end(struct process *process)
     struct program *program = worker->program;
 
     workers_inspect(program);
-    host_mend(program->host);
+    host_mend_after(program->host, program->slot);
     ending_settle(worker);
     stop_running(worker);
     program->workers[worker->member] = NULL;
