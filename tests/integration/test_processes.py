@@ -31,6 +31,47 @@ def test_a_detached_grandchild_ends_with_its_worker(supervisor, worker, end):
     assert is_alive(unrelated) == (end != "shutdown")
 
 
+def test_an_orphan_that_holds_none_of_the_workers_pipes_is_ended_too(supervisor):
+    program = supervisor.run(script="setsid sleep 600 <&- >&- 2>&- 3>&- &\n"
+                                    f"exec {abi.worker_path('probe')}")
+    (orphan,) = children(program.pid)
+    wait_until(lambda: "3" not in os.listdir(f"/proc/{orphan}/fd"), "it to let go of the pipes")
+    assert program.client.task(ops.OP_SEGV).status == "crashed"
+    wait_until(lambda: not exists(orphan), "the orphan to go")
+
+
+def test_a_wrapped_worker_is_gone_before_its_call_gets_a_verdict(supervisor, worker):
+    program = supervisor.run(script=f"{abi.worker_path(worker)}; exit")
+    real, caller = program.task(ops.OP_PID), program.occupy()
+    assert real != program.pid
+    os.kill(program.pid, signal.SIGKILL)
+    assert caller.reply().status == "crashed"
+    assert not exists(real)
+
+
+def test_a_wrapped_worker_notices_that_the_supervisor_was_killed(supervisor, worker):
+    program = supervisor.run(script=f"{abi.worker_path(worker)}; exit", nodes=2)
+    real = program.task(ops.OP_PID)
+    supervisor.stop(signal.SIGKILL)
+    wait_until(lambda: not is_alive(real), "the worker to exit")
+
+
+def test_a_task_cannot_read_the_supervisors_commands(supervisor):
+    assert os.readlink(f"/proc/{supervisor.run().pid}/fd/0") == "/dev/null"
+
+
+def test_a_pools_restart_is_not_done_while_an_old_process_lives(supervisor):
+    program = supervisor.run(nodes=2, isolation="process", stop_ms=FOREVER_MS)
+    old, caller = set(program.status()["pids"]), program.occupy(ops.OP_GATE, 1)
+    restart = supervisor.begin_adm("restart", "test")
+    wait_until(lambda: len(set(program.status()["pids"]) - old) == 1, "the idle one's successor")
+    assert program.task(ops.OP_PID) not in old
+    assert program.status()["state"] == "starting" and restart.poll() is None
+    program.open_gate(1)
+    supervisor.finish(restart)
+    assert caller.reply().status == "ok" and not old & set(program.status()["pids"])
+
+
 def test_a_killed_supervisor_takes_even_hung_workers_with_it(supervisor, worker):
     busy = supervisor.run("busy", worker, policy="continuous", nodes=2, autostart=True)
     hung = supervisor.run("hung", worker).occupy()
