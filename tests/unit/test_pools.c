@@ -290,6 +290,24 @@ START_TEST(a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it
 }
 END_TEST
 
+START_TEST(waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms)
+{
+    manifest.reset_on_crash = true;
+    manifest.stop_ms = 2 * READY_MS;
+    bring_up(2, false);
+    lifecycle_ended(&lc, 0, true, now);
+    EXPECT("spawn0 halt1");
+    lifecycle_ready(&lc, 0);
+    EXPECT("");
+    pass_ms(READY_MS);
+    EXPECT("");
+    lifecycle_halted(&lc, 1);
+    EXPECT("zero0 run0 run1");
+    pass_ms(READY_MS);
+    EXPECT("kill0 kill1");
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_first_start_waits_for_the_spare_which_never_runs);
@@ -307,4 +325,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_process_that_has_not_run_needs_no_rerun);
     tcase_add_test(tests, a_spent_process_is_replaced_with_no_delay_even_if_restart_is_never);
     tcase_add_test(tests, a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it);
+    tcase_add_test(tests, waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms);
 }

@@ -311,8 +311,12 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
         ask_to_stop(lc, m, PHASE_EXITING, now);
         return true;
     }
-    if (m->phase != PHASE_READY || m->role == ROLE_SPARE || lc->view == VIEW_STALE || lc->on_hold)
+    if (m->phase != PHASE_READY || m->role == ROLE_SPARE)
         return false;
+    if (lc->view == VIEW_STALE || lc->on_hold) {
+        m->deadline = CLOCK_NEVER; /* it waits for others, which is not its fault */
+        return false;
+    }
     m->phase = PHASE_LAUNCHED;
     m->deadline = clock_earlier(m->deadline, now + lc->manifest->ready_ms * NS_PER_MS);
     *kind = ACTION_RUN;
