@@ -308,6 +308,44 @@ START_TEST(waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms)
 }
 END_TEST
 
+START_TEST(seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale)
+{
+    begin(2, false);
+    EXPECT("spawn0 spawn1");
+    lifecycle_ready(&lc, 0);
+    EXPECT("run0");
+    lifecycle_online(&lc, 0);
+    EXPECT("init0");
+    lifecycle_init_ended(&lc, true);
+    lifecycle_spent(&lc, 0);
+    EXPECT("exit0");
+    end(0);
+    EXPECT("spawn0");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_STARTING);
+
+    lifecycle_ready(&lc, 1);
+    EXPECT("run1");
+    lifecycle_online(&lc, 1);
+    EXPECT("");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
+    ck_assert(lifecycle_complete(&lc));
+}
+END_TEST
+
+START_TEST(a_program_is_running_while_it_is_renewed_unless_that_fails)
+{
+    bring_up(1, false);
+    lifecycle_spent(&lc, 0);
+    EXPECT("exit0");
+    end(0);
+    EXPECT("spawn0");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
+    end(0);
+    EXPECT("");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_BACKOFF);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_first_start_waits_for_the_spare_which_never_runs);
@@ -326,4 +364,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_spent_process_is_replaced_with_no_delay_even_if_restart_is_never);
     tcase_add_test(tests, a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it);
     tcase_add_test(tests, waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms);
+    tcase_add_test(tests, seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale);
+    tcase_add_test(tests, a_program_is_running_while_it_is_renewed_unless_that_fails);
 }

@@ -34,6 +34,15 @@ static bool any_takes_tickets(const struct lifecycle *lc)
     return false;
 }
 
+/* Serving, or only between one process and the next for max_tasks. */
+static bool in_service(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].renewing)
+            return lc->view == VIEW_READY;
+    return lifecycle_serving(lc);
+}
+
 static bool any_retiring(const struct lifecycle *lc)
 {
     for (uint32_t i = 0; i < lc->count; i++)
@@ -60,7 +69,7 @@ static void retire_all(struct lifecycle *lc)
 {
     for (uint32_t i = 0; i < lc->count; i++) {
         lc->members[i].retiring = lc->members[i].phase != PHASE_DOWN;
-        lc->members[i].replaced = false;
+        lc->members[i].replaced = lc->members[i].renewing = false;
     }
     lc->has_been_up = false;
 }
@@ -110,6 +119,7 @@ void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role)
         return;
     retire_alone(m);
     m->role = role;
+    m->renewing = false;
     m->failures = 0;
     if (m->phase == PHASE_DOWN)
         m->deadline = 0;
@@ -119,6 +129,7 @@ void lifecycle_rerun(struct lifecycle *lc, uint32_t member)
 {
     struct member *m = &lc->members[member];
 
+    m->renewing = false;
     m->rerun = m->phase == PHASE_LAUNCHED || m->phase == PHASE_ONLINE || m->phase == PHASE_HALTING;
 }
 
@@ -132,6 +143,7 @@ void lifecycle_spent(struct lifecycle *lc, uint32_t member)
 {
     struct member *m = &lc->members[member];
 
+    m->renewing = !m->retiring;
     retire_alone(m);
     m->phase = PHASE_READY;
     m->failures = 0;
@@ -145,8 +157,12 @@ void lifecycle_ready(struct lifecycle *lc, uint32_t member)
 
 void lifecycle_online(struct lifecycle *lc, uint32_t member)
 {
-    if (lc->members[member].phase == PHASE_LAUNCHED)
-        lc->members[member].phase = PHASE_ONLINE;
+    struct member *m = &lc->members[member];
+
+    if (m->phase != PHASE_LAUNCHED)
+        return;
+    m->phase = PHASE_ONLINE;
+    m->renewing = false;
 }
 
 void lifecycle_halted(struct lifecycle *lc, uint32_t member)
@@ -240,9 +256,12 @@ enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_cal
     end_streak_if_lasting(lc, m, now);
     const struct member was = *m;
     vacate(m);
-    if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY)
+    if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY) {
         count_crash(lc, m, &was, on_a_call, now);
-    else if (has_run_a_second(&was, now))
+        return was.ending;
+    }
+    m->renewing = was.renewing;
+    if (has_run_a_second(&was, now))
         m->failures = 0;
     return was.ending;
 }
@@ -386,7 +405,7 @@ static bool any_starting_up(const struct lifecycle *lc)
         const struct member *m = &lc->members[i];
 
         if (m->role == ROLE_SPARE ? m->phase == PHASE_SPAWNED && !lc->has_been_up
-                                  : IN(m->phase) & STARTING_UP)
+                                  : (IN(m->phase) & STARTING_UP) && !m->renewing)
             return true;
     }
     return false;
@@ -403,7 +422,7 @@ bool lifecycle_next(struct lifecycle *lc, uint64_t now, struct action *action)
 
     for (uint32_t i = 0; i < lc->count; i++)
         end_streak_if_lasting(lc, &lc->members[i], now);
-    lc->up = lifecycle_serving(lc) && (lc->up || !(any_starting_up(lc) || any_retiring(lc)));
+    lc->up = in_service(lc) && (lc->up || !(any_starting_up(lc) || any_retiring(lc)));
     lc->has_been_up |= lc->up;
     return false;
 }
@@ -433,11 +452,11 @@ bool lifecycle_complete(const struct lifecycle *lc)
     for (uint32_t i = 0; i < lc->count; i++) {
         const struct member *m = &lc->members[i];
 
-        if (m->role == ROLE_SEAT ? !takes_tickets(m)
+        if (m->role == ROLE_SEAT ? !takes_tickets(m) && !m->renewing
                                  : m->role == ROLE_NONE && m->phase != PHASE_DOWN)
             return false;
     }
-    return lifecycle_serving(lc);
+    return in_service(lc);
 }
 
 bool lifecycle_active(const struct lifecycle *lc)
@@ -454,7 +473,7 @@ enum state lifecycle_state(const struct lifecycle *lc)
 {
     if (!lifecycle_active(lc))
         return any_in(lc, ALIVE) ? STATE_STOPPING : lc->given_up ? STATE_FAILED : STATE_STOPPED;
-    if (lifecycle_serving(lc))
+    if (in_service(lc))
         return lc->up ? STATE_RUNNING : STATE_STARTING;
     if (any_retiring(lc))
         return STATE_STOPPING;

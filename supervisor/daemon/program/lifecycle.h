@@ -44,6 +44,7 @@ struct member {
     uint64_t deadline;  /* of the phase; when DOWN, of the delay before the next spawn */
     uint32_t failures;  /* in a row */
     bool follows_crash; /* and has not lasted a second since */
+    bool renewing;      /* from the end of max_tasks until the next process is online */
 
     /* Of the current process. */
     uint64_t spawned_at;
