@@ -84,6 +84,19 @@ def test_the_standby_takes_over_without_a_new_set_up(supervisor, isolation):
     wait_until(lambda: program.status()["standby_pid"] not in (None, spare), "a new standby")
 
 
+def test_the_standby_finds_the_input_queue_mended(supervisor):
+    program = supervisor.run(standby=True, input="0x400:64")
+    submitter = Submitter(program)
+    holder = program.occupy(ops.OP_GATE, 1)
+    submitter.submit_task(ops.OP_STORE, ops.pair(0x400, 5))  # over IQ_HEAD
+    submitter.submit_task(ops.OP_SEGV)
+    last = submitter.submit_task(ops.OP_FACT, ops.FACT_INPUT_PENDING)
+    program.open_gate(1)
+    assert holder.reply().status == "ok"
+    reply = submitter.drain()[last]
+    assert (reply.status, reply.result) == ("ok", 0)
+
+
 def test_a_dead_standby_is_replaced_and_disturbs_no_call(supervisor):
     program = supervisor.run(standby=True, backoff_ms=1, **POOL)
     holder, spare = program.occupy(ops.OP_GATE, 1), program.status()["standby_pid"]

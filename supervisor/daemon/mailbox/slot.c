@@ -54,12 +54,18 @@ bool slot_intact(const struct slot *slot)
     return true;
 }
 
+void slot_mend_input(struct slot *slot)
+{
+    struct input_queue input = input_of(slot);
+
+    mesh_input_mend(&input, slot->input_head);
+}
+
 bool slot_mend(struct slot *slot)
 {
     if (!slot->manifest)
         return false;
-    struct input_queue input = input_of(slot);
-    mesh_input_mend(&input, slot->input_head);
+    slot_mend_input(slot);
     if (slot_intact(slot))
         return false;
 

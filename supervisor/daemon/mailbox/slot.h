@@ -13,6 +13,7 @@ uint32_t slot_get(const struct slot *slot, size_t off);
 void slot_set(struct slot *slot, size_t off, uint32_t value);
 
 bool slot_intact(const struct slot *slot);
+void slot_mend_input(struct slot *slot);
 
 /* Rewrites those, and the input queue's head. True if a P_ word differed. */
 bool slot_mend(struct slot *slot);

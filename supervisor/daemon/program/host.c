@@ -1,6 +1,7 @@
 #include "daemon/program/host.h"
 
 #include "base/array.h"
+#include "daemon/mailbox/slot.h"
 
 #define LATE_MEND_SECONDS 0.003
 
@@ -17,8 +18,9 @@ static void on_late_mend(struct ev_loop *loop, ev_timer *watcher, int events)
     host_mend(CONTAINER_OF(watcher, struct host, late_mend));
 }
 
-void host_mend_after(struct host *host, const struct slot *slot)
+void host_mend_after(struct host *host, struct slot *slot)
 {
+    slot_mend_input(slot);
     if (mailbox_needs_mending(slot)) {
         host_mend(host);
     } else if (!ev_is_active(&host->late_mend)) {

@@ -24,6 +24,6 @@ struct host {
 void host_mend(struct host *host);
 
 /* After a worker's end: at once if its replacement needs that, and otherwise a moment later. */
-void host_mend_after(struct host *host, const struct slot *slot);
+void host_mend_after(struct host *host, struct slot *slot);
 
 #endif
