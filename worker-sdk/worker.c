@@ -97,6 +97,12 @@ static void *await_hang_up(void *unused)
     while (poll(&(struct pollfd){.fd = mesh_sdk.commands}, 1, -1) <= 0)
         continue;
     tell_nodes_to_leave();
+
+    /* Nobody is left to kill a task that hangs. */
+    for (struct timespec left = {.tv_sec = 1}; nanosleep(&left, &left) < 0 && errno == EINTR;)
+        continue;
+    if (LOAD_ORDERED(&mesh_sdk.nodes_running) > 0)
+        _exit(EXIT_FAILURE);
     return unused;
 }
 

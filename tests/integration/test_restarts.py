@@ -11,6 +11,7 @@ import pytest
 import ops
 import plain_host as abi
 import wire
+from polling import wait_until
 from processes import exists
 from supervisor import ENDLESS_BACKOFF, FOREVER_MS, WINDOW
 
@@ -217,3 +218,10 @@ def test_no_task_runs_twice_however_its_worker_is_killed(supervisor, worker):
     outcomes = Counter((reply.status, reply.result, view[word]) for word, reply in replies.items())
     assert outcomes.keys() <= {("ok", 1, 1), ("crashed", 0, 0), ("crashed", 0, 1)}
     assert outcomes["ok", 1, 1] >= len(replies) - nodes * rounds
+
+
+def test_a_hung_worker_under_a_wrapper_script_does_not_outlive_a_killed_supervisor(supervisor):
+    program = supervisor.run(script=f'"{abi.worker_path("probe")}"\nexit $?')
+    program.occupy()
+    supervisor.stop(signal.SIGKILL)
+    wait_until(lambda: not supervisor.processes(), "the worker to go", timeout=10)
