@@ -290,6 +290,62 @@ START_TEST(a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it
 }
 END_TEST
 
+START_TEST(waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms)
+{
+    manifest.reset_on_crash = true;
+    manifest.stop_ms = 2 * READY_MS;
+    bring_up(2, false);
+    lifecycle_ended(&lc, 0, true, now);
+    EXPECT("spawn0 halt1");
+    lifecycle_ready(&lc, 0);
+    EXPECT("");
+    pass_ms(READY_MS);
+    EXPECT("");
+    lifecycle_halted(&lc, 1);
+    EXPECT("zero0 run0 run1");
+    pass_ms(READY_MS);
+    EXPECT("kill0 kill1");
+}
+END_TEST
+
+START_TEST(seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale)
+{
+    begin(2, false);
+    EXPECT("spawn0 spawn1");
+    lifecycle_ready(&lc, 0);
+    EXPECT("run0");
+    lifecycle_online(&lc, 0);
+    EXPECT("init0");
+    lifecycle_init_ended(&lc, true);
+    lifecycle_spent(&lc, 0);
+    EXPECT("exit0");
+    end(0);
+    EXPECT("spawn0");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_STARTING);
+
+    lifecycle_ready(&lc, 1);
+    EXPECT("run1");
+    lifecycle_online(&lc, 1);
+    EXPECT("");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
+    ck_assert(lifecycle_complete(&lc));
+}
+END_TEST
+
+START_TEST(a_program_is_running_while_it_is_renewed_unless_that_fails)
+{
+    bring_up(1, false);
+    lifecycle_spent(&lc, 0);
+    EXPECT("exit0");
+    end(0);
+    EXPECT("spawn0");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
+    end(0);
+    EXPECT("");
+    ck_assert_int_eq(lifecycle_state(&lc), STATE_BACKOFF);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_first_start_waits_for_the_spare_which_never_runs);
@@ -307,4 +363,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_process_that_has_not_run_needs_no_rerun);
     tcase_add_test(tests, a_spent_process_is_replaced_with_no_delay_even_if_restart_is_never);
     tcase_add_test(tests, a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it);
+    tcase_add_test(tests, waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms);
+    tcase_add_test(tests, seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale);
+    tcase_add_test(tests, a_program_is_running_while_it_is_renewed_unless_that_fails);
 }
