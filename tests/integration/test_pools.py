@@ -97,11 +97,13 @@ def test_the_standby_finds_the_input_queue_mended(supervisor):
     assert (reply.status, reply.result) == ("ok", 0)
 
 
-def test_a_dead_standby_is_replaced_and_disturbs_no_call(supervisor):
-    program = supervisor.run(standby=True, backoff_ms=1, **POOL)
+@pytest.mark.parametrize("keys", [{}, {"restart": "never"}, {"max_failures": 1}], ids=str)
+def test_a_dead_standby_is_replaced_and_disturbs_no_call(supervisor, keys):
+    program = supervisor.run(standby=True, backoff_ms=1, **POOL, **keys)
     holder, spare = program.occupy(ops.OP_GATE, 1), program.status()["standby_pid"]
     os.kill(spare, signal.SIGKILL)
     wait_until(lambda: program.status()["standby_pid"] not in (None, spare), "a new standby")
+    assert program.status()["last_crash"]["message"] == f"standby {spare} died of SIGKILL"
     program.open_gate(1)
     assert holder.reply().status == "ok"
 

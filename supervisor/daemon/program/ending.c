@@ -57,6 +57,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                            const char *circumstance)
 {
     char what[sizeof worker->reason], who[32] = "the worker";
+    bool is_spare = worker->program->lifecycle.members[worker->member].role == ROLE_SPARE;
 
     if (ending == ENDING_NOT_READY) {
         crash->cause = CRASH_NOT_READY;
@@ -70,7 +71,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
         crash_describe_end(what, sizeof what, worker->process.child.wait_status);
     }
     if (crash->pid > 0)
-        snprintf(who, sizeof who, "worker %d", crash->pid);
+        snprintf(who, sizeof who, "%s %d", is_spare ? "standby" : "worker", crash->pid);
     bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
              loader_failed ? " (a shared library or a command is missing)" : "");

@@ -237,6 +237,9 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
         m->failures += m->failures < UINT32_MAX;
         m->deadline = now + backoff(manifest, m->failures);
     }
+    /* The spare's troubles are no reason to stop processes that work. */
+    if (m->role == ROLE_SPARE)
+        return;
     if (!manifest->restart || (manifest->max_failures > 0 && m->failures >= manifest->max_failures))
         lifecycle_give_up(lc);
 }
