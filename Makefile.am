@@ -51,7 +51,7 @@ libworker_la_LIBADD = libabi.la
 lib_LTLIBRARIES = libmesh-worker.la
 libmesh_worker_la_SOURCES =
 libmesh_worker_la_LIBADD = libworker.la
-libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
+libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -Wl,-Bsymbolic-functions -version-info 0:0:0 \
 	-Wl,--version-script=$(srcdir)/worker-sdk/libmesh-worker.sym
 EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 

@@ -97,6 +97,7 @@ MESH_STATIC_ASSERT(sizeof(struct page) == PAGE_BYTES, "a task page is 4 KiB");
 struct task_file {
     uint32_t magic, version;
     struct task_limits limits;
+    uint32_t slot;  /* so that a standby can prepare for it; `run` has the last word */
     uint32_t nodes; /* of the whole program, now */
     uint32_t gate;  /* a GATE_ value of pages.h */
 

@@ -43,7 +43,13 @@ static void protect(size_t off, size_t bytes, int access)
 static void guard_mailbox(uint32_t slot)
 {
     const int writable = PROT_READ | PROT_WRITE;
+    const uint32_t wanted[] = {slot + 1, entry_word(MESH_PT_VIEW_OFF),
+                               entry_word(MESH_PT_VIEW_BYTES), entry_word(MESH_PT_READS_MASK)};
+    static uint32_t in_force[sizeof wanted / sizeof wanted[0]];
 
+    if (!mesh_sdk.mailbox_open && memcmp(in_force, wanted, sizeof wanted) == 0)
+        return;
+    memcpy(in_force, wanted, sizeof wanted);
     mesh_sdk.mailbox_open = false;
     protect(0, MESH_MAILBOX_BYTES, PROT_READ);
     protect(mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES, writable);
@@ -60,6 +66,29 @@ void mesh_sdk_open_mailbox(void)
         return;
     protect(0, MESH_MAILBOX_BYTES, PROT_READ | PROT_WRITE);
     STORE_RELEASE(&mesh_sdk.mailbox_open, true);
+}
+
+/* Older kernels refuse, and the pages then come in one by one, as they are touched. */
+static void bring_in(void *start, size_t bytes)
+{
+    size_t before = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+
+    madvise((char *)start - before, before + bytes, MADV_POPULATE_WRITE);
+}
+
+void mesh_sdk_prepare_run(void)
+{
+    struct worker *w = &mesh_sdk;
+    uint32_t slot = LOAD_RELAXED(&w->file->slot);
+
+    if (slot >= MESH_PROG_SLOTS || !mesh_table_read(w->box, slot, w->row.entry, w->row.ext) ||
+        !entry_makes_sense(&(struct run_order){.node_count = 1}))
+        return;
+    guard_mailbox(slot);
+    bring_in(w->box.base + mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES);
+    bring_in(w->box.base + mesh_node_rec(slot, 0), MESH_PROG_NODES_BYTES);
+    bring_in(w->box.base + mesh_trace_rec(slot, 0), (size_t)MESH_TRACE_BYTES * MESH_TRACE_PER_PROG);
+    bring_in(w->file, offsetof(struct task_file, pages[1]));
 }
 
 static bool host_is_gone(void)

@@ -16,7 +16,8 @@ struct worker mesh_sdk;
 
 enum {
     LONGEST_COMMAND = 128,
-    MOST_NUMBERS = 5
+    MOST_NUMBERS = 5,
+    STANDBY_AFTER_MS = 10, /* a worker that is not told to run by then has time on its hands */
 };
 
 struct command_reader {
@@ -137,6 +138,9 @@ void mesh_worker_run(const mesh_worker_program *program)
         watch_for_hang_up();
     }
     mesh_sdk_tell_host(mesh_sdk.file ? "ready 1 ext=1\n" : "ready 1\n");
+    if (mesh_sdk.file &&
+        poll(&(struct pollfd){mesh_sdk.commands, POLLIN, 0}, 1, STANDBY_AFTER_MS) == 0)
+        mesh_sdk_prepare_run();
 
     while (next_line(&reader, line) && strcmp(line, "exit") != 0) {
         if (parse_run(line, &order) && LOAD_ORDERED(&mesh_sdk.nodes_running) == 0) {

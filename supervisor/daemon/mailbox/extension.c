@@ -34,11 +34,12 @@ bool extension_open(struct extension *extension, const struct manifest *manifest
                         manifest->scratch_bytes, 0, error);
 }
 
-void extension_mend(const struct extension *extension, uint32_t nodes)
+void extension_mend(const struct extension *extension, uint32_t slot, uint32_t nodes)
 {
     extension->file->magic = TASK_FILE_MAGIC;
     extension->file->version = TASK_FILE_VERSION;
     extension->file->limits = extension->limits;
+    STORE_RELAXED(&extension->file->slot, slot);
     STORE_RELAXED(&extension->file->nodes, nodes);
 }
 

@@ -23,7 +23,7 @@ bool extension_open(struct extension *extension, const struct manifest *manifest
                     struct error *error);
 
 /* Rewrites the words that a new process reads first. */
-void extension_mend(const struct extension *extension, uint32_t nodes);
+void extension_mend(const struct extension *extension, uint32_t slot, uint32_t nodes);
 
 /* Before a process is told to run. */
 void extension_prepare_run(const struct extension *extension, uint32_t process);

@@ -85,7 +85,7 @@ bool launch_process(struct program *program, uint32_t member, struct process *pr
                       program->lifecycle.members[member].failures == 0,
     };
 
-    extension_mend(&program->extension, program->nodes);
+    extension_mend(&program->extension, program->slot->index, program->nodes);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");
     free(argv);

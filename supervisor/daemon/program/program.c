@@ -78,7 +78,7 @@ static void set_nodes(struct program *program, uint32_t nodes)
     program->nodes = nodes;
     if (nodes > program->direct.most_nodes)
         program->direct.most_nodes = nodes;
-    extension_mend(&program->extension, nodes);
+    extension_mend(&program->extension, program->slot->index, nodes);
     for (uint32_t i = 0; i + 1 < lc->count; i++)
         lifecycle_set_role(lc, i, i < seats_for(program, nodes) ? ROLE_SEAT : ROLE_NONE);
     lifecycle_set_role(lc, lc->count - 1, program->manifest->standby ? ROLE_SPARE : ROLE_NONE);
@@ -335,7 +335,7 @@ void program_step(struct program *program, uint64_t now)
 void program_tick(struct program *program)
 {
     program->touched = true;
-    extension_mend(&program->extension, program->nodes);
+    extension_mend(&program->extension, program->slot->index, program->nodes);
     direct_tick(&program->direct);
     trimmer_tick(&program->trimmer, &program->direct, &program->extension, &program->host->disk);
 }
