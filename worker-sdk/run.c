@@ -89,6 +89,7 @@ void mesh_sdk_prepare_run(void)
     bring_in(w->box.base + mesh_node_rec(slot, 0), MESH_PROG_NODES_BYTES);
     bring_in(w->box.base + mesh_trace_rec(slot, 0), (size_t)MESH_TRACE_BYTES * MESH_TRACE_PER_PROG);
     bring_in(w->file, offsetof(struct task_file, pages[1]));
+    mesh_sdk_map_busy_areas();
 }
 
 static bool host_is_gone(void)

@@ -113,6 +113,7 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
 
 /* serve.c: its loop under meshvisord. */
 void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
+void mesh_sdk_map_busy_areas(void);
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);

@@ -121,6 +121,17 @@ static uint8_t *area_of(uint32_t index, struct page_area area)
     return other;
 }
 
+void mesh_sdk_map_busy_areas(void)
+{
+    for (uint32_t index = 0; index < TASK_FILE_PAGES; index++) {
+        struct page_area area = mesh_page_area(&mesh_sdk.limits, index);
+
+        if (area.request_bytes + area.response_bytes > 0 &&
+            mesh_page_is_hinted(mesh_sdk.file, index))
+            area_of(index, area);
+    }
+}
+
 /* Returns what is wrong, if anything. Each of the caller's words is read once. */
 static const char *find_payloads(struct task *task, struct page *page, uint32_t index,
                                  uint32_t flags)
