@@ -433,11 +433,15 @@ START_TEST(a_reader_never_sees_half_a_write)
 
     memset(table_memory, 0, sizeof table_memory);
     start_threads(2, table_reader, random);
-    while (writes < TABLE_WRITES || LOAD_ORDERED(&rows_read) < TABLE_WRITES) {
+    while (writes < TABLE_WRITES) {
         fill_row(&row, ++writes);
         mesh_table_write(box, TABLE_SLOT, &row);
         for (uint32_t n = unit_random(&random, 8); n > 0; n--)
             dawdle(&random);
+        /* A writer that never rests starves the readers, and then nothing is tested. */
+        for (uint32_t read = LOAD_ORDERED(&rows_read);
+             writes % 4 == 0 && LOAD_ORDERED(&rows_read) == read;)
+            nap();
     }
     stop_threads();
     ck_assert_uint_eq(mesh_mailbox_get(box, mesh_prog_entry(TABLE_SLOT) + MESH_PT_GEN), 2 * writes);
