@@ -63,6 +63,10 @@ void log_output(struct log *log, pid_t pid, const char *bytes, size_t len);
 /* A line from the supervisor. It goes to standard error too. */
 void log_note(struct log *log, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* A change in a program, for `meshadm events`. `kind` is a constant word. It adds no line. */
+void log_event(struct log *log, const char *kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
 /* The oldest line that is numbered above `number`, or NULL. */
 const struct log_line *log_after(const struct log *log, uint64_t number);
 
