@@ -72,15 +72,19 @@ libproto_la_SOURCES = \
 	proto/address.c proto/address.h \
 	proto/frame.c proto/frame.h \
 	proto/link.c proto/link.h
-nodist_libproto_la_SOURCES = proto/control.pb-c.c proto/control.pb-c.h
+nodist_libproto_la_SOURCES = \
+	proto/control.pb-c.c proto/control.pb-c.h proto/stored.pb-c.c proto/stored.pb-c.h
 libproto_la_LIBADD = $(PROTOBUF_C_LIBS)
-EXTRA_DIST += proto/control.proto
-BUILT_SOURCES = proto/control.pb-c.h
+EXTRA_DIST += proto/control.proto proto/stored.proto
+BUILT_SOURCES = proto/control.pb-c.h proto/stored.pb-c.h
 CLEANFILES = $(nodist_libproto_la_SOURCES)
 
 proto/control.pb-c.c: proto/control.proto
 	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/control.proto
 proto/control.pb-c.h: proto/control.pb-c.c ;
+proto/stored.pb-c.c: proto/stored.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/stored.proto
+proto/stored.pb-c.h: proto/stored.pb-c.c ;
 
 ## client-sdk/
 
@@ -91,7 +95,8 @@ EXTRA_DIST += client-sdk/libmesh-client.sym
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
 	client-sdk/internal.h client-sdk/call.c client-sdk/client.c client-sdk/direct.c \
-	client-sdk/fork.c client-sdk/poller.c client-sdk/relay.c client-sdk/session.c client-sdk/wait.c
+	client-sdk/fork.c client-sdk/poller.c client-sdk/relay.c client-sdk/route.c \
+	client-sdk/session.c client-sdk/wait.c
 libclient_la_LIBADD = libproto.la libabi.la
 
 lib_LTLIBRARIES += libmesh-client.la
@@ -120,8 +125,10 @@ libbase_la_SOURCES = \
 	supervisor/base/descriptors.c supervisor/base/descriptors.h \
 	supervisor/base/error.c supervisor/base/error.h \
 	supervisor/base/files.c supervisor/base/files.h \
+	supervisor/base/hash.c supervisor/base/hash.h \
 	supervisor/base/lane.c supervisor/base/lane.h \
 	supervisor/base/lock.c supervisor/base/lock.h \
+	supervisor/base/record.c supervisor/base/record.h \
 	supervisor/base/text.c supervisor/base/text.h
 
 ## supervisor/manifest/
@@ -148,6 +155,7 @@ libmanifest_la_SOURCES = \
 noinst_LTLIBRARIES += libdaemon.la
 libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/call.c supervisor/daemon/calls/call.h \
+	supervisor/daemon/calls/channel.c supervisor/daemon/calls/channel.h \
 	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
 	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
@@ -164,27 +172,33 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
 	supervisor/daemon/control/status.c \
 	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
+	supervisor/daemon/mailbox/heap.c supervisor/daemon/mailbox/heap.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
 	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
+	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
 	supervisor/daemon/process/lines.c supervisor/daemon/process/lines.h \
 	supervisor/daemon/process/process.c supervisor/daemon/process/process.h \
 	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
+	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
+	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
 	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
 	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
 	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
+	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
 	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
-	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h
-libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS)
+	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
+	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
+libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
@@ -210,7 +224,7 @@ meshadm_SOURCES = \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/print.c supervisor/admin/print.h \
 	supervisor/admin/status.c
-meshadm_LDADD = libclient.la libmanifest.la libbase.la $(JANSSON_LIBS)
+meshadm_LDADD = libclient.la libmanifest.la libbase.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c

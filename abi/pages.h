@@ -53,7 +53,13 @@ enum gate {
     GATE_OPEN,
     GATE_STOPPED, /* behind these three, nothing may be queued */
     GATE_FAILED,
-    GATE_GONE, /* the program was unloaded, or its worker is a plain one */
+    GATE_GONE, /* the program was unloaded */
+
+    /*
+     * For good, and while no node runs: the program now has another task file, or a plain worker.
+     * Callers withdraw what they have queued, ask the way, and send it again.
+     */
+    GATE_MOVED,
 };
 
 #define GATE_STOPPED_MESSAGE "it is stopped; meshadm start starts it"

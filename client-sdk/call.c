@@ -24,8 +24,8 @@ void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, b
     va_end(args);
     call->reply.message = call->owned ? call->owned : mesh_status_name(status);
     call->reply.status = status;
-    call->reply.started = started;
-    mesh_call_move(call, &client->ended);
+    call->reply.started = started || call->started_before;
+    mesh_call_move(call, status == CALL_MOVED ? &client->moved : &client->ended);
 }
 
 void mesh_call_recycle(mesh_client *client, struct call *call)

@@ -1,4 +1,4 @@
-/* The public functions, and the choice of a path for each call. */
+/* The public functions. */
 #include "client-sdk/internal.h"
 
 #include <mesh/abi/ops.h>
@@ -30,6 +30,7 @@ static mesh_client *new_client(const char *socket, const char *program)
     TAILQ_INIT(&client->unused);
     TAILQ_INIT(&client->direct);
     TAILQ_INIT(&client->relayed);
+    TAILQ_INIT(&client->moved);
     TAILQ_INIT(&client->ended);
     mesh_fork_watch(client);
     return client;
@@ -102,34 +103,16 @@ void mesh_client_close(mesh_client *client)
     free(client);
 }
 
-static bool goes_direct(const mesh_client *client, const struct order *order)
-{
-    /* The supervisor has the words to refuse OP_INIT with, and it alone may touch a window. */
-    return order->op == MESH_OP_REQ ? client->direct_requests
-                                    : client->direct_tasks && order->op != MESH_OP_INIT;
-}
-
-/* Makes sure of a live session or link, whichever the order needs, reconnecting if it must. */
-static mesh_status find_path(mesh_client *client, const struct order *order)
-{
-    mesh_direct_check_session(client);
-    if (client->session && goes_direct(client, order))
-        return MESH_CALL_OK;
-
-    mesh_status status = mesh_relay_connect(client, order->deadline);
-    if (status != MESH_CALL_OK || !goes_direct(client, order) || client->session)
-        return status;
-    return mesh_session_open(client, order->deadline);
-}
-
-static struct call *new_call(mesh_client *client, uint64_t deadline)
+static struct call *new_call(mesh_client *client, const struct order *order)
 {
     struct call *call = TAILQ_FIRST(&client->unused);
 
     if (!call)
         call = &client->slots[client->slots_made++];
     mesh_call_move(call, NULL);
-    call->deadline = deadline;
+    call->order = *order;
+    call->moves = 0;
+    call->started_before = false;
     call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++client->last_id};
     return call;
 }
@@ -153,14 +136,9 @@ static struct call *start(mesh_client *client, struct order *order, int timeout_
     if (client->now >= client->next_chore)
         mesh_wait_chores(client);
 
-    struct call *call = new_call(client, order->deadline);
-    mesh_status status = find_path(client, order);
-    if (status != MESH_CALL_OK)
-        mesh_call_end(client, call, status, false, "%s", client->link.error);
-    else if (goes_direct(client, order))
-        mesh_direct_start(client, call, order);
-    else
-        mesh_relay_start(client, call, order);
+    struct call *call = new_call(client, order);
+    mesh_route_send(client, call);
+    mesh_route_resend_moved(client);
     take_back_reply(client);
     drop_reservation(client);
     return call;
@@ -272,9 +250,11 @@ static bool reserve_page(mesh_client *client, size_t len)
         return true;
     client->now = clock_now();
     order.deadline = client->now + RESERVE_TIMEOUT_MS * NS_PER_MS;
-    return client->direct_requests && find_path(client, &order) == MESH_CALL_OK &&
-           client->direct_requests && len <= client->session->limits.request_bytes &&
-           mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK;
+    bool found = client->direct_requests && mesh_route_find(client, &order) == MESH_CALL_OK &&
+                 client->direct_requests && len <= client->session->limits.request_bytes &&
+                 mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK;
+    mesh_route_resend_moved(client);
+    return found;
 }
 
 void *mesh_client_reserve(mesh_client *client, size_t len)

@@ -28,9 +28,11 @@ static bool has_ended(uint64_t state, uint32_t number)
     return !page_in_flight(state) || page_call(state) != number;
 }
 
+/* True too if its program has moved, which collecting then deals with. */
 bool mesh_direct_has_ended(const struct call *call)
 {
-    return has_ended(LOAD_ORDERED(&call->page->page->state), call->number);
+    return has_ended(LOAD_ORDERED(&call->page->page->state), call->number) ||
+           LOAD_ORDERED(&call->page->session->file->gate) == GATE_MOVED;
 }
 
 /* Every caller can read a page, so a worker's last output has to be asked for. */
@@ -103,10 +105,9 @@ static void collect_response(mesh_client *client, struct call *call)
     mesh_call_move(call, &client->ended);
 }
 
-void mesh_direct_collect(mesh_client *client, struct call *call)
+static void collect(mesh_client *client, struct call *call, uint64_t state)
 {
     struct page *page = call->page->page;
-    uint64_t state = LOAD_ACQUIRE(&page->state);
     const struct call *next = TAILQ_NEXT(call, link);
 
     /* With many in flight, the next to end is most likely this, and this page is soon used again.
@@ -134,7 +135,7 @@ void mesh_direct_give_up(mesh_client *client, struct call *call, mesh_status sta
     bool withdrawn = mesh_page_withdraw(call->page->page, call->number, &state);
 
     if (!withdrawn && has_ended(state, call->number)) {
-        mesh_direct_collect(client, call);
+        collect(client, call, state);
         return;
     }
     bool started = !withdrawn || page_was_retried(state);
@@ -147,6 +148,37 @@ void mesh_direct_give_up(mesh_client *client, struct call *call, mesh_status sta
     call->page = NULL;
 }
 
+static void leave_session(mesh_client *client, const char *why)
+{
+    mesh_session_retire(client);
+    if (TAILQ_EMPTY(&client->relayed)) /* so that the next call learns the route afresh */
+        mesh_relay_close(client, MESH_CALL_DISCONNECTED, why);
+}
+
+/* A call that moves keeps its page, where its request is, until it has been sent again. */
+static void follow_move(mesh_client *client)
+{
+    for (struct call *call; (call = TAILQ_FIRST(&client->direct));) {
+        uint64_t state;
+
+        if (mesh_page_withdraw(call->page->page, call->number, &state))
+            mesh_call_end(client, call, CALL_MOVED, page_was_retried(state), "it was upgraded");
+        else
+            collect(client, call, state);
+    }
+    leave_session(client, "it was upgraded");
+}
+
+void mesh_direct_collect(mesh_client *client, struct call *call)
+{
+    uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
+
+    if (has_ended(state, call->number) || LOAD_ORDERED(&client->session->file->gate) != GATE_MOVED)
+        collect(client, call, state);
+    else
+        follow_move(client);
+}
+
 static void end_session(mesh_client *client)
 {
     bool unloaded = LOAD_ORDERED(&client->session->file->gate) == GATE_GONE;
@@ -157,9 +189,7 @@ static void end_session(mesh_client *client)
         mesh_direct_give_up(client, TAILQ_FIRST(&client->direct),
                             unloaded ? MESH_CALL_NOT_RUNNING : MESH_CALL_DISCONNECTED,
                             unloaded ? "it was unloaded" : why);
-    mesh_session_retire(client);
-    if (TAILQ_EMPTY(&client->relayed)) /* so that the next call learns the route afresh */
-        mesh_relay_close(client, MESH_CALL_DISCONNECTED, why);
+    leave_session(client, why);
 }
 
 void mesh_direct_check_session(mesh_client *client)
@@ -169,7 +199,9 @@ void mesh_direct_check_session(mesh_client *client)
     if (!session || (LOAD_RELAXED(&session->file->gate) == GATE_OPEN &&
                      client->now - session->alive_at < QUIET_NS))
         return;
-    if (mesh_link_alive(&session->link) && LOAD_ORDERED(&session->file->gate) != GATE_GONE)
+    if (LOAD_ORDERED(&session->file->gate) == GATE_MOVED)
+        follow_move(client);
+    else if (mesh_link_alive(&session->link) && LOAD_ORDERED(&session->file->gate) != GATE_GONE)
         session->alive_at = client->now;
     else
         end_session(client);
@@ -221,8 +253,9 @@ static void fill_page(struct session *session, struct page *page, const struct o
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
 }
 
-void mesh_direct_start(mesh_client *client, struct call *call, const struct order *order)
+void mesh_direct_start(mesh_client *client, struct call *call)
 {
+    const struct order *order = &call->order;
     struct session *session = client->session;
     struct task_file *file = session->file;
     uint32_t gate = LOAD_RELAXED(&file->gate);
@@ -240,6 +273,7 @@ void mesh_direct_start(mesh_client *client, struct call *call, const struct orde
     }
     if (!(request = place_request(client, call, order)))
         return;
+    call->order.bytes = request;
     if (order->len > LARGE_PAYLOAD)
         call->page->large_at = CLOCK_NEVER; /* its idle time starts when the call ends */
     fill_page(session, call->page->page, order, request != call->page->page->request);
@@ -251,7 +285,7 @@ void mesh_direct_start(mesh_client *client, struct call *call, const struct orde
     if (TAILQ_EMPTY(&client->direct) && TAILQ_EMPTY(&client->relayed))
         client->next_chore = CLOCK_NEVER;
     client->next_chore =
-        clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->deadline));
+        clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->order.deadline));
     mesh_call_move(call, &client->direct);
 
     /* The supervisor shuts the gate and then refuses what is queued, so one of us sees the other.
@@ -286,13 +320,13 @@ void mesh_direct_chores(mesh_client *client)
         mesh_direct_check_session(client);
     for (struct call *call = TAILQ_FIRST(&client->direct), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
-        if (client->now >= call->deadline) {
+        if (client->now >= call->order.deadline) {
             mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
             continue;
         }
         wake |= nudge(client, call);
         client->next_chore =
-            clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->deadline));
+            clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->order.deadline));
     }
     if (wake)
         mesh_doorbell_wake_all(&client->session->file->bell);

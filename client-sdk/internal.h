@@ -23,6 +23,9 @@ enum {
     CLIENT_SLOTS = MESH_CLIENT_MAX_CALLS + 2,
 };
 
+/* Never a verdict: an upgrade has changed the way to the program, and the call is sent again. */
+#define CALL_MOVED ((mesh_status)MESHPB__STATUS__MOVED)
+
 struct leased_page {
     struct session *session;
     struct page *page;
@@ -65,8 +68,10 @@ struct call {
     TAILQ_ENTRY(call) link;
     struct call_list *list; /* the one that it is in */
     mesh_reply reply;
-    void *owned; /* what the reply points to, unless that is a page or a constant */
-    uint64_t deadline;
+    void *owned;        /* what the reply points to, unless that is a page or a constant */
+    struct order order; /* its bytes are in its page, or once it has moved in `owned` */
+    uint32_t moves;
+    bool started_before; /* it moved after a try that crashed */
 
     struct leased_page *page; /* direct */
     uint32_t number;
@@ -100,7 +105,7 @@ struct mesh_client {
     struct session *session; /* the one that is not retired, or NULL */
     LIST_HEAD(, session) sessions;
 
-    struct call_list unused, direct, relayed, ended;
+    struct call_list unused, direct, relayed, moved, ended;
     struct call *given; /* whose reply the user has */
     size_t slots_made, submitted;
     uint64_t last_id;
@@ -124,10 +129,15 @@ void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, b
                    const char *format, ...) __attribute__((format(printf, 5, 6)));
 void mesh_call_recycle(mesh_client *client, struct call *call);
 
+/* route.c: the choice of a path. Each public function ends with no call left in `moved`. */
+mesh_status mesh_route_find(mesh_client *client, const struct order *order);
+void mesh_route_send(mesh_client *client, struct call *call);
+void mesh_route_resend_moved(mesh_client *client);
+
 /* relay.c: the client's own link. The first connects if need be, and learns the route. */
 mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline);
 void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route);
-void mesh_relay_start(mesh_client *client, struct call *call, const struct order *order);
+void mesh_relay_start(mesh_client *client, struct call *call);
 void mesh_relay_receive(mesh_client *client, uint64_t until);
 void mesh_relay_chores(mesh_client *client);
 void mesh_relay_cancel(mesh_client *client, const struct call *call);
@@ -144,7 +154,7 @@ void mesh_session_put(struct leased_page *leased);
 void mesh_session_retire(mesh_client *client);
 
 /* direct.c: calls on pages. */
-void mesh_direct_start(mesh_client *client, struct call *call, const struct order *order);
+void mesh_direct_start(mesh_client *client, struct call *call);
 bool mesh_direct_has_ended(const struct call *call);
 void mesh_direct_collect(mesh_client *client, struct call *call);
 void mesh_direct_check_session(mesh_client *client);

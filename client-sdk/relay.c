@@ -46,11 +46,13 @@ static void end_with_reply(mesh_client *client, struct call *call)
         .message = (const char *)copy + link->payload_len,
         .signal = reply->signal,
         .crash_id = reply->crash_id,
-        .started = reply->started,
+        .started = reply->started || call->started_before,
         .status = (mesh_status)reply->status,
         .id = call->reply.id,
     };
-    mesh_call_move(call, &client->ended);
+    call->order.bytes = copy;
+    call->order.len = link->payload_len;
+    mesh_call_move(call, call->reply.status == CALL_MOVED ? &client->moved : &client->ended);
 }
 
 static void deliver(mesh_client *client)
@@ -121,7 +123,7 @@ mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
 
 static uint64_t last_moment(const struct call *call)
 {
-    return call->deadline == CLOCK_NEVER ? CLOCK_NEVER : call->deadline + LINK_GRACE_NS;
+    return call->order.deadline == CLOCK_NEVER ? CLOCK_NEVER : call->order.deadline + LINK_GRACE_NS;
 }
 
 /*
@@ -139,8 +141,9 @@ static void take_waiting_replies(mesh_client *client, uint64_t deadline)
         mesh_relay_receive(client, until);
 }
 
-void mesh_relay_start(mesh_client *client, struct call *call, const struct order *order)
+void mesh_relay_start(mesh_client *client, struct call *call)
 {
+    const struct order *order = &call->order;
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     take_waiting_replies(client, order->deadline);

@@ -116,6 +116,7 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
         return fail(client, (mesh_status)status, session->link.error);
 
     const Meshpb__Reply *reply = session->link.reply;
+    mesh_relay_learn(client, reply->route);
     if (reply->status != MESHPB__STATUS__OK)
         return fail(client, (mesh_status)reply->status, reply->message);
     if (!reply->lease || reply->lease->n_pages == 0 ||

@@ -26,16 +26,24 @@ static bool a_page_has_ended(void *waiter)
     return page_that_ended(waiter) != NULL;
 }
 
+static struct call *first_ended(const struct waiter *waiter)
+{
+    struct call *call = waiter->wanted;
+
+    if (!call)
+        return TAILQ_FIRST(&waiter->client->ended);
+    return call->list == &waiter->client->ended ? call : NULL;
+}
+
 static struct call *find_ended(const struct waiter *waiter)
 {
     mesh_client *client = waiter->client;
-    struct call *call = waiter->wanted;
+    struct call *call;
 
-    if (call ? call->list == &client->ended : (call = TAILQ_FIRST(&client->ended)) != NULL)
-        return call;
-    if ((call = page_that_ended(waiter)))
+    if (!first_ended(waiter) && (call = page_that_ended(waiter)))
         mesh_direct_collect(client, call);
-    return call;
+    mesh_route_resend_moved(client);
+    return first_ended(waiter);
 }
 
 void mesh_wait_chores(mesh_client *client)
@@ -125,8 +133,9 @@ struct call *mesh_wait(mesh_client *client, struct call *wanted, int wait_ms)
 
     if (call)
         return call;
-    if (wait_ms != 0 && waits_for(&waiter, &client->direct) && spin(&waiter))
-        return find_ended(&waiter);
+    if (wait_ms != 0 && waits_for(&waiter, &client->direct) && spin(&waiter) &&
+        (call = find_ended(&waiter)))
+        return call;
 
     uint64_t start = client->now = clock_now();
     uint64_t until = wait_ms < 0 ? CLOCK_NEVER : start + (uint64_t)wait_ms * NS_PER_MS;

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <libgen.h>
 #include <linux/magic.h>
 #include <poll.h>
 #include <stdint.h>
@@ -61,6 +62,32 @@ bool files_create(const char *path, mode_t mode, const void *bytes, size_t len, 
         return error_errno(error, "cannot create %s", path);
     bool written = files_write_all(fd, bytes, len) == len;
     return (close(fd) == 0 && written) || error_errno(error, "cannot write %s", path);
+}
+
+bool files_sync(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    /* EINVAL: some file systems have no such thing for a folder. */
+    bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
+              error_errno(error, "cannot write %s", path);
+
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+bool files_replace(const char *path, const void *bytes, size_t len, struct error *error)
+{
+    char unfinished[PATH_MAX];
+
+    if (snprintf(unfinished, sizeof unfinished, "%s" FILES_UNFINISHED, path) >= PATH_MAX)
+        return error_set(error, "cannot write %s: its path is too long", path);
+    unlink(unfinished);
+    if (files_create(unfinished, 0600, bytes, len, error) && files_sync(unfinished, error) &&
+        (rename(unfinished, path) == 0 || error_errno(error, "cannot replace %s", path)))
+        return files_sync(dirname(unfinished), error);
+    unlink(unfinished);
+    return false;
 }
 
 size_t files_write_all(int fd, const void *bytes, size_t len)

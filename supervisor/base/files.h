@@ -21,6 +21,16 @@ bool files_read(const char *path, struct buffer *buffer, struct error *error);
 bool files_create(const char *path, mode_t mode, const void *bytes, size_t len,
                   struct error *error);
 
+/*
+ * Creates or replaces a private file. Whatever fails, and at any kill, the path has the old bytes
+ * or the new. A kill may leave a file with FILES_UNFINISHED added, which the next call removes.
+ */
+#define FILES_UNFINISHED ".unfinished"
+bool files_replace(const char *path, const void *bytes, size_t len, struct error *error);
+
+/* Waits until a file, or a folder's list of names, is on the disk. */
+bool files_sync(const char *path, struct error *error);
+
 /* Returns how many bytes were written; if that is short of len, errno says why. */
 size_t files_write_all(int fd, const void *bytes, size_t len);
 

@@ -1,5 +1,6 @@
 /* An image's identity. Other hosts compute the same number, so every byte here is fixed. */
 #include "base/files.h"
+#include "base/hash.h"
 #include "manifest/executable.h"
 #include "manifest/folder.h"
 
@@ -13,19 +14,10 @@ enum {
     MAX_SOURCE_BYTES = 1 << 20
 };
 
-static const uint64_t fnv_start = 0xcbf29ce484222325;
-
-/* FNV-1a, 64 bits. */
-static void mix(uint64_t *hash, const void *bytes, size_t len)
-{
-    for (size_t i = 0; i < len; i++)
-        *hash = (*hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001b3;
-}
-
 static void mix_label(uint64_t *hash, const char *label)
 {
-    mix(hash, "", 1);
-    mix(hash, label, strlen(label));
+    hash_mix(hash, "", 1);
+    hash_mix(hash, label, strlen(label));
 }
 
 static bool is_space(char c)
@@ -39,25 +31,22 @@ static void mix_trimmed(uint64_t *hash, const char *text, size_t len)
         len--;
     for (; len > 0 && is_space(*text); len--)
         text++;
-    mix(hash, text, len);
+    hash_mix(hash, text, len);
 }
 
 /* As if source.hash held the executable's own hash, in 16 hexadecimal digits. */
 static bool mix_executable(uint64_t *hash, const char *path, struct error *error)
 {
-    char chunk[32 * 1024], digits[17];
-    uint64_t own = fnv_start;
+    char digits[17];
+    uint64_t own = HASH_START;
     int fd = executable_open(path, error);
-    ssize_t n;
 
     if (fd < 0)
         return false;
-    while ((n = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0)
-        mix(&own, chunk, (size_t)n);
-    bool ok = n == 0 || error_errno(error, "cannot read %s", path);
+    bool ok = hash_mix_file(&own, fd) || error_errno(error, "cannot read %s", path);
     close(fd);
     snprintf(digits, sizeof digits, "%016" PRIx64, own);
-    mix(hash, digits, strlen(digits));
+    hash_mix(hash, digits, strlen(digits));
     return ok;
 }
 
@@ -79,15 +68,15 @@ static bool mix_source(uint64_t *hash, const char *folder, const char *executabl
 bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
                      struct error *error)
 {
-    uint64_t hash = fnv_start;
+    uint64_t hash = HASH_START;
 
-    mix(&hash, folder->text.data, folder->text.len);
+    hash_mix(&hash, folder->text.data, folder->text.len);
     mix_label(&hash, "source=");
     if (!mix_source(&hash, folder->path, executable, error))
         return false;
     if (folder->manifest.param != 0) {
         mix_label(&hash, "param=");
-        mix(&hash, &folder->manifest.param, sizeof folder->manifest.param); /* little-endian */
+        hash_mix(&hash, &folder->manifest.param, sizeof folder->manifest.param); /* little-endian */
     }
     *identity = hash;
     return true;

@@ -1,6 +1,8 @@
 #include "manifest/manifest.h"
 
+#include "abi/seed.h"
 #include "base/array.h"
+#include "base/hash.h"
 #include "manifest/keys.h"
 #include "manifest/regions.h"
 #include "manifest/spelling.h"
@@ -126,11 +128,45 @@ static bool check_shape(struct reading *reading)
     return true;
 }
 
+/* The keys have been checked, so these are the only types left. */
+static void mix_scalar(uint64_t *hash, const struct toml_value *value)
+{
+    if (value->type == TOML_STRING)
+        hash_mix(hash, value->string.bytes, value->string.len + 1);
+    else if (value->type == TOML_INTEGER)
+        hash_mix(hash, &value->integer, sizeof value->integer);
+    else if (value->type == TOML_FLOAT)
+        hash_mix(hash, &value->real, sizeof value->real);
+    else if (value->type == TOML_BOOLEAN)
+        hash_mix(hash, &value->boolean, sizeof value->boolean);
+}
+
+/* A sum, so that the order of the keys does not count. */
+static uint64_t digest_of(const struct toml_value *root)
+{
+    uint64_t sum = 0;
+
+    for (const struct toml_value *value = root->first; value; value = value->next) {
+        uint64_t hash = HASH_START;
+
+        if (toml_text_is(value->key, "nodes"))
+            continue;
+        hash_mix(&hash, value->key.bytes, value->key.len + 1);
+        mix_scalar(&hash, value);
+        for (const struct toml_value *item = value->type == TOML_ARRAY ? value->first : NULL; item;
+             item = item->next)
+            mix_scalar(&hash, item);
+        sum += seed_next(&hash);
+    }
+    return sum;
+}
+
 static bool read_native(struct reading *reading, const struct toml_value *root, const char *folder)
 {
     for (const struct toml_value *value = root->first; value; value = value->next)
         if (!keys_read(reading, value))
             return false;
+    reading->manifest->digest = digest_of(root);
     return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
            check_policy(reading) && check_shape(reading) && regions_check(reading);
 }

@@ -92,6 +92,7 @@ struct manifest {
     uint32_t request_bytes, response_bytes;
     bool persist, crash_data;
 
+    uint64_t digest; /* of every key and value but `nodes`, however they are spelt */
     struct manifest_list inert_keys;   /* those present that have no effect on this host */
     unsigned lines[MANIFEST_MAX_KEYS]; /* for messages: see keys_line() */
 };
@@ -110,6 +111,11 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
 bool manifest_too_large(const char *path, struct error *error);
 
 void manifest_free(struct manifest *manifest);
+
+static inline bool manifest_has_window(const struct manifest *manifest)
+{
+    return manifest->request.len > 0 || manifest->response.len > 0;
+}
 
 /* Whether a program may have this name. */
 bool manifest_name_valid(const char *name);

@@ -56,6 +56,7 @@ static void set_up(void)
     TAILQ_INIT(&client.unused);
     TAILQ_INIT(&client.direct);
     TAILQ_INIT(&client.relayed);
+    TAILQ_INIT(&client.moved);
     TAILQ_INIT(&client.ended);
     before_withdrawal = NULL;
     stops_at_ring = false;
@@ -68,7 +69,8 @@ static void tear_down(void)
 
 static struct call *start_call(uint64_t deadline)
 {
-    mesh_direct_start(&client, &client.slots[0], &(struct order){.op = 7, .deadline = deadline});
+    client.slots[0].order = (struct order){.op = 7, .deadline = deadline};
+    mesh_direct_start(&client, &client.slots[0]);
     return &client.slots[0];
 }
 

@@ -105,6 +105,13 @@ static void wake_nodes_for_queued(struct direct *direct)
         mesh_doorbell_wake_all(&direct->file->bell);
 }
 
+static void wake_callers(struct direct *direct)
+{
+    for (uint32_t i = 0; i < direct->count; i++)
+        if (direct->records[i].is_bell)
+            mesh_page_wake(page_at(direct, i));
+}
+
 static void enforce_gate(struct direct *direct)
 {
     STORE_ORDERED(&direct->file->gate, direct->gate);
@@ -112,11 +119,13 @@ static void enforce_gate(struct direct *direct)
         refuse_queued(direct);
     else if (direct->gate == GATE_OPEN)
         wake_nodes_for_queued(direct);
+    else if (direct->gate == GATE_MOVED)
+        wake_callers(direct);
 }
 
 void direct_set_gate(struct direct *direct, enum gate gate)
 {
-    if (gate == direct->gate)
+    if (gate == direct->gate || direct->gate == GATE_MOVED)
         return;
     direct->gate = gate;
     enforce_gate(direct);
@@ -184,9 +193,7 @@ void direct_bury(struct direct *direct, const struct death *death)
         }
     }
     /* It may have died between answering a call and waking the caller. */
-    for (uint32_t i = 0; i < direct->count; i++)
-        if (direct->records[i].is_bell)
-            mesh_page_wake(page_at(direct, i));
+    wake_callers(direct);
     enforce_gate(direct);
 }
 

@@ -37,7 +37,7 @@ size_t direct_lease(struct direct *direct, uint64_t holder, bool first, uint32_t
 /* Queued calls are dropped. A page whose call is running is free once that ends. */
 void direct_release(struct direct *direct, uint64_t holder);
 
-/* A gate that refuses also answers what is queued. */
+/* A gate that refuses also answers what is queued. GATE_MOVED is final. */
 void direct_set_gate(struct direct *direct, enum gate gate);
 
 bool direct_find_culprit(const struct direct *direct, const struct death *death,

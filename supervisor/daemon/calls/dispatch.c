@@ -309,12 +309,12 @@ void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere)
     dispatch->damaged = false;
 }
 
-static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bool policy_only,
+static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bool ours_only,
                          const char *message)
 {
     for (struct call *call = TAILQ_FIRST(queue), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
-        if (!policy_only || call->kind == CALL_POLICY) {
+        if (!ours_only || !call_is_a_callers(call->kind)) {
             dequeue(dispatch, call);
             answer(call, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
                                            .started = call->retried,
@@ -323,10 +323,38 @@ static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bo
     }
 }
 
-void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message)
+void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *message)
 {
-    refuse_queue(dispatch, &dispatch->tasks, policy_only, message);
-    refuse_queue(dispatch, &dispatch->requests, policy_only, message);
+    refuse_queue(dispatch, &dispatch->tasks, ours_only, message);
+    refuse_queue(dispatch, &dispatch->requests, ours_only, message);
+}
+
+static bool fits_image(const struct call *call, const struct manifest *manifest)
+{
+    if (call->kind == CALL_REQUEST)
+        return manifest_has_window(manifest) && call->len <= manifest->request.len;
+    return call->op != MESH_OP_REQ || !manifest_has_window(manifest);
+}
+
+static void send_back_misfits(struct dispatch *dispatch, struct call_queue *queue)
+{
+    for (struct call *call = TAILQ_FIRST(queue), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        if (fits_image(call, dispatch->slot->manifest))
+            continue;
+        dequeue(dispatch, call);
+        answer(call, &(struct verdict){.status = MESHPB__STATUS__MOVED,
+                                       .started = call->retried,
+                                       .data = call->body,
+                                       .len = call->len,
+                                       .message = "an upgrade changed how it takes requests"});
+    }
+}
+
+void dispatch_send_back_misfits(struct dispatch *dispatch)
+{
+    send_back_misfits(dispatch, &dispatch->tasks);
+    send_back_misfits(dispatch, &dispatch->requests);
 }
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch)

@@ -78,8 +78,11 @@ uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);
  */
 void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere);
 
-/* Answers NOT_RUNNING to what is queued: everything, or only what a policy added. */
-void dispatch_refuse(struct dispatch *dispatch, bool policy_only, const char *message);
+/* Answers NOT_RUNNING to what is queued: everything, or all but callers' calls. */
+void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *message);
+
+/* After an upgrade: answers MOVED to queued calls that the new request window cannot carry. */
+void dispatch_send_back_misfits(struct dispatch *dispatch);
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch);
 

@@ -6,13 +6,17 @@
 #include <mesh/abi/ops.h>
 #include <stdlib.h>
 
-bool policy_init(struct policy *policy, const struct manifest *manifest)
+static bool adds_tasks(const struct manifest *manifest)
 {
-    *policy = (struct policy){0};
-    if (manifest->policy != MESH_POLICY_CONTINUOUS && manifest->policy != MESH_POLICY_PERIODIC)
+    return manifest->policy == MESH_POLICY_CONTINUOUS || manifest->policy == MESH_POLICY_PERIODIC;
+}
+
+bool policy_prepare(struct policy *policy, const struct manifest *manifest, struct error *error)
+{
+    if (policy->calls || !adds_tasks(manifest))
         return true;
     policy->calls = calloc(MESH_PROG_RING, sizeof *policy->calls);
-    return policy->calls != NULL;
+    return policy->calls || error_set(error, "out of memory");
 }
 
 static void on_answer(struct call *call, const struct verdict *verdict)
@@ -46,10 +50,11 @@ uint64_t policy_submit(struct policy *policy, struct dispatch *dispatch, uint64_
 {
     const struct manifest *manifest = dispatch->slot->manifest;
 
-    if (!policy->calls || (manifest->batch && policy->in_use > 0))
+    if (!adds_tasks(manifest) || (manifest->batch && policy->in_use > 0))
         return CLOCK_NEVER;
     if (manifest->policy == MESH_POLICY_CONTINUOUS) {
-        submit_batch(policy, dispatch, manifest->fanout - policy->in_use);
+        if (policy->in_use < manifest->fanout) /* an upgrade may have lowered it */
+            submit_batch(policy, dispatch, manifest->fanout - policy->in_use);
         return CLOCK_NEVER;
     }
     if (now < policy->due)

@@ -14,7 +14,8 @@ struct policy {
     uint64_t due; /* of the next periodic batch */
 };
 
-bool policy_init(struct policy *policy, const struct manifest *manifest);
+/* Start from zero, and call this for each manifest that the slot is to have. */
+bool policy_prepare(struct policy *policy, const struct manifest *manifest, struct error *error);
 
 /* Submits what is due. Returns when to call it again, if that is not on the next verdict. */
 uint64_t policy_submit(struct policy *policy, struct dispatch *dispatch, uint64_t now);

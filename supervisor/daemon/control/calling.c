@@ -21,7 +21,7 @@ static void on_answer(struct call *call, const struct verdict *verdict)
     Meshpb__Route route = command_route(pending->program);
 
     /* A caller that came before the worker was ready learns here that it can go direct. */
-    if (call->kind == CALL_TASK)
+    if (call->kind == CALL_TASK || verdict->status == MESHPB__STATUS__MOVED)
         pending->request->route = &route;
     request_give_verdict(pending->request, verdict);
     free(pending);
@@ -40,7 +40,7 @@ static void submit(struct request *request, struct program *program, struct call
 {
     struct socket_call *pending = NULL;
 
-    if (!lifecycle_active(&program->lifecycle)) {
+    if (!program_is_active(program)) {
         request_fail(request, MESHPB__STATUS__NOT_RUNNING, "%s", program_why_inactive(program));
         return;
     }
@@ -75,11 +75,6 @@ void command_cancel(struct request *request, const struct arguments *arguments)
     request_done(request);
 }
 
-static bool has_window(const struct manifest *manifest)
-{
-    return manifest->request.len > 0 || manifest->response.len > 0;
-}
-
 void command_task(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__Request *message = arguments->message;
@@ -91,7 +86,7 @@ void command_task(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__DENIED,
             "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
-    else if (message->op == MESH_OP_REQ && has_window(program->manifest))
+    else if (message->op == MESH_OP_REQ && manifest_has_window(program->crew->manifest))
         /* An empty request, or the worker would take another caller's from the window. */
         submit(
             request, program,
@@ -118,18 +113,34 @@ static bool has_room_for_responses(const struct peer *peer, uint32_t response_le
     return alone || most <= PEER_MAX_UNREAD_BYTES / 2;
 }
 
+/* Only an upgrade makes a caller take the wrong path. It gets its bytes back, and the right one. */
+static void send_back(struct request *request, const struct program *program,
+                      const struct arguments *arguments)
+{
+    Meshpb__Route route = command_route(program);
+
+    request->route = &route;
+    request_give_verdict(
+        request, &(struct verdict){.status = MESHPB__STATUS__MOVED,
+                                   .data = arguments->payload,
+                                   .len = arguments->payload_len,
+                                   .message = "its requests travel on task pages, which this "
+                                              "libmesh-client cannot use; upgrade it"});
+}
+
 void command_call(struct request *request, const struct arguments *arguments)
 {
     struct program *program = request_program(request);
 
     if (!program)
         return;
-    const struct manifest *manifest = program->manifest;
-    if (program_pages_requests(program))
-        request_fail(
-            request, MESHPB__STATUS__FAILED,
-            "its requests travel on task pages, which this libmesh-client cannot use; upgrade it");
-    else if (!has_window(manifest))
+    const struct manifest *manifest = program->crew->manifest;
+    if (crew_pages_requests(program->crew) && !fits(arguments, manifest->request_bytes))
+        request_fail(request, MESHPB__STATUS__TOO_LARGE,
+                     "the request is larger than its limit of %u bytes", manifest->request_bytes);
+    else if (crew_pages_requests(program->crew))
+        send_back(request, program, arguments);
+    else if (!manifest_has_window(manifest))
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it takes only tasks: its manifest has neither `request` nor `request_bytes`");
     else if (!fits(arguments, manifest->request.len))
@@ -154,7 +165,7 @@ void command_input(struct request *request, const struct arguments *arguments)
 
     if (!program)
         return;
-    uint32_t size = program->manifest->input.len, room = slot_input_room(program->slot);
+    uint32_t size = program->slot->manifest->input.len, room = slot_input_room(program->slot);
     if (size == 0) {
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it has no input queue: its manifest has no `input` key");
@@ -181,7 +192,7 @@ void command_peek(struct request *request, const struct arguments *arguments)
 
     if (!program)
         return;
-    uint32_t size = program->manifest->view_bytes;
+    uint32_t size = program->slot->manifest->view_bytes;
     if (off > size || len > size - off)
         request_fail(request, MESHPB__STATUS__FAILED,
                      "%" PRIu64 " bytes at offset %" PRIu64 " do not fit in its view of %u bytes",

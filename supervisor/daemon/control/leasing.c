@@ -11,10 +11,10 @@ Meshpb__Route command_route(const struct program *program)
 {
     Meshpb__Route route = MESHPB__ROUTE__INIT;
 
-    route.direct_requests = program_pages_requests(program);
-    route.direct_tasks = program_takes_pages(program);
-    route.request_limit =
-        route.direct_requests ? program->manifest->request_bytes : program->manifest->request.len;
+    route.direct_requests = crew_pages_requests(program->crew);
+    route.direct_tasks = crew_takes_pages(program->crew);
+    route.request_limit = route.direct_requests ? program->crew->manifest->request_bytes
+                                                : program->crew->manifest->request.len;
     route.task_file_version = TASK_FILE_VERSION;
     return route;
 }
@@ -54,23 +54,30 @@ void command_lease(struct request *request, const struct arguments *arguments)
 
     if (!program)
         return;
+    Meshpb__Route route = command_route(program);
+    const struct channel *channel = program->crew->channel;
+    request->route = reply.route = &route;
+    if (channel->direct.gate == GATE_MOVED || (peer->lease && peer->lease != channel->number)) {
+        request_fail(request, MESHPB__STATUS__MOVED, "an upgrade changed how it takes calls");
+        return;
+    }
     lease.pages = pages;
-    lease.n_pages = direct_lease(&program->direct, peer->number, !peer->has_lease, pages,
+    lease.n_pages = direct_lease(&program->crew->channel->direct, peer->number, !peer->lease, pages,
                                  clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
     if (lease.n_pages == 0) {
         request_fail(request, MESHPB__STATUS__BUSY,
                      "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);
         return;
     }
-    lease.request_bytes = program->manifest->request_bytes;
-    lease.response_bytes = program->manifest->response_bytes;
+    lease.request_bytes = program->crew->manifest->request_bytes;
+    lease.response_bytes = program->crew->manifest->response_bytes;
     lease.admin = peer->admin;
     lease.seed = seed_next(&program->host->seeds);
     lease.clock_ns = clock_now();
     reply.lease = &lease;
-    if (!peer->has_lease)
-        peer->passing = program->extension.tasks.fd;
-    peer->has_lease = true;
+    if (!peer->lease)
+        peer->passing = program->crew->channel->extension.tasks.fd;
+    peer->lease = channel->number;
     request_reply(request, &reply, NULL, 0);
 }
 

@@ -100,9 +100,10 @@ static void look_for_lines(struct request *request)
 /* So that whatever a task printed before its reply is there to be read. */
 static void catch_up(const struct program *program)
 {
-    for (uint32_t i = 0; program && i < program->lifecycle.count; i++)
-        if (program->workers[i])
-            lines_drain(&program->workers[i]->process.output);
+    uint32_t cursor = 0;
+
+    for (struct worker *worker; program && (worker = workers_next(program, &cursor));)
+        lines_drain(&worker->process.output);
 }
 
 void command_logs(struct request *request, const struct arguments *arguments)

@@ -55,7 +55,7 @@ static void fail_errand(struct errand *errand, Meshpb__Status status, const char
 static void look_for_running(struct request *request)
 {
     const struct program *program = supervisor_find(request->supervisor, request->name);
-    const struct lifecycle *lc = program ? &program->lifecycle : NULL;
+    const struct lifecycle *lc = program ? &program->crew->lifecycle : NULL;
     bool must_run =
         request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
 
@@ -81,9 +81,9 @@ static void look_for_stopped(struct request *request)
 {
     const struct program *program = supervisor_find(request->supervisor, request->name);
 
-    if (program && program->lifecycle.wanted)
+    if (program && program->crew->lifecycle.wanted)
         request_fail(request, MESHPB__STATUS__FAILED, "it was started again before it had stopped");
-    else if (!program || lifecycle_state(&program->lifecycle) == STATE_STOPPED)
+    else if (!program || program_state(program) == STATE_STOPPED)
         request_done(request);
 }
 
@@ -125,9 +125,9 @@ static void manage(struct request *request, struct program *program, Meshpb__Com
     wish(program, command);
     if (!request)
         return;
-    snprintf(request->name, sizeof request->name, "%s", program->manifest->name);
+    snprintf(request->name, sizeof request->name, "%s", program->crew->manifest->name);
     request->abandon = NULL;
-    request->mark = program->lifecycle.failures;
+    request->mark = program->crew->lifecycle.failures;
     request_wait(request, command == MESHPB__COMMAND__UNLOAD ? look_for_unloaded
                           : command == MESHPB__COMMAND__STOP ? look_for_stopped
                                                              : look_for_running);

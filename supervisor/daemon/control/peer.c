@@ -27,7 +27,7 @@ static struct ev_loop *loop_of(const struct peer *peer)
 static void drop(struct peer *peer)
 {
     peer->dropped = true;
-    shutdown(peer->fd, peer->has_lease ? SHUT_WR : SHUT_RDWR);
+    shutdown(peer->fd, peer->lease ? SHUT_WR : SHUT_RDWR);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);
 }
@@ -146,7 +146,7 @@ static ssize_t receive(struct peer *peer)
     if (size > 0 && buffer_reserve(&peer->in, size))
         return recv(peer->fd, peer->in.data + peer->in.len, size, 0);
     drop(peer);
-    return peer->has_lease ? recv(peer->fd, ignored, sizeof ignored, 0) : 0;
+    return peer->lease ? recv(peer->fd, ignored, sizeof ignored, 0) : 0;
 }
 
 static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
@@ -245,7 +245,7 @@ bool peer_untie(struct peer *peer)
         return true;
     if (peer->out.len > 0 || peer->request_count > 0)
         return false;
-    peer->has_lease = false;
+    peer->lease = 0;
     refuse_and_drop(peer, MESHPB__STATUS__NO_PROGRAM, "it was unloaded");
     return true;
 }
@@ -259,9 +259,11 @@ bool peer_is_silent(const struct peer *peer)
 
 void peer_close(struct peer *peer)
 {
+    const struct program *program = program_of(peer);
+
     requests_abandon(peer);
-    if (peer->has_lease && program_of(peer))
-        direct_release(&program_of(peer)->direct, peer->number);
+    if (program && peer->lease == program->crew->channel->number)
+        direct_release(&program->crew->channel->direct, peer->number);
     ev_io_stop(loop_of(peer), &peer->reader);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);

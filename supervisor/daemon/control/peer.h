@@ -30,7 +30,7 @@ struct peer {
     /* The program that it has opened. The number is 0 if there is none. */
     uint64_t program_number;
     uint32_t program_slot;
-    bool has_lease;
+    uint64_t lease; /* the number of the channel on which it has pages, or 0 */
 };
 
 /* Takes over the descriptor, and its booking. */

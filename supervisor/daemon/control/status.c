@@ -16,7 +16,7 @@ struct report {
     Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
     char counter_names[MESH_COUNTERS][TEXT_ESCAPED_SIZE(MESH_NAME_MAX)];
     char folder[1024];
-    int32_t pids[TASK_FILE_PROCESSES];
+    int32_t pids[TASK_FILE_PROCESSES + 2];
 };
 
 static Meshpb__Value *set_value(Meshpb__Value *value, const char *name, uint32_t type,
@@ -39,7 +39,7 @@ static uint64_t read_field(mesh_mailbox view, const struct manifest_field *field
 
 static void add_values(struct report *report, const struct program *program)
 {
-    const struct manifest *manifest = program->manifest;
+    const struct manifest *manifest = program->slot->manifest;
     Meshpb__Program *out = &report->program;
 
     out->counters = report->counter_list;
@@ -64,18 +64,17 @@ static void add_values(struct report *report, const struct program *program)
 static void add_workers(struct report *report, const struct program *program)
 {
     Meshpb__Program *out = &report->program;
+    uint32_t cursor = 0;
 
     out->pids = report->pids;
-    for (uint32_t i = 0; i < program->lifecycle.count; i++) {
-        const struct worker *worker = program->workers[i];
-        const struct member *member = &program->lifecycle.members[i];
+    for (const struct worker *worker; (worker = workers_next(program, &cursor));) {
+        const struct member *member = &worker->crew->lifecycle.members[worker->member];
 
-        if (!worker)
-            continue;
         out->pids[out->n_pids++] = worker->process.child.pid;
         if (member->phase == PHASE_ONLINE)
             out->online += worker->node_count;
-        if (member->role == ROLE_SPARE && member->phase == PHASE_READY)
+        if (worker->crew == program->crew && member->role == ROLE_SPARE &&
+            member->phase == PHASE_READY)
             out->standby_pid = worker->process.child.pid;
     }
 }
@@ -98,28 +97,33 @@ static void add_crash(struct report *report, const struct crash *crash, bool adm
 
 static Meshpb__Program *describe(struct report *report, const struct program *program, bool admin)
 {
-    const struct lifecycle *lc = &program->lifecycle;
-    const char *folder = program->image->folder.path;
+    const struct lifecycle *lc = &program->crew->lifecycle;
+    const char *folder = program->crew->image->folder.path;
     Meshpb__Program *out = &report->program;
 
     meshpb__program__init(out);
     text_escape(report->folder, sizeof report->folder, folder, strlen(folder));
-    out->name = (char *)program->manifest->name;
+    out->name = (char *)program->crew->manifest->name;
     out->folder = report->folder;
     out->slot = program->slot->index;
-    out->state = (char *)lifecycle_state_name(lifecycle_state(lc));
+    out->state = (char *)lifecycle_state_name(program_state(program));
     out->wanted = lc->wanted;
     out->exec = program->slot->row.ext[WORD(MESH_PX_EXEC)];
-    out->image = program->image->identity;
-    out->nodes = program->nodes;
-    out->view_bytes = program->manifest->view_bytes;
-    out->queued = dispatch_waiting(&program->dispatch) + direct_waiting(&program->direct);
-    out->done = program->dispatch.done + direct_done(&program->direct);
-    out->spawns = program->spawns;
-    out->crashes = program->crashes.count;
+    out->image = program->crew->image->identity;
+    out->nodes = program->crew->nodes;
+    out->view_bytes = program->crew->manifest->view_bytes;
+    out->queued =
+        dispatch_waiting(&program->dispatch) + direct_waiting(&program->crew->channel->direct);
+    out->done = program->dispatch.done + program_done_directly(program);
+    out->spawns = program->crew->spawns;
+    out->crashes = program->crew->crashes;
     out->crashes_in_a_row = lc->crashes_in_a_row;
     out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
     out->log_lines_dropped = program->log->sink.dropped;
+    out->previous_image = program->previous ? program->previous->identity : 0;
+    out->upgrading = upgrade_is_busy(program);
+    if (!out->upgrading && program->upgrade.status != MESHPB__STATUS__OK)
+        out->upgrade_error = (char *)program->upgrade.why.text;
     add_workers(report, program);
     add_values(report, program);
     if (program->crashes.count > 0)
@@ -129,7 +133,8 @@ static Meshpb__Program *describe(struct report *report, const struct program *pr
 
 static bool is_asked_for(const struct request *request, const struct program *program)
 {
-    return program && (!request->name[0] || strcmp(program->manifest->name, request->name) == 0);
+    return program &&
+           (!request->name[0] || strcmp(program->crew->manifest->name, request->name) == 0);
 }
 
 static void look_once(struct request *request)

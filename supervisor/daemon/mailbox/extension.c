@@ -6,20 +6,19 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-size_t extension_descriptors(const struct manifest *manifest)
+struct task_limits extension_limits(const struct manifest *manifest)
 {
-    return manifest->scratch_bytes > 0 ? 3 : 2;
+    return (struct task_limits){manifest->request_bytes, manifest->response_bytes,
+                                manifest->scratch_bytes, manifest->max_tasks};
 }
 
 bool extension_open(struct extension *extension, const struct manifest *manifest,
                     struct error *error)
 {
     *extension = (struct extension){
-        .limits = {manifest->request_bytes, manifest->response_bytes, manifest->scratch_bytes,
-                   manifest->max_tasks},
+        .limits = extension_limits(manifest),
         .tasks = SEGMENT_CLOSED,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-        .scratch = SEGMENT_CLOSED,
     };
     if (extension->wake_fd < 0)
         return error_errno(error, "cannot make an eventfd");
@@ -29,9 +28,7 @@ bool extension_open(struct extension *extension, const struct manifest *manifest
                       sizeof(struct task_file), error))
         return false;
     extension->file = (struct task_file *)(void *)extension->tasks.base;
-    return manifest->scratch_bytes == 0 ||
-           segment_open(&extension->scratch, SEGMENT_MEMFD, "meshvisor-scratch",
-                        manifest->scratch_bytes, 0, error);
+    return true;
 }
 
 void extension_mend(const struct extension *extension, uint32_t slot, uint32_t nodes)
@@ -67,19 +64,8 @@ void extension_reset_bell(const struct extension *extension)
         STORE_ORDERED(&extension->file->bell.nodes[i], 0);
 }
 
-static void close_later(struct segment *segment, struct lane *lane)
-{
-    int fd = segment->fd;
-
-    segment->fd = -1;
-    segment_close(segment);
-    if (fd >= 0)
-        lane_close(lane, fd);
-}
-
 void extension_close(struct extension *extension, struct lane *lane)
 {
-    close_later(&extension->tasks, lane);
-    close_later(&extension->scratch, lane);
+    segment_close_later(&extension->tasks, lane);
     descriptors_close(&extension->wake_fd);
 }

@@ -1,4 +1,4 @@
-/* What the supervisor offers a program beyond the contract: its task file, eventfd and scratch. */
+/* What the supervisor offers a program beyond the contract: its task file and eventfd. */
 #ifndef MAILBOX_EXTENSION_H
 #define MAILBOX_EXTENSION_H
 
@@ -12,11 +12,9 @@ struct extension {
     struct segment tasks;
     struct task_file *file;
     int wake_fd;
-    struct segment scratch; /* never mapped here */
 };
 
-/* How many it keeps open. */
-size_t extension_descriptors(const struct manifest *manifest);
+struct task_limits extension_limits(const struct manifest *manifest);
 
 /* Close it even if this fails. */
 bool extension_open(struct extension *extension, const struct manifest *manifest,
@@ -36,7 +34,6 @@ void extension_forget_nodes(const struct extension *extension, uint32_t first, u
 /* While no node runs. */
 void extension_reset_bell(const struct extension *extension);
 
-/* The files are closed on a lane, since freeing their memory may take long. */
 void extension_close(struct extension *extension, struct lane *lane);
 
 #endif

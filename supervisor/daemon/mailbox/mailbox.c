@@ -1,6 +1,7 @@
 #include "daemon/mailbox/mailbox.h"
 
 #include "base/cpus.h"
+#include "daemon/mailbox/heap.h"
 #include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
 
@@ -104,44 +105,6 @@ bool mailbox_mend(struct mailbox *mailbox)
     return damaged;
 }
 
-static uint32_t whole_pages(uint32_t bytes)
-{
-    return (bytes + MESH_VIEW_PAGE - 1) / MESH_VIEW_PAGE * MESH_VIEW_PAGE;
-}
-
-/* The lowest view that starts at `off` or later, or NULL. */
-static const uint32_t *next_view(const struct mailbox *mailbox, uint32_t off)
-{
-    const uint32_t *next = NULL;
-
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
-        const uint32_t *entry = mailbox->slots[i].row.entry;
-        uint32_t start = entry[WORD(MESH_PT_VIEW_OFF)];
-
-        if (start >= off && (!next || start < next[WORD(MESH_PT_VIEW_OFF)]))
-            next = entry;
-    }
-    return next;
-}
-
-/* First fit. The table is the only record of the heap. Returns 0 if nothing fits. */
-static uint32_t find_gap(const struct mailbox *mailbox, uint32_t bytes, uint32_t *largest)
-{
-    *largest = 0;
-    for (uint32_t off = MESH_VIEW_HEAP;;) {
-        const uint32_t *next = next_view(mailbox, off);
-        uint32_t end = next ? next[WORD(MESH_PT_VIEW_OFF)] : MESH_VIEW_HEAP_END;
-
-        if (end - off >= bytes)
-            return off;
-        if (end - off > *largest)
-            *largest = end - off;
-        if (!next)
-            return 0;
-        off = end + whole_pages(next[WORD(MESH_PT_VIEW_BYTES)]);
-    }
-}
-
 static uint32_t lowest_free_slot(const struct mailbox *mailbox)
 {
     uint32_t index = 0;
@@ -154,18 +117,13 @@ static uint32_t lowest_free_slot(const struct mailbox *mailbox)
 bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
                       struct error *error)
 {
-    uint32_t largest;
+    struct heap_run place;
 
     if (lowest_free_slot(mailbox) == MESH_PROG_SLOTS)
         return error_set(error,
                          "all %d slots are taken, which is the limit; unload a program first",
                          MESH_PROG_SLOTS);
-    if (find_gap(mailbox, manifest->view_bytes, &largest) == 0)
-        return error_set(error,
-                         "the view heap is full: its limit is 7 MiB (%d bytes), the largest free "
-                         "run has %u bytes, and view_bytes is %u; unload a program first",
-                         MESH_VIEW_HEAP_END - MESH_VIEW_HEAP, largest, manifest->view_bytes);
-    return true;
+    return heap_find(mailbox, NULL, manifest->view_bytes, &place, error);
 }
 
 static uint32_t reads_mask(const struct mailbox *mailbox, const struct manifest *reader)
@@ -201,21 +159,41 @@ struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manife
                           const struct slot_image *image)
 {
     struct slot *slot = &mailbox->slots[lowest_free_slot(mailbox)];
-    uint32_t largest;
-    uint32_t view_off =
-        manifest->view_bytes ? find_gap(mailbox, manifest->view_bytes, &largest) : 0;
+    struct heap_run place = {0};
+    struct error unused;
 
+    heap_find(mailbox, NULL, manifest->view_bytes, &place, &unused);
     slot->manifest = manifest;
     row_fill(&slot->row, manifest, image);
-    slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = view_off;
+    slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = place.off;
     slot->row.entry[WORD(MESH_PT_READS_MASK)] = reads_mask(mailbox, manifest);
     slot_clear(slot);
 
     /* A reader that finds the newcomer must already be allowed to look at it. */
     update_readers(mailbox, slot);
     write_row(slot);
-    raise_word(mailbox, MESH_H_EPOCH);
+    mailbox_raise_epoch(mailbox);
     return slot;
+}
+
+void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
+                     const struct table_row *row)
+{
+    uint32_t *entry = slot->row.entry;
+    uint32_t gen = entry[WORD(MESH_PT_GEN)], state = entry[WORD(MESH_PT_STATE)];
+
+    slot->manifest = manifest;
+    slot->row = *row;
+    entry[WORD(MESH_PT_GEN)] = gen;
+    entry[WORD(MESH_PT_STATE)] = state;
+    entry[WORD(MESH_PT_READS_MASK)] = reads_mask(slot->mailbox, manifest);
+    update_readers(slot->mailbox, slot);
+    write_row(slot);
+}
+
+void mailbox_raise_epoch(struct mailbox *mailbox)
+{
+    raise_word(mailbox, MESH_H_EPOCH);
 }
 
 void mailbox_unload(struct slot *slot)

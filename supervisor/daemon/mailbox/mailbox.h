@@ -10,6 +10,10 @@
 #include "daemon/mailbox/segment.h"
 #include "manifest/manifest.h"
 
+struct heap_run {
+    uint32_t off, bytes;
+};
+
 struct slot {
     struct mailbox *mailbox;
     uint32_t index;
@@ -18,6 +22,7 @@ struct slot {
     uint32_t control[MESH_LINE / 4]; /* of the control block's first line, the host's words */
     uint32_t run_request;            /* P_RUN_REQ when it was last seen */
     uint32_t input_head;
+    struct heap_run reserved; /* during a swap, the view of the image that is not in the slot */
 };
 
 struct mailbox {
@@ -53,6 +58,11 @@ struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manife
                           const struct slot_image *image);
 
 void mailbox_unload(struct slot *slot);
+
+/* For a swap: gives a slot another manifest and row, but keeps its state. */
+void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
+                     const struct table_row *row);
+void mailbox_raise_epoch(struct mailbox *mailbox);
 
 /* PT_NODES, which counts only those that have a record. */
 void mailbox_set_nodes(struct slot *slot, uint32_t nodes);

@@ -63,6 +63,8 @@ void segment_zero(const struct segment *segment, size_t off, size_t bytes)
 {
     const int punch = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
 
+    if (bytes == 0)
+        return;
     if (segment->kind != SEGMENT_MEMFD ||
         fallocate(segment->fd, punch, (off_t)off, (off_t)bytes) < 0)
         memset(segment->base + off, 0, bytes);
@@ -74,4 +76,14 @@ void segment_close(struct segment *segment)
         munmap(segment->base, segment->mapped);
     descriptors_close(&segment->fd);
     *segment = SEGMENT_CLOSED;
+}
+
+void segment_close_later(struct segment *segment, struct lane *lane)
+{
+    int fd = segment->fd;
+
+    segment->fd = -1;
+    segment_close(segment);
+    if (fd >= 0)
+        lane_close(lane, fd);
 }

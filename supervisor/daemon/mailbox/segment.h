@@ -2,7 +2,7 @@
 #ifndef MAILBOX_SEGMENT_H
 #define MAILBOX_SEGMENT_H
 
-#include "base/error.h"
+#include "base/lane.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -29,5 +29,8 @@ bool segment_open(struct segment *segment, enum segment_kind kind, const char *n
 void segment_zero(const struct segment *segment, size_t off, size_t bytes);
 
 void segment_close(struct segment *segment);
+
+/* The same, with the file closed on a lane, since freeing its memory may take long. */
+void segment_close_later(struct segment *segment, struct lane *lane);
 
 #endif

@@ -3,6 +3,7 @@
 #include "abi/input.h"
 #include "base/array.h"
 
+#include <mesh/abi/input_queue.h>
 #include <mesh/abi/trace.h>
 #include <string.h>
 
@@ -59,6 +60,14 @@ void slot_mend_input(struct slot *slot)
     struct input_queue input = input_of(slot);
 
     mesh_input_mend(&input, slot->input_head);
+}
+
+void slot_adopt_input(struct slot *slot)
+{
+    struct input_queue input = input_of(slot);
+
+    slot->input_head = input.len > 0 ? mesh_mailbox_get(input.words, MESH_IQ_HEAD) : 0;
+    slot_mend_input(slot);
 }
 
 bool slot_mend(struct slot *slot)

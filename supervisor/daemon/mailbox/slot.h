@@ -15,6 +15,9 @@ void slot_set(struct slot *slot, size_t off, uint32_t value);
 bool slot_intact(const struct slot *slot);
 void slot_mend_input(struct slot *slot);
 
+/* Takes the input queue as the view has it, after that was filled or laid out anew. */
+void slot_adopt_input(struct slot *slot);
+
 /* Rewrites those, and the input queue's head. True if a P_ word differed. */
 bool slot_mend(struct slot *slot);
 

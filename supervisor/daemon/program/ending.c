@@ -16,7 +16,6 @@ struct circumstance {
 
 static struct death death_of(const struct worker *worker)
 {
-    const struct process_words *words = &worker->program->extension.file->processes[worker->member];
     struct death death = {.first_node = worker->first_node,
                           .node_count = worker->node_count,
                           .is_last = worker->program->workers_running == 1,
@@ -24,8 +23,8 @@ static struct death death_of(const struct worker *worker)
                                    : worker->cause == CRASH_DAMAGE ? BLAME_ANYONE
                                                                    : BLAME_NODES};
 
-    for (size_t i = 0; worker->extended && i < TASK_FILE_NODES / 64; i++)
-        death.blamed[i] = LOAD_ACQUIRE(&words->blamed[i]);
+    for (size_t i = 0; worker->extended && worker->running && i < TASK_FILE_NODES / 64; i++)
+        death.blamed[i] = LOAD_ACQUIRE(&worker_words(worker)->blamed[i]);
     return death;
 }
 
@@ -37,8 +36,9 @@ static struct circumstance circumstance_of(const struct worker *worker, const st
 
     if (!worker->was_ready && worker->cause == CRASH_NONE)
         snprintf(found.text, sizeof found.text, " before it was ready");
-    if (!worker->running || !(direct_find_culprit(&program->direct, death, &culprit) ||
-                              dispatch_find_culprit(&program->dispatch, death, &culprit)))
+    if (!worker->running ||
+        !(direct_find_culprit(&worker->crew->channel->direct, death, &culprit) ||
+          dispatch_find_culprit(&program->dispatch, death, &culprit)))
         return found;
 
     found.on_a_call = call_is_a_callers(culprit.kind);
@@ -57,12 +57,12 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                            const char *circumstance)
 {
     char what[sizeof worker->reason], who[32] = "the worker";
-    bool is_spare = worker->program->lifecycle.members[worker->member].role == ROLE_SPARE;
+    bool is_spare = worker->crew->lifecycle.members[worker->member].role == ROLE_SPARE;
 
     if (ending == ENDING_NOT_READY) {
         crash->cause = CRASH_NOT_READY;
         snprintf(what, sizeof what, "was killed after ready_ms (%u ms)",
-                 worker->program->manifest->ready_ms);
+                 worker->crew->manifest->ready_ms);
     } else if (worker->cause != CRASH_NONE) {
         crash->cause = worker->cause;
         memcpy(what, worker->reason, sizeof what);
@@ -95,18 +95,22 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     describe_crash(crash, worker, ending, circumstance);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);
-    slot_set(program->slot, MESH_P_CRASHES, (uint32_t)program->crashes.count);
+    worker->crew->crashes++;
+    if (worker->crew == program->other)
+        upgrade_note_crash(program, crash);
     return crash;
 }
 
 static void announce_crash(const struct worker *worker, const struct crash *crash, uint64_t now)
 {
-    const struct lifecycle *lc = &worker->program->lifecycle;
+    const struct lifecycle *lc = &worker->crew->lifecycle;
     const struct member *member = &lc->members[worker->member];
     char next[96] = "restarting now";
 
     if (worker->unfit)
         snprintf(next, sizeof next, "giving up");
+    else if (worker->crew == worker->program->other && lc->wanted && lc->failures > 0)
+        snprintf(next, sizeof next, "it was the new image's");
     else if (lc->given_up && !lc->manifest->restart)
         snprintf(next, sizeof next, "giving up, since restart = \"never\"");
     else if (lc->given_up)
@@ -116,12 +120,13 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
         snprintf(next, sizeof next, "it was stopping anyway");
     else if (member->role == ROLE_NONE)
         snprintf(next, sizeof next, "it was being scaled away");
-    else if (member->role == ROLE_SEAT && worker->program->workers[lc->count - 1])
+    else if (member->role == ROLE_SEAT && worker->crew->workers[lc->count - 1])
         snprintf(next, sizeof next, "the standby takes over");
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
                  (member->deadline - now) / NS_PER_MS);
     log_note(worker->program->log, "%s; %s (crash %" PRIu64 ")", crash->message, next, crash->id);
+    log_event(worker->program->log, "crashed", "%s (crash %" PRIu64 ")", crash->message, crash->id);
 }
 
 static uint32_t exit_word(int wait_status)
@@ -138,12 +143,12 @@ void ending_settle(struct worker *worker)
     struct circumstance circumstance = circumstance_of(worker, &death);
     uint64_t now = clock_now();
     enum ending ending =
-        lifecycle_ended(&program->lifecycle, worker->member, circumstance.on_a_call, now);
+        lifecycle_ended(&worker->crew->lifecycle, worker->member, circumstance.on_a_call, now);
     char message[128] = "the worker exited";
 
     if (worker->unfit)
-        lifecycle_give_up(&program->lifecycle);
-    slot_set(program->slot, MESH_P_EXIT, exit_word(child->wait_status));
+        lifecycle_give_up(&worker->crew->lifecycle);
+    worker->crew->last_exit = exit_word(child->wait_status);
     if (ending == ENDING_CRASH || ending == ENDING_NOT_READY) {
         death.crash = record_crash(worker, ending, circumstance.text);
         death.message = death.crash->message;
@@ -155,15 +160,16 @@ void ending_settle(struct worker *worker)
     if (ending == ENDING_FORCED) {
         snprintf(message, sizeof message,
                  "worker %d did not stop within stop_ms (%u ms), and was killed", child->pid,
-                 program->manifest->stop_ms);
+                 worker->crew->manifest->stop_ms);
         log_note(program->log, "%s", message);
     }
     if (!worker->running)
         return;
-    death.retries = lifecycle_active(&program->lifecycle) ? program->manifest->retries : 0;
+    death.retries = program_is_active(program) ? worker->crew->manifest->retries : 0;
     /* So that no retry is claimed by another process on a view that is about to be reset. */
-    if (program->lifecycle.view != VIEW_READY && program->direct.gate == GATE_OPEN)
-        direct_set_gate(&program->direct, GATE_PAUSED);
+    if (worker->crew->lifecycle.view != VIEW_READY &&
+        worker->crew->channel->direct.gate == GATE_OPEN)
+        direct_set_gate(&worker->crew->channel->direct, GATE_PAUSED);
     dispatch_bury(&program->dispatch, &death);
-    direct_bury(&program->direct, &death);
+    direct_bury(&worker->crew->channel->direct, &death);
 }

@@ -28,3 +28,8 @@ void host_mend_after(struct host *host, struct slot *slot)
         ev_timer_start(host->loop, &host->late_mend);
     }
 }
+
+void log_event(struct log *log, const char *kind, const char *format, ...)
+{
+    (void)log, (void)kind, (void)format;
+}

@@ -17,6 +17,7 @@ struct host {
     ev_timer late_mend;
     uint64_t last_crash_id;
     uint64_t loads, unloads;
+    uint64_t changes; /* rises whenever what is loaded and wanted may have changed */
     uint64_t seeds;
 };
 

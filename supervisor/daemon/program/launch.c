@@ -57,35 +57,35 @@ static char **make_arguments(char *executable, const struct manifest_list *args)
     return list;
 }
 
-bool launch_process(struct program *program, uint32_t member, struct process *process,
+bool launch_process(struct crew *crew, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
-    struct host *host = program->host;
+    struct host *host = crew->program->host;
     char name[32], node[32];
     char *const ours[] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1", node};
-    bool has_node = program->manifest->process_isolation &&
-                    program->lifecycle.members[member].role == ROLE_SEAT;
+    bool has_node =
+        crew->manifest->process_isolation && crew->lifecycle.members[member].role == ROLE_SEAT;
 
-    snprintf(name, sizeof name, "MESH_PROGRAM=%s", program->manifest->name);
+    snprintf(name, sizeof name, "MESH_PROGRAM=%s", crew->manifest->name);
     snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
-    char **argv = make_arguments(program->image->executable, &program->manifest->args);
-    char **envp = make_environment(ours, ARRAY_LEN(ours) - !has_node, &program->manifest->env);
+    char **argv = make_arguments(crew->image->executable, &crew->manifest->args);
+    char **envp = make_environment(ours, ARRAY_LEN(ours) - !has_node, &crew->manifest->env);
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
-        .folder = program->image->folder.path,
-        .spare_folder = program->image->path,
+        .folder = crew->image->folder.path,
+        .spare_folder = crew->image->path,
         .fds[MESH_NATIVE_MAILBOX_FD] = host->mailbox.segment.fd,
-        .fds[TASK_FILE_FD] = program->extension.tasks.fd,
-        .fds[TASK_FILE_WAKE_FD] = program->extension.wake_fd,
-        .fds[TASK_FILE_SCRATCH_FD] = program->extension.scratch.fd,
+        .fds[TASK_FILE_FD] = crew->channel->extension.tasks.fd,
+        .fds[TASK_FILE_WAKE_FD] = crew->channel->extension.wake_fd,
+        .fds[TASK_FILE_SCRATCH_FD] = crew->scratch.fd,
         .files_limit = host->descriptors.original,
         /* It has just been running, so what exec reads is in memory. */
-        .is_at_hand = program->image->is_local && program->lifecycle.has_been_up &&
-                      program->lifecycle.members[member].failures == 0,
+        .is_at_hand = crew->image->is_local && crew->lifecycle.has_been_up &&
+                      crew->lifecycle.members[member].failures == 0,
     };
 
-    extension_mend(&program->extension, program->slot->index, program->nodes);
+    crew_mend(crew);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");
     free(argv);

@@ -5,7 +5,7 @@
 #include "daemon/process/process.h"
 #include "daemon/program/program.h"
 
-bool launch_process(struct program *program, uint32_t member, struct process *process,
+bool launch_process(struct crew *crew, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error);
 
 #endif

@@ -23,7 +23,7 @@ static bool any_in(const struct lifecycle *lc, unsigned phases)
 
 static bool takes_tickets(const struct member *m)
 {
-    return m->phase == PHASE_ONLINE && !m->retiring && !m->rerun && !m->condemned;
+    return m->phase == PHASE_ONLINE && !m->retiring && !m->rerun && !m->benched && !m->condemned;
 }
 
 static bool any_takes_tickets(const struct lifecycle *lc)
@@ -34,7 +34,7 @@ static bool any_takes_tickets(const struct lifecycle *lc)
     return false;
 }
 
-/* Serving, or only between one process and the next for max_tasks. */
+/* Serving, or only between one process and the next on purpose. */
 static bool in_service(const struct lifecycle *lc)
 {
     for (uint32_t i = 0; i < lc->count; i++)
@@ -131,6 +131,23 @@ void lifecycle_rerun(struct lifecycle *lc, uint32_t member)
 
     m->renewing = false;
     m->rerun = m->phase == PHASE_LAUNCHED || m->phase == PHASE_ONLINE || m->phase == PHASE_HALTING;
+}
+
+void lifecycle_bench(struct lifecycle *lc, uint32_t member, bool benched)
+{
+    struct member *m = &lc->members[member];
+
+    if (benched && takes_tickets(m))
+        m->renewing = true;
+    else if (!benched && m->phase == PHASE_ONLINE) /* it was never told to halt */
+        m->renewing = false;
+    m->benched = benched;
+}
+
+void lifecycle_bench_all(struct lifecycle *lc, bool benched)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        lifecycle_bench(lc, i, benched);
 }
 
 void lifecycle_give_up(struct lifecycle *lc)
@@ -249,7 +266,8 @@ static void vacate(struct member *m)
     *m = (struct member){.role = m->role,
                          .phase = PHASE_DOWN,
                          .failures = m->failures,
-                         .follows_crash = m->follows_crash};
+                         .follows_crash = m->follows_crash,
+                         .benched = m->benched};
 }
 
 enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_call, uint64_t now)
@@ -299,7 +317,7 @@ static bool adopt_spare(struct lifecycle *lc, struct member *seat, uint64_t now)
 static bool decide_when_down(struct lifecycle *lc, struct member *m, uint64_t now,
                              enum action_kind *kind)
 {
-    if (!lifecycle_active(lc) || m->role == ROLE_NONE)
+    if (!lifecycle_active(lc) || lc->dormant || m->role == ROLE_NONE)
         return false;
     if (adopt_spare(lc, m, now)) {
         *kind = ACTION_ADOPT;
@@ -335,7 +353,7 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
     }
     if (m->phase != PHASE_READY || m->role == ROLE_SPARE)
         return false;
-    if (lc->view == VIEW_STALE || lc->on_hold) {
+    if (lc->view == VIEW_STALE || lc->on_hold || m->benched) {
         m->deadline = CLOCK_NEVER; /* it waits for others, which is not its fault */
         return false;
     }
@@ -353,7 +371,7 @@ static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t
 
     if (urgent) {
         ask_to_stop(lc, m, PHASE_HALTING, now);
-    } else if (!halting && (m->retiring || m->rerun)) {
+    } else if (!halting && (m->retiring || m->rerun || m->benched)) {
         m->phase = PHASE_HALTING; /* with no new deadline: task_ms bounds this wait */
     } else {
         return false;
@@ -388,7 +406,9 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
 
 static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
 {
-    if (lc->view == VIEW_STALE && !any_in(lc, MAY_TOUCH_VIEW)) {
+    if (lc->dormant)
+        return false;
+    if (lc->view == VIEW_STALE && !lifecycle_runs_nodes(lc)) {
         lc->view = VIEW_BLANK;
         *kind = ACTION_ZERO_VIEW;
         return true;
@@ -434,7 +454,7 @@ uint64_t lifecycle_next_start(const struct lifecycle *lc)
 {
     uint64_t next = CLOCK_NEVER;
 
-    for (uint32_t i = 0; i < lc->count && lifecycle_active(lc); i++)
+    for (uint32_t i = 0; i < lc->count && lifecycle_active(lc) && !lc->dormant; i++)
         if (lc->members[i].phase == PHASE_DOWN && lc->members[i].role != ROLE_NONE)
             next = clock_earlier(next, lc->members[i].deadline);
     return next;
@@ -462,6 +482,27 @@ bool lifecycle_complete(const struct lifecycle *lc)
     return in_service(lc);
 }
 
+bool lifecycle_all_ready(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++) {
+        const struct member *m = &lc->members[i];
+
+        if (m->role != ROLE_NONE && (m->phase != PHASE_READY || m->condemned))
+            return false;
+    }
+    return true;
+}
+
+bool lifecycle_runs_nodes(const struct lifecycle *lc)
+{
+    return any_in(lc, MAY_TOUCH_VIEW);
+}
+
+bool lifecycle_member_runs_nodes(const struct lifecycle *lc, uint32_t member)
+{
+    return IN(lc->members[member].phase) & MAY_TOUCH_VIEW;
+}
+
 bool lifecycle_active(const struct lifecycle *lc)
 {
     return lc->wanted && !lc->given_up;
@@ -480,7 +521,8 @@ enum state lifecycle_state(const struct lifecycle *lc)
         return lc->up ? STATE_RUNNING : STATE_STARTING;
     if (any_retiring(lc))
         return STATE_STOPPING;
-    return any_in(lc, ALIVE) || lifecycle_next_start(lc) == 0 ? STATE_STARTING : STATE_BACKOFF;
+    return any_in(lc, ALIVE) || lc->dormant || lifecycle_next_start(lc) == 0 ? STATE_STARTING
+                                                                             : STATE_BACKOFF;
 }
 
 const char *lifecycle_state_name(enum state state)

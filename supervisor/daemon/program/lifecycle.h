@@ -44,7 +44,8 @@ struct member {
     uint64_t deadline;  /* of the phase; when DOWN, of the delay before the next spawn */
     uint32_t failures;  /* in a row */
     bool follows_crash; /* and has not lasted a second since */
-    bool renewing;      /* from the end of max_tasks until the next process is online */
+    bool renewing;      /* from a halt for max_tasks, or for the bench, until it is online again */
+    bool benched;       /* its process is to halt in good order, and wait at READY */
 
     /* Of the current process. */
     uint64_t spawned_at;
@@ -71,6 +72,7 @@ struct lifecycle {
     bool has_been_up; /* since it was last started */
     enum view_state view;
     bool on_hold; /* the owner's: no process may be told to run just now */
+    bool dormant; /* the owner's: none may be started, and the view is not to be touched */
     struct member *members;
     uint32_t count;
 
@@ -115,10 +117,11 @@ void lifecycle_stop(struct lifecycle *lc);
 void lifecycle_restart(struct lifecycle *lc);
 void lifecycle_reset_view(struct lifecycle *lc);
 
-/* These two wait for running tasks, for as long as they take. Only the last member may be a spare.
- */
+/* These wait for running tasks, for as long as they take. Only the last member may be a spare. */
 void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role);
 void lifecycle_rerun(struct lifecycle *lc, uint32_t member);
+void lifecycle_bench(struct lifecycle *lc, uint32_t member, bool benched);
+void lifecycle_bench_all(struct lifecycle *lc, bool benched);
 
 /* What happened. */
 void lifecycle_ready(struct lifecycle *lc, uint32_t member);
@@ -144,6 +147,13 @@ bool lifecycle_serving(const struct lifecycle *lc);
 
 /* Whether every seat's process is online, and no other member but the spare has one. */
 bool lifecycle_complete(const struct lifecycle *lc);
+
+/* Whether every seat, and any spare, has a process that waits at READY. */
+bool lifecycle_all_ready(const struct lifecycle *lc);
+
+/* Whether any process, or this member's, may be touching the view. */
+bool lifecycle_runs_nodes(const struct lifecycle *lc);
+bool lifecycle_member_runs_nodes(const struct lifecycle *lc, uint32_t member);
 
 /* When the next delayed spawn is due, or CLOCK_NEVER. */
 uint64_t lifecycle_next_start(const struct lifecycle *lc);

@@ -57,7 +57,7 @@ static bool install(struct load *load)
     if (!program)
         return false;
     load->program = load->supervisor->programs[program->slot->index] = program;
-    if (program->manifest->autostart)
+    if (program->crew->manifest->autostart)
         program_wish(program, lifecycle_start);
     return true;
 }
@@ -66,8 +66,9 @@ static void on_image_copied(struct job *job)
 {
     struct load *load = CONTAINER_OF(job, struct load, job);
 
-    if (load->image && !(should_go_on(load, &load->image->folder) && install(load)))
-        image_discard(load->image, &load->supervisor->host.disk);
+    if (load->image && should_go_on(load, &load->image->folder))
+        install(load);
+    image_release(load->image, &load->supervisor->host.disk);
     load->done(load);
 }
 

@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
+#include "base/files.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -32,9 +33,9 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now)
             continue;
         stepped = true;
         program_step(program, now);
-        if (program->manifest->reads_all)
+        if (program->installed->manifest->reads_all)
             obey_run_requests(supervisor);
-        if (program->unloading && lifecycle_state(&program->lifecycle) == STATE_STOPPED) {
+        if (program->unloading && program_state(program) == STATE_STOPPED) {
             supervisor->programs[i] = NULL;
             program_unload(program);
         }
@@ -120,7 +121,7 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
     host->loop = loop;
     if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
         host->seeds = clock_now();
-    return image_prepare_store(places->images, error) &&
+    return files_make_folder(places->images, 0700, error) &&
            logs_start(&host->logs, loop, places->logs, error) &&
            mailbox_open(&host->mailbox, places->shm, error) &&
            reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
@@ -130,7 +131,7 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
 struct program *supervisor_find(const struct supervisor *supervisor, const char *name)
 {
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (supervisor->programs[i] && strcmp(supervisor->programs[i]->manifest->name, name) == 0)
+        if (supervisor->programs[i] && strcmp(program_name(supervisor->programs[i]), name) == 0)
             return supervisor->programs[i];
     return NULL;
 }

@@ -17,6 +17,28 @@ static struct worker *worker_of(struct process *process)
     return CONTAINER_OF(process, struct worker, process);
 }
 
+static uint32_t process_number(const struct worker *worker)
+{
+    return worker->crew->first_process + worker->member;
+}
+
+struct process_words *worker_words(const struct worker *worker)
+{
+    return &worker->crew->channel->extension.file->processes[process_number(worker)];
+}
+
+struct worker *workers_next(const struct program *program, uint32_t *cursor)
+{
+    uint32_t ours = program->crew->lifecycle.count;
+    uint32_t all = ours + (program->other ? program->other->lifecycle.count : 0);
+    struct worker *worker = NULL;
+
+    for (; !worker && *cursor < all; ++*cursor)
+        worker = *cursor < ours ? program->crew->workers[*cursor]
+                                : program->other->workers[*cursor - ours];
+    return worker;
+}
+
 /* The first reason is the one that counts: later ones follow from it. */
 __attribute__((format(printf, 3, 4))) static void
 condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
@@ -29,14 +51,14 @@ condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
     va_start(args, format);
     vsnprintf(worker->reason, sizeof worker->reason, format, args);
     va_end(args);
-    lifecycle_misbehaved(&worker->program->lifecycle, worker->member);
+    lifecycle_misbehaved(&worker->crew->lifecycle, worker->member);
 }
 
 /* Returns false if its results cannot be told from those of a task that faulted. */
 static bool inspect(struct worker *worker)
 {
     struct program *program = worker->program;
-    struct process_words *words = &program->extension.file->processes[worker->member];
+    struct process_words *words = worker_words(worker);
     mesh_mailbox control = slot_control(program->slot);
     uint32_t fault =
         worker->extended ? LOAD_ACQUIRE(&words->fault) : mesh_mailbox_get(control, MESH_P_FAULT);
@@ -50,7 +72,7 @@ static bool inspect(struct worker *worker)
         crash_describe_fault(text, sizeof text, fault);
         condemn(worker, CRASH_FAULT, "%s", text);
     } else if (online >= worker->node_count) {
-        lifecycle_online(&program->lifecycle, worker->member);
+        lifecycle_online(&worker->crew->lifecycle, worker->member);
     }
     return worker->extended || worker->cause != CRASH_FAULT;
 }
@@ -59,34 +81,34 @@ void workers_inspect(struct program *program)
 {
     struct dispatch *dispatch = &program->dispatch;
     bool trusted = true;
+    uint32_t cursor = 0;
 
     if (program->workers_running == 0)
         return;
     /* Marks first and faults second, since a task that faults still gets its mark. */
     dispatch_survey(dispatch);
-    for (uint32_t i = 0; i < program->lifecycle.count; i++)
-        if (program->workers[i] && program->workers[i]->running)
-            trusted &= inspect(program->workers[i]);
+    for (struct worker *worker; (worker = workers_next(program, &cursor));)
+        if (worker->running)
+            trusted &= inspect(worker);
     if (trusted && dispatch_collect(dispatch) > 0)
         program->last_progress = clock_now();
 
-    uint64_t answered = dispatch->answered + direct_done(&program->direct);
+    uint64_t answered = dispatch->answered + program_done_directly(program);
     if (answered != program->answered)
-        lifecycle_call_answered(&program->lifecycle);
+        lifecycle_call_answered(&program->installed->lifecycle);
     program->answered = answered;
 }
 
 void workers_condemn_overdue(void *context, int node)
 {
     struct program *program = context;
+    uint32_t cursor = 0;
 
-    for (uint32_t i = 0; i < program->lifecycle.count; i++) {
-        struct worker *worker = program->workers[i];
-
-        if (worker && worker->running &&
+    for (struct worker *worker; (worker = workers_next(program, &cursor));) {
+        if (worker->running &&
             (node < 0 || (uint32_t)node - worker->first_node < worker->node_count))
             condemn(worker, CRASH_OVERDUE, "was killed after task_ms (%u ms)",
-                    program->manifest->task_ms);
+                    program->installed->manifest->task_ms);
     }
     program->touched = true;
 }
@@ -99,15 +121,14 @@ static void stop_running(struct worker *worker)
         return;
     worker->running = false;
     if (--program->workers_running == 0)
-        dispatch_take_back(&program->dispatch, direct_done(&program->direct));
+        dispatch_take_back(&program->dispatch, program_done_directly(program));
     else
-        extension_forget_nodes(&program->extension, worker->first_node, worker->node_count);
+        extension_forget_nodes(&worker->crew->channel->extension, worker->first_node,
+                               worker->node_count);
 }
 
 static void on_ready(struct worker *worker, unsigned long version, char *rest)
 {
-    struct program *program = worker->program;
-
     if (worker->was_ready)
         return;
     if (version != MESH_NATIVE_ABI) {
@@ -119,34 +140,34 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
         worker->extended |= strcmp(word, "ext=1") == 0;
     worker->was_ready = true;
 
-    const char *key = program_needs_sdk_for(program, program->nodes);
+    const char *key = crew_needs_sdk_for(worker->crew);
     if (key && !worker->extended) {
         condemn(worker, CRASH_PROTOCOL,
                 "is a plain worker, and %s needs one that is built with libmesh-worker", key);
         worker->unfit = true;
         return;
     }
-    program->workers_are = worker->extended ? WORKERS_EXTENDED : WORKERS_PLAIN;
-    lifecycle_ready(&program->lifecycle, worker->member);
+    worker->crew->workers_are = worker->extended ? WORKERS_EXTENDED : WORKERS_PLAIN;
+    lifecycle_ready(&worker->crew->lifecycle, worker->member);
 }
 
 static void on_halted(struct worker *worker, unsigned long gen)
 {
     struct program *program = worker->program;
-    enum phase phase = program->lifecycle.members[worker->member].phase;
+    enum phase phase = worker->crew->lifecycle.members[worker->member].phase;
 
     if (!worker->running || gen != worker->gen || phase == PHASE_KILLED)
         return;
     workers_inspect(program);
-    bool spent = worker->extended && program->manifest->max_tasks > 0 &&
-                 LOAD_ACQUIRE(&program->extension.file->processes[worker->member].spent);
+    bool spent = worker->extended && worker->crew->manifest->max_tasks > 0 &&
+                 LOAD_ACQUIRE(&worker_words(worker)->spent);
     if (phase != PHASE_HALTING && !spent)
         condemn(worker, CRASH_PROTOCOL, "halted without being asked to");
     /* What a condemned process held is settled when it has ended. */
     if (worker->cause != CRASH_NONE)
         return;
     stop_running(worker);
-    (spent ? lifecycle_spent : lifecycle_halted)(&program->lifecycle, worker->member);
+    (spent ? lifecycle_spent : lifecycle_halted)(&worker->crew->lifecycle, worker->member);
 }
 
 /* Whether a line is `word NUMBER`, perhaps with more words. */
@@ -181,16 +202,6 @@ static void on_output(struct process *process, const char *bytes, size_t len)
     log_output(worker_of(process)->program->log, process->child.pid, bytes, len);
 }
 
-static void show_pid(struct program *program)
-{
-    pid_t pid = 0;
-
-    for (uint32_t i = 0; i + 1 < program->lifecycle.count && pid == 0; i++)
-        if (program->workers[i])
-            pid = program->workers[i]->process.child.pid;
-    slot_set(program->slot, MESH_P_PID, (uint32_t)pid);
-}
-
 static void on_end(struct process *process)
 {
     struct worker *worker = worker_of(process);
@@ -200,44 +211,48 @@ static void on_end(struct process *process)
     host_mend_after(program->host, program->slot);
     ending_settle(worker);
     stop_running(worker);
-    program->workers[worker->member] = NULL;
+    worker->crew->workers[worker->member] = NULL;
     program->touched = true;
-    show_pid(program);
+    crew_show(worker->crew);
+    image_release(worker->image, &program->host->disk);
     free(worker);
 }
 
-void worker_spawn(struct program *program, uint32_t member)
+void worker_spawn(struct crew *crew, uint32_t member)
 {
     static const struct process_events events = {on_status, on_output, on_end};
     struct worker unborn = {
-        .program = program,
+        .program = crew->program,
+        .crew = crew,
+        .image = crew->image,
         .member = member,
-        .log_start = program->host->logs.last_number,
+        .log_start = crew->program->host->logs.last_number,
     };
     struct worker *worker = malloc(sizeof *worker);
     struct error error = {"out of memory"};
 
     if (worker)
         *worker = unborn;
-    if (!worker || !launch_process(program, member, &worker->process, &events, &error)) {
+    if (!worker || !launch_process(crew, member, &worker->process, &events, &error)) {
         free(worker);
         condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
         ending_settle(&unborn);
-        return;
+    } else {
+        image_hold(worker->image);
+        crew->workers[member] = worker;
+        crew->spawns++;
     }
-    program->workers[member] = worker;
-    slot_set(program->slot, MESH_P_SPAWNS, (uint32_t)++program->spawns);
-    show_pid(program);
+    crew_show(crew);
 }
 
-void worker_adopt(struct program *program, uint32_t member)
+void worker_adopt(struct crew *crew, uint32_t member)
 {
-    struct worker **spare = &program->workers[program->lifecycle.count - 1];
+    struct worker **spare = &crew->workers[crew->lifecycle.count - 1];
 
-    program->workers[member] = *spare;
-    program->workers[member]->member = member;
+    crew->workers[member] = *spare;
+    crew->workers[member]->member = member;
     *spare = NULL;
-    show_pid(program);
+    crew_show(crew);
 }
 
 void worker_run(struct worker *worker)
@@ -246,24 +261,23 @@ void worker_run(struct worker *worker)
     struct slot *slot = program->slot;
 
     if (program->workers_running++ == 0) {
-        dispatch_take_back(
-            &program->dispatch,
-            direct_done(&program->direct)); /* to mend what happened while nobody looked */
-        extension_reset_bell(&program->extension);
+        /* To mend what happened while nobody looked. */
+        dispatch_take_back(&program->dispatch, program_done_directly(program));
+        extension_reset_bell(&worker->crew->channel->extension);
         slot_prepare_run(slot);
         program->dispatch.extended = worker->extended;
     }
     worker->running = true;
     worker->first_node = worker->member;
-    worker->node_count = program->manifest->process_isolation ? 1 : program->nodes;
+    worker->node_count = worker->crew->manifest->process_isolation ? 1 : worker->crew->nodes;
     worker->gen = slot_get(slot, MESH_P_LAUNCHES) + 1;
     slot_set(slot, MESH_P_LAUNCHES, worker->gen);
     program->last_progress = clock_now();
 
     if (worker->extended) {
-        extension_prepare_run(&program->extension, worker->member);
+        extension_prepare_run(&worker->crew->channel->extension, process_number(worker));
         process_tell(&worker->process, "run %u %u %u %u %u\n", worker->gen, slot->index,
-                     worker->member, worker->first_node, worker->node_count);
+                     process_number(worker), worker->first_node, worker->node_count);
     } else {
         process_tell(&worker->process, "run %u %u\n", worker->gen, slot->index);
     }
@@ -274,10 +288,10 @@ void worker_halt(struct worker *worker)
     struct program *program = worker->program;
 
     /* The slot's word is for all of its nodes. Extended ones go by their process's. */
-    if (!program->manifest->process_isolation || !lifecycle_active(&program->lifecycle))
+    if (!worker->crew->manifest->process_isolation || !program_is_active(program))
         slot_set(program->slot, MESH_P_SHUTDOWN, MESH_SHUTDOWN_HALT);
     if (worker->extended)
-        extension_halt(&program->extension, worker->member);
+        extension_halt(&worker->crew->channel->extension, process_number(worker));
 }
 
 void worker_exit(struct worker *worker, bool terminate)

@@ -8,7 +8,9 @@
 struct worker {
     struct process process;
     struct program *program;
-    uint32_t member;                 /* in the lifecycle, and in the task file */
+    struct crew *crew;
+    struct image *image;             /* held, since its crew may move on to a copy */
+    uint32_t member;                 /* of its crew */
     uint32_t first_node, node_count; /* of its latest run */
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
@@ -22,12 +24,18 @@ struct worker {
 };
 
 /* The lifecycle's actions. */
-void worker_spawn(struct program *program, uint32_t member);
-void worker_adopt(struct program *program, uint32_t member);
+void worker_spawn(struct crew *crew, uint32_t member);
+void worker_adopt(struct crew *crew, uint32_t member);
 void worker_run(struct worker *worker);
 void worker_halt(struct worker *worker);
 void worker_exit(struct worker *worker, bool terminate);
 void worker_kill(struct worker *worker);
+
+/* Its words in the task file, which mean something only while it is running. */
+struct process_words *worker_words(const struct worker *worker);
+
+/* Goes through the processes of both crews. Start *cursor at 0. NULL after the last. */
+struct worker *workers_next(const struct program *program, uint32_t *cursor);
 
 /* Reads what running workers have written to shared memory, and acts on it. */
 void workers_inspect(struct program *program);

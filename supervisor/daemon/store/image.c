@@ -4,133 +4,18 @@
 #include "base/array.h"
 #include "base/cpus.h"
 #include "base/files.h"
+#include "base/hash.h"
+#include "base/record.h"
+#include "daemon/store/tree.h"
 
 #include <dirent.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
-#include <fts.h>
 #include <mesh/abi/node.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sendfile.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-bool image_prepare_store(const char *store, struct error *error)
-{
-    if (!files_make_folder(store, 0700, error))
-        return false;
-    DIR *listing = opendir(store);
-    if (!listing)
-        return error_errno(error, "cannot read %s", store);
-
-    for (struct dirent *entry; (entry = readdir(listing));) {
-        char path[PATH_MAX];
-
-        /* Only names that we make: --state may have been pointed at a folder with other uses. */
-        if (fnmatch("*.image-??????", entry->d_name, 0) == 0 &&
-            files_join(path, store, entry->d_name, error))
-            files_remove_tree(path);
-    }
-    closedir(listing);
-    return true;
-}
-
-static bool copy_bytes(int in, int out, const char *from, const char *to, struct error *error)
-{
-    struct stat before, after;
-    ssize_t n;
-
-    if (fstat(in, &before) < 0)
-        return error_errno(error, "cannot read %s", from);
-    while ((n = sendfile(out, in, NULL, 1 << 24)) > 0)
-        continue;
-    if (n < 0 || fstat(in, &after) < 0)
-        return error_errno(error, "cannot copy %s to %s", from, to);
-    if (before.st_size != after.st_size || before.st_mtim.tv_sec != after.st_mtim.tv_sec ||
-        before.st_mtim.tv_nsec != after.st_mtim.tv_nsec)
-        return error_set(error, "%s changed while it was being copied; try again", from);
-    return true;
-}
-
-static bool copy_file(const char *from, const char *to, mode_t mode, struct error *error)
-{
-    int in = open(from, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-
-    if (in < 0)
-        return error_errno(error, "cannot read %s", from);
-    int out = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode & 0111 ? 0700 : 0600);
-    bool ok = out >= 0 ? copy_bytes(in, out, from, to, error)
-                       : error_errno(error, "cannot create %s", to);
-    if (out >= 0 && close(out) < 0 && ok)
-        ok = error_errno(error, "cannot write %s", to);
-    close(in);
-    return ok;
-}
-
-static bool copy_entry(const FTSENT *entry, const char *to, struct error *error)
-{
-    if (entry->fts_level > IMAGE_MAX_DEPTH)
-        return error_set(error, "%s is deeper than the limit of %d folders", entry->fts_path,
-                         IMAGE_MAX_DEPTH);
-    switch (entry->fts_info) {
-    case FTS_D:
-        return mkdir(to, 0700) == 0 || error_errno(error, "cannot create %s", to);
-    case FTS_F:
-        return copy_file(entry->fts_path, to, entry->fts_statp->st_mode, error);
-    case FTS_DC:
-        return error_set(error, "%s is a link to a folder that contains it", entry->fts_path);
-    case FTS_DNR:
-    case FTS_ERR:
-    case FTS_NS:
-        errno = entry->fts_errno;
-        return error_errno(error, "cannot read %s", entry->fts_path);
-    default: /* leaving a folder; or a socket, device or dangling link, which has no bytes */
-        return true;
-    }
-}
-
-/* Links are followed, since what they point to may be overwritten too. */
-static bool copy_tree(char *from, const char *to, struct error *error)
-{
-    FTS *walk = fts_open((char *[]){from, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
-    bool ok = true;
-    int files = 0;
-
-    if (!walk)
-        return error_errno(error, "cannot read %s", from);
-    for (FTSENT *entry; ok && (entry = fts_read(walk));) {
-        char path[PATH_MAX];
-
-        if (entry->fts_info != FTS_DP && ++files > IMAGE_MAX_FILES)
-            ok = error_set(error, "%s has more than the limit of %d files; keep data beside it",
-                           from, IMAGE_MAX_FILES);
-        else
-            ok = files_join(path, to, entry->fts_path + strlen(from), error) &&
-                 copy_entry(entry, path, error);
-    }
-    if (ok && errno != 0)
-        ok = error_errno(error, "cannot read %s", from);
-    fts_close(walk);
-    return ok;
-}
-
-static bool fill(struct image *image, const struct folder *folder, struct error *error)
-{
-    char from[PATH_MAX], to[PATH_MAX], path[PATH_MAX];
-
-    if (!files_join(path, image->path, "program.toml", error) ||
-        !files_create(path, 0600, folder->text.data, folder->text.len, error) ||
-        !files_join(from, folder->path, folder->target, error) ||
-        !files_join(to, image->path, folder->target, error) || !copy_tree(from, to, error) ||
-        !files_join(path, to, folder->name, error))
-        return false;
-    if (!(image->executable = strdup(path)))
-        return error_errno(error, "cannot copy %s", from);
-    return folder_identity(folder, image->executable, &image->identity, error);
-}
+#define RECORD "image.record"
 
 static void image_free(struct image *image)
 {
@@ -150,6 +35,60 @@ static uint32_t count_nodes(const struct manifest *manifest)
     return cpus < most ? cpus : most;
 }
 
+static uint64_t manifest_digest(const struct folder *folder)
+{
+    uint64_t digest = HASH_START;
+
+    hash_mix(&digest, folder->text.data, folder->text.len);
+    return digest;
+}
+
+/* Fills in what follows from the image's files, which are in place. */
+static bool examine(struct image *image, const struct folder *folder, struct error *error)
+{
+    char target[PATH_MAX], path[PATH_MAX];
+
+    if (!files_join(target, image->path, folder->target, error) ||
+        !files_join(path, target, folder->name, error))
+        return false;
+    if (!(image->executable = strdup(path)))
+        return error_errno(error, "cannot read %s", path);
+    image->is_local = files_are_local(folder->path) && files_are_local(image->path);
+    image->nodes = count_nodes(&folder->manifest);
+    image->holders = 1;
+    return tree_digest(target, &image->files_digest, error);
+}
+
+static bool write_record(const struct image *image, const struct folder *folder,
+                         struct error *error)
+{
+    Meshpb__StoredImage record = MESHPB__STORED_IMAGE__INIT;
+    char path[PATH_MAX];
+
+    record.name = folder->name;
+    record.folder = folder->path;
+    record.target = folder->target;
+    record.identity = image->identity;
+    record.files_digest = image->files_digest;
+    record.manifest_digest = manifest_digest(folder);
+    record.code_bytes = folder->code_bytes;
+    return files_join(path, image->path, RECORD, error) &&
+           record_write(path, &record_image, &record.base, error);
+}
+
+static bool fill(struct image *image, const struct folder *folder, struct error *error)
+{
+    char from[PATH_MAX], to[PATH_MAX], path[PATH_MAX];
+
+    return files_join(path, image->path, "program.toml", error) &&
+           files_create(path, 0600, folder->text.data, folder->text.len, error) &&
+           files_sync(path, error) && files_join(from, folder->path, folder->target, error) &&
+           files_join(to, image->path, folder->target, error) && tree_copy(from, to, error) &&
+           examine(image, folder, error) &&
+           folder_identity(folder, image->executable, &image->identity, error) &&
+           write_record(image, folder, error);
+}
+
 struct image *image_create(const char *store, struct folder *folder, struct error *error)
 {
     struct image *image = calloc(1, sizeof *image);
@@ -161,17 +100,115 @@ struct image *image_create(const char *store, struct folder *folder, struct erro
     }
     if (!mkdtemp(image->path)) {
         error_errno(error, "cannot create a folder in %s", store);
-    } else if (!fill(image, folder, error)) {
+    } else if (!fill(image, folder, error) || !files_sync(store, error)) {
         files_remove_tree(image->path);
     } else {
-        image->is_local = files_are_local(folder->path) && files_are_local(image->path);
-        image->nodes = count_nodes(&folder->manifest);
         image->folder = *folder;
         *folder = (struct folder){0};
         return image;
     }
     image_free(image);
     return NULL;
+}
+
+static bool recall(struct image *image, const Meshpb__StoredImage *record, struct error *error)
+{
+    struct folder *folder = &image->folder;
+    char path[PATH_MAX];
+
+    *folder = (struct folder){.path = strdup(record->folder),
+                              .name = strdup(record->name),
+                              .text = {.limit = MANIFEST_MAX_BYTES},
+                              .target = strdup(record->target),
+                              .code_bytes = record->code_bytes};
+    image->identity = record->identity;
+    if (!folder->path || !folder->name || !folder->target)
+        return error_errno(error, "cannot open the image %s", image->path);
+    if (!files_join(path, image->path, "program.toml", error) ||
+        !files_read(path, &folder->text, error))
+        return false;
+    folder->parsed = manifest_parse(&folder->manifest, folder->text.data, folder->text.len, path,
+                                    folder->name, error);
+    if (!folder->parsed || !manifest_supported(&folder->manifest, path, error) ||
+        !examine(image, folder, error))
+        return false;
+    return (image->files_digest == record->files_digest &&
+            manifest_digest(folder) == record->manifest_digest) ||
+           error_set(error, "the image %s is damaged: its files have changed", image->path);
+}
+
+struct image *image_open(const char *path, struct error *error)
+{
+    char file[PATH_MAX];
+    Meshpb__StoredImage *record =
+        files_join(file, path, RECORD, error) ? record_read(file, &record_image, error) : NULL;
+
+    if (!record)
+        return NULL;
+    struct image *image = calloc(1, sizeof *image);
+    bool ok = image && (image->path = strdup(path)) != NULL;
+    ok = ok ? recall(image, record, error) : error_errno(error, "cannot open the image %s", path);
+    record_free(record);
+    if (!ok && image)
+        image_free(image);
+    return ok ? image : NULL;
+}
+
+static bool same_but_for_nodes(const struct folder *a, const struct folder *b)
+{
+    return a->manifest.digest == b->manifest.digest && strcmp(a->path, b->path) == 0 &&
+           strcmp(a->target, b->target) == 0;
+}
+
+bool image_matches(const struct image *image, const struct folder *folder)
+{
+    char target[PATH_MAX];
+    struct error unused;
+    uint64_t digest;
+
+    return same_but_for_nodes(&image->folder, folder) &&
+           image->folder.manifest.nodes == folder->manifest.nodes &&
+           files_join(target, folder->path, folder->target, &unused) &&
+           tree_digest(target, &digest, &unused) && digest == image->files_digest;
+}
+
+bool image_same_code(const struct image *a, const struct image *b)
+{
+    return same_but_for_nodes(&a->folder, &b->folder) && a->files_digest == b->files_digest;
+}
+
+bool image_same(const struct image *a, const struct image *b)
+{
+    return image_same_code(a, b) && a->folder.manifest.nodes == b->folder.manifest.nodes;
+}
+
+void image_sweep(const char *store, bool (*keep)(const char *name, void *context), void *context)
+{
+    DIR *listing = opendir(store);
+    char path[PATH_MAX];
+    struct error unused;
+
+    if (!listing)
+        return;
+    for (struct dirent *entry; (entry = readdir(listing));) {
+        /* Only names that we make: --state may have been pointed at a folder with other uses. */
+        if (fnmatch("*.image-??????", entry->d_name, 0) == 0 && !keep(entry->d_name, context) &&
+            files_join(path, store, entry->d_name, &unused))
+            files_remove_tree(path);
+    }
+    closedir(listing);
+}
+
+const char *image_name(const struct image *image)
+{
+    return strrchr(image->path, '/') + 1;
+}
+
+struct image *image_hold(struct image *image)
+{
+    if (image)
+        image->holders++;
+    return image;
 }
 
 static void remove_copy(struct job *job)
@@ -184,8 +221,18 @@ static void on_removed(struct job *job)
     image_free(CONTAINER_OF(job, struct image, removal));
 }
 
-void image_discard(struct image *image, struct lane *lane)
+void image_release(struct image *image, struct lane *lane)
 {
+    if (!image || --image->holders > 0)
+        return;
     image->removal = (struct job){.work = remove_copy, .done = on_removed};
-    lane_add(lane, &image->removal);
+    lane_add_unhurried(lane, &image->removal);
+}
+
+void image_replace(struct image **holder, struct image *image, struct lane *lane)
+{
+    struct image *old = *holder;
+
+    *holder = image_hold(image);
+    image_release(old, lane);
 }

@@ -1,8 +1,9 @@
 /*
  * Images: private copies of programs, so that the catalog can be overwritten at any time.
  *
- * An image is a folder in <state>/images with the manifest and the target's folder. Everything here
- * blocks, and so runs on a lane once the loop has started.
+ * An image is a folder in <state>/images, with the manifest, the target's folder and a record of
+ * where they came from. It never changes, so any thread may read one that the loop holds for it.
+ * It is removed when its last holder lets go.
  */
 #ifndef STORE_IMAGE_H
 #define STORE_IMAGE_H
@@ -10,27 +11,46 @@
 #include "base/lane.h"
 #include "manifest/folder.h"
 
-enum {
-    IMAGE_MAX_FILES = 10000,
-    IMAGE_MAX_DEPTH = 16
-};
-
 struct image {
     struct folder folder; /* the one in the catalog, as it was read */
     char *path, *executable;
-    uint64_t identity;
+    uint64_t identity, files_digest;
     uint32_t nodes; /* the manifest's, with "fit" worked out */
     bool is_local;  /* neither it nor its folder depends on a server or a FUSE process */
+
+    /* The loop's. */
+    unsigned holders;
     struct job removal;
+    uint64_t last_named; /* state.c's */
+    LIST_ENTRY(image) among_named;
 };
 
-/* Makes the folder of images, and removes those that a killed supervisor left in it. */
-bool image_prepare_store(const char *store, struct error *error);
+/* These four block. An image that they return has one holder, the caller. */
 
 /* On success the image has taken over `folder`, and the caller's struct is empty. */
 struct image *image_create(const char *store, struct folder *folder, struct error *error);
 
-/* For the loop: removes the copy on a lane, and frees the image. */
-void image_discard(struct image *image, struct lane *lane);
+/* Opens the folder of an earlier image, and checks that it is whole. */
+struct image *image_open(const char *path, struct error *error);
+
+/* Whether a FOLDER_OK folder holds just what the image was made from. */
+bool image_matches(const struct image *image, const struct folder *folder);
+
+/* Removes the images in a store that `keep` does not accept by name. */
+void image_sweep(const char *store, bool (*keep)(const char *name, void *context), void *context);
+
+/* Of its folder in the store. */
+const char *image_name(const struct image *image);
+
+/* Whether two have the same folder, files and keys; the second, but perhaps for `nodes`. */
+bool image_same(const struct image *a, const struct image *b);
+bool image_same_code(const struct image *a, const struct image *b);
+
+/* For the loop. Each allows NULL. The last release removes the copy on the lane. */
+struct image *image_hold(struct image *image);
+void image_release(struct image *image, struct lane *lane);
+
+/* Makes *holder hold another image. */
+void image_replace(struct image **holder, struct image *image, struct lane *lane);
 
 #endif

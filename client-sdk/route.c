@@ -1,0 +1,81 @@
+/* The choice of a path for each call, which is made again if an upgrade changes the way. */
+#include "client-sdk/internal.h"
+
+#include <mesh/abi/ops.h>
+#include <stdlib.h>
+
+/* Each move takes an upgrade, so this many means a path that we cannot follow. */
+enum {
+    MOST_MOVES = 16
+};
+
+static bool goes_direct(const mesh_client *client, const struct order *order)
+{
+    /* The supervisor has the words to refuse OP_INIT with, and it alone may touch a window. */
+    return order->op == MESH_OP_REQ ? client->direct_requests
+                                    : client->direct_tasks && order->op != MESH_OP_INIT;
+}
+
+/* Makes sure of a live session or link, whichever the order needs, reconnecting if it must. */
+mesh_status mesh_route_find(mesh_client *client, const struct order *order)
+{
+    mesh_direct_check_session(client);
+    if (client->session && goes_direct(client, order))
+        return MESH_CALL_OK;
+
+    mesh_status status = mesh_relay_connect(client, order->deadline);
+    if (status != MESH_CALL_OK || !goes_direct(client, order) || client->session)
+        return status;
+    status = mesh_session_open(client, order->deadline);
+    /* The lease brings the latest route, and the session may have taken over our link. */
+    return status == MESH_CALL_OK && !goes_direct(client, order)
+               ? mesh_relay_connect(client, order->deadline)
+               : status;
+}
+
+void mesh_route_send(mesh_client *client, struct call *call)
+{
+    mesh_status status = mesh_route_find(client, &call->order);
+
+    if (status != MESH_CALL_OK)
+        mesh_call_end(client, call, status, false, "%s", client->link.error);
+    else if (goes_direct(client, &call->order))
+        mesh_direct_start(client, call);
+    else
+        mesh_relay_start(client, call);
+}
+
+/* The request is in the call's old page or its old reply, so those outlast every try. */
+static void resend(mesh_client *client, struct call *call)
+{
+    struct leased_page *old_page = call->page;
+    void *old_reply = call->owned;
+    const char *why = call->reply.message;
+
+    call->page = NULL;
+    call->owned = NULL;
+    call->started_before |= call->reply.started;
+    do {
+        free(call->owned);
+        call->owned = NULL;
+        call->reply =
+            (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = call->reply.id};
+        client->now = clock_now();
+        if (++call->moves > MOST_MOVES)
+            mesh_call_end(client, call, MESH_CALL_FAILED, false, "%s", why);
+        else
+            mesh_route_send(client, call);
+    } while (call->list == &client->moved);
+    if (old_page)
+        mesh_session_put(old_page);
+    free(old_reply);
+}
+
+void mesh_route_resend_moved(mesh_client *client)
+{
+    if (TAILQ_EMPTY(&client->moved))
+        return;
+    while (!TAILQ_EMPTY(&client->moved))
+        resend(client, TAILQ_FIRST(&client->moved));
+    mesh_poller_arm(client);
+}

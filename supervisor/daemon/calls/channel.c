@@ -1,0 +1,61 @@
+#include "daemon/calls/channel.h"
+
+#include "base/array.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+
+static void on_woken(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    eventfd_t count;
+
+    (void)loop, (void)events;
+    eventfd_read(watcher->fd, &count);
+    *CONTAINER_OF(watcher, struct channel, woken)->touched = true;
+}
+
+struct channel *channel_open(const struct manifest *manifest, struct lane *lane, bool *touched,
+                             struct error *error)
+{
+    static uint64_t opened;
+    struct channel *channel = malloc(sizeof *channel);
+
+    if (!channel) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    *channel = (struct channel){.number = ++opened, .holders = 1, .lane = lane, .touched = touched};
+    if (!extension_open(&channel->extension, manifest, error)) {
+        channel_release(channel);
+        return NULL;
+    }
+    channel->direct.file = channel->extension.file;
+    ev_io_init(&channel->woken, on_woken, channel->extension.wake_fd, EV_READ);
+    ev_io_start(lane->loop, &channel->woken);
+    return channel;
+}
+
+bool channel_suits(const struct channel *channel, const struct manifest *manifest)
+{
+    struct task_limits limits = extension_limits(manifest);
+
+    return memcmp(&limits, &channel->extension.limits, sizeof limits) == 0;
+}
+
+void channel_tick(struct channel *channel)
+{
+    direct_tick(&channel->direct);
+    trimmer_tick(&channel->trimmer, &channel->direct, &channel->extension, channel->lane);
+}
+
+void channel_release(struct channel *channel)
+{
+    if (--channel->holders > 0)
+        return;
+    ev_io_stop(channel->lane->loop, &channel->woken);
+    trimmer_close(&channel->trimmer);
+    extension_close(&channel->extension, channel->lane);
+    direct_free(&channel->direct);
+    free(channel);
+}

@@ -1,0 +1,40 @@
+/*
+ * A task file, with all that the supervisor keeps about it.
+ *
+ * Successive images share one while its limits suit them, so that callers notice no upgrade.
+ * Otherwise the old one's gate sends them to the new one.
+ */
+#ifndef CALLS_CHANNEL_H
+#define CALLS_CHANNEL_H
+
+#include "daemon/calls/trim.h"
+
+enum {
+    CHANNEL_DESCRIPTORS = 2
+};
+
+struct channel {
+    uint64_t number; /* tells it from every other, ever */
+    unsigned holders;
+    struct extension extension;
+    struct direct direct;
+    struct trimmer trimmer;
+
+    struct lane *lane;
+    ev_io woken;
+    bool *touched; /* set when a node wakes the supervisor */
+};
+
+/* The caller is its one holder. Slow work goes to the lane. */
+struct channel *channel_open(const struct manifest *manifest, struct lane *lane, bool *touched,
+                             struct error *error);
+
+/* Whether a manifest's limits are the ones that it was made for. */
+bool channel_suits(const struct channel *channel, const struct manifest *manifest);
+
+/* Call it about once a second. */
+void channel_tick(struct channel *channel);
+
+void channel_release(struct channel *channel);
+
+#endif

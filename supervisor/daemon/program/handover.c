@@ -1,0 +1,142 @@
+#include "daemon/program/handover.h"
+
+void handover_begin(struct handover *handover, struct lifecycle *old, struct lifecycle *new,
+                    bool keeps_view, bool may_roll)
+{
+    *handover = (struct handover){.old = old,
+                                  .new = new,
+                                  .keeps_view = keeps_view,
+                                  .may_roll = may_roll,
+                                  .stage = HANDOVER_PREPARING,
+                                  .proves = old->wanted};
+    lifecycle_bench_all(new, true);
+    if (handover->proves)
+        lifecycle_start(new);
+}
+
+bool handover_undecided(const struct handover *handover)
+{
+    return handover->stage >= HANDOVER_PREPARING && handover->stage <= HANDOVER_PROVING;
+}
+
+bool handover_new_serves(const struct handover *handover)
+{
+    return handover->rolled && handover_undecided(handover) && lifecycle_serving(handover->new);
+}
+
+/* A crash on a caller's bad input is not the image's failure, unless it would cost us the view. */
+static bool has_failed(const struct handover *handover)
+{
+    const struct lifecycle *new = handover->new;
+
+    return handover->called_off || (handover->proves && !handover->old->wanted) ||
+           new->failures > 0 || new->given_up || new->view == VIEW_STALE;
+}
+
+static void dismiss(struct lifecycle *lc)
+{
+    lifecycle_stop(lc);
+    lc->dormant = true;
+}
+
+static enum handover_action install(struct handover *handover, enum handover_stage stage)
+{
+    bool usable = handover->keeps_view && handover->old->view == VIEW_READY;
+
+    handover->old->dormant = true;
+    handover->new->view = usable ? VIEW_READY : VIEW_BLANK;
+    handover->stage = stage;
+    return HANDOVER_INSTALL;
+}
+
+static enum handover_action drain(struct handover *handover)
+{
+    struct lifecycle *old = handover->old;
+
+    /* A view that is to be kept is first zeroed, if that is due. */
+    if (lifecycle_runs_nodes(old) || (handover->keeps_view && old->view == VIEW_STALE))
+        return HANDOVER_WAIT;
+    lifecycle_bench_all(handover->new, false);
+    return install(handover, HANDOVER_PROVING);
+}
+
+static enum handover_action prepare(struct handover *handover)
+{
+    if (handover->proves && !lifecycle_all_ready(handover->new))
+        return HANDOVER_WAIT;
+    if (handover->proves && handover->may_roll && lifecycle_serving(handover->old)) {
+        handover->rolled = true;
+        handover->seats_left = handover->new->count - 1;
+        return install(handover, HANDOVER_ROLLING);
+    }
+    lifecycle_bench_all(handover->old, true);
+    handover->stage = HANDOVER_DRAINING;
+    return drain(handover);
+}
+
+static enum handover_action prove(struct handover *handover)
+{
+    if (handover->proves && !lifecycle_complete(handover->new))
+        return HANDOVER_WAIT;
+    if (handover->old->wanted)
+        lifecycle_start(handover->new);
+    handover->new->failures = handover->old->failures;
+    dismiss(handover->old);
+    handover->committed = true;
+    handover->stage = HANDOVER_CLEARING;
+    return HANDOVER_COMMIT;
+}
+
+/* From the top, so that a pool that grows has its new nodes before it is short of an old one. */
+static enum handover_action roll(struct handover *handover)
+{
+    for (; handover->seats_left > 0; handover->seats_left--) {
+        uint32_t seat = handover->seats_left - 1;
+        const struct member *heir = &handover->new->members[seat];
+
+        lifecycle_bench(handover->old, seat, true);
+        if (lifecycle_member_runs_nodes(handover->old, seat))
+            return HANDOVER_WAIT;
+        lifecycle_bench(handover->new, seat, false);
+        if (heir->role == ROLE_SEAT && heir->phase != PHASE_ONLINE && !heir->renewing)
+            return HANDOVER_WAIT;
+    }
+    lifecycle_bench_all(handover->new, false);
+    handover->stage = HANDOVER_PROVING;
+    return prove(handover);
+}
+
+static enum handover_action retreat(struct handover *handover)
+{
+    if (lifecycle_runs_nodes(handover->new))
+        return HANDOVER_WAIT;
+    handover->old->dormant = false;
+    lifecycle_bench_all(handover->old, false);
+    handover->stage = HANDOVER_CLEARING;
+    return HANDOVER_REVERT;
+}
+
+static enum handover_action clear(struct handover *handover)
+{
+    if (lifecycle_state(handover->committed ? handover->old : handover->new) != STATE_STOPPED)
+        return HANDOVER_WAIT;
+    handover->stage = HANDOVER_OVER;
+    return HANDOVER_CLEAR;
+}
+
+enum handover_action handover_next(struct handover *handover)
+{
+    static enum handover_action (*const stages[])(struct handover *) = {
+        [HANDOVER_PREPARING] = prepare,  [HANDOVER_DRAINING] = drain,
+        [HANDOVER_ROLLING] = roll,       [HANDOVER_PROVING] = prove,
+        [HANDOVER_RETREATING] = retreat, [HANDOVER_CLEARING] = clear,
+    };
+
+    if (handover->stage == HANDOVER_OVER)
+        return HANDOVER_WAIT;
+    if (!handover_undecided(handover) || !has_failed(handover))
+        return stages[handover->stage](handover);
+    dismiss(handover->new);
+    handover->stage = HANDOVER_RETREATING;
+    return HANDOVER_GIVE_UP;
+}

@@ -1,0 +1,329 @@
+#include "daemon/program/upgrade.h"
+
+#include "daemon/program/program.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *kind_of(const struct attempt *attempt)
+{
+    return attempt->is_rollback ? "rollback" : "upgrade";
+}
+
+static uint64_t bit_of(uint64_t number)
+{
+    return UINT64_C(1) << number % 64;
+}
+
+static bool is_coming(const struct upgrade *upgrade)
+{
+    return handover_undecided(&upgrade->handover) && !upgrade->handover.called_off;
+}
+
+static uint64_t enqueue(struct program *program, struct image *image, bool is_rollback)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    if (upgrade->queued.number && image_same(upgrade->queued.image, image))
+        return upgrade->queued.number;
+    if (is_coming(upgrade) && image_same(upgrade->current.image, image))
+        return upgrade->current.number;
+
+    /* A rollback holds against what it displaces, too. */
+    if (is_rollback)
+        image_replace(&program->offered, upgrade_last_offer(program), &program->host->disk);
+    image_replace(&upgrade->queued.image, image, &program->host->disk);
+    upgrade->queued.is_rollback = is_rollback;
+    upgrade->handover.called_off = true;
+    program->touched = true;
+    upgrade->queued.number = ++upgrade->attempts;
+    upgrade->successes &= ~bit_of(upgrade->queued.number);
+    return upgrade->queued.number;
+}
+
+uint64_t upgrade_to(struct program *program, struct image *image)
+{
+    return enqueue(program, image, false);
+}
+
+static bool has_pending_upgrade(const struct upgrade *upgrade)
+{
+    return upgrade->queued.number ? !upgrade->queued.is_rollback
+                                  : is_coming(upgrade) && !upgrade->current.is_rollback;
+}
+
+bool upgrade_can_roll_back(const struct program *program)
+{
+    return program->previous || has_pending_upgrade(&program->upgrade);
+}
+
+uint64_t upgrade_roll_back(struct program *program)
+{
+    return enqueue(
+        program, has_pending_upgrade(&program->upgrade) ? program->crew->image : program->previous,
+        true);
+}
+
+bool upgrade_succeeded(const struct program *program, uint64_t number)
+{
+    return program->upgrade.successes & bit_of(number);
+}
+
+bool upgrade_is_busy(const struct program *program)
+{
+    return program->upgrade.queued.number || program->upgrade.current.number;
+}
+
+struct image *upgrade_last_offer(const struct program *program)
+{
+    const struct upgrade *upgrade = &program->upgrade;
+
+    if (!has_pending_upgrade(upgrade))
+        return program->offered;
+    return upgrade->queued.number ? upgrade->queued.image : upgrade->current.image;
+}
+
+void upgrade_note_crash(struct program *program, const struct crash *crash)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    if (!handover_undecided(&upgrade->handover))
+        return;
+    upgrade->crash_id = crash->id;
+    error_set(&upgrade->why, "%s (crash %" PRIu64 ")", crash->message, crash->id);
+}
+
+static void set_outcome(struct program *program, Meshpb__Status status, bool settles_offer)
+{
+    struct upgrade *upgrade = &program->upgrade;
+    const struct attempt *attempt = &upgrade->current;
+
+    upgrade->status = status;
+    if (settles_offer && !attempt->is_rollback)
+        image_replace(&program->offered, attempt->image, &program->host->disk);
+    program->host->changes++;
+    if (status == MESHPB__STATUS__OK) {
+        upgrade->successes |= bit_of(attempt->number);
+        return;
+    }
+    log_note(program->log, "the %s failed, and image %016" PRIx64 " stays: %s", kind_of(attempt),
+             program->crew->image->identity, upgrade->why.text);
+    log_event(program->log, "upgrade_failed", "%s", upgrade->why.text);
+}
+
+static void end_attempt(struct program *program)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    upgrade->ended = upgrade->current.number;
+    image_release(upgrade->current.image, &program->host->disk);
+    upgrade->current = (struct attempt){0};
+}
+
+static void succeed(struct program *program, struct image *old_image, const char *view)
+{
+    const struct attempt *attempt = &program->upgrade.current;
+    const char *done = attempt->is_rollback ? "rolled back" : "upgraded";
+
+    image_replace(&program->previous, old_image, &program->host->disk);
+    log_note(program->log, "%s to image %016" PRIx64 "; %s", done, attempt->image->identity, view);
+    log_event(program->log, "upgraded", "%s to image %016" PRIx64, done, attempt->image->identity);
+    set_outcome(program, MESHPB__STATUS__OK, true);
+}
+
+/* `meshadm scale` holds until the manifest has something else to say. */
+static uint32_t nodes_for(const struct program *program, const struct image *image)
+{
+    const struct crew *old = program->crew;
+
+    return old->manifest->nodes == image->folder.manifest.nodes && old->nodes != old->image->nodes
+               ? old->nodes
+               : image->nodes;
+}
+
+static bool prepare_swap(struct program *program, struct image *image, uint32_t nodes)
+{
+    struct slot_image facts = crew_facts(image, nodes);
+
+    return swap_prepare(&program->upgrade.swap, program->slot, &image->folder.manifest, &facts,
+                        &program->upgrade.why);
+}
+
+static bool change_nodes_only(struct program *program, struct image *image)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    if (!crew_scale(program->crew, image->nodes, &upgrade->why) ||
+        !prepare_swap(program, image, image->nodes))
+        return false;
+    swap_make(&upgrade->swap);
+    swap_finish(&upgrade->swap);
+    succeed(program, program->crew->image, "only its nodes changed");
+    crew_adopt_image(program->crew, image);
+    return true;
+}
+
+static bool same_region(struct manifest_region a, struct manifest_region b)
+{
+    return a.off == b.off && a.len == b.len;
+}
+
+static bool same_reads(const struct manifest *a, const struct manifest *b)
+{
+    bool same = a->reads_all == b->reads_all && a->reads.count == b->reads.count;
+
+    for (size_t i = 0; same && i < a->reads.count; i++)
+        same = strcmp(a->reads.items[i], b->reads.items[i]) == 0;
+    return same;
+}
+
+/* While a pool rolls, both images work from one table entry, one view and one task file. */
+static bool may_roll(const struct crew *old, const struct crew *new)
+{
+    const struct manifest *a = old->manifest, *b = new->manifest;
+
+    return a->process_isolation && b->process_isolation &&
+           old->channel == new->channel &&swap_keeps_view(a, b) &&
+           a->param == b->param &&same_region(a->input, b->input) &&
+           same_region(a->request, b->request) && same_region(a->response, b->response) &&
+           same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
+}
+
+static bool begin_handover(struct program *program, struct image *image)
+{
+    struct upgrade *upgrade = &program->upgrade;
+    struct crew *old = program->crew;
+    struct crew *new = crew_open(program, image, nodes_for(program, image), old, &upgrade->why);
+
+    if (!new)
+        return false;
+    if (!policy_prepare(&program->policy, new->manifest, &upgrade->why) ||
+        !prepare_swap(program, image, new->nodes)) {
+        crew_close(new);
+        return false;
+    }
+    program->other = new;
+    handover_begin(&upgrade->handover, &old->lifecycle, &new->lifecycle, upgrade->swap.keeps_view,
+                   may_roll(old, new));
+    log_note(program->log, "%s to image %016" PRIx64 " has begun", kind_of(&upgrade->current),
+             image->identity);
+    log_event(program->log, "upgrading", "to image %016" PRIx64, image->identity);
+    return true;
+}
+
+static void begin(struct program *program)
+{
+    struct upgrade *upgrade = &program->upgrade;
+    struct image *image = upgrade->queued.image;
+
+    upgrade->current = upgrade->queued;
+    upgrade->queued = (struct attempt){0};
+    upgrade->crash_id = 0;
+    if (program->unloading) {
+        error_set(&upgrade->why, "it is being unloaded");
+        set_outcome(program, MESHPB__STATUS__NOT_RUNNING, false);
+    } else if (image_same(program->crew->image, image)) {
+        set_outcome(program, MESHPB__STATUS__OK, true);
+    } else if (!(image_same_code(program->crew->image, image) ? change_nodes_only
+                                                              : begin_handover)(program, image)) {
+        set_outcome(program, MESHPB__STATUS__FAILED, true);
+    }
+    if (!program->other)
+        end_attempt(program);
+}
+
+static void install(struct program *program, struct crew *crew)
+{
+    program->installed = crew;
+    crew_mend(crew);
+    if (program->workers_running > 0) /* it is rolling, so the ring goes on as it is */
+        return;
+    dispatch_refuse(&program->dispatch, true, "the image was replaced");
+    program->dispatch.tickets.ring.file = crew->channel->extension.file;
+}
+
+static void commit(struct program *program)
+{
+    struct crew *old = program->crew, *new = program->other;
+    bool kept_view = program->upgrade.swap.keeps_view;
+
+    program->crew = new;
+    program->other = old;
+    crew_show(new);
+    if (old->channel != new->channel) {
+        direct_set_gate(&old->channel->direct, GATE_MOVED);
+        program->done_on_old_channels += direct_done(&old->channel->direct);
+    }
+    dispatch_send_back_misfits(&program->dispatch);
+    swap_finish(&program->upgrade.swap);
+    if (!kept_view)
+        program_renew_view_id(program);
+    succeed(program, old->image, kept_view ? "the view was kept" : "the view was replaced");
+}
+
+static void give_up(struct program *program)
+{
+    struct upgrade *upgrade = &program->upgrade;
+    bool stopped = upgrade->handover.proves && !program->crew->lifecycle.wanted;
+
+    if (!stopped && !upgrade->handover.called_off) {
+        set_outcome(program, MESHPB__STATUS__CRASHED, true);
+        return;
+    }
+    upgrade->crash_id = 0;
+    error_set(&upgrade->why, stopped ? "it was stopped" : "a later request called it off");
+    set_outcome(program, stopped ? MESHPB__STATUS__NOT_RUNNING : MESHPB__STATUS__FAILED, false);
+}
+
+static void revert(struct program *program)
+{
+    struct swap *swap = &program->upgrade.swap;
+
+    if (swap->made) {
+        swap_undo(swap);
+        install(program, program->crew);
+    }
+    swap_finish(swap);
+}
+
+static void carry_out(struct program *program, enum handover_action action)
+{
+    switch (action) {
+    case HANDOVER_INSTALL:
+        swap_make(&program->upgrade.swap);
+        install(program, program->other);
+        break;
+    case HANDOVER_COMMIT:
+        commit(program);
+        break;
+    case HANDOVER_GIVE_UP:
+        give_up(program);
+        break;
+    case HANDOVER_REVERT:
+        revert(program);
+        break;
+    case HANDOVER_CLEAR:
+        crew_close(program->other);
+        program->other = NULL;
+        end_attempt(program);
+        break;
+    case HANDOVER_WAIT:
+        break;
+    }
+}
+
+void upgrade_step(struct program *program)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    for (;;) {
+        enum handover_action action = handover_next(&upgrade->handover);
+
+        if (action != HANDOVER_WAIT)
+            carry_out(program, action);
+        else if (upgrade->queued.number && !upgrade->current.number && !program->is_quieting)
+            begin(program);
+        else
+            return;
+    }
+}

@@ -1,0 +1,53 @@
+/*
+ * Upgrades and rollbacks: what a handover's decisions mean for the slot, the calls and the images.
+ *
+ * One runs at a time. A later one calls off the one before it, if that is not yet decided.
+ */
+#ifndef PROGRAM_UPGRADE_H
+#define PROGRAM_UPGRADE_H
+
+#include "daemon/calls/call.h"
+#include "daemon/mailbox/swap.h"
+#include "daemon/program/crew.h"
+#include "daemon/program/handover.h"
+
+struct attempt {
+    uint64_t number; /* from 1; 0 if there is none */
+    struct image *image;
+    bool is_rollback; /* otherwise the image is the catalog's */
+};
+
+struct upgrade {
+    struct attempt queued, current;
+    uint64_t attempts;
+    struct handover handover;
+    struct swap swap;
+
+    uint64_t ended;     /* the latest attempt that is over */
+    uint64_t successes; /* of the last 64, a bit at each one's number modulo that */
+
+    /* Of the latest one that was decided. */
+    Meshpb__Status status;
+    struct error why;
+    uint64_t crash_id;
+};
+
+/* Each returns the attempt's number. A rollback needs a previous image, or an upgrade to call off.
+ */
+uint64_t upgrade_to(struct program *program, struct image *image);
+uint64_t upgrade_roll_back(struct program *program);
+
+bool upgrade_can_roll_back(const struct program *program);
+bool upgrade_succeeded(const struct program *program, uint64_t number);
+bool upgrade_is_busy(const struct program *program);
+
+/* What the catalog held when that was last acted on. */
+struct image *upgrade_last_offer(const struct program *program);
+
+/* Tells a failing upgrade its cause. */
+void upgrade_note_crash(struct program *program, const struct crash *crash);
+
+/* Call it before every one of the lifecycles' actions. */
+void upgrade_step(struct program *program);
+
+#endif
