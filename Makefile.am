@@ -164,13 +164,16 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/errand.c supervisor/daemon/control/errand.h \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
 	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
+	supervisor/daemon/control/saving.c \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
 	supervisor/daemon/control/status.c \
+	supervisor/daemon/control/upgrading.c \
 	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
 	supervisor/daemon/mailbox/heap.c supervisor/daemon/mailbox/heap.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
@@ -182,6 +185,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/process/process.c supervisor/daemon/process/process.h \
 	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
+	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
 	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
@@ -189,14 +193,19 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
 	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
+	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
+	supervisor/daemon/program/survey.c supervisor/daemon/program/survey.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
+	supervisor/daemon/program/wanted.c supervisor/daemon/program/wanted.h \
+	supervisor/daemon/program/watch.c supervisor/daemon/program/watch.h \
 	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
 	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
+	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
 	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
 libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
@@ -223,8 +232,9 @@ meshadm_SOURCES = \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/print.c supervisor/admin/print.h \
+	supervisor/admin/save.c \
 	supervisor/admin/status.c
-meshadm_LDADD = libclient.la libmanifest.la libbase.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD = libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c

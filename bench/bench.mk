@@ -22,6 +22,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/roudi.c bench/roudi.h \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
+	bench/row_upgrade.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h

@@ -23,7 +23,19 @@ char *house_program_name(char out[PATH_MAX], unsigned program)
     return run_path(out, "bench-%u", program);
 }
 
-static void add_program(const char *catalog, unsigned program, const char *manifest)
+void house_write_manifest(unsigned program, unsigned nodes, const char *keys)
+{
+    char name[PATH_MAX], path[PATH_MAX], manifest[512];
+
+    snprintf(manifest, sizeof manifest, "backends = [\"native\"]\nautostart = true\nnodes = %u\n%s",
+             nodes, keys);
+    run_path(path, "%s/catalog/%s/program.toml", run_folders.temp,
+             house_program_name(name, program));
+    unlink(path);
+    run_write_file(path, manifest);
+}
+
+static void add_program(const char *catalog, unsigned program)
 {
     char name[PATH_MAX], target[PATH_MAX], path[PATH_MAX], worker[PATH_MAX];
     struct utsname system;
@@ -31,23 +43,22 @@ static void add_program(const char *catalog, unsigned program, const char *manif
     uname(&system);
     house_program_name(name, program);
     run_make_folder(run_path(target, "%s/%s/%s-unknown-linux-gnu", catalog, name, system.machine));
-    run_write_file(run_path(path, "%s/%s/program.toml", catalog, name), manifest);
     run_path(worker, "%s/bench/worker", run_folders.build);
     run_check(symlink(worker, run_path(path, "%s/%s", target, name)) == 0, "link to the worker");
 }
 
 pid_t house_start(unsigned programs, unsigned nodes, const char *keys)
 {
-    char daemon[PATH_MAX], catalog[PATH_MAX], state[PATH_MAX], socket[PATH_MAX], manifest[512];
+    char daemon[PATH_MAX], catalog[PATH_MAX], state[PATH_MAX], socket[PATH_MAX];
 
     run_path(daemon, "%s/meshvisord", run_folders.build);
     run_path(catalog, "%s/catalog", run_folders.temp);
     run_path(state, "%s/state", run_folders.temp);
     house_socket(socket);
-    snprintf(manifest, sizeof manifest, "backends = [\"native\"]\nautostart = true\nnodes = %u\n%s",
-             nodes, keys);
-    for (unsigned i = 0; i < programs; i++)
-        add_program(catalog, i, manifest);
+    for (unsigned i = 0; i < programs; i++) {
+        add_program(catalog, i);
+        house_write_manifest(i, nodes, keys);
+    }
 
     const char *argv[] = {daemon, "--catalog", catalog, "--state", state, "--socket", socket, NULL};
     return child_exec(argv, -1, -1);

@@ -9,6 +9,8 @@
 /* Starts it with programs numbered from 0, whose manifests have these further lines. */
 pid_t house_start(unsigned programs, unsigned nodes, const char *keys);
 
+void house_write_manifest(unsigned program, unsigned nodes, const char *keys);
+
 /* Waits until the program answers. */
 mesh_client *house_open(unsigned program);
 

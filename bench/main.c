@@ -48,6 +48,10 @@ static const struct row rows[] = {
      .about = "SIGKILL to the next answer, with a standby and a 2 s set-up",
      .run = row_standby,
      .varies_nodes = true},
+    {.name = "upgrade",
+     .about = "a busy caller's longest pause, in an upgrade with a 2 s set-up",
+     .run = row_upgrade,
+     .varies_nodes = true},
 };
 
 /* Rows that vary the number of nodes run with each of these, unless --nodes picks one. */

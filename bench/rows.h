@@ -16,6 +16,9 @@ struct row {
 void row_restart(unsigned nodes);
 void row_standby(unsigned nodes);
 
+/* row_upgrade.c */
+void row_upgrade(unsigned nodes);
+
 /* row_idle.c */
 void row_idle(unsigned nodes);
 

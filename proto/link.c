@@ -196,7 +196,7 @@ static Meshpb__Status take_reply(struct link *link, const struct frame *frame)
     link->payload_len = frame->payload_len;
     link->reply = meshpb__reply__unpack(NULL, frame->message_len, frame->message);
     if (!link->reply || link->reply->version != FRAME_VERSION ||
-        (unsigned)link->reply->status > MESHPB__STATUS__DISCONNECTED)
+        (unsigned)link->reply->status > MESHPB__STATUS__MOVED)
         return not_understood(link);
     if (link->reply->id != 0)
         return MESHPB__STATUS__OK;

@@ -16,6 +16,7 @@ unit_tests = \
 	tests/unit/test_cpus \
 	tests/unit/test_direct \
 	tests/unit/test_frame \
+	tests/unit/test_handover \
 	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
 	tests/unit/test_manifest \
@@ -23,12 +24,14 @@ unit_tests = \
 	tests/unit/test_parse \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
+	tests/unit/test_record \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_bench.py \
 	tests/integration/test_calls.py \
 	tests/integration/test_chaos.py \
+	tests/integration/test_checkpoints.py \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
 	tests/integration/test_compress.py \
@@ -47,10 +50,13 @@ integration_tests = \
 	tests/integration/test_public_api.py \
 	tests/integration/test_python.py \
 	tests/integration/test_restarts.py \
+	tests/integration/test_state.py \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
+	tests/integration/test_upgrades.py \
 	tests/integration/test_verdicts.py \
+	tests/integration/test_watch.py \
 	tests/integration/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
@@ -80,6 +86,8 @@ tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin
 tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_cpus_LDADD = libunit.la libbase.la
 tests_unit_test_frame_LDADD = libunit.la libproto.la
+tests_unit_test_handover_LDADD = libunit.la libdaemon.la
+tests_unit_test_record_LDADD = libunit.la libbase.la libproto.la $(ZSTD_LIBS)
 tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
 tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
 tests_unit_test_parse_LDADD = libunit.la
@@ -102,6 +110,13 @@ tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la
 tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=calloc,--wrap=realloc
+
+check_PROGRAMS += tests/tools/sabotaged
+tests_tools_sabotaged_SOURCES = tests/tools/sabotage.c $(meshvisord_SOURCES)
+tests_tools_sabotaged_LDADD = $(meshvisord_LDADD)
+tests_tools_sabotaged_LDFLAGS = \
+	-Wl,--wrap=open,--wrap=write,--wrap=sendfile,--wrap=fsync,--wrap=rename \
+	-Wl,--wrap=mkdir,--wrap=mkdtemp
 
 ## The kill test. `make check` has a short run of it.
 

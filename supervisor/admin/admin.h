@@ -63,6 +63,8 @@ int run_status(struct invocation *in);
 int run_wait(struct invocation *in);
 int run_manage(struct invocation *in);
 int run_scale(struct invocation *in);
+int run_save(struct invocation *in);
+int run_restore(struct invocation *in);
 int run_task(struct invocation *in);
 int run_call(struct invocation *in);
 int run_input(struct invocation *in);

@@ -1,4 +1,4 @@
-/* load, unload, start, stop, restart, reset-view, scale and wait. */
+/* load, unload, start, stop, restart, reset-view, scale, upgrade, rollback and wait. */
 #include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/parse.h"
@@ -16,7 +16,7 @@ int run_manage(struct invocation *in)
     int code = admin_request(in, &request, NULL, 0);
     if (code != EXIT_DONE)
         return code;
-    if (admin_message(in)[0]) /* it was loaded, and then its worker crashed */
+    if (admin_message(in)[0]) /* it was done, and something else is amiss */
         print_complaint(in->name, admin_message(in));
     return admin_done(in);
 }

@@ -80,6 +80,14 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "wanted", json_string(wanted_name(program)));
     json_object_set_new(object, "exec", json_string(exec_name(program)));
     json_object_set_new(object, "image", json_sprintf("%016" PRIx64, program->image));
+    json_object_set_new(object, "previous_image",
+                        program->previous_image
+                            ? json_sprintf("%016" PRIx64, program->previous_image)
+                            : json_null());
+    json_object_set_new(object, "upgrading", json_boolean(program->upgrading));
+    json_object_set_new(object, "upgrade_error",
+                        program->upgrade_error[0] ? print_json_text(program->upgrade_error)
+                                                  : json_null());
     json_object_set_new(object, "folder", json_string(program->folder));
     json_object_set_new(object, "view_bytes", json_integer(program->view_bytes));
     json_object_set_new(object, "pids", pids);
@@ -136,6 +144,12 @@ static void print_in_full(const Meshpb__Program *program)
         printf("  next start  in %d ms\n", program->next_start_ms);
     printf("  image       %016" PRIx64 ", %s, from %s\n", program->image, exec_name(program),
            program->folder);
+    if (program->previous_image)
+        printf("  previous    %016" PRIx64 "\n", program->previous_image);
+    if (program->upgrading)
+        puts("  upgrade     under way");
+    else if (program->upgrade_error[0])
+        printf("  upgrade     failed: %s\n", program->upgrade_error);
     printf("  slot        %u, with a view of %u bytes\n  pids       ", program->slot,
            program->view_bytes);
     for (size_t i = 0; i < program->n_pids; i++)
@@ -169,6 +183,8 @@ static void print_row(const Meshpb__Program *program)
     putchar('\n');
     if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
         printf("  %s\n", program->last_crash->message);
+    if (program->upgrade_error[0])
+        printf("  its last upgrade failed: %s\n", program->upgrade_error);
 }
 
 int run_status(struct invocation *in)

@@ -26,6 +26,14 @@ bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct
     return error_errno(error, "cannot use %s in %s", name, folder);
 }
 
+bool files_contain(const char *folder, const char *path)
+{
+    size_t len = strlen(folder);
+
+    return len > 0 && strncmp(folder, path, len) == 0 &&
+           (path[len] == '\0' || path[len] == '/' || folder[len - 1] == '/');
+}
+
 static bool read_open_file(int fd, const char *path, struct buffer *buffer, struct error *error)
 {
     struct stat status;

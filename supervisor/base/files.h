@@ -11,6 +11,9 @@
 /* Writes "folder/name". `out` may not be either of them. */
 bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct error *error);
 
+/* Whether a path is a folder, or lies in it, going by the spelling alone. */
+bool files_contain(const char *folder, const char *path);
+
 /*
  * Appends a regular file to a buffer, without waiting on a FIFO or a device. After a failure errno
  * is ENOENT if there is no such file, and EFBIG if it passes the buffer's limit.

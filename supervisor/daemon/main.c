@@ -3,7 +3,8 @@
 #include "daemon/control/server.h"
 #include "daemon/options.h"
 #include "daemon/process/spawn.h"
-#include "daemon/program/loader.h"
+#include "daemon/program/survey.h"
+#include "daemon/program/wanted.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -13,13 +14,18 @@
 /* How long a stuck disk, or a log that nobody reads, may delay the exit. */
 #define LINGER_SECONDS 1.0
 
+/* The state file and checkpoints are worth more. */
+enum {
+    LINGERS_FOR_STATE = 30
+};
+
 /* Static, because the lanes' threads use them until the process has gone. */
 static struct options options;
 static struct supervisor supervisor;
 static struct server server;
 static struct lock state_lock;
-static struct autostart autostart;
-static ev_signal stop_signals[2];
+static struct survey survey;
+static ev_signal stop_signals[2], hang_up;
 static ev_prepare stop_check;
 static ev_timer linger;
 
@@ -41,13 +47,17 @@ static void set_up_signals(void)
     sigaddset(&blocked, SIGCHLD);
     sigaddset(&blocked, SIGTERM);
     sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGHUP);
     spawn_set_up_signals(&blocked);
 }
 
 static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)
 {
+    static int lingers;
+
     (void)watcher, (void)events;
-    ev_break(loop, EVBREAK_ALL);
+    if (supervisor.host.state.lane.unfinished == 0 || ++lingers == LINGERS_FOR_STATE)
+        ev_break(loop, EVBREAK_ALL);
 }
 
 static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
@@ -55,7 +65,8 @@ static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
     (void)watcher, (void)events;
     if (!supervisor_is_empty(&supervisor) || !reaper_is_idle(&supervisor.host.reaper))
         return;
-    if (supervisor.host.disk.unfinished == 0 && logs_written(&supervisor.host.logs))
+    if (supervisor.host.state.lane.unfinished == 0 && supervisor.host.disk.unfinished == 0 &&
+        logs_written(&supervisor.host.logs))
         ev_break(loop, EVBREAK_ALL);
     else
         ev_timer_start(loop, &linger);
@@ -69,15 +80,22 @@ static void on_stop_signal(struct ev_loop *loop, ev_signal *watcher, int events)
     log_note(&supervisor.host.logs.own, "stopping on %s",
              watcher->signum == SIGINT ? "SIGINT" : "SIGTERM");
     supervisor_stop(&supervisor);
-    ev_timer_init(&linger, on_lingered, LINGER_SECONDS, 0);
+    ev_timer_init(&linger, on_lingered, LINGER_SECONDS, LINGER_SECONDS);
     /* Last, so that requests which waited for the stop have had their replies. */
     ev_prepare_init(&stop_check, on_stop_check);
     ev_set_priority(&stop_check, EV_MINPRI);
     ev_prepare_start(loop, &stop_check);
 }
 
+static void on_hang_up(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    (void)loop, (void)watcher, (void)events;
+    log_note(&supervisor.host.logs.own, "reading the catalogs on SIGHUP");
+    survey_everything(&survey);
+}
+
 /* Only now, so that a client's first look already shows every autostart program. */
-static void on_autostarted(struct autostart *done)
+static void on_autostarted(struct survey *done)
 {
     (void)done;
     server_start(&server, &supervisor);
@@ -98,6 +116,8 @@ static bool serve(struct error *error)
         ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);
         ev_signal_start(loop, &stop_signals[i]);
     }
+    ev_signal_init(&hang_up, on_hang_up, SIGHUP);
+    ev_signal_start(loop, &hang_up);
     descriptors_init(&supervisor.host.descriptors);
     if (!descriptors_book(&supervisor.host.descriptors, 0, MARGIN_FOR_CALLER))
         return error_errno(error, "cannot start");
@@ -108,7 +128,9 @@ static bool serve(struct error *error)
     for (size_t i = 0; i < options.places.catalog_count; i++)
         log_note(&supervisor.host.logs.own, "catalog %s%s", options.catalogs[i],
                  access(options.catalogs[i], F_OK) == 0 ? "" : " (which does not exist yet)");
-    loader_autostart(&autostart, &supervisor, on_autostarted);
+    if (!wanted_restore(&supervisor, error))
+        return false;
+    survey_start(&survey, &supervisor, on_autostarted);
     ev_run(loop, 0);
     return true;
 }

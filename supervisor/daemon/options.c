@@ -14,11 +14,11 @@ static const char usage[] =
     "Supervise the native programs of a catalog, in the foreground.\n"
     "\n"
     "  --catalog DIR      look for programs in DIR; repeat it, and the first with a name wins\n"
-    "  --state DIR        keep images in DIR, and logs too unless --logs is given\n"
+    "  --state DIR        keep state in DIR, and logs too unless --logs is given\n"
     "  --logs DIR|-       write logs in DIR, or to standard error\n"
     "  --socket PATH      listen on PATH\n"
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
-    "  --no-watch         read the catalogs only at start-up and when a command needs them\n"
+    "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
     "  --help, --version\n"
     "\n"
     "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
@@ -41,7 +41,7 @@ __attribute__((noreturn)) static void misused(const char *what, const char *valu
 /* The result lasts for good. */
 static const char *join(const char *folder, const char *name)
 {
-    static char paths[OPTIONS_MAX_CATALOGS + 8][PATH_MAX];
+    static char paths[OPTIONS_MAX_CATALOGS + 12][PATH_MAX];
     static size_t used;
     struct error error = {"too many options"};
 
@@ -135,6 +135,8 @@ static void fill_defaults(struct options *options, const char *logs)
         default_socket(options);
 
     options->places.catalogs = options->catalogs;
+    options->places.state = options->state;
+    options->places.views = join(options->state, "views");
     options->places.images = join(options->state, "images");
     options->places.logs = !logs                    ? join(options->state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
@@ -163,6 +165,7 @@ void options_parse(struct options *options, int argc, char **argv)
     };
     const char *logs = NULL;
 
+    options->places.watched = true;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         const char *value = optarg ? optarg : "";
 
@@ -185,7 +188,8 @@ void options_parse(struct options *options, int argc, char **argv)
         case 'm':
             options->places.shm = parse_shm(value);
             break;
-        case 'w': /* this version never watches */
+        case 'w':
+            options->places.watched = false;
             break;
         case 'h':
         case 'V':

@@ -68,7 +68,8 @@ static bool read_text(struct folder *folder, const char *file, struct error *err
         return true;
     if (errno == EFBIG)
         return manifest_too_large(file, error);
-    if (errno == ENOENT)
+    folder->bare = errno == ENOENT;
+    if (folder->bare)
         return error_set(error, "%s is missing; write one, as program.toml(5) describes", file);
     return false;
 }

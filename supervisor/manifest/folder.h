@@ -18,6 +18,7 @@ struct folder {
     enum folder_state state;
     char *problem; /* unless FOLDER_OK: why, as a message */
 
+    bool bare;   /* it has no program.toml */
     bool parsed; /* whether `manifest` and `text` hold anything */
     struct manifest manifest;
     struct buffer text; /* the bytes that were parsed */

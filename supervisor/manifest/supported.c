@@ -31,7 +31,6 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
         {"mem_mb", "", manifest->mem_mb > 0},
         {"nice", "", manifest->nice > 0},
         {"background", "", manifest->background},
-        {"persist", "", manifest->persist},
     };
     struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};
 

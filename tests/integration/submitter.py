@@ -87,9 +87,9 @@ class Submitter:
         return reply
 
     @contextlib.contextmanager
-    def load(self, depth=8):
-        """Calls go on throughout the block, and every one has to succeed."""
-        self._send("load", depth)
+    def load(self, depth=8, length=0):
+        """Tasks, or requests of a length, go on throughout the block. Each has to succeed."""
+        self._send("load", depth, length)
         yield
         self._send()
         good, bad = map(int, self._output.line().split())

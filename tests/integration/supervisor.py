@@ -61,9 +61,25 @@ class Program:
         self.folder = folder
         self.manifest = folder / "program.toml"
         self.executable = folder / TARGET / name
+        self.keys = {}
 
     def adm(self, command, *args, **options):
         return self.supervisor.adm(command, self.name, *args, **options)
+
+    def begin_adm(self, command, *args):
+        return self.supervisor.begin_adm(command, self.name, *args)
+
+    def revise(self, **keys):
+        """Rewrites its manifest, with these keys changed. None takes one out."""
+        self.keys |= keys
+        self.manifest.write_text(manifest_text(self.keys))
+        return self
+
+    def rebuild(self):
+        """Changes its executable's bytes, and not what it does."""
+        with open(self.executable, "ab") as file:
+            file.write(b"\n")
+        return self
 
     def start(self):
         self.adm("start")
@@ -72,7 +88,7 @@ class Program:
     def begin_start(self):
         """Starts it without waiting for it to run. Returns the meshadm that does wait."""
         self.adm("load")
-        waiting = self.supervisor.begin_adm("start", self.name)
+        waiting = self.begin_adm("start")
         wait_until(lambda: self.status()["wanted"] == "running", "the start to arrive")
         return waiting
 
@@ -159,6 +175,7 @@ class Supervisor:
         private = ("HOME", "XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_STATE_HOME")
         self.env = {**os.environ, **dict.fromkeys(private, str(self.folder)), "LC_ALL": "C",
                     "MESHVISOR_SOCKET": str(self.socket)}
+        self.watches = False  # most tests change the catalog, and choose when that takes effect
         self.process = self.pid = self._mailbox = None
         self._helpers, self._connections = [], []
 
@@ -177,7 +194,7 @@ class Supervisor:
     def command(self, *flags):
         """Later flags win, and another --catalog adds to ours."""
         return [built("meshvisord"), "--catalog", self.catalog, "--state", self.state,
-                "--socket", self.socket, *flags]
+                "--socket", self.socket, *([] if self.watches else ["--no-watch"]), *flags]
 
     def start(self, *flags, env=None, wrapper=(), prepare=None, stderr=None, **popen):
         """Returns once it answers. `prepare` runs between fork and exec."""
@@ -256,8 +273,7 @@ class Supervisor:
             program.executable.write_text(f"#!/bin/sh\n{script}\n")
             program.executable.chmod(0o755)
         defaults = {"name": name, "backends": ["native"], "view_bytes": ops.VIEW_BYTES}
-        program.manifest.write_text(manifest_text(defaults | keys))
-        return program
+        return program.revise(**(defaults | keys))
 
     def run(self, *args, **keys):
         """Adds a program, and starts it."""

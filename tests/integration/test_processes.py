@@ -287,7 +287,7 @@ def test_garbage_in_the_mailbox_is_mended(supervisor, worker, op, filler):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_clean_stop_finishes_running_calls_and_leaves_no_files(supervisor, worker, number):
+def test_a_clean_stop_finishes_running_calls_and_leaves_no_socket(supervisor, worker, number):
     program = supervisor.run(worker=worker, stop_ms=FOREVER_MS)
     held, late = program.occupy(ops.OP_GATE, 1), program.new_client()
     os.kill(supervisor.pid, number)
@@ -298,7 +298,7 @@ def test_a_clean_stop_finishes_running_calls_and_leaves_no_files(supervisor, wor
     supervisor.wait()
     assert refused[0].status == "not_running" and "is stopping" in refused[1].stderr
     assert not list(supervisor.folder.glob("control*"))
-    assert not list(supervisor.state.glob("images/test*"))
+    assert len(list(supervisor.state.glob("images/*"))) == 1
     assert "crash" not in supervisor.stderr
 
 

@@ -156,22 +156,40 @@ static void readable(const long *args)
     printf("%d\n", poll(&(struct pollfd){(int)args[0], POLLIN, 0}, 1, (int)args[1]));
 }
 
-/* DEPTH. Keeps that many tasks in flight until the next line. Answers with the good and the bad. */
+/* A task, or a request of this length. */
+static uint64_t submit_load(uint32_t number, long len)
+{
+    if (len == 0)
+        return mesh_client_submit_task(client, OP_NEXT, number, -1);
+    uint8_t *bytes = malloc((size_t)len);
+    uint64_t id = submit_pattern(bytes, (const long[]){len, 0, -1});
+    free(bytes);
+    return id;
+}
+
+/*
+ * DEPTH LEN. Keeps that many calls in flight until the next line. Answers with the good and the
+ * bad.
+ */
 static void load(const long *args)
 {
-    const uint64_t first_id = mesh_client_submit_task(client, OP_NEXT, 0, -1);
+    const uint64_t first_id = submit_load(0, args[1]);
     uint64_t good = 0, bad = 0;
     uint32_t sent = 1;
     bool ending = false;
 
     for (const mesh_reply *reply; (reply = mesh_client_next(client, -1));) {
-        bool right = reply->status == MESH_CALL_OK && reply->result == reply->id - first_id + 1;
+        bool right = reply->status == MESH_CALL_OK &&
+                     (args[1] > 0 ? reply->len == (size_t)args[1] && is_the_echo(reply)
+                                  : reply->result == reply->id - first_id + 1);
 
+        if (!right && bad == 0)
+            warnx("%s: %s", mesh_status_name(reply->status), reply->message);
         good += right;
         bad += !right;
         ending = ending || poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) > 0;
         while (!ending && mesh_client_in_flight(client) < (size_t)args[0])
-            mesh_client_submit_task(client, OP_NEXT, sent++, -1);
+            submit_load(sent++, args[1]);
     }
     while (getchar() > '\n')
         continue;

@@ -360,7 +360,6 @@ static const struct {
     {"mem_mb = 1", "mem_mb"},
     {"nice = 1", "nice"},
     {"background = true", "background"},
-    {"persist = true", "persist"},
 };
 
 START_TEST(what_this_version_lacks_is_refused_by_name)

@@ -11,9 +11,10 @@ void verdict_describe(const struct verdict *verdict, bool with_output, char *out
         snprintf(out, size, "%s", verdict->message ? verdict->message : "");
         return;
     }
+    const char *preface = verdict->preface                                 ? verdict->preface
+                          : verdict->status == MESHPB__STATUS__INTERRUPTED ? "interrupted: "
+                                                                           : "";
     with_output = with_output && crash->output[0];
-    snprintf(out, size, "%s%s (crash %" PRIu64 ")%s%s",
-             verdict->status == MESHPB__STATUS__INTERRUPTED ? "interrupted: " : "", crash->message,
-             crash->id, with_output ? "; its last output:\n" : "",
-             with_output ? crash->output : "");
+    snprintf(out, size, "%s%s (crash %" PRIu64 ")%s%s", preface, crash->message, crash->id,
+             with_output ? "; its last output:\n" : "", with_output ? crash->output : "");
 }

@@ -24,6 +24,7 @@ struct verdict {
     size_t len;
     const char *message;       /* unless it is OK */
     const struct crash *crash; /* if one was the reason */
+    const char *preface;       /* to the crash's message, or NULL */
 };
 
 /* What to tell the caller. A crash's last lines of output are for administrators only. */

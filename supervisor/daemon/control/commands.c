@@ -24,6 +24,10 @@ static const struct command {
     [MESHPB__COMMAND__LOGS] = {command_logs, false},
     [MESHPB__COMMAND__SCALE] = {command_scale, false},
     [MESHPB__COMMAND__CRASH] = {command_crash, false},
+    [MESHPB__COMMAND__UPGRADE] = {command_upgrade, false},
+    [MESHPB__COMMAND__ROLLBACK] = {command_rollback, false},
+    [MESHPB__COMMAND__SAVE] = {command_save, false},
+    [MESHPB__COMMAND__RESTORE] = {command_restore, false},
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,

@@ -2,54 +2,11 @@
 #include "base/array.h"
 #include "base/text.h"
 #include "daemon/control/commands.h"
-#include "daemon/program/loader.h"
+#include "daemon/control/errand.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A trip to the disk. A lane cannot be called off, so this may outlive its request. */
-struct errand {
-    struct request *request; /* NULL once that is gone */
-    Meshpb__Command command;
-    char name[REQUEST_NAME_SIZE];
-    struct scan scan;
-    struct load load;
-};
-
-static bool abandon_errand(struct request *request)
-{
-    ((struct errand *)request->work)->request = NULL;
-    return true;
-}
-
-static void start_errand(struct request *request, void (*on_scanned)(struct scan *))
-{
-    struct errand *errand = malloc(sizeof *errand);
-
-    if (!errand) {
-        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
-        return;
-    }
-    *errand = (struct errand){.request = request, .command = request->command};
-    memcpy(errand->name, request->name, sizeof errand->name);
-    request->work = errand;
-    request->abandon = abandon_errand;
-    loader_scan(&errand->scan, request->supervisor, on_scanned);
-}
-
-static void end_errand(struct errand *errand)
-{
-    catalog_free(&errand->scan.catalog);
-    free(errand);
-}
-
-static void fail_errand(struct errand *errand, Meshpb__Status status, const char *message)
-{
-    if (errand->request)
-        request_fail(errand->request, status, "%s", message);
-    end_errand(errand);
-}
 
 /* `mark` holds the count of failures when the wait began. */
 static void look_for_running(struct request *request)
@@ -59,21 +16,22 @@ static void look_for_running(struct request *request)
     bool must_run =
         request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
 
-    if (lc && (lc->failures > request->mark || (must_run && lc->given_up))) {
+    if (lc && (lc->failures > request->mark ||
+               (must_run && !program_is_active(program) && lc->given_up))) {
         /* The load itself worked. */
         bool loaded = request->command == MESHPB__COMMAND__LOAD;
 
         request_give_verdict(request, &(struct verdict){.status = loaded ? MESHPB__STATUS__OK
                                                                          : MESHPB__STATUS__CRASHED,
                                                         .crash = &program->crashes.last});
-    } else if (lc && lifecycle_active(lc)) {
+    } else if (lc && program_is_active(program)) {
         if (request->command == MESHPB__COMMAND__SCALE ? lifecycle_complete(lc)
                                                        : lifecycle_state(lc) == STATE_RUNNING)
-            request_done(request);
+            request_done_once_stored(request);
     } else if (must_run || !lc) {
         request_fail(request, MESHPB__STATUS__NOT_RUNNING, "it was stopped before it was running");
     } else if (lc->view != VIEW_STALE) {
-        request_done(request);
+        request_done_once_stored(request);
     }
 }
 
@@ -84,7 +42,7 @@ static void look_for_stopped(struct request *request)
     if (program && program->crew->lifecycle.wanted)
         request_fail(request, MESHPB__STATUS__FAILED, "it was started again before it had stopped");
     else if (!program || program_state(program) == STATE_STOPPED)
-        request_done(request);
+        request_done_once_stored(request);
 }
 
 static void look_for_unloaded(struct request *request)
@@ -92,7 +50,7 @@ static void look_for_unloaded(struct request *request)
     const struct program *program = supervisor_find(request->supervisor, request->name);
 
     if (!program || !program->unloading)
-        request_done(request);
+        request_done_once_stored(request);
 }
 
 static bool takes_away(Meshpb__Command command)
@@ -115,36 +73,45 @@ static void wish(struct program *program, Meshpb__Command command)
 }
 
 /* `request` is NULL if whoever asked has gone. What they asked for is done all the same. */
-static void manage(struct request *request, struct program *program, Meshpb__Command command)
+static void manage(struct supervisor *supervisor, struct request *request, struct program *program,
+                   Meshpb__Command command)
 {
     if (program->unloading && !takes_away(command)) {
         if (request)
             request_fail(request, MESHPB__STATUS__BUSY, "it is being unloaded; try again");
         return;
     }
+    if (command == MESHPB__COMMAND__UNLOAD)
+        supervisor_dismiss(supervisor, upgrade_last_offer(program));
     wish(program, command);
     if (!request)
         return;
     snprintf(request->name, sizeof request->name, "%s", program->crew->manifest->name);
-    request->abandon = NULL;
     request->mark = program->crew->lifecycle.failures;
     request_wait(request, command == MESHPB__COMMAND__UNLOAD ? look_for_unloaded
                           : command == MESHPB__COMMAND__STOP ? look_for_stopped
                                                              : look_for_running);
 }
 
-static void on_loaded(struct load *load)
+static void manage_after(struct errand *errand, struct program *program)
 {
-    struct errand *errand = CONTAINER_OF(load, struct errand, load);
-    struct error refusal;
+    struct supervisor *supervisor = errand->scan.supervisor;
+    Meshpb__Command command = errand->command;
 
-    if (load->program) {
-        manage(errand->request, load->program, errand->command);
-        end_errand(errand);
-    } else {
-        error_set(&refusal, "cannot load it: %s", load->error.text);
-        fail_errand(errand, MESHPB__STATUS__FAILED, refusal.text);
-    }
+    manage(supervisor, errand_end(errand), program, command);
+}
+
+static void on_fetched(struct fetch *fetch)
+{
+    struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
+    struct image *image = fetch->image;
+    /* Somebody else may have loaded it meanwhile. */
+    struct program *program = image ? supervisor_find(fetch->supervisor, image->folder.name) : NULL;
+
+    if (program || (image && (program = loader_install(fetch->supervisor, image, &fetch->error))))
+        manage_after(errand, program);
+    else
+        errand_fail(errand, MESHPB__STATUS__FAILED, "cannot load it: %s", fetch->error.text);
 }
 
 static void on_looked_up(struct scan *scan)
@@ -154,20 +121,20 @@ static void on_looked_up(struct scan *scan)
     struct program *program =
         supervisor_find(scan->supervisor, entry ? entry->folder.name : errand->name);
 
-    if (program) {
-        manage(errand->request, program, errand->command);
-        end_errand(errand);
-    } else if (takes_away(errand->command) &&
-               (entry || logs_find(&scan->supervisor->host.logs, errand->name))) {
-        fail_errand(errand, MESHPB__STATUS__OK, ""); /* it is known, and already as wished */
-    } else if (entry) {
-        loader_load(&errand->load, scan->supervisor, &entry->folder, on_loaded);
-    } else if (scan->ok) {
-        fail_errand(errand, MESHPB__STATUS__NO_PROGRAM,
+    if (program)
+        manage_after(errand, program);
+    else if (takes_away(errand->command) &&
+             (entry || logs_find(&scan->supervisor->host.logs, errand->name)))
+        errand_fail(errand, MESHPB__STATUS__OK, "%s", ""); /* it is known, and already as wished */
+    else if (entry && loader_admits(scan->supervisor, &entry->folder, &scan->error))
+        loader_fetch(&errand->fetch, scan->supervisor, &entry->folder, NULL, on_fetched);
+    else if (entry)
+        errand_fail(errand, MESHPB__STATUS__FAILED, "cannot load it: %s", scan->error.text);
+    else if (scan->ok)
+        errand_fail(errand, MESHPB__STATUS__NO_PROGRAM,
                     "no such program is in the catalog; meshadm catalog lists what is");
-    } else {
-        fail_errand(errand, MESHPB__STATUS__FAILED, scan->error.text);
-    }
+    else
+        errand_fail(errand, MESHPB__STATUS__FAILED, "%s", scan->error.text);
 }
 
 void command_manage(struct request *request, const struct arguments *arguments)
@@ -176,31 +143,42 @@ void command_manage(struct request *request, const struct arguments *arguments)
 
     (void)arguments;
     if (!program)
-        start_errand(request, on_looked_up);
+        errand_start(request, on_looked_up);
     else if (request->command == MESHPB__COMMAND__LOAD && !program->unloading)
-        request_done(request);
+        request_done_once_stored(request);
     else
-        manage(request, program, request->command);
+        manage(request->supervisor, request, program, request->command);
+}
+
+/* For what the new image would not inherit. If there is no such program, it replies. */
+static struct program *steady_program(struct request *request)
+{
+    struct program *program = request_program(request);
+
+    if (!program || !upgrade_is_busy(program))
+        return program;
+    request_fail(request, MESHPB__STATUS__BUSY, "it is being upgraded; try again");
+    return NULL;
 }
 
 void command_reset_view(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
+    struct program *program = steady_program(request);
 
     (void)arguments;
     if (program)
-        manage(request, program, request->command);
+        manage(request->supervisor, request, program, request->command);
 }
 
 void command_scale(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
+    struct program *program = steady_program(request);
     struct error error;
 
     if (!program)
         return;
     if (program_scale(program, arguments->message->arg, &error))
-        manage(request, program, request->command);
+        manage(request->supervisor, request, program, request->command);
     else
         request_fail(request, MESHPB__STATUS__FAILED, "cannot scale it: %s", error.text);
 }
@@ -242,9 +220,11 @@ static void on_listed(struct scan *scan)
             reply.entries[reply.n_entries] = &listed[reply.n_entries].message;
         }
         request_reply(errand->request, &reply, NULL, 0);
-        end_errand(errand);
+        errand->request = NULL;
+        errand_end(errand);
     } else {
-        fail_errand(errand, MESHPB__STATUS__FAILED, scan->ok ? "out of memory" : scan->error.text);
+        errand_fail(errand, MESHPB__STATUS__FAILED, "%s",
+                    scan->ok ? "out of memory" : scan->error.text);
     }
     free(reply.entries);
     free(listed);
@@ -253,5 +233,5 @@ static void on_listed(struct scan *scan)
 void command_catalog(struct request *request, const struct arguments *arguments)
 {
     (void)arguments;
-    start_errand(request, on_listed);
+    errand_start(request, on_listed);
 }

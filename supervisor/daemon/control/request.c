@@ -122,8 +122,28 @@ struct program *request_program(struct request *request)
 
 void request_wait(struct request *request, void (*look)(struct request *))
 {
+    if (!request->look)
+        LIST_INSERT_HEAD(&request->peer->server->waiting, request, of_waiting);
     request->look = look;
-    LIST_INSERT_HEAD(&request->peer->server->waiting, request, of_waiting);
+}
+
+static void look_for_stored(struct request *request)
+{
+    const struct state_file *state = &request->supervisor->host.state;
+
+    if (state->written >= request->mark || request->supervisor->stopping)
+        request_done(request);
+    else if (state->tried >= request->mark)
+        request_fail(request, MESHPB__STATUS__OK,
+                     "done, but a restart of the supervisor would forget it for now: %s",
+                     state->problem.text);
+}
+
+void request_done_once_stored(struct request *request)
+{
+    request->mark = request->supervisor->host.changes;
+    request_wait(request, look_for_stored);
+    look_for_stored(request);
 }
 
 void requests_look_again(struct server *server)

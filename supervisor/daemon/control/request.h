@@ -36,6 +36,10 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message);
 
 void request_reply(struct request *request, Meshpb__Reply *reply, const void *payload, size_t len);
 void request_done(struct request *request);
+
+/* Once the state file has what was asked for; or with a warning, once writing it has failed. */
+void request_done_once_stored(struct request *request);
+
 void request_time_out(struct request *request);
 void request_fail(struct request *request, Meshpb__Status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -109,6 +109,13 @@ void slot_zero_view(struct slot *slot)
     slot->input_head = 0;
 }
 
+void slot_fill_view(struct slot *slot, const uint8_t *bytes)
+{
+    if (slot->manifest->view_bytes > 0)
+        memcpy(slot_view(slot).base, bytes, slot->manifest->view_bytes);
+    slot_adopt_input(slot);
+}
+
 void slot_prepare_run(struct slot *slot)
 {
     mesh_mailbox_set(slot_control(slot), MESH_P_ONLINE, 0);

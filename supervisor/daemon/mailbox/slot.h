@@ -24,8 +24,9 @@ bool slot_mend(struct slot *slot);
 /* For a load: zeroes the control block, node records, trace and view. */
 void slot_clear(struct slot *slot);
 
-/* These two only while no node runs. */
+/* These three only while no node runs. */
 void slot_zero_view(struct slot *slot);
+void slot_fill_view(struct slot *slot, const uint8_t *bytes);
 void slot_prepare_run(struct slot *slot);
 
 /* True, once, if a program has asked for this slot to be started or stopped. */

@@ -40,7 +40,7 @@ __attribute__((noreturn)) static void give_up(int status_fd, enum stage stage)
 }
 
 /* The others have their default action, since spawn_set_up_signals. */
-static const int ignored_signals[] = {SIGPIPE, SIGXFSZ, SIGHUP};
+static const int ignored_signals[] = {SIGPIPE, SIGXFSZ};
 
 static void restore_default(int number)
 {

@@ -27,8 +27,7 @@ struct spawn_plan {
 
 /*
  * Once, before any thread starts. It undoes whatever we inherited, which children would inherit in
- * turn; and with SIGCHLD ignored the kernel would reap them. It ignores SIGPIPE, SIGXFSZ and
- * SIGHUP.
+ * turn; and with SIGCHLD ignored the kernel would reap them. It ignores SIGPIPE and SIGXFSZ.
  */
 void spawn_set_up_signals(const sigset_t *blocked);
 

@@ -5,7 +5,7 @@
 #include "base/descriptors.h"
 #include "daemon/mailbox/mailbox.h"
 #include "daemon/process/reaper.h"
-#include "daemon/store/log.h"
+#include "daemon/store/state.h"
 
 struct host {
     struct ev_loop *loop;
@@ -14,6 +14,7 @@ struct host {
     struct reaper reaper;
     struct logs logs;
     struct lane disk; /* for catalogs and images */
+    struct state_file state;
     ev_timer late_mend;
     uint64_t last_crash_id;
     uint64_t loads, unloads;

@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 
-#include <stdio.h>
+#include <string.h>
 
 static void read_catalogs(struct job *job)
 {
@@ -29,107 +29,77 @@ void loader_scan(struct scan *scan, struct supervisor *supervisor, void (*done)(
     lane_add(&supervisor->host.disk, &scan->job);
 }
 
-/* Asked before the copy, so that a refusal is quick, and after it, since time has passed. */
-static bool should_go_on(struct load *load, const struct folder *folder)
+static void get_image(struct job *job)
 {
-    struct supervisor *supervisor = load->supervisor;
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
 
+    if (fetch->known && image_matches(fetch->known, fetch->folder))
+        fetch->image = fetch->known;
+    else
+        fetch->image = image_create(fetch->supervisor->places.images, fetch->folder, &fetch->error);
+}
+
+static void on_got_image(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, job);
+    struct lane *lane = &fetch->supervisor->host.disk;
+    struct image *known = fetch->known, *copy = fetch->image != known ? fetch->image : NULL;
+
+    fetch->done(fetch); /* which may free it, or use it again */
+    image_release(known, lane);
+    image_release(copy, lane);
+}
+
+void loader_fetch(struct fetch *fetch, struct supervisor *supervisor, struct folder *folder,
+                  struct image *known, void (*done)(struct fetch *))
+{
+    *fetch = (struct fetch){.supervisor = supervisor,
+                            .job = {.work = get_image, .done = on_got_image},
+                            .done = done,
+                            .folder = folder,
+                            .known = image_hold(known)};
+    lane_add(&supervisor->host.disk, &fetch->job);
+}
+
+bool loader_admits(const struct supervisor *supervisor, const struct folder *folder,
+                   struct error *error)
+{
     if (supervisor->stopping)
-        return error_set(&load->error, "the supervisor is stopping");
-    if ((load->program = supervisor_find(supervisor, folder->name)))
-        return false;
+        return error_set(error, "the supervisor is stopping");
     if (folder->state != FOLDER_OK)
-        return error_set(&load->error, "%s", folder->problem);
-    return mailbox_has_room(&supervisor->host.mailbox, &folder->manifest, &load->error);
+        return error_set(error, "%s", folder->problem);
+    if (supervisor_find(supervisor, folder->name))
+        return error_set(error, "a program of that name is loaded");
+    return mailbox_has_room(&supervisor->host.mailbox, &folder->manifest, error);
 }
 
-static void copy_image(struct job *job)
+struct program *loader_install(struct supervisor *supervisor, struct image *image,
+                               struct error *error)
 {
-    struct load *load = CONTAINER_OF(job, struct load, job);
-
-    load->image = image_create(load->supervisor->places.images, load->folder, &load->error);
-}
-
-static bool install(struct load *load)
-{
-    struct program *program = program_load(&load->supervisor->host, load->image, &load->error);
+    struct program *program = loader_admits(supervisor, &image->folder, error)
+                                  ? program_load(&supervisor->host, image, error)
+                                  : NULL;
 
     if (!program)
-        return false;
-    load->program = load->supervisor->programs[program->slot->index] = program;
+        return NULL;
+    supervisor->programs[program->slot->index] = program;
+    supervisor_forget_dismissal(supervisor, program_name(program));
     if (program->crew->manifest->autostart)
         program_wish(program, lifecycle_start);
-    return true;
+    return program;
 }
 
-static void on_image_copied(struct job *job)
+struct catalog_entry *loader_find_entry(const struct catalog *catalog,
+                                        const struct program *program)
 {
-    struct load *load = CONTAINER_OF(job, struct load, job);
+    const char *path = upgrade_last_offer(program)->folder.path, *name = program_name(program);
+    struct catalog_entry *entry;
 
-    if (load->image && should_go_on(load, &load->image->folder))
-        install(load);
-    image_release(load->image, &load->supervisor->host.disk);
-    load->done(load);
-}
-
-void loader_load(struct load *load, struct supervisor *supervisor, struct folder *folder,
-                 void (*done)(struct load *))
-{
-    *load = (struct load){.supervisor = supervisor,
-                          .job = {.work = copy_image, .done = on_image_copied},
-                          .done = done,
-                          .folder = folder};
-    if (should_go_on(load, folder))
-        lane_add(&supervisor->host.disk, &load->job);
-    else
-        done(load);
-}
-
-static void load_next(struct autostart *autostart);
-
-static void on_autoloaded(struct load *load)
-{
-    struct autostart *autostart = CONTAINER_OF(load, struct autostart, load);
-
-    if (!load->program)
-        log_note(&load->supervisor->host.logs.own, "cannot load %s: %s", autostart->name,
-                 load->error.text);
-    load_next(autostart);
-}
-
-static void load_next(struct autostart *autostart)
-{
-    struct supervisor *supervisor = autostart->scan.supervisor;
-    struct catalog *catalog = &autostart->scan.catalog;
-
-    while (autostart->next < catalog->count && !supervisor->stopping) {
-        struct catalog_entry *entry = &catalog->entries[autostart->next++];
-        struct folder *folder = &entry->folder;
-        bool ours = folder->parsed && folder->manifest.native;
-
-        /* We cannot tell whether a manifest that does not parse was meant to start, so we say so.
-         */
-        if (entry->shadowed ||
-            !(ours ? folder->manifest.autostart : folder->state == FOLDER_INVALID))
-            continue;
-        snprintf(autostart->name, sizeof autostart->name, "%s", folder->name);
-        loader_load(&autostart->load, supervisor, folder, on_autoloaded);
-        return;
-    }
-    catalog_free(catalog);
-    autostart->done(autostart);
-}
-
-static void on_scanned(struct scan *scan)
-{
-    if (!scan->ok)
-        log_note(&scan->supervisor->host.logs.own, "%s", scan->error.text);
-    load_next(CONTAINER_OF(scan, struct autostart, scan));
-}
-
-void loader_autostart(struct autostart *autostart, struct supervisor *supervisor,
-                      void (*done)(struct autostart *))
-{
-    *autostart = (struct autostart){.done = done};
-    loader_scan(&autostart->scan, supervisor, on_scanned);
+    /* A manifest that is broken cannot say whose it is. */
+    for (entry = catalog->entries; entry < catalog->entries + catalog->count; entry++)
+        if (!entry->folder.manifest.native && !entry->folder.bare &&
+            strcmp(entry->folder.path, path) == 0)
+            return entry;
+    entry = catalog_find(catalog, name);
+    return entry && !entry->folder.bare && strcmp(entry->folder.name, name) == 0 ? entry : NULL;
 }

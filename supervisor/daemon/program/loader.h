@@ -7,7 +7,6 @@
 #define PROGRAM_LOADER_H
 
 #include "daemon/program/supervisor.h"
-#include "manifest/catalog.h"
 
 struct scan {
     struct supervisor *supervisor;
@@ -21,34 +20,34 @@ struct scan {
 
 void loader_scan(struct scan *scan, struct supervisor *supervisor, void (*done)(struct scan *));
 
-struct load {
+struct fetch {
     struct supervisor *supervisor;
     struct job job;
-    void (*done)(struct load *load);
+    void (*done)(struct fetch *fetch);
     struct folder *folder;
-    struct image *image;
+    struct image *known;
 
-    struct program *program; /* NULL if it was refused */
+    struct image *image; /* held during `done`; NULL if the copy failed */
     struct error error;
 };
 
 /*
- * Loads a folder, unless a program of its name is loaded already, and starts it if it is new and
- * `autostart`. It may take over the folder's contents. `done` may be called before this returns.
+ * Gets an image of a FOLDER_OK folder: `known`, which may be NULL, if nothing has changed since
+ * that, and otherwise a copy. A copy takes over the folder's contents.
  */
-void loader_load(struct load *load, struct supervisor *supervisor, struct folder *folder,
-                 void (*done)(struct load *));
+void loader_fetch(struct fetch *fetch, struct supervisor *supervisor, struct folder *folder,
+                  struct image *known, void (*done)(struct fetch *));
 
-struct autostart {
-    struct scan scan;
-    struct load load;
-    size_t next;
-    char name[80]; /* of the one being loaded */
-    void (*done)(struct autostart *autostart);
-};
+/* Whether a folder could be loaded now. Ask before the copy, so that a refusal is quick. */
+bool loader_admits(const struct supervisor *supervisor, const struct folder *folder,
+                   struct error *error);
 
-/* Loads every `autostart` program, in the catalog's order, and logs what is wrong with the rest. */
-void loader_autostart(struct autostart *autostart, struct supervisor *supervisor,
-                      void (*done)(struct autostart *));
+/* Loads an image if it is admitted, and starts it if it is `autostart`. */
+struct program *loader_install(struct supervisor *supervisor, struct image *image,
+                               struct error *error);
+
+/* The entry that a loaded program would be upgraded from, sound or not; NULL if it was removed. */
+struct catalog_entry *loader_find_entry(const struct catalog *catalog,
+                                        const struct program *program);
 
 #endif

@@ -69,6 +69,7 @@ struct program *program_load(struct host *host, struct image *image, struct erro
                   seed_next(&host->seeds));
     crew_mend(program->crew);
     program->number = ++host->loads;
+    host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
     TAILQ_INIT(&program->quiet_works);
@@ -92,7 +93,7 @@ void program_unload(struct program *program)
 void program_renew_view_id(struct program *program)
 {
     program->view_id = seed_next(&program->host->seeds);
-    program->host->changes++;
+    program->host->changes += program->crew->manifest->persist;
 }
 
 static void carry_out(struct crew *crew, const struct action *action)
@@ -123,8 +124,7 @@ static void carry_out(struct crew *crew, const struct action *action)
     case ACTION_ZERO_VIEW:
         dispatch_refuse(&program->dispatch, true, "the view was reset");
         slot_zero_view(program->slot);
-        if (crew->manifest->persist)
-            program_renew_view_id(program);
+        program_renew_view_id(program);
         break;
     case ACTION_INIT:
         dispatch_submit(&program->dispatch, &program->init);

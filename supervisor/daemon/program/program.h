@@ -42,6 +42,7 @@ struct program {
     struct call init;
 
     bool touched, unloading;
+    bool returns;           /* it is being unloaded only because the supervisor is stopping */
     bool awaits_catalog;    /* it was restored, and starts once we know that its image is current */
     uint64_t deadline;      /* for the next step */
     uint64_t last_progress; /* which paces the polling of plain workers */

@@ -3,6 +3,8 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
+#include "daemon/program/checkpoint.h"
+#include "daemon/program/wanted.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -36,6 +38,8 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now)
         if (program->installed->manifest->reads_all)
             obey_run_requests(supervisor);
         if (program->unloading && program_state(program) == STATE_STOPPED) {
+            if (program->returns)
+                checkpoint_persist(program, supervisor->places.views);
             supervisor->programs[i] = NULL;
             program_unload(program);
         }
@@ -66,6 +70,7 @@ static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int event
     (void)loop, (void)events;
     while (step_programs(supervisor, now))
         continue;
+    wanted_save(supervisor);
     set_alarm(supervisor);
 }
 
@@ -87,6 +92,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
     mailbox_tick(&supervisor->host.mailbox);
     reaper_tick(&supervisor->host.reaper);
     logs_tick(&supervisor->host.logs);
+    state_retry(&supervisor->host.state);
     obey_run_requests(supervisor);
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
         if (supervisor->programs[i])
@@ -122,9 +128,11 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
     if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
         host->seeds = clock_now();
     return files_make_folder(places->images, 0700, error) &&
+           files_make_folder(places->views, 0700, error) &&
            logs_start(&host->logs, loop, places->logs, error) &&
            mailbox_open(&host->mailbox, places->shm, error) &&
            reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
+           state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&
            start_clockwork(supervisor, loop, error);
 }
 
@@ -139,15 +147,61 @@ struct program *supervisor_find(const struct supervisor *supervisor, const char 
 void supervisor_unload(struct program *program)
 {
     program->unloading = true;
+    program->upgrade.handover.called_off = true;
     program_wish(program, lifecycle_stop);
 }
 
 void supervisor_stop(struct supervisor *supervisor)
 {
+    wanted_save(supervisor);
+    state_retry(&supervisor->host.state);
     supervisor->stopping = true;
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (supervisor->programs[i])
-            supervisor_unload(supervisor->programs[i]);
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        struct program *program = supervisor->programs[i];
+
+        if (program) {
+            program->returns = !program->unloading;
+            supervisor_unload(program);
+        }
+    }
+}
+
+static size_t place_of_dismissed(const struct supervisor *supervisor, const char *name)
+{
+    size_t i = 0;
+
+    while (i < supervisor->dismissed_count &&
+           strcmp(supervisor->dismissed[i]->folder.name, name) != 0)
+        i++;
+    return i;
+}
+
+void supervisor_dismiss(struct supervisor *supervisor, struct image *image)
+{
+    if (!image || !image->folder.manifest.autostart ||
+        supervisor_find_dismissed(supervisor, image->folder.name) ||
+        supervisor->dismissed_count == ARRAY_LEN(supervisor->dismissed))
+        return;
+    supervisor->dismissed[supervisor->dismissed_count++] = image_hold(image);
+    supervisor->host.changes++;
+}
+
+struct image *supervisor_find_dismissed(const struct supervisor *supervisor, const char *name)
+{
+    size_t i = place_of_dismissed(supervisor, name);
+
+    return i < supervisor->dismissed_count ? supervisor->dismissed[i] : NULL;
+}
+
+void supervisor_forget_dismissal(struct supervisor *supervisor, const char *name)
+{
+    size_t i = place_of_dismissed(supervisor, name);
+
+    if (i == supervisor->dismissed_count)
+        return;
+    image_release(supervisor->dismissed[i], &supervisor->host.disk);
+    supervisor->dismissed[i] = supervisor->dismissed[--supervisor->dismissed_count];
+    supervisor->host.changes++;
 }
 
 bool supervisor_is_empty(const struct supervisor *supervisor)

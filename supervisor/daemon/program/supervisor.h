@@ -3,11 +3,14 @@
 #define PROGRAM_SUPERVISOR_H
 
 #include "daemon/program/program.h"
+#include "manifest/catalog.h"
 
 struct supervisor_places {
     const char *const *catalogs;
     size_t catalog_count;
-    const char *images, *logs; /* logs may be NULL, for standard error */
+    bool watched;
+    const char *state, *images, *views;
+    const char *logs; /* NULL for standard error */
     enum segment_kind shm;
 };
 
@@ -16,6 +19,10 @@ struct supervisor {
     struct supervisor_places places;
     struct program *programs[MESH_PROG_SLOTS]; /* by slot */
     bool stopping;
+
+    /* Of autostart programs that an administrator unloaded. They stay out until they change. */
+    struct image *dismissed[CATALOG_MAX_FOLDERS];
+    size_t dismissed_count;
 
     ev_prepare before_sleep;
     ev_timer tick;
@@ -34,6 +41,11 @@ void supervisor_unload(struct program *program);
 
 /* Does that to every program, and refuses new ones. */
 void supervisor_stop(struct supervisor *supervisor);
+
+/* The first holds the image, if that is an autostart one. It allows NULL. */
+void supervisor_dismiss(struct supervisor *supervisor, struct image *image);
+struct image *supervisor_find_dismissed(const struct supervisor *supervisor, const char *name);
+void supervisor_forget_dismissal(struct supervisor *supervisor, const char *name);
 
 bool supervisor_is_empty(const struct supervisor *supervisor);
 

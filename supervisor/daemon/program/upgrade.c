@@ -93,6 +93,28 @@ void upgrade_note_crash(struct program *program, const struct crash *crash)
     error_set(&upgrade->why, "%s (crash %" PRIu64 ")", crash->message, crash->id);
 }
 
+static void announce_failure(const struct program *program, const char *kind, const char *why)
+{
+    log_note(program->log, "the %s failed, and image %016" PRIx64 " stays: %s", kind,
+             program->crew->image->identity, why);
+    log_event(program->log, "upgrade_failed", "%s", why);
+}
+
+void upgrade_refuse(struct program *program, const char *why)
+{
+    announce_failure(program, "upgrade", why);
+    if (upgrade_is_busy(program))
+        return;
+    program->upgrade.status = MESHPB__STATUS__FAILED;
+    error_set(&program->upgrade.why, "%s", why);
+}
+
+void upgrade_forget_refusal(struct program *program)
+{
+    if (!upgrade_is_busy(program) && image_same(program->offered, program->crew->image))
+        program->upgrade.status = MESHPB__STATUS__OK;
+}
+
 static void set_outcome(struct program *program, Meshpb__Status status, bool settles_offer)
 {
     struct upgrade *upgrade = &program->upgrade;
@@ -102,13 +124,10 @@ static void set_outcome(struct program *program, Meshpb__Status status, bool set
     if (settles_offer && !attempt->is_rollback)
         image_replace(&program->offered, attempt->image, &program->host->disk);
     program->host->changes++;
-    if (status == MESHPB__STATUS__OK) {
+    if (status == MESHPB__STATUS__OK)
         upgrade->successes |= bit_of(attempt->number);
-        return;
-    }
-    log_note(program->log, "the %s failed, and image %016" PRIx64 " stays: %s", kind_of(attempt),
-             program->crew->image->identity, upgrade->why.text);
-    log_event(program->log, "upgrade_failed", "%s", upgrade->why.text);
+    else
+        announce_failure(program, kind_of(attempt), upgrade->why.text);
 }
 
 static void end_attempt(struct program *program)

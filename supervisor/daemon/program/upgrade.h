@@ -44,6 +44,12 @@ bool upgrade_is_busy(const struct program *program);
 /* What the catalog held when that was last acted on. */
 struct image *upgrade_last_offer(const struct program *program);
 
+/* For an upgrade that cannot even begin. */
+void upgrade_refuse(struct program *program, const char *why);
+
+/* The catalog is as it was at the last offer, so what was wrong with it since has been mended. */
+void upgrade_forget_refusal(struct program *program);
+
 /* Tells a failing upgrade its cause. */
 void upgrade_note_crash(struct program *program, const struct crash *crash);
 

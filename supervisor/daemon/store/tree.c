@@ -14,8 +14,9 @@
 
 static bool is_leftover(const char *name)
 {
-    static const char *const patterns[] = {"*~",       "#*#",      ".#*",       ".*.sw[a-p]",
-                                           "*.dpkg-*", "*.rpmnew", "*.rpmsave", ".nfs0*"};
+    static const char *const patterns[] = {"*~",         "#*#",      ".#*",
+                                           ".*.sw[a-p]", "*.dpkg-*", "*.rpmnew",
+                                           "*.rpmsave",  ".nfs0*",   "__pycache__"};
 
     for (size_t i = 0; i < ARRAY_LEN(patterns); i++)
         if (fnmatch(patterns[i], name, 0) == 0)

@@ -1,0 +1,121 @@
+/* The upgrade and rollback commands. */
+#include "base/array.h"
+#include "daemon/control/commands.h"
+#include "daemon/control/errand.h"
+
+static void report_failure(struct request *request, const struct program *program)
+{
+    const struct upgrade *upgrade = &program->upgrade;
+    const struct crash *crash = crashes_find(&program->crashes, upgrade->crash_id);
+
+    if (upgrade->ended != request->mark)
+        request_fail(request, MESHPB__STATUS__FAILED, "a later request called it off");
+    else if (crash)
+        request_give_verdict(
+            request, &(struct verdict){.status = upgrade->status,
+                                       .preface = "the old image stays, because the new one's ",
+                                       .crash = crash});
+    else
+        request_fail(request, upgrade->status, "the old image stays: %s", upgrade->why.text);
+}
+
+/* If only `nodes` changed, the attempt is over before the new ones have started. */
+static bool is_growing(const struct program *program)
+{
+    const struct lifecycle *lc = &program->crew->lifecycle;
+
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].failures > 0)
+            return false;
+    return lifecycle_active(lc) && !lifecycle_complete(lc) && !upgrade_is_busy(program);
+}
+
+/* `mark` holds the attempt's number. */
+static void look_for_outcome(struct request *request)
+{
+    const struct program *program = supervisor_find(request->supervisor, request->name);
+
+    if (!program || program->upgrade.attempts < request->mark)
+        request_fail(request, MESHPB__STATUS__NOT_RUNNING, "it was unloaded meanwhile");
+    else if (program->upgrade.ended < request->mark)
+        return;
+    else if (!upgrade_succeeded(program, request->mark))
+        report_failure(request, program);
+    else if (!is_growing(program))
+        request_done_once_stored(request);
+}
+
+static void await_attempt(struct request *request, uint64_t number)
+{
+    request->mark = number;
+    request_wait(request, look_for_outcome);
+}
+
+/* Ends the errand if the program has gone. */
+static struct program *program_of(struct errand *errand)
+{
+    struct program *program = supervisor_find(errand->scan.supervisor, errand->name);
+
+    if (!program)
+        errand_fail(errand, MESHPB__STATUS__NOT_RUNNING, "it was unloaded meanwhile");
+    return program;
+}
+
+static void refuse(struct errand *errand, struct program *program, const char *why)
+{
+    upgrade_refuse(program, why);
+    errand_fail(errand, MESHPB__STATUS__FAILED, "the old image stays: %s", why);
+}
+
+static void on_fetched(struct fetch *fetch)
+{
+    struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
+    struct program *program = program_of(errand);
+
+    if (program && !fetch->image) {
+        refuse(errand, program, fetch->error.text);
+    } else if (program) {
+        uint64_t number = upgrade_to(program, fetch->image);
+        struct request *request = errand_end(errand);
+
+        if (request)
+            await_attempt(request, number);
+    }
+}
+
+static void on_scanned(struct scan *scan)
+{
+    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
+    struct program *program = program_of(errand);
+
+    if (!program)
+        return;
+    struct catalog_entry *entry = loader_find_entry(&scan->catalog, program);
+    if (!entry)
+        refuse(errand, program, scan->ok ? "it is no longer in the catalog" : scan->error.text);
+    else if (entry->folder.state != FOLDER_OK)
+        refuse(errand, program, entry->folder.problem);
+    else
+        loader_fetch(&errand->fetch, scan->supervisor, &entry->folder, upgrade_last_offer(program),
+                     on_fetched);
+}
+
+void command_upgrade(struct request *request, const struct arguments *arguments)
+{
+    (void)arguments;
+    if (request_program(request))
+        errand_start(request, on_scanned);
+}
+
+void command_rollback(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+
+    (void)arguments;
+    if (program && upgrade_can_roll_back(program))
+        await_attempt(request, upgrade_roll_back(program));
+    else if (program)
+        request_fail(
+            request, MESHPB__STATUS__FAILED,
+            "there is no image to go back to: it has not been upgraded since it was loaded");
+}

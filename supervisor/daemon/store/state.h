@@ -1,0 +1,59 @@
+/*
+ * Keeps the state file up to date, on a lane of its own.
+ *
+ * It holds every image that the file on disk may name, so whichever version a kill leaves there
+ * finds all of its images.
+ */
+#ifndef STORE_STATE_H
+#define STORE_STATE_H
+
+#include "base/record.h"
+#include "daemon/store/image.h"
+#include "daemon/store/log.h"
+
+struct state_version {
+    uint64_t number;
+    struct buffer packed;
+};
+
+struct state_file {
+    char path[PATH_MAX];
+    struct lane lane;
+    struct lane *image_lane;
+    struct log *log;
+    LIST_HEAD(, image) named;
+
+    struct state_version latest;
+    uint64_t tried, written; /* the numbers of the latest versions that were */
+    struct error problem;    /* if those two differ */
+
+    /* The lane's, while `busy`. */
+    bool busy, ok;
+    struct job job;
+    struct state_version writing;
+    struct error error;
+};
+
+bool state_open(struct state_file *state, const char *folder, struct lane *image_lane,
+                struct log *log, struct error *error);
+
+/*
+ * At start-up. *stored, for record_free, is NULL if there is nothing to go by. False if there is a
+ * file that must not be replaced.
+ */
+bool state_read(struct state_file *state, Meshpb__StoredState **stored, struct error *error);
+
+/* The name of an image, or "" for NULL, to go in the version with this number. */
+char *state_name(struct state_file *state, struct image *image, uint64_t number);
+
+/* Numbers rise. False if memory ran out. */
+bool state_save(struct state_file *state, const Meshpb__StoredState *stored, uint64_t number);
+
+/* Tries again after a failure, in case the disk has room now. */
+void state_retry(struct state_file *state);
+
+/* Writes another record on the same lane, and logs a failure. It takes over `packed`. */
+void state_write_beside(struct state_file *state, const char *path, const struct record_kind *kind,
+                        struct buffer *packed);
+
+#endif

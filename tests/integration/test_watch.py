@@ -1,0 +1,180 @@
+"""The catalog watch and SIGHUP: programs come, change and go with their folders."""
+
+import os
+import shutil
+import signal
+import time
+
+import pytest
+
+import ops
+from polling import wait_until
+
+PT_LOADS = 0x7C
+
+
+@pytest.fixture
+def watching(unstarted):
+    unstarted.watches = True
+    return unstarted
+
+
+def await_survey(supervisor):
+    """For showing that something does not happen: what changed before this has been acted on."""
+    marker = supervisor.add(f"m{time.monotonic_ns() % 10**12}", autostart=True)
+    if not supervisor.watches:
+        os.kill(supervisor.pid, signal.SIGHUP)
+    marker.adm("wait")
+    marker.adm("unload")
+
+
+def await_param(program, param):
+    wait_until(lambda: program.task(ops.OP_FACT, ops.FACT_PARAM) == param, f"param {param}")
+    program.wait_for(upgrading=False)
+
+
+def test_a_program_comes_changes_and_goes_and_no_other_is_touched(watching):
+    other = watching.add("other", autostart=True)
+    supervisor = watching.start()
+    other.adm("wait")
+    pid, manual = other.pid, supervisor.add("manual")
+    program = supervisor.add(autostart=True, param=1)
+    program.adm("wait")
+    await_param(program.revise(param=2), 2)
+    shutil.rmtree(program.folder)
+    wait_until(lambda: "test" not in supervisor.status(), "the unload")
+    assert other.pid == pid and manual.name not in supervisor.status()
+    supervisor.require_rest()
+
+
+def test_sighup_rescans_and_nothing_else_does_without_the_watch(supervisor):
+    program, gone = supervisor.run(param=1), supervisor.run("gone")
+    program.revise(param=2)
+    supervisor.add("new", autostart=True)
+    shutil.rmtree(gone.folder)
+    supervisor.wait_ticks(2)
+    assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 1
+    assert set(supervisor.status()) == {"test", "gone"}
+    os.kill(supervisor.pid, signal.SIGHUP)
+    await_param(program, 2)
+    wait_until(lambda: set(supervisor.status()) == {"test", "new"}, "the rescan")
+
+
+def test_a_slow_copy_over_the_executable_is_one_upgrade_at_the_end(watching):
+    """A script, since half of one looks as sound as the whole."""
+    real = watching.add("real").executable
+    supervisor = watching.start()
+    program = supervisor.run(script=f"exec {real}")
+    pid = program.pid
+    with open(program.executable, "w") as file:
+        for piece in ["#!/bin/sh\n", f"exec {real}\n", *["# more\n"] * 8]:
+            file.write(piece)
+            file.flush()
+            if piece.startswith("exec"):
+                await_survey(supervisor)
+                assert program.pid == pid
+    wait_until(lambda: program.status()["previous_image"], "the upgrade")
+    await_survey(supervisor)
+    assert program.slot.entry[PT_LOADS] == 2 and program.status()["last_crash"] is None
+
+
+def test_a_broken_folder_leaves_the_old_image_until_it_is_mended(watching):
+    program = watching.start().run(folder="elsewhere", param=1)
+    pid = program.pid
+    program.manifest.write_text("broken")
+    wait_until(lambda: program.status()["upgrade_error"], "the refusal")
+    assert program.pid == pid
+    program.revise()
+    assert program.wait_for(upgrade_error=None)["pids"] == [pid]
+    await_param(program.revise(param=2), 2)
+
+
+def test_a_rollback_holds_until_the_folder_changes_again(supervisor):
+    program = supervisor.run(param=1)
+    program.revise(param=2).adm("upgrade")
+    program.adm("rollback")
+    program.manifest.write_text(program.manifest.read_text() + "# only a comment\n")
+    await_survey(supervisor)
+    supervisor.stop()
+    supervisor.start()
+    assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 1
+    program.revise(param=3)
+    await_survey(supervisor)
+    await_param(program, 3)
+
+
+def test_a_failed_upgrade_is_not_tried_again_unasked(supervisor):
+    program = supervisor.run()
+    program.revise(env=["START_NEEDS=file"], param=2).adm("upgrade", code=5)
+    (program.folder / "file").touch()
+    await_survey(supervisor)
+    assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 0
+    program.adm("upgrade")
+    assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 2
+
+
+def test_an_unloaded_autostart_program_stays_out_until_it_changes(supervisor):
+    program = supervisor.run(autostart=True)
+    program.adm("unload")
+    await_survey(supervisor)
+    supervisor.stop()
+    assert "test" not in supervisor.start().status()
+    program.rebuild()
+    await_survey(supervisor)
+    program.adm("wait")
+
+
+def test_a_workers_data_does_not_keep_its_folder_from_settling(watching):
+    supervisor = watching.start()
+    program = supervisor.run(param=1)
+    script = "while :; do echo x >>data; mkdir d; rmdir d; sleep 0.05; done"
+    busy = supervisor.spawn(["sh", "-c", script], cwd=program.folder)
+    await_param(program.revise(param=2), 2)
+    busy.kill()
+    busy.wait()
+
+
+def test_a_folder_that_is_swapped_whole_is_an_upgrade(watching):
+    supervisor = watching.start()
+    program = supervisor.run(param=1)
+    program.task(ops.OP_BUMP)
+    staged = shutil.copytree(program.folder, supervisor.catalog / "test.dpkg-new")
+    (staged / "program.toml").write_text(program.manifest.read_text().replace("= 1", "= 2"))
+    program.folder.rename(supervisor.catalog / "test.dpkg-old")
+    staged.rename(program.folder)
+    await_param(program, 2)
+    assert program.task(ops.OP_LOAD, ops.VIEW_BUMPS) == 1
+    await_param(program.revise(param=3), 3)
+
+
+def test_a_catalog_that_is_made_later_or_made_again_is_watched(watching):
+    watching.catalog.rmdir()
+    watching.catalog = watching.folder / "not/there/yet"
+    supervisor = watching.start()
+    for name in "first", "second":
+        supervisor.add(name, autostart=True).adm("wait")
+        shutil.rmtree(watching.folder / "not")
+        wait_until(lambda: not supervisor.status(), "the unload")
+
+
+def test_a_linked_executable_is_watched(watching):
+    program = watching.add(autostart=True)
+    built = program.executable.rename(watching.folder / "built")
+    program.executable.symlink_to(built)
+    watching.start().adm("wait", "test")
+    shutil.copy(built, watching.folder / "next")
+    with open(watching.folder / "next", "ab") as file:
+        file.write(b"new")
+    (watching.folder / "next").rename(built)
+    wait_until(lambda: program.status()["previous_image"], "the upgrade")
+
+
+def test_removing_an_override_brings_back_what_it_hid(watching):
+    second = watching.folder / "second"
+    watching.add(param=2)
+    watching.catalog.rename(second)
+    program = watching.add(param=1)
+    watching.start("--catalog", second)
+    program.start()
+    shutil.rmtree(program.folder)
+    await_param(program, 2)
