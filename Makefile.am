@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
-	$(ICEORYX_CFLAGS) $(STB_CFLAGS)
+	$(ICEORYX_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
@@ -190,8 +190,9 @@ libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS)
 bin_PROGRAMS = meshvisord
 meshvisord_SOURCES = \
 	supervisor/daemon/main.c \
+	supervisor/daemon/notify.c supervisor/daemon/notify.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h
-meshvisord_LDADD = libdaemon.la
+meshvisord_LDADD = libdaemon.la $(SYSTEMD_LIBS)
 
 ## supervisor/admin/
 
@@ -235,6 +236,30 @@ dist_man_MANS = \
 	man/meshadm.1 \
 	man/meshvisord.8 \
 	man/program.toml.5
+
+## completion/
+
+# Not the folder that bash-completion.pc names, which would be outside the prefix.
+completiondir = $(datadir)/bash-completion/completions
+dist_completion_DATA = completion/meshadm.bash
+
+install-data-hook:
+	cd '$(DESTDIR)$(completiondir)' && rm -f meshvisord.bash && $(LN_S) meshadm.bash meshvisord.bash
+
+uninstall-hook:
+	rm -f '$(DESTDIR)$(completiondir)/meshvisord.bash'
+
+## debian/
+
+EXTRA_DIST += \
+	debian/changelog debian/control debian/copyright debian/not-installed debian/rules \
+	debian/source/format \
+	debian/libmesh-client0.install debian/libmesh-client0.symbols \
+	debian/libmesh-worker0.install debian/libmesh-worker0.symbols \
+	debian/libmeshvisor-dev.examples debian/libmeshvisor-dev.install \
+	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postrm \
+	debian/meshvisor.service debian/meshvisor.sysusers \
+	debian/python3-meshvisor.docs
 
 include tools/lint.mk
 include tests/tests.mk

@@ -28,6 +28,17 @@ PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])
 
+AC_ARG_WITH([systemd],
+  [AS_HELP_STRING([--without-systemd], [do not tell systemd of readiness, or feed its watchdog])])
+have_systemd=no
+AS_IF([test "$with_systemd" != no],
+  [PKG_CHECK_MODULES([SYSTEMD], [libsystemd], [have_systemd=yes],
+    [AS_IF([test "$with_systemd" = yes],
+      [AC_MSG_ERROR([--with-systemd needs libsystemd (Debian: libsystemd-dev)])],
+      [AC_MSG_NOTICE([without libsystemd, Type=notify will not work (Debian: libsystemd-dev)])])])])
+AS_IF([test "$have_systemd" = yes],
+  [AC_DEFINE([HAVE_LIBSYSTEMD], [1], [Define to tell systemd of readiness, and feed its watchdog.])])
+
 PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
   [have_stb=no
    AC_MSG_NOTICE([the thumbnail example needs stb, and is left out (Debian: libstb-dev)])])

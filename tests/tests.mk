@@ -2,6 +2,9 @@
 
 TEST_EXTENSIONS = .py
 
+# These try the Debian packages, and so are not part of `make check`. .ci/run runs them.
+EXTRA_DIST += tests/system/container.py tests/system/sandbox_probe.py tests/system/test_packages.py
+
 if CAN_TEST
 
 PY_LOG_COMPILER = $(PYTHON) -B -m pytest
@@ -31,12 +34,14 @@ integration_tests = \
 	tests/integration/test_chaos.py \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
+	tests/integration/test_completion.py \
 	tests/integration/test_compress.py \
 	tests/integration/test_dropping_in.py \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
 	tests/integration/test_mailbox.py \
+	tests/integration/test_notify.py \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \
 	tests/integration/test_permissions.py \

@@ -2,6 +2,7 @@
 
 scripts = bootstrap .ci/run worker-sdk/examples/demo \
 	tools/lint-includes tools/lint-man tools/packages tools/run-tests
+scripts += completion/meshadm.bash debian/meshvisor.postrm tools/debian-tree
 EXTRA_DIST += $(scripts) .clang-format .clang-tidy .flake8
 
 # Found and not listed, so that no new file escapes. The pb-c files are generated.

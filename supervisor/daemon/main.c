@@ -1,6 +1,7 @@
 /* meshvisord: start-up, and the order in which it stops. */
 #include "base/files.h"
 #include "daemon/control/server.h"
+#include "daemon/notify.h"
 #include "daemon/options.h"
 #include "daemon/process/spawn.h"
 #include "daemon/program/loader.h"
@@ -68,6 +69,7 @@ static void on_stop_signal(struct ev_loop *loop, ev_signal *watcher, int events)
         return;
     log_note(&supervisor.host.logs.own, "stopping on %s",
              watcher->signum == SIGINT ? "SIGINT" : "SIGTERM");
+    notify_stopping();
     supervisor_stop(&supervisor);
     ev_timer_init(&linger, on_lingered, LINGER_SECONDS, 0);
     /* Last, so that requests which waited for the stop have had their replies. */
@@ -83,6 +85,7 @@ static void on_autostarted(struct autostart *done)
     server_start(&server, &supervisor);
     log_note(&supervisor.host.logs.own, "version " PACKAGE_VERSION " is listening on %s",
              options.socket);
+    notify_ready();
 }
 
 static bool serve(struct error *error)
@@ -92,7 +95,7 @@ static bool serve(struct error *error)
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");
-    if (!supervisor_start(&supervisor, loop, &options.places, error))
+    if (!supervisor_start(&supervisor, loop, &options.places, error) || !notify_start(loop, error))
         return false;
     for (size_t i = 0; i < 2; i++) {
         ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);
