@@ -156,6 +156,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/events.c \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
@@ -183,8 +184,16 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
+	supervisor/daemon/store/log_events.c supervisor/daemon/store/log_events.h \
+	supervisor/daemon/store/log_folder.c supervisor/daemon/store/log_folder.h \
+	supervisor/daemon/store/log_packed.c supervisor/daemon/store/log_packed.h \
+	supervisor/daemon/store/log_page.c supervisor/daemon/store/log_page.h \
+	supervisor/daemon/store/log_plain.c supervisor/daemon/store/log_plain.h \
+	supervisor/daemon/store/log_record.c supervisor/daemon/store/log_record.h \
+	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
+	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h
-libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS)
+libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
@@ -201,6 +210,7 @@ meshadm_SOURCES = \
 	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/events.c \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \

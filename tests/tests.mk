@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_frame \
 	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
+	tests/unit/test_logs \
 	tests/unit/test_manifest \
 	tests/unit/test_pages \
 	tests/unit/test_parse \
@@ -33,9 +34,11 @@ integration_tests = \
 	tests/integration/test_command_line.py \
 	tests/integration/test_compress.py \
 	tests/integration/test_dropping_in.py \
+	tests/integration/test_events.py \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
+	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \
@@ -81,6 +84,8 @@ tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_cpus_LDADD = libunit.la libbase.la
 tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
+tests_unit_test_logs_LDADD = libunit.la libdaemon.la
+EXTRA_DIST += tests/tools/log_faults.c
 tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
 tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_direct_LDADD = libunit.la libclient.la

@@ -35,6 +35,8 @@ struct invocation {
     bool json, follow;
     int32_t timeout_ms; /* negative for none */
     uint32_t arg;
+    uint32_t lines; /* -n, if `has_lines` */
+    bool has_lines;
     struct bench_options bench;
 
     struct link link;
@@ -44,6 +46,7 @@ struct invocation {
 enum {
     TAKES_ARG = 1,
     TAKES_FOLLOW = 2,
+    TAKES_LINES = 1024,
     TAKES_BENCH = 4
 };
 
@@ -68,6 +71,7 @@ int run_call(struct invocation *in);
 int run_input(struct invocation *in);
 int run_peek(struct invocation *in);
 int run_logs(struct invocation *in);
+int run_events(struct invocation *in);
 int run_bench(struct invocation *in);
 
 /* Sends the command's request, with the program's name. Returns the reply's status or the link's.

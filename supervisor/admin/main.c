@@ -45,8 +45,10 @@ static const struct command commands[] = {
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
-    {"logs", "[NAME] [-f]", "print recent output; -f follows it", run_logs, 0, 1, ASKS(LOGS),
-     LOOK_MS, TAKES_FOLLOW},
+    {"logs", "[NAME] [-f] [-n N]", "print output, or its last N lines; -f follows it", run_logs, 0,
+     1, ASKS(LOGS), LOOK_MS, TAKES_FOLLOW | TAKES_LINES},
+    {"events", "[NAME] [-n N]", "print recent state changes, and follow them", run_events, 0, 1,
+     ASKS(EVENTS), NO_LIMIT, TAKES_FOLLOW | TAKES_LINES},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
      LOOK_MS, TAKES_ARG | TAKES_BENCH},
 };
@@ -183,6 +185,10 @@ static int take_option(struct invocation *in, struct given *given, int option, c
         given->special |= TAKES_FOLLOW;
         in->follow = true;
         return GO_ON;
+    case 'n':
+        given->special |= TAKES_LINES;
+        in->has_lines = true;
+        return take_number(in, "--lines", 0, UINT32_MAX, &in->lines);
     case 'h':
         given->help = true;
         return GO_ON;
@@ -207,6 +213,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"timeout", required_argument, NULL, 't'},
         {"arg", required_argument, NULL, 'a'},
         {"follow", no_argument, NULL, 'f'},
+        {"lines", required_argument, NULL, 'n'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {"rate", required_argument, NULL, BENCH_RATE},
@@ -221,7 +228,8 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
     };
     int code = GO_ON;
 
-    for (int option; code == GO_ON && (option = getopt_long(argc, argv, ":fh", known, NULL)) != -1;)
+    for (int option;
+         code == GO_ON && (option = getopt_long(argc, argv, ":fhn:", known, NULL)) != -1;)
         code = take_option(in, given, option, argv[optind - 1]);
     return code;
 }

@@ -16,6 +16,9 @@ static const char usage[] =
     "  --catalog DIR      look for programs in DIR; repeat it, and the first with a name wins\n"
     "  --state DIR        keep images in DIR, and logs too unless --logs is given\n"
     "  --logs DIR|-       write logs in DIR, or to standard error\n"
+    "  --log-size BYTES   rotate a log's file at this size (16M)\n"
+    "  --log-keep N       keep N rotated files of each log (8)\n"
+    "  --log-rate BYTES   read at most this much of a program's output a second (16M; 0 for any)\n"
     "  --socket PATH      listen on PATH\n"
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
     "  --no-watch         read the catalogs only at start-up and when a command needs them\n"
@@ -148,18 +151,40 @@ static enum segment_kind parse_shm(const char *value)
     return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_POSIX;
 }
 
+/* Decimal, and perhaps K, M or G. `rule` is the message for a value outside the range. */
+static uint64_t parse_log_limit(const char *value, uint64_t min, uint64_t max, const char *rule)
+{
+    static const char units[] = "KMG";
+    char *end;
+    uint64_t number = strtoull(value, &end, 10);
+    const char *unit = *end ? strchr(units, *end) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+
+    if (value[0] < '0' || value[0] > '9' || end[unit != NULL] || number > max >> shift ||
+        number << shift < min)
+        misused(rule, value);
+    return number << shift;
+}
+
+static void set_log_limit(int option, const char *value)
+{
+    if (option == 'Z')
+        log_limits.file_bytes = parse_log_limit(value, 1024, 1 << 30, "--log-size takes 1K to 1G");
+    else if (option == 'K')
+        log_limits.keep = parse_log_limit(value, 1, 1000, "--log-keep takes 1 to 1000");
+    else
+        log_limits.rate = parse_log_limit(value, 0, 1 << 30, "--log-rate takes 0 to 1G");
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"catalog", required_argument, NULL, 'c'},
-        {"state", required_argument, NULL, 't'},
-        {"logs", required_argument, NULL, 'l'},
-        {"socket", required_argument, NULL, 's'},
-        {"shm", required_argument, NULL, 'm'},
-        {"no-watch", no_argument, NULL, 'w'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"catalog", required_argument, NULL, 'c'},  {"state", required_argument, NULL, 't'},
+        {"logs", required_argument, NULL, 'l'},     {"log-size", required_argument, NULL, 'Z'},
+        {"log-keep", required_argument, NULL, 'K'}, {"log-rate", required_argument, NULL, 'R'},
+        {"socket", required_argument, NULL, 's'},   {"shm", required_argument, NULL, 'm'},
+        {"no-watch", no_argument, NULL, 'w'},       {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},        {0},
     };
     const char *logs = NULL;
 
@@ -178,6 +203,11 @@ void options_parse(struct options *options, int argc, char **argv)
             break;
         case 'l':
             logs = value;
+            break;
+        case 'Z':
+        case 'K':
+        case 'R':
+            set_log_limit(option, value);
             break;
         case 's':
             options->socket = value;

@@ -47,7 +47,8 @@ def test_a_crash_keeps_its_last_lines_even_an_unfinished_one(supervisor):
 def test_a_flood_that_nobody_reads_is_dropped_and_counted(unstarted):
     # Or ASan would keep freed memory, which would look like ours.
     options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=1"
-    supervisor = unstarted.start("--logs", "-", stderr=PIPE, env={"ASAN_OPTIONS": options})
+    supervisor = unstarted.start("--logs", "-", "--log-rate", "0", stderr=PIPE,
+                                 env={"ASAN_OPTIONS": options})
     with supervisor.process.stderr:
         program = supervisor.run()
         before = peak_kib(supervisor.pid)

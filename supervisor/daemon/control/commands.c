@@ -22,6 +22,7 @@ static const struct command {
     [MESHPB__COMMAND__INPUT] = {command_input, false},
     [MESHPB__COMMAND__PEEK] = {command_peek, false},
     [MESHPB__COMMAND__LOGS] = {command_logs, false},
+    [MESHPB__COMMAND__EVENTS] = {command_events, true},
     [MESHPB__COMMAND__SCALE] = {command_scale, false},
     [MESHPB__COMMAND__CRASH] = {command_crash, false},
 };

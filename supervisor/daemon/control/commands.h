@@ -30,4 +30,7 @@ command_handler command_manage, command_reset_view, command_scale, command_catal
 /* status.c and logs.c */
 command_handler command_status, command_logs;
 
+/* events.c */
+command_handler command_events;
+
 #endif

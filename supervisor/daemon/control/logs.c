@@ -1,100 +1,283 @@
-/* The logs command. A client pages through the lines, and follows them, with a cursor. */
+/*
+ * The logs command. A client first asks which logs have lines above its cursor, then pages through
+ * each, and merges them itself. Nothing is kept for it between requests.
+ */
+#include "base/array.h"
 #include "daemon/control/commands.h"
 #include "daemon/program/worker.h"
+#include "daemon/store/log_folder.h"
+#include "daemon/store/log_page.h"
 
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
-    BATCH_LINES = 2000,
-    BATCH_BYTES = 1024 * 1024
+    BATCH_LINES = 2048,
+    BATCH_BYTES = 128 * 1024,
+    MOST_QUERIES = 256 /* on the lane */
 };
 
-struct batch {
+/* What a request asks, and the part of it that needs the disk. */
+struct query {
+    struct request *request; /* NULL once that has been abandoned */
+    const char *folder;
+    char name[MESH_NAME_BYTES];
+    struct job job;
+    bool on_lane, ok;
+    struct log_listing listing;
+    struct log_page page;
+};
+
+struct lines_out {
     Meshpb__LogLine lines[BATCH_LINES], *list[BATCH_LINES];
-};
-
-/* The next line of each log that has one. */
-struct merge {
-    struct reader {
-        const struct log *log;
-        const struct log_line *line;
-    } readers[LOG_MAX_LOGS + 1];
     size_t count;
 };
 
-static void add_log(struct merge *merge, const struct log *log, uint64_t cursor)
+static struct logs *logs_of(const struct request *request)
 {
-    const struct log_line *line = log ? log_after(log, cursor) : NULL;
-
-    if (line)
-        merge->readers[merge->count++] = (struct reader){log, line};
+    return &request->supervisor->host.logs;
 }
 
-static void start_merge(struct merge *merge, const struct request *request)
+static void query_free(struct query *query)
 {
-    const struct logs *logs = &request->supervisor->host.logs;
+    free(query->listing.files);
+    log_page_free(&query->page);
+    free(query);
+}
 
-    merge->count = 0;
-    if (request->name[0]) {
-        add_log(merge, logs_find(logs, request->name), request->mark);
+static bool abandon_query(struct request *request)
+{
+    struct query *query = request->work;
+
+    query->request = NULL;
+    if (!query->on_lane)
+        query_free(query);
+    return false;
+}
+
+static void fail_query(struct query *query, Meshpb__Status status, const char *message)
+{
+    request_fail(query->request, status, "%s", message);
+    query_free(query);
+}
+
+static void ask_disk(struct query *query, void (*work)(struct job *), void (*done)(struct job *))
+{
+    struct lane *lane = &logs_of(query->request)->readers;
+
+    if (lane->unfinished >= MOST_QUERIES) {
+        fail_query(query, MESHPB__STATUS__BUSY, "too many readers are waiting for the logs' disk");
         return;
     }
-    add_log(merge, &logs->own, request->mark);
-    for (size_t i = 0; i < LOG_MAX_LOGS; i++)
-        add_log(merge, logs->programs[i], request->mark);
+    query->on_lane = true;
+    query->job = (struct job){.work = work, .done = done};
+    lane_add(lane, &query->job);
 }
 
-static struct reader take_oldest(struct merge *merge)
+/* Pages */
+
+static void add_line(struct lines_out *out, const char *name, const struct log_record *record)
 {
-    struct reader *oldest = merge->readers;
+    Meshpb__LogLine *line = out->list[out->count] = &out->lines[out->count];
 
-    for (size_t i = 1; i < merge->count; i++)
-        if (merge->readers[i].line->number < oldest->line->number)
-            oldest = &merge->readers[i];
-
-    struct reader taken = *oldest;
-    if (!(oldest->line = TAILQ_NEXT(oldest->line, link)))
-        *oldest = merge->readers[--merge->count];
-    return taken;
+    meshpb__log_line__init(line);
+    line->program = (char *)log_speaker(name);
+    line->number = record->number;
+    line->time_ms = record->time_ms;
+    line->pid = record->pid;
+    line->text = (char *)record->text;
+    out->count++;
 }
 
-static void send_batch(struct request *request, struct merge *merge)
+static void add_from_memory(struct lines_out *out, const struct log *log, struct log_page *page)
 {
+    size_t bytes = 0;
+
+    for (const struct log_line *line = log_after(log, page->cursor);
+         line && line->number <= page->until; line = TAILQ_NEXT(line, link)) {
+        if (out->count == BATCH_LINES || bytes >= BATCH_BYTES)
+            return;
+        add_line(out, log->name,
+                 &(struct log_record){line->number, line->time_ms, line->pid, line->text, 0});
+        bytes += line->len;
+        page->cursor = line->number;
+    }
+    page->cursor = page->until;
+}
+
+/* With the lines that `memory` holds, or if that is NULL with the page's own. */
+static void send_page(struct query *query, const struct log *memory)
+{
+    const struct log_record *records = (void *)query->page.records.data;
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
-    struct batch *batch = malloc(sizeof *batch);
+    struct lines_out *out = malloc(sizeof *out);
 
-    if (!batch) {
-        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
+    if (!out) {
+        fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
-    reply.lines = batch->list;
-    reply.cursor = request->mark;
-    reply.newest = request->supervisor->host.logs.last_number;
-    for (size_t bytes = 0;
-         merge->count > 0 && reply.n_lines < BATCH_LINES && bytes < BATCH_BYTES;) {
-        struct reader next = take_oldest(merge);
-        Meshpb__LogLine *out = batch->list[reply.n_lines] = &batch->lines[reply.n_lines];
-
-        meshpb__log_line__init(out);
-        out->program = (char *)next.log->name;
-        out->time_ms = next.line->time_ms;
-        out->pid = next.line->pid;
-        out->text = (char *)next.line->text;
-        reply.cursor = next.line->number;
-        reply.n_lines++;
-        bytes += next.line->len;
-    }
-    request_reply(request, &reply, NULL, 0);
-    free(batch);
+    out->count = 0;
+    if (memory)
+        add_from_memory(out, memory, &query->page);
+    for (size_t i = 0; i < query->page.records.len / sizeof *records; i++)
+        add_line(out, query->name, &records[i]);
+    reply.lines = out->list;
+    reply.n_lines = out->count;
+    reply.cursor = query->page.cursor;
+    reply.log_notice = query->page.notice.text;
+    request_reply(query->request, &reply, NULL, 0);
+    free(out);
+    query_free(query);
 }
 
-static void look_for_lines(struct request *request)
+static void skip_to(struct query *query, uint64_t number, const char *notice)
 {
-    struct merge merge;
+    query->page.cursor = number < query->page.until ? number : query->page.until;
+    error_set(&query->page.notice, "%s", notice);
+    send_page(query, NULL);
+}
 
-    start_merge(&merge, request);
-    if (merge.count > 0)
-        send_batch(request, &merge);
+static void read_page(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    query->ok = log_page_read(&query->page, query->folder, query->name);
+}
+
+static void on_page_read(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    if (!query->request)
+        query_free(query);
+    else if (query->ok)
+        send_page(query, NULL);
+    else
+        fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
+}
+
+static void stop_at(struct log_page *page, uint64_t number)
+{
+    if (number < page->until)
+        page->until = number;
+}
+
+/* For lines that have left memory. It does nothing while the next is on its way to the file. */
+static void page_from_disk(struct query *query, const struct log *log)
+{
+    struct sink_span gap = sink_unreported(&log->sink);
+    struct log_page *page = &query->page;
+
+    if (page->cursor >= sink_settled(&log->sink))
+        return;
+    stop_at(page, log->only_on_disk);
+    stop_at(page, sink_settled(&log->sink));
+    if (page->cursor < gap.last && page->cursor + 1 >= gap.first) {
+        skip_to(query, gap.last, "some lines are missing here: the log's file could not take them");
+        return;
+    }
+    if (page->cursor < gap.last)
+        stop_at(page, gap.first - 1);
+    ask_disk(query, read_page, on_page_read);
+}
+
+static void look_for_page(struct request *request)
+{
+    struct query *query = request->work;
+
+    if (query->on_lane)
+        return;
+
+    const struct log *log = logs_find_any(logs_of(request), query->name);
+    if (query->page.cursor >= query->page.until || (!log && !query->folder))
+        skip_to(query, query->page.until, "");
+    else if (!log)
+        ask_disk(query, read_page, on_page_read);
+    else if (query->page.cursor >= log->only_on_disk || (!query->folder && query->page.cursor == 0))
+        send_page(query, log);
+    else if (query->folder)
+        page_from_disk(query, log);
+    else
+        skip_to(query, log->only_on_disk, LOG_PAGE_PRUNED);
+}
+
+/* Names */
+
+static size_t names_in_memory(const struct request *request, char *names[LOG_MAX_LOGS + 1])
+{
+    struct logs *logs = logs_of(request);
+    size_t count = 0;
+
+    for (size_t i = 0; i <= LOG_MAX_LOGS; i++) {
+        struct log *log = i < LOG_MAX_LOGS ? logs->programs[i] : &logs->own;
+
+        /* Before the first round, one that is silent may still have a past. */
+        if (log && (log->newest > request->mark || request->mark == 0) &&
+            (!request->name[0] || strcmp(log->name, request->name) == 0))
+            names[count++] = log->name;
+    }
+    return count;
+}
+
+static size_t add_names_on_disk(const struct query *query, char **names, size_t count)
+{
+    for (size_t i = 0; i < query->listing.count; i++) {
+        char *name = query->listing.files[i].name;
+
+        if ((count == 0 || strcmp(name, names[count - 1]) != 0) &&
+            !logs_find_any(logs_of(query->request), name))
+            names[count++] = name;
+    }
+    return count;
+}
+
+static void send_names(struct query *query)
+{
+    struct request *request = query->request;
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    reply.logs = calloc(LOG_MAX_LOGS + 1 + query->listing.count, sizeof(char *));
+    if (!reply.logs) {
+        fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
+        return;
+    }
+    reply.n_logs = add_names_on_disk(query, reply.logs, names_in_memory(request, reply.logs));
+    reply.newest = logs_of(request)->last_number;
+    reply.log_notice = query->page.notice.text;
+    if (reply.n_logs == 0 && request->mark == 0)
+        request_fail(request, MESHPB__STATUS__NO_PROGRAM,
+                     "no such program has a log; meshadm catalog lists those that can be started");
+    else
+        request_reply(request, &reply, NULL, 0);
+    free(reply.logs);
+    query_free(query);
+}
+
+static void list_files(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    if (!log_folder_list(query->folder, query->name[0] ? query->name : NULL, &query->listing))
+        error_errno(&query->page.notice, "some logs may be missing: cannot list %s", query->folder);
+}
+
+static void on_files_listed(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    if (query->request)
+        send_names(query);
+    else
+        query_free(query);
+}
+
+static void look_for_news(struct request *request)
+{
+    char *names[LOG_MAX_LOGS + 1];
+
+    if (names_in_memory(request, names) > 0)
+        send_names(request->work);
 }
 
 /* So that whatever a task printed before its reply is there to be read. */
@@ -105,20 +288,45 @@ static void catch_up(const struct program *program)
             lines_drain(&program->workers[i]->process.output);
 }
 
-void command_logs(struct request *request, const struct arguments *arguments)
+static void find_names(struct query *query)
 {
-    struct merge merge;
+    struct request *request = query->request;
+    const struct logs *logs = logs_of(request);
 
-    if (request->name[0] && !logs_find(&request->supervisor->host.logs, request->name) &&
-        !request_program(request))
-        return;
-    request->mark = arguments->message->cursor;
-    if (arguments->message->follow) {
-        request_wait(request, look_for_lines);
-        return;
-    }
     for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++)
         catch_up(request->supervisor->programs[i]);
-    start_merge(&merge, request);
-    send_batch(request, &merge);
+    if (query->folder && request->mark < logs->only_on_disk && !logs_find_any(logs, query->name))
+        ask_disk(query, list_files, on_files_listed);
+    else if (request->mark == 0)
+        send_names(query);
+    else
+        request_wait(request, look_for_news);
+}
+
+void command_logs(struct request *request, const struct arguments *arguments)
+{
+    const Meshpb__Request *message = arguments->message;
+    const char *name = message->log[0] ? message->log : request->name;
+
+    if (strlen(name) >= MESH_NAME_BYTES) {
+        request_fail(request, MESHPB__STATUS__NO_PROGRAM, "no program can have that name");
+        return;
+    }
+
+    struct query *query = calloc(1, sizeof *query);
+    if (!query) {
+        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
+        return;
+    }
+    query->request = request;
+    query->folder = logs_of(request)->files.folder;
+    memcpy(query->name, name, strlen(name) + 1);
+    query->page.cursor = request->mark = message->cursor;
+    query->page.until = message->until;
+    request->work = query;
+    request->abandon = abandon_query;
+    if (message->log[0])
+        request_wait(request, look_for_page);
+    else
+        find_names(query);
 }

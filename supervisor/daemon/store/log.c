@@ -1,8 +1,9 @@
 #include "daemon/store/log.h"
 
+#include "abi/clock.h"
+#include "base/array.h"
 #include "base/date.h"
-#include "base/files.h"
-#include "base/text.h"
+#include "daemon/store/log_folder.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -14,26 +15,63 @@ enum {
     LAST_WORDS_LINE_BYTES = 300
 };
 
-static void log_init(struct log *log, struct logs *logs, const char *name, const char *folder)
+/* No program can have this name. */
+#define OWN_NAME "_meshvisord"
+
+struct log_limits log_limits = {.file_bytes = 16 << 20, .keep = 8, .rate = 16 << 20};
+
+const char *log_speaker(const char *name)
 {
-    *log = (struct log){.logs = logs};
+    return name + (name[0] == '_');
+}
+
+static void log_init(struct log *log, struct logs *logs, const char *name)
+{
+    *log = (struct log){.logs = logs, .pace = {.rate = log_limits.rate}};
     snprintf(log->name, sizeof log->name, "%s", name);
     TAILQ_INIT(&log->lines);
-    sink_init(&log->sink, folder ? &logs->files : &logs->console, folder, log->name);
+    if (logs->files.folder)
+        log->newest = log->only_on_disk = logs->only_on_disk;
+    sink_init(&log->sink, logs->files.folder ? &logs->files : &logs->console, log->name,
+              log_speaker(log->name));
+}
+
+static void on_tidier_trouble(struct log_tidier *tidier, const char *message)
+{
+    log_note(&CONTAINER_OF(tidier, struct logs, tidier)->own, "%s; it will be tried again",
+             message);
+}
+
+static bool start_files(struct logs *logs, struct ev_loop *loop, const char *folder,
+                        struct error *error)
+{
+    if (!files_make_folder(folder, 0700, error))
+        return false;
+    logs->last_number = logs->only_on_disk = log_folder_last_number(folder);
+    logs->files = (struct sink_place){
+        .folder = folder, .file_bytes = log_limits.file_bytes, .tidier = &logs->tidier};
+    logs->tidier = (struct log_tidier){
+        .folder = folder, .keep = (unsigned)log_limits.keep, .on_trouble = on_tidier_trouble};
+    return lane_start(&logs->files.lane, loop, error) && lane_start(&logs->readers, loop, error) &&
+           log_tidier_start(&logs->tidier, loop, error);
 }
 
 bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder, struct error *error)
 {
-    *logs = (struct logs){.folder = folder};
-    log_init(&logs->own, logs, "meshvisord", NULL);
-    if (folder &&
-        !(files_make_folder(folder, 0700, error) && lane_start(&logs->files, loop, error)))
+    *logs = (struct logs){.events = calloc(1, sizeof *logs->events)};
+    if (!logs->events)
+        return error_set(error, "out of memory");
+    if (folder && !start_files(logs, loop, folder, error))
         return false;
-    return lane_start(&logs->console, loop, error);
+    log_init(&logs->own, logs, OWN_NAME);
+    sink_init(&logs->remarks, &logs->console, OWN_NAME, log_speaker(OWN_NAME));
+    return lane_start(&logs->console.lane, loop, error);
 }
 
 void logs_tick(struct logs *logs)
 {
+    log_tidier_tick(&logs->tidier);
+    sink_retry(&logs->own.sink);
     for (size_t i = 0; i < LOG_MAX_LOGS; i++)
         if (logs->programs[i])
             sink_retry(&logs->programs[i]->sink);
@@ -41,7 +79,8 @@ void logs_tick(struct logs *logs)
 
 bool logs_written(const struct logs *logs)
 {
-    return logs->files.unfinished == 0 && logs->console.unfinished == 0;
+    return logs->files.lane.unfinished == 0 && logs->console.lane.unfinished == 0 &&
+           logs->tidier.lane.unfinished == 0;
 }
 
 struct log *logs_find(const struct logs *logs, const char *name)
@@ -52,6 +91,11 @@ struct log *logs_find(const struct logs *logs, const char *name)
     return NULL;
 }
 
+const struct log *logs_find_any(const struct logs *logs, const char *name)
+{
+    return strcmp(name, OWN_NAME) == 0 ? &logs->own : logs_find(logs, name);
+}
+
 static void forget_down_to(struct log *log, size_t bytes)
 {
     for (struct log_line *line = TAILQ_FIRST(&log->lines), *next; line && log->bytes > bytes;
@@ -59,13 +103,9 @@ static void forget_down_to(struct log *log, size_t bytes)
         next = TAILQ_NEXT(line, link);
         TAILQ_REMOVE(&log->lines, line, link);
         log->bytes -= sizeof *line + line->len;
+        log->only_on_disk = line->number;
         free(line);
     }
-}
-
-static uint64_t last_number(const struct log *log)
-{
-    return TAILQ_EMPTY(&log->lines) ? 0 : TAILQ_LAST(&log->lines, log_lines)->number;
 }
 
 /* A new log, or else the one of an unloaded program that has been silent longest. */
@@ -78,10 +118,12 @@ static struct log *make_room(struct logs *logs)
 
         if (!log)
             return logs->programs[i] = malloc(sizeof *log);
-        if (!log->in_use && !log->sink.busy && (!oldest || last_number(log) < last_number(oldest)))
+        if (!log->in_use && !log->sink.busy && (!oldest || log->newest < oldest->newest))
             oldest = log;
     }
     if (oldest) {
+        if (oldest->newest > logs->only_on_disk)
+            logs->only_on_disk = oldest->newest;
         forget_down_to(oldest, 0);
         sink_free(&oldest->sink);
     }
@@ -93,7 +135,7 @@ struct log *logs_hold(struct logs *logs, const char *name)
     struct log *log = logs_find(logs, name);
 
     if (!log && (log = make_room(logs)))
-        log_init(log, logs, name, logs->folder);
+        log_init(log, logs, name);
     if (log)
         log->in_use = true;
     return log;
@@ -104,37 +146,40 @@ void log_release(struct log *log)
     log->in_use = false;
 }
 
-static void remember(struct log *log, uint64_t time_ms, pid_t pid, const char *text, size_t len)
+static void remember(struct log *log, const struct log_record *record)
 {
-    struct log_line *line = malloc(sizeof *line + len + 1);
+    struct log_line *line = malloc(sizeof *line + record->len + 1);
 
-    if (!line)
+    log->newest = record->number;
+    if (!line) {
+        forget_down_to(log, 0);
+        log->only_on_disk = record->number;
         return;
-    *line = (struct log_line){
-        .number = ++log->logs->last_number, .time_ms = time_ms, .pid = pid, .len = len};
-    memcpy(line->text, text, len);
-    line->text[len] = '\0';
+    }
+    *line = (struct log_line){.number = record->number,
+                              .time_ms = record->time_ms,
+                              .pid = record->pid,
+                              .len = record->len};
+    memcpy(line->text, record->text, record->len);
+    line->text[record->len] = '\0';
     TAILQ_INSERT_TAIL(&log->lines, line, link);
-    log->bytes += sizeof *line + len;
+    log->bytes += sizeof *line + record->len;
     forget_down_to(log, LOG_MEMORY_BYTES);
 }
 
 void log_output(struct log *log, pid_t pid, const char *bytes, size_t len)
 {
-    char line[128 + TEXT_ESCAPED_SIZE(LOG_LINE_BYTES)], date[DATE_SIZE];
-    uint64_t now = date_now_ms();
+    struct logs *logs = log->logs;
+    struct log_record record = {++logs->last_number, date_now_ms(), pid, bytes, len};
+    char line[LOG_RECORD_BYTES];
+    size_t line_len = log_record_format(line, log_speaker(log->name), &record);
 
-    /* A worker's lines always carry its pid, so they cannot pass for the supervisor's. */
-    date_format(date, now);
-    size_t start = (size_t)(pid ? snprintf(line, sizeof line, "%s %s[%d]: ", date, log->name, pid)
-                                : snprintf(line, sizeof line, "%s %s: ", date, log->name));
-    size_t end = start + text_escape(line + start, sizeof line - start, bytes, len);
-
-    remember(log, now, pid, line + start, end - start);
-    line[end++] = '\n';
-    sink_add(&log->sink, line, end);
-    if (!pid && log->sink.folder)
-        sink_add(&log->logs->own.sink, line, end);
+    remember(log, &record);
+    sink_add(&log->sink, record.number, line, line_len);
+    if (pid)
+        pace_count_line(&log->pace, record.len, clock_now());
+    else if (logs->files.folder)
+        sink_add(&logs->remarks, record.number, line, line_len);
 }
 
 void log_note(struct log *log, const char *format, ...)
