@@ -8,6 +8,8 @@ EXTRA_DIST += bench/caller.py
 bench_payload = bench/payload.c bench/payload.h
 bench_worker_SOURCES = bench/worker.c $(bench_payload)
 bench_worker_LDADD = libworker.la
+bench_programs += bench/flooder
+bench_flooder_LDADD = libworker.la
 bench_socket_server_SOURCES = bench/socket_server.c $(bench_payload)
 bench_bench_SOURCES = $(bench_payload) \
 	bench/batch.c bench/batch.h \
@@ -22,6 +24,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/roudi.c bench/roudi.h \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
+	bench/row_flood.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h

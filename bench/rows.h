@@ -19,6 +19,9 @@ void row_standby(unsigned nodes);
 /* row_idle.c */
 void row_idle(unsigned nodes);
 
+/* row_flood.c */
+void row_flood(unsigned nodes);
+
 /* row_calls.c */
 void row_ring(unsigned nodes);
 void row_roundtrip(unsigned nodes);
