@@ -22,6 +22,7 @@ unit_tests = \
 	tests/unit/test_handover \
 	tests/unit/test_histogram \
 	tests/unit/test_lifecycle \
+	tests/unit/test_logs \
 	tests/unit/test_manifest \
 	tests/unit/test_pages \
 	tests/unit/test_parse \
@@ -40,9 +41,11 @@ integration_tests = \
 	tests/integration/test_completion.py \
 	tests/integration/test_compress.py \
 	tests/integration/test_dropping_in.py \
+	tests/integration/test_events.py \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
+	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_notify.py \
 	tests/integration/test_output.py \
@@ -94,6 +97,8 @@ tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_handover_LDADD = libunit.la libdaemon.la
 tests_unit_test_record_LDADD = libunit.la libbase.la libproto.la $(ZSTD_LIBS)
 tests_unit_test_lifecycle_LDADD = libunit.la libdaemon.la
+tests_unit_test_logs_LDADD = libunit.la libdaemon.la
+EXTRA_DIST += tests/tools/log_faults.c
 tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
 tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_direct_LDADD = libunit.la libclient.la

@@ -33,4 +33,7 @@ command_handler command_upgrade, command_rollback, command_save, command_restore
 /* status.c and logs.c */
 command_handler command_status, command_logs;
 
+/* events.c */
+command_handler command_events;
+
 #endif

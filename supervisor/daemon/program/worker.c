@@ -199,7 +199,12 @@ static void on_status(struct process *process, char *line)
 
 static void on_output(struct process *process, const char *bytes, size_t len)
 {
-    log_output(worker_of(process)->program->log, process->child.pid, bytes, len);
+    struct worker *worker = worker_of(process);
+    struct lines *output = &process->output;
+
+    log_output(worker->program->log, process->child.pid, bytes, len);
+    pace_hold_back(&worker->program->log->pace, &worker->pause, output->loop, &output->watcher,
+                   &output->fd);
 }
 
 static void on_end(struct process *process)
@@ -215,6 +220,7 @@ static void on_end(struct process *process)
     program->touched = true;
     crew_show(worker->crew);
     image_release(worker->image, &program->host->disk);
+    pace_forget(&worker->pause, program->host->loop);
     free(worker);
 }
 

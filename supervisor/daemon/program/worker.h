@@ -16,6 +16,7 @@ struct worker {
     bool running; /* between `run` and `halted` */
     uint32_t gen;
     uint64_t log_start;
+    struct pace_pause pause;
 
     /* Set if we know of a crash before it ends. */
     enum crash_cause cause;
