@@ -178,10 +178,14 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
+	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
+	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
+	supervisor/daemon/process/limits.c supervisor/daemon/process/limits.h \
 	supervisor/daemon/process/lines.c supervisor/daemon/process/lines.h \
 	supervisor/daemon/process/process.c supervisor/daemon/process/process.h \
 	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
+	supervisor/daemon/process/subtree.c supervisor/daemon/process/subtree.h \
 	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
@@ -254,3 +258,4 @@ include tools/lint.mk
 include tests/tests.mk
 include bench/bench.mk
 include tests/model/model.mk
+include tests/vm/vm.mk

@@ -46,6 +46,7 @@ integration_tests = \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_python.py \
+	tests/integration/test_resources.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
@@ -56,6 +57,7 @@ TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
 	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
+	tests/integration/cgroups.py \
 	tests/integration/client.py \
 	tests/integration/conftest.py \
 	tests/integration/examples.py \

@@ -68,6 +68,23 @@ static json_t *crash_json(const Meshpb__Crash *crash)
     return object;
 }
 
+static json_t *limits_json(const Meshpb__Program *program)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < program->n_limits; i++) {
+        const Meshpb__Limit *limit = program->limits[i];
+
+        json_object_set_new(object, limit->key,
+                            json_pack("{s:o?, s:b, s:s?, s:o}", "value",
+                                      json_loads(limit->value, JSON_DECODE_ANY, NULL), "in_force",
+                                      limit->by[0] != '\0', "by", limit->by[0] ? limit->by : NULL,
+                                      "why",
+                                      limit->why[0] ? print_json_text(limit->why) : json_null()));
+    }
+    return object;
+}
+
 static json_t *program_json(const Meshpb__Program *program)
 {
     json_t *object = json_object(), *pids = json_array();
@@ -96,6 +113,7 @@ static json_t *program_json(const Meshpb__Program *program)
                         number_or_null(program->next_start_ms >= 0, program->next_start_ms));
     json_object_set_new(object, "last_crash", crash_json(program->last_crash));
     json_object_set_new(object, "log_lines_dropped", print_json_u64(program->log_lines_dropped));
+    json_object_set_new(object, "limits", limits_json(program));
     json_object_set_new(object, "counters", values_json(program->counters, program->n_counters));
     json_object_set_new(object, "fields", values_json(program->fields, program->n_fields));
     return object;
@@ -111,6 +129,17 @@ static void print_values(const char *label, Meshpb__Value *const *values, size_t
             printf("%d\n", (int32_t)values[i]->bits);
         else
             printf("%" PRIu64 "\n", values[i]->bits);
+    }
+}
+
+static void print_limits(const Meshpb__Program *program)
+{
+    for (size_t i = 0; i < program->n_limits; i++) {
+        const Meshpb__Limit *limit = program->limits[i];
+
+        printf("  %-11s %s = %s is %s%s%s%s\n", i == 0 ? "limits" : "", limit->key, limit->value,
+               limit->by[0] ? "in force, by " : "not in force", limit->by,
+               limit->why[0] ? ", since " : "", limit->why);
     }
 }
 
@@ -150,6 +179,7 @@ static void print_in_full(const Meshpb__Program *program)
         print_crash(program->last_crash);
     if (program->log_lines_dropped > 0)
         printf("  log         %" PRIu64 " lines dropped\n", program->log_lines_dropped);
+    print_limits(program);
     print_values("counters", program->counters, program->n_counters);
     print_values("fields", program->fields, program->n_fields);
 }
@@ -166,6 +196,9 @@ static void print_row(const Meshpb__Program *program)
            program->crashes);
     if (program->next_start_ms >= 0)
         printf("  next start in %d ms", program->next_start_ms);
+    for (size_t i = 0; i < program->n_limits; i++)
+        if (!program->limits[i]->by[0])
+            printf("  %s is not in force", program->limits[i]->key);
     putchar('\n');
     if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
         printf("  %s\n", program->last_crash->message);

@@ -92,6 +92,8 @@ static bool serve(struct error *error)
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");
+    if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
+        return false;
     if (!supervisor_start(&supervisor, loop, &options.places, error))
         return false;
     for (size_t i = 0; i < 2; i++) {
@@ -130,6 +132,7 @@ static bool run(struct error *error)
     bool ok = server_bind(&server, options.socket, error);
     if (ok) {
         ok = serve(error);
+        subtree_close(&supervisor.host.cgroups);
         server_unbind(&server);
     }
     lock_release(&state_lock);

@@ -18,6 +18,7 @@ static const char usage[] =
     "  --logs DIR|-       write logs in DIR, or to standard error\n"
     "  --socket PATH      listen on PATH\n"
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
+    "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up and when a command needs them\n"
     "  --help, --version\n"
     "\n"
@@ -148,6 +149,13 @@ static enum segment_kind parse_shm(const char *value)
     return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_POSIX;
 }
 
+static const char *parse_cgroup(const char *value)
+{
+    if (value[0] != '/' && strcmp(value, "auto") != 0 && strcmp(value, "none") != 0)
+        misused("--cgroup takes auto, none or an absolute path", value);
+    return value;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
@@ -156,6 +164,7 @@ void options_parse(struct options *options, int argc, char **argv)
         {"logs", required_argument, NULL, 'l'},
         {"socket", required_argument, NULL, 's'},
         {"shm", required_argument, NULL, 'm'},
+        {"cgroup", required_argument, NULL, 'g'},
         {"no-watch", no_argument, NULL, 'w'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
@@ -181,6 +190,9 @@ void options_parse(struct options *options, int argc, char **argv)
             break;
         case 's':
             options->socket = value;
+            break;
+        case 'g':
+            options->cgroup = parse_cgroup(value);
             break;
         case 'm':
             options->places.shm = parse_shm(value);

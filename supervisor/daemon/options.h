@@ -14,6 +14,7 @@ enum {
 struct options {
     const char *catalogs[OPTIONS_MAX_CATALOGS];
     const char *state, *socket;
+    const char *cgroup; /* as for subtree_open */
     struct supervisor_places places;
 };
 

@@ -27,10 +27,6 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
         {"job_payload", "", manifest->job_payload.record_bytes > 0},
         {"policy", " = \"job\"", manifest->policy == MESH_POLICY_JOB},
         {"peer", " = \"lockstep\"", manifest->peer == MESH_PEER_MODE_LOCKSTEP},
-        {"cpu", "", manifest->cpu_millis > 0},
-        {"mem_mb", "", manifest->mem_mb > 0},
-        {"nice", "", manifest->nice > 0},
-        {"background", "", manifest->background},
         {"persist", "", manifest->persist},
     };
     struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};

@@ -27,7 +27,6 @@ MISTAKES = {
     "pipes": ('feeds = ["other:msg"]', "does not support feeds"),
     "jobs": ('policy = "job"', "does not support policy"),
     "lockstep": ('peer = "lockstep"', "does not support peer"),
-    "limits": ("mem_mb = 64", "does not support mem_mb"),
 }
 
 

@@ -356,10 +356,6 @@ static const struct {
     {JOB, "policy = \"job\""},
     {"job_base = 0\n" JOB VIEW, "job_base"},
     {"peer = 'lockstep'", "peer = \"lockstep\""},
-    {"cpu = 1", "cpu"},
-    {"mem_mb = 1", "mem_mb"},
-    {"nice = 1", "nice"},
-    {"background = true", "background"},
     {"persist = true", "persist"},
 };
 

@@ -218,6 +218,34 @@ static uint32_t trash(size_t off, size_t len, uint32_t arg)
     return 0;
 }
 
+static uint32_t allocate(uint32_t mebibytes)
+{
+    size_t len = (size_t)mebibytes << 20;
+    void *memory = mmap(NULL, len, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (memory == MAP_FAILED)
+        return REFUSED;
+    memset(memory, 1, len);
+    return mebibytes;
+}
+
+static uint64_t read_ms(clockid_t clock)
+{
+    struct timespec now;
+
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+static uint32_t burn(uint32_t ms)
+{
+    uint64_t used = read_ms(CLOCK_THREAD_CPUTIME_ID), end = read_ms(CLOCK_MONOTONIC) + ms;
+
+    while (read_ms(CLOCK_MONOTONIC) < end)
+        continue;
+    return (uint32_t)(read_ms(CLOCK_THREAD_CPUTIME_ID) - used);
+}
+
 static uint32_t load_from_peer(const struct task *task, uint32_t slot, uint32_t off)
 {
     uint32_t value;
@@ -312,6 +340,10 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
         return hash_input(task);
     case OP_GRANDCHILD:
         return fork_grandchild();
+    case OP_ALLOCATE:
+        return allocate(arg);
+    case OP_BURN:
+        return burn(arg);
     case OP_TRASH_BLOCK:
         return trash(PROG_CTL + (size_t)PROG_CTL_BYTES * task_slot(task), PROG_CTL_BYTES, arg);
     case OP_TRASH_ALL:

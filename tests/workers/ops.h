@@ -47,6 +47,8 @@ enum test_op {
     OP_TRASH_ALL = 37,    /* likewise the whole mailbox */
     OP_RUN_REQ = 38,      /* (slot, on); returns 1 if the program may ask */
     OP_PEER_LOAD = 39,    /* (slot, offset); returns that view's word, or REFUSED */
+    OP_ALLOCATE = 50,     /* fills arg MiB and keeps them; returns arg, or REFUSED */
+    OP_BURN = 51,         /* spins for arg ms; returns the ms of processor time that it got */
 };
 
 /* The probe alone. */

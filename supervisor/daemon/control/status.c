@@ -14,6 +14,7 @@ struct report {
     Meshpb__Crash crash;
     Meshpb__Value counters[MESH_COUNTERS], *counter_list[MESH_COUNTERS];
     Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
+    Meshpb__Limit limits[LIMITS_KEYS], *limit_list[LIMITS_KEYS];
     char counter_names[MESH_COUNTERS][TEXT_ESCAPED_SIZE(MESH_NAME_MAX)];
     char folder[1024];
     int32_t pids[TASK_FILE_PROCESSES + 2];
@@ -79,6 +80,21 @@ static void add_workers(struct report *report, const struct program *program)
     }
 }
 
+static void add_limits(struct report *report, const struct limits *limits)
+{
+    report->program.limits = report->limit_list;
+    report->program.n_limits = limits->count;
+    for (size_t i = 0; i < limits->count; i++) {
+        Meshpb__Limit *out = report->limit_list[i] = &report->limits[i];
+
+        meshpb__limit__init(out);
+        out->key = (char *)limits->list[i].key;
+        out->value = (char *)limits->list[i].value;
+        out->by = (char *)limits->list[i].by;
+        out->why = (char *)limits->list[i].why;
+    }
+}
+
 static void add_crash(struct report *report, const struct crash *crash, bool admin)
 {
     Meshpb__Crash *out = report->program.last_crash = &report->crash;
@@ -126,6 +142,7 @@ static Meshpb__Program *describe(struct report *report, const struct program *pr
         out->upgrade_error = (char *)program->upgrade.why.text;
     add_workers(report, program);
     add_values(report, program);
+    add_limits(report, &program->crew->limits);
     if (program->crashes.count > 0)
         add_crash(report, &program->crashes.last, admin);
     return out;

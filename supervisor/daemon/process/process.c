@@ -53,6 +53,7 @@ static void on_gone(struct child *child)
     process_close_commands(process);
     lines_close(&process->status);
     lines_close(&process->output);
+    process->shortage = limits_end_group(process->limits, process->cgroup);
     process->events->on_end(process);
 }
 
@@ -83,7 +84,10 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
 
     *process = (struct process){.child = {.orphans_can_wait = orphans_can_wait, .on_gone = on_gone},
                                 .events = events,
-                                .commands = ours[COMMANDS]};
+                                .commands = ours[COMMANDS],
+                                .limits = plan->limits};
+    limits_name_group(plan->limits, process->cgroup);
+    plan->cgroup = process->cgroup;
     if (ok && (process->child.pid = spawn_child(plan)) < 0)
         ok = error_errno(error, "cannot fork");
     for (int i = 0; i < PROCESS_DESCRIPTORS; i++) {

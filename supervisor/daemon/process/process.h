@@ -24,9 +24,12 @@ struct process {
     const struct process_events *events;
     int commands;
     struct lines status, output;
+    const struct limits *limits;
+    char cgroup[CGROUP_PATH_BYTES];
+    enum shortage shortage; /* once it has ended */
 };
 
-/* Fills in the plan's descriptors 0 to 3. */
+/* Fills in the plan's descriptors 0 to 3, and its cgroup. The limits must outlast the process. */
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
                    struct ev_loop *loop, const struct process_events *events, struct error *error);
 

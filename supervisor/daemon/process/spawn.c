@@ -24,6 +24,8 @@ enum stage {
     STAGE_SESSION,
     STAGE_DESCRIPTORS,
     STAGE_FOLDER,
+    STAGE_CGROUP,
+    STAGE_LIMITS,
     STAGE_EXEC,
     STAGES
 };
@@ -135,6 +137,10 @@ __attribute__((noreturn, noinline)) static void be_the_child(const struct spawn_
     reset_signals();
     if (chdir(plan->folder) < 0 && (errno != ENOENT || chdir(plan->spare_folder) < 0))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_FOLDER);
+    if (!limits_enter_group(plan->limits, plan->cgroup))
+        give_up(MESH_NATIVE_STATUS_FD, STAGE_CGROUP);
+    if (!limits_bind_self(plan->limits))
+        give_up(MESH_NATIVE_STATUS_FD, STAGE_LIMITS);
     execute(plan);
     give_up(MESH_NATIVE_STATUS_FD, STAGE_EXEC);
 }
@@ -146,7 +152,7 @@ pid_t spawn_child(const struct spawn_plan *plan)
 
     /* Not posix_spawn, which cannot make the child a subreaper or tie its life to ours. */
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    if (plan->is_at_hand)
+    if (plan->is_at_hand && plan->limits->count == 0) /* with limits, it may wait for its turn */
         pid = vfork();
     else
         pid = fork();
@@ -178,6 +184,8 @@ bool spawn_explain(const char *line, struct error *error)
         [STAGE_SESSION] = "cannot give it a session",
         [STAGE_DESCRIPTORS] = "cannot give it its descriptors",
         [STAGE_FOLDER] = "cannot enter its folder",
+        [STAGE_CGROUP] = "cannot put it in its cgroup",
+        [STAGE_LIMITS] = "cannot set its limits",
         [STAGE_EXEC] = "cannot execute it",
     };
     char *rest;

@@ -3,6 +3,7 @@
 #define PROCESS_SPAWN_H
 
 #include "base/error.h"
+#include "daemon/process/limits.h"
 
 #include <signal.h>
 #include <sys/resource.h>
@@ -17,6 +18,8 @@ struct spawn_plan {
     const char *folder, *spare_folder; /* to start in; the second if the first is gone */
     int fds[SPAWN_FDS];                /* what becomes each descriptor, or -1 */
     struct rlimit files_limit;
+    const struct limits *limits;
+    const char *cgroup; /* from limits_name_group */
 
     /*
      * Neither the folder nor the executable can keep the child waiting. We then lend it our memory

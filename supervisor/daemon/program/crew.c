@@ -86,6 +86,7 @@ struct crew *crew_open(struct program *program, struct image *image, uint32_t no
                           .image = image_hold(image),
                           .manifest = &image->folder.manifest,
                           .scratch = SEGMENT_CLOSED};
+    limits_open(&crew->limits, crew->manifest, &program->host->cgroups);
     if (!acquire(crew, nodes, elder, error)) {
         crew_close(crew);
         return NULL;
@@ -100,6 +101,7 @@ void crew_close(struct crew *crew)
 
     if (crew->channel)
         channel_release(crew->channel);
+    limits_close(&crew->limits);
     segment_close_later(&crew->scratch, &host->disk);
     descriptors_release(&host->descriptors, crew->descriptors);
     image_release(crew->image, &host->disk);
@@ -153,6 +155,21 @@ void crew_show(const struct crew *crew)
     slot_set(slot, MESH_P_SPAWNS, (uint32_t)crew->spawns);
     slot_set(slot, MESH_P_CRASHES, (uint32_t)crew->crashes);
     slot_set(slot, MESH_P_EXIT, crew->last_exit);
+    slot_set(slot, MESH_P_LIMITS, crew->limits.in_force);
+}
+
+void crew_log_limits(struct crew *crew)
+{
+    if (crew->has_logged_limits)
+        return;
+    crew->has_logged_limits = true;
+    for (size_t i = 0; i < crew->limits.count; i++) {
+        const struct limit *limit = &crew->limits.list[i];
+
+        log_note(crew->program->log, "%s = %s is %s%s%s%s", limit->key, limit->value,
+                 limit->by ? "in force, by " : "not in force", limit->by ? limit->by : "",
+                 limit->why ? ", since " : "", limit->why ? limit->why : "");
+    }
 }
 
 void crew_mend(const struct crew *crew)

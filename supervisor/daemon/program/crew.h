@@ -7,6 +7,7 @@
 #define PROGRAM_CREW_H
 
 #include "daemon/calls/channel.h"
+#include "daemon/process/limits.h"
 #include "daemon/program/host.h"
 #include "daemon/program/lifecycle.h"
 #include "daemon/store/image.h"
@@ -19,6 +20,8 @@ struct crew {
     uint32_t first_process; /* in the task file, which has words for two crews */
     struct segment scratch; /* never mapped here */
     size_t descriptors;     /* booked */
+    struct limits limits;
+    bool has_logged_limits;
 
     uint32_t nodes;
     enum {
@@ -51,6 +54,9 @@ struct slot_image crew_facts(const struct image *image, uint32_t nodes);
 
 /* Brings the slot's words up to date, if it is the program's current crew. */
 void crew_show(const struct crew *crew);
+
+/* Says in the log which of its limits are in force, the first time only. */
+void crew_log_limits(struct crew *crew);
 
 /* Rewrites the words of the task file that a new process reads first. */
 void crew_mend(const struct crew *crew);

@@ -66,6 +66,13 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     } else if (worker->cause != CRASH_NONE) {
         crash->cause = worker->cause;
         memcpy(what, worker->reason, sizeof what);
+    } else if (worker->process.shortage == SHORTAGE_OWN) {
+        crash->cause = CRASH_OUT_OF_MEMORY;
+        snprintf(what, sizeof what, "ran out of memory at mem_mb (%u MiB) and was killed",
+                 worker->crew->manifest->mem_mb);
+    } else if (worker->process.shortage == SHORTAGE_GENERAL) {
+        crash->cause = CRASH_OUT_OF_MEMORY;
+        snprintf(what, sizeof what, "was killed when the machine or the service ran out of memory");
     } else {
         crash->cause = crash->signal ? CRASH_SIGNAL : CRASH_EXIT;
         crash_describe_end(what, sizeof what, worker->process.child.wait_status);

@@ -5,6 +5,7 @@
 #include "base/descriptors.h"
 #include "daemon/mailbox/mailbox.h"
 #include "daemon/process/reaper.h"
+#include "daemon/process/subtree.h"
 #include "daemon/store/log.h"
 
 struct host {
@@ -12,6 +13,7 @@ struct host {
     struct descriptors descriptors;
     struct mailbox mailbox;
     struct reaper reaper;
+    struct subtree cgroups;
     struct logs logs;
     struct lane disk; /* for catalogs and images */
     ev_timer late_mend;

@@ -80,11 +80,13 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
         .fds[TASK_FILE_WAKE_FD] = crew->channel->extension.wake_fd,
         .fds[TASK_FILE_SCRATCH_FD] = crew->scratch.fd,
         .files_limit = host->descriptors.original,
+        .limits = &crew->limits,
         /* It has just been running, so what exec reads is in memory. */
         .is_at_hand = crew->image->is_local && crew->lifecycle.has_been_up &&
                       crew->lifecycle.members[member].failures == 0,
     };
 
+    crew_log_limits(crew);
     crew_mend(crew);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");

@@ -43,6 +43,7 @@ const char *crash_cause_name(enum crash_cause cause)
         [CRASH_DAMAGE] = "damage",
         [CRASH_PROTOCOL] = "protocol",
         [CRASH_OVERDUE] = "task_timeout",
+        [CRASH_OUT_OF_MEMORY] = "out_of_memory",
     };
 
     return names[cause];

@@ -15,6 +15,7 @@ enum crash_cause {
     CRASH_SPAWN,
     CRASH_DAMAGE,
     CRASH_PROTOCOL,
+    CRASH_OUT_OF_MEMORY,
 };
 
 struct crash {

@@ -1,0 +1,144 @@
+#include "daemon/process/subtree.h"
+
+#include "abi/clock.h"
+#include "base/array.h"
+#include "base/descriptors.h"
+#include "daemon/process/delegation.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define LEAF "supervisor"
+
+/* So that the names below it always fit. */
+enum {
+    LONGEST_DELEGATED = CGROUP_PATH_BYTES - 128
+};
+
+static bool choose(struct subtree *subtree, const char *named, struct error *error)
+{
+    if (!named && !delegation_find(subtree->delegated, error))
+        return false;
+    if (strlen(named ? named : subtree->delegated) > LONGEST_DELEGATED)
+        return error_set(error, "the cgroup's path is longer than %d bytes", LONGEST_DELEGATED);
+    if (named)
+        snprintf(subtree->delegated, sizeof subtree->delegated, "%s", named);
+    return !named || delegation_check(named, error);
+}
+
+/*
+ * A record lock, since a child that is between fork and exec would keep any other kind alive. Those
+ * are lost when any descriptor of the file is closed, so it is on one that we have no use for.
+ */
+static bool lock(struct subtree *subtree, struct error *error)
+{
+    char path[CGROUP_PATH_BYTES];
+
+    if (!cgroup_join_path(path, subtree->delegated, "cgroup.threads") ||
+        (subtree->lock = open(path, O_WRONLY | O_CLOEXEC)) < 0)
+        return error_errno(error, "cannot write to the cgroup %s", subtree->delegated);
+    if (fcntl(subtree->lock, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
+        return error_set(error, "another supervisor has the cgroup %s", subtree->delegated);
+    return true;
+}
+
+static bool move_in(struct subtree *subtree, struct error *error)
+{
+    char name[48], leaf[CGROUP_PATH_BYTES];
+
+    snprintf(name, sizeof name, DELEGATION_PREFIX "%" PRIx64, clock_now());
+    if (cgroup_join_path(subtree->path, subtree->delegated, name) &&
+        cgroup_join_path(leaf, subtree->path, LEAF) && cgroup_make(subtree->path) &&
+        cgroup_make(leaf) && cgroup_enter(leaf))
+        return true;
+    error_errno(error, "cannot move into a new cgroup in %s", subtree->delegated);
+    cgroup_remove(subtree->path);
+    subtree->path[0] = '\0';
+    return false;
+}
+
+static bool remove_if_left_over(const char *child, const char *ours)
+{
+    return !delegation_is_a_supervisors(child) || strcmp(child, ours) == 0 || cgroup_remove(child);
+}
+
+static bool remove_if_a_programs(const char *child, const char *leaf_name)
+{
+    return strcmp(strrchr(child, '/') + 1, leaf_name) == 0 || cgroup_remove(child);
+}
+
+/* The kernel refuses this in a group that has processes of its own. */
+static bool enable(struct subtree *subtree, const char *change)
+{
+    if (cgroup_write(subtree->delegated, "cgroup.subtree_control", change) &&
+        cgroup_write(subtree->path, "cgroup.subtree_control", change))
+        return true;
+    if (errno == ENOENT)
+        error_set(&subtree->lack, "the cgroup %s was not given the controller for it",
+                  subtree->delegated);
+    else
+        error_errno(&subtree->lack, "cannot enable the controller for it in the cgroup %s",
+                    subtree->delegated);
+    return false;
+}
+
+bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *loop,
+                  struct error *error)
+{
+    const char *named = choice && choice[0] == '/' ? choice : NULL;
+
+    *subtree = (struct subtree){.lock = -1, .lack = {"the supervisor has --cgroup none"}};
+    if (choice && strcmp(choice, "none") == 0)
+        return true;
+    if (!choose(subtree, named, &subtree->lack) || !lock(subtree, &subtree->lack) ||
+        !move_in(subtree, &subtree->lack)) {
+        descriptors_close(&subtree->lock);
+        return !named || error_set(error, "%s", subtree->lack.text);
+    }
+    cgroup_each_child(subtree->delegated, remove_if_left_over, subtree->path);
+    subtree->has_cpu = enable(subtree, "+cpu");
+    subtree->has_memory = enable(subtree, "+memory");
+    return lane_start(&subtree->removals, loop, error);
+}
+
+void subtree_close(struct subtree *subtree)
+{
+    if (!subtree->path[0])
+        return;
+    cgroup_each_child(subtree->path, remove_if_a_programs, LEAF);
+    /* Only a group that hands down no controller can take a process, us or our successor. */
+    cgroup_write(subtree->path, "cgroup.subtree_control", "-cpu -memory");
+    cgroup_write(subtree->delegated, "cgroup.subtree_control", "-cpu -memory");
+    if (cgroup_enter(subtree->delegated))
+        cgroup_remove(subtree->path);
+}
+
+struct removal {
+    struct job job;
+    char group[CGROUP_PATH_BYTES];
+};
+
+static void remove_group(struct job *job)
+{
+    cgroup_remove(CONTAINER_OF(job, struct removal, job)->group);
+}
+
+static void free_removal(struct job *job)
+{
+    free(CONTAINER_OF(job, struct removal, job));
+}
+
+void subtree_remove_later(struct subtree *subtree, const char *group)
+{
+    struct removal *removal = malloc(sizeof *removal);
+
+    if (!removal)
+        return;
+    removal->job = (struct job){.work = remove_group, .done = free_removal};
+    snprintf(removal->group, sizeof removal->group, "%s", group);
+    lane_add_unhurried(&subtree->removals, &removal->job);
+}
