@@ -92,9 +92,9 @@ static bool serve(struct error *error)
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");
-    if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
-        return false;
     if (!supervisor_start(&supervisor, loop, &options.places, error))
+        return false;
+    if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
         return false;
     for (size_t i = 0; i < 2; i++) {
         ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);

@@ -168,6 +168,7 @@ void options_parse(struct options *options, int argc, char **argv)
         {"no-watch", no_argument, NULL, 'w'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
+        /* The end. */
         {0},
     };
     const char *logs = NULL;

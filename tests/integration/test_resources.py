@@ -123,7 +123,8 @@ def test_a_worker_is_in_its_cgroup_from_its_first_instruction(managing):
     program = managing.add(script="exec grep ^0:: /proc/self/cgroup", cpu=1, **ENDLESS_BACKOFF)
     program.begin_start()
     output = program.wait_for(crashes=1)["last_crash"]["output"]
-    assert (cgroups.mount() / output[4:]).match(f"{cgroups.of(managing.pid).parent}/test-*/process-*")
+    subtree = cgroups.of(managing.pid).parent
+    assert (cgroups.mount() / output.removeprefix("0::/")).match(f"{subtree}/test-*/process-*")
 
 
 def test_each_process_has_a_cgroup_that_ends_with_it(managing):

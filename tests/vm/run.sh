@@ -46,9 +46,9 @@ chmod -R a+rX "$work/root"
     (cd "$work/root" && find opt | pack)
 } >"$work/initrd"
 
-# The console is the first serial port, and the tests report on the second. Emulation works
-# wherever QEMU does; VM_ACCEL=kvm is faster.
-timeout --foreground 900 qemu-system-x86_64 -accel "${VM_ACCEL:-tcg}" -smp 2 -m 1536 \
+# The console is the first serial port, and the tests report on the second. It is emulated, since
+# KVM inside another virtual machine can hang.
+timeout --foreground 900 qemu-system-x86_64 -accel tcg -smp 2 -m 1536 \
     -nodefaults -display none -no-reboot -serial file:vm-test.log -serial "file:$work/report" \
     -kernel "$(find "$tree/boot" -name 'vmlinuz-*' | sort -V | tail -n 1)" -initrd "$work/initrd" \
     -append 'console=ttyS0 panic=-1 rdinit=/sbin/init systemd.run=/opt/guest.sh
