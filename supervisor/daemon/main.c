@@ -115,6 +115,8 @@ static bool serve(struct error *error)
         return error_errno(error, "cannot start the event loop");
     if (!supervisor_start(&supervisor, loop, &options.places, error) || !notify_start(loop, error))
         return false;
+    if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
+        return false;
     for (size_t i = 0; i < 2; i++) {
         ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);
         ev_signal_start(loop, &stop_signals[i]);
@@ -155,6 +157,7 @@ static bool run(struct error *error)
     bool ok = server_bind(&server, options.socket, error);
     if (ok) {
         ok = serve(error);
+        subtree_close(&supervisor.host.cgroups);
         server_unbind(&server);
     }
     lock_release(&state_lock);

@@ -21,6 +21,7 @@ static const char usage[] =
     "  --log-rate BYTES   read at most this much of a program's output a second (16M; 0 for any)\n"
     "  --socket PATH      listen on PATH\n"
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
+    "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
     "  --help, --version\n"
     "\n"
@@ -168,29 +169,45 @@ static uint64_t parse_log_limit(const char *value, uint64_t min, uint64_t max, c
     return number << shift;
 }
 
-static void set_log_limit(int option, const char *value)
+static void set_log_limit(struct log_limits *limits, int option, const char *value)
 {
     if (option == 'Z')
-        log_limits.file_bytes = parse_log_limit(value, 1024, 1 << 30, "--log-size takes 1K to 1G");
+        limits->file_bytes = parse_log_limit(value, 1024, 1 << 30, "--log-size takes 1K to 1G");
     else if (option == 'K')
-        log_limits.keep = parse_log_limit(value, 1, 1000, "--log-keep takes 1 to 1000");
+        limits->keep = parse_log_limit(value, 1, 1000, "--log-keep takes 1 to 1000");
     else
-        log_limits.rate = parse_log_limit(value, 0, 1 << 30, "--log-rate takes 0 to 1G");
+        limits->rate = parse_log_limit(value, 0, 1 << 30, "--log-rate takes 0 to 1G");
+}
+
+static const char *parse_cgroup(const char *value)
+{
+    if (value[0] != '/' && strcmp(value, "auto") != 0 && strcmp(value, "none") != 0)
+        misused("--cgroup takes auto, none or an absolute path", value);
+    return value;
 }
 
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"catalog", required_argument, NULL, 'c'},  {"state", required_argument, NULL, 't'},
-        {"logs", required_argument, NULL, 'l'},     {"log-size", required_argument, NULL, 'Z'},
-        {"log-keep", required_argument, NULL, 'K'}, {"log-rate", required_argument, NULL, 'R'},
-        {"socket", required_argument, NULL, 's'},   {"shm", required_argument, NULL, 'm'},
-        {"no-watch", no_argument, NULL, 'w'},       {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},        {0},
+        {"catalog", required_argument, NULL, 'c'},
+        {"state", required_argument, NULL, 't'},
+        {"logs", required_argument, NULL, 'l'},
+        {"log-size", required_argument, NULL, 'Z'},
+        {"log-keep", required_argument, NULL, 'K'},
+        {"log-rate", required_argument, NULL, 'R'},
+        {"socket", required_argument, NULL, 's'},
+        {"shm", required_argument, NULL, 'm'},
+        {"cgroup", required_argument, NULL, 'g'},
+        {"no-watch", no_argument, NULL, 'w'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        /* The end. */
+        {0},
     };
     const char *logs = NULL;
 
     options->places.watched = true;
+    options->places.log_limits = LOG_DEFAULT_LIMITS;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         const char *value = optarg ? optarg : "";
 
@@ -210,10 +227,13 @@ void options_parse(struct options *options, int argc, char **argv)
         case 'Z':
         case 'K':
         case 'R':
-            set_log_limit(option, value);
+            set_log_limit(&options->places.log_limits, option, value);
             break;
         case 's':
             options->socket = value;
+            break;
+        case 'g':
+            options->cgroup = parse_cgroup(value);
             break;
         case 'm':
             options->places.shm = parse_shm(value);

@@ -42,8 +42,8 @@ class Printer:
         self.program = supervisor.add(name, script="exec cat <>fifo", ready_ms=FOREVER_MS,
                                       stop_ms=1)
         fifo = self.program.folder / "fifo"
-        fifo.unlink(missing_ok=True)
-        os.mkfifo(fifo)
+        if not fifo.exists():  # after a restart of the supervisor, it may be reading that already
+            os.mkfifo(fifo)
         self.program.begin_start()
         self.pipe = open(fifo, "wb", buffering=0)
 

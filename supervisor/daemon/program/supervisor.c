@@ -129,7 +129,7 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
         host->seeds = clock_now();
     return files_make_folder(places->images, 0700, error) &&
            files_make_folder(places->views, 0700, error) &&
-           logs_start(&host->logs, loop, places->logs, error) &&
+           logs_start(&host->logs, loop, places->logs, places->log_limits, error) &&
            mailbox_open(&host->mailbox, places->shm, error) &&
            reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
            state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&

@@ -11,6 +11,7 @@ struct supervisor_places {
     bool watched;
     const char *state, *images, *views;
     const char *logs; /* NULL for standard error */
+    struct log_limits log_limits;
     enum segment_kind shm;
 };
 

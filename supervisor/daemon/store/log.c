@@ -18,8 +18,6 @@ enum {
 /* No program can have this name. */
 #define OWN_NAME "_meshvisord"
 
-struct log_limits log_limits = {.file_bytes = 16 << 20, .keep = 8, .rate = 16 << 20};
-
 const char *log_speaker(const char *name)
 {
     return name + (name[0] == '_');
@@ -27,7 +25,7 @@ const char *log_speaker(const char *name)
 
 static void log_init(struct log *log, struct logs *logs, const char *name)
 {
-    *log = (struct log){.logs = logs, .pace = {.rate = log_limits.rate}};
+    *log = (struct log){.logs = logs, .pace = {.rate = logs->limits.rate}};
     snprintf(log->name, sizeof log->name, "%s", name);
     TAILQ_INIT(&log->lines);
     if (logs->files.folder)
@@ -49,16 +47,17 @@ static bool start_files(struct logs *logs, struct ev_loop *loop, const char *fol
         return false;
     logs->last_number = logs->only_on_disk = log_folder_last_number(folder);
     logs->files = (struct sink_place){
-        .folder = folder, .file_bytes = log_limits.file_bytes, .tidier = &logs->tidier};
+        .folder = folder, .file_bytes = logs->limits.file_bytes, .tidier = &logs->tidier};
     logs->tidier = (struct log_tidier){
-        .folder = folder, .keep = (unsigned)log_limits.keep, .on_trouble = on_tidier_trouble};
+        .folder = folder, .keep = (unsigned)logs->limits.keep, .on_trouble = on_tidier_trouble};
     return lane_start(&logs->files.lane, loop, error) && lane_start(&logs->readers, loop, error) &&
            log_tidier_start(&logs->tidier, loop, error);
 }
 
-bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder, struct error *error)
+bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder,
+                struct log_limits limits, struct error *error)
 {
-    *logs = (struct logs){.events = calloc(1, sizeof *logs->events)};
+    *logs = (struct logs){.limits = limits, .events = calloc(1, sizeof *logs->events)};
     if (!logs->events)
         return error_set(error, "out of memory");
     if (folder && !start_files(logs, loop, folder, error))

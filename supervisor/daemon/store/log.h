@@ -26,8 +26,8 @@ struct log_limits {
     uint64_t rate;       /* see pace.h */
 };
 
-/* The command line may change them, before logs_start. */
-extern struct log_limits log_limits;
+#define LOG_DEFAULT_LIMITS                                                                         \
+    ((struct log_limits){.file_bytes = 16 << 20, .keep = 8, .rate = 16 << 20})
 
 struct log_line {
     TAILQ_ENTRY(log_line) link;
@@ -51,6 +51,7 @@ struct log {
 };
 
 struct logs {
+    struct log_limits limits;
     struct sink_place files, console; /* without a folder, everything goes to the console */
     struct sink remarks;              /* with one, only the supervisor's lines do */
     struct log_tidier tidier;
@@ -62,7 +63,8 @@ struct logs {
     struct events *events;
 };
 
-bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder, struct error *error);
+bool logs_start(struct logs *logs, struct ev_loop *loop, const char *folder,
+                struct log_limits limits, struct error *error);
 
 /* Call it about once a second. */
 void logs_tick(struct logs *logs);
