@@ -20,7 +20,9 @@ void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route)
     bool understood = route->task_file_version == TASK_FILE_VERSION;
     client->request_limit = route->request_limit;
     client->direct_tasks = route->direct_tasks && understood;
-    client->direct_requests = route->direct_requests && understood;
+    /* A reply may be older than our session, whose task file settles this until it moves. */
+    if (!client->session)
+        client->direct_requests = route->direct_requests && understood;
 }
 
 /* The message and the payload share one allocation. */
@@ -106,7 +108,7 @@ static mesh_status greet(mesh_client *client, uint64_t deadline)
     return (mesh_status)status;
 }
 
-/* The supervisor hangs up when it unloads a program, so a live link's route is never stale. */
+/* The supervisor hangs up when it unloads a program, so only an upgrade makes a route stale. */
 mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
 {
     if (mesh_link_alive(&client->link))

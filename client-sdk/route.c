@@ -22,6 +22,9 @@ mesh_status mesh_route_find(mesh_client *client, const struct order *order)
     mesh_direct_check_session(client);
     if (client->session && goes_direct(client, order))
         return MESH_CALL_OK;
+    /* What no frame holds cannot be sent back to us, so its route has to be fresh. */
+    if (order->len > FRAME_MAX_PAYLOAD && TAILQ_EMPTY(&client->relayed))
+        mesh_relay_close(client, MESH_CALL_DISCONNECTED, "");
 
     mesh_status status = mesh_relay_connect(client, order->deadline);
     if (status != MESH_CALL_OK || !goes_direct(client, order) || client->session)

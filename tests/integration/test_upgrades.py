@@ -190,6 +190,26 @@ def test_a_waiting_request_that_no_longer_fits_is_refused(supervisor, old, new):
     supervisor.finish(waiting)
 
 
+def test_a_route_that_is_read_two_upgrades_late_misleads_nobody(supervisor):
+    program = supervisor.run(request=WINDOW)
+    submitter, other = Submitter(program), Submitter(program)
+    program.revise(request=None, request_bytes=500).adm("upgrade")
+    late = submitter.submit_call(100)
+    assert other.call(100).status == "ok"
+    program.adm("rollback")
+    submitter.submit_task(ops.OP_NEXT)
+    replies = submitter.drain()
+    assert (replies[late].status, replies[late].intact) == ("ok", True)
+    assert submitter.call(100).status == "ok"
+
+
+def test_a_request_too_large_to_relay_finds_the_pages_of_a_new_image(supervisor):
+    program = supervisor.run(request=WINDOW)
+    assert program.client.call(bytes(9 * MIB)).status == "too_large"
+    program.revise(request=None, request_bytes=9 * MIB).adm("upgrade")
+    assert len(program.call(bytes(9 * MIB))) == 9 * MIB
+
+
 def test_the_old_image_serves_until_the_new_one_is_ready(supervisor, worker):
     program = supervisor.run(worker=worker)
     old = program.pid

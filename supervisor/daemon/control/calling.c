@@ -120,6 +120,11 @@ static void send_back(struct request *request, const struct program *program,
     Meshpb__Route route = command_route(program);
 
     request->route = &route;
+    if (arguments->message->length != arguments->payload_len) {
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "an upgrade changed how it takes requests; try again");
+        return;
+    }
     request_give_verdict(
         request, &(struct verdict){.status = MESHPB__STATUS__MOVED,
                                    .data = arguments->payload,
@@ -135,7 +140,7 @@ void command_call(struct request *request, const struct arguments *arguments)
     if (!program)
         return;
     const struct manifest *manifest = program->crew->manifest;
-    if (crew_pages_requests(program->crew) && !fits(arguments, manifest->request_bytes))
+    if (crew_pages_requests(program->crew) && arguments->message->length > manifest->request_bytes)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request_bytes);
     else if (crew_pages_requests(program->crew))
