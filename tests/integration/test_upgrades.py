@@ -253,6 +253,52 @@ def test_a_pool_rolls_around_a_slow_task(supervisor):
     assert not old & set(program.status()["pids"])
 
 
+def test_an_old_task_is_not_held_to_the_new_task_ms(supervisor):
+    program = supervisor.run(**POOL)
+    held = program.occupy(ops.OP_GATE, 1)
+    waiting = program.revise(task_ms=1).begin_adm("upgrade")
+    program.wait_for(upgrading=True)
+    supervisor.wait_ticks(2)
+    program.open_gate(1)
+    assert held.reply().status == "ok"
+    supervisor.finish(waiting)
+
+
+def call_off_a_roll(program):
+    """Returns the two meshadms, and a client whose task is on a process of the new image."""
+    first = Submitter(program)
+    first.submit_task(ops.OP_GATE, 1)
+    await_entered(program, 1)
+    program.adm("scale", 2)  # only now, so that the busy node is the last to roll
+    old = set(program.status()["pids"])
+    upgrade = program.rebuild().begin_adm("upgrade")
+    wait_until(lambda: program.task(ops.OP_PID) not in old, "node 1 to change hands")
+    held = program.occupy(ops.OP_GATE, 3)
+    rollback = program.begin_adm("rollback")
+    program.wait_for_log("called it off")
+    program.open_gate(1)
+    assert first.next().status == "ok"
+    return upgrade, rollback, held
+
+
+def test_a_roll_that_is_called_off_waits_for_the_new_images_tasks(supervisor):
+    program = supervisor.run(isolation="process", stop_ms=1)
+    upgrade, rollback, held = call_off_a_roll(program)
+    supervisor.wait_ticks(2)
+    program.open_gate(3)
+    assert held.reply().status == "ok"
+    supervisor.finish(upgrade, code=1), supervisor.finish(rollback)
+
+
+@pytest.mark.parametrize("command", ["stop", "restart"])
+def test_stop_ms_still_bounds_a_stop_during_that_wait(supervisor, command):
+    program = supervisor.run(isolation="process", stop_ms=1)
+    upgrade, rollback, held = call_off_a_roll(program)
+    program.adm(command)
+    assert held.reply().status == "interrupted"
+    supervisor.finish(upgrade, code=1), supervisor.finish(rollback)
+
+
 def test_a_pool_whose_param_changes_never_mixes_the_two(supervisor):
     program = supervisor.run(param=1, **POOL)
     submitter, held = Submitter(program), program.occupy(ops.OP_GATE, 1)

@@ -35,7 +35,7 @@ static bool has_failed(const struct handover *handover)
 
 static void dismiss(struct lifecycle *lc)
 {
-    lifecycle_stop(lc);
+    lifecycle_wind_down(lc);
     lc->dormant = true;
 }
 
@@ -108,6 +108,9 @@ static enum handover_action roll(struct handover *handover)
 
 static enum handover_action retreat(struct handover *handover)
 {
+    /* stop_ms bounds a stop or a restart, whichever image holds the task. */
+    if (!handover->old->wanted || handover->old->stops != handover->old_stops)
+        lifecycle_stop(handover->new);
     if (lifecycle_runs_nodes(handover->new))
         return HANDOVER_WAIT;
     handover->old->dormant = false;
@@ -137,6 +140,7 @@ enum handover_action handover_next(struct handover *handover)
     if (!handover_undecided(handover) || !has_failed(handover))
         return stages[handover->stage](handover);
     dismiss(handover->new);
+    handover->old_stops = handover->old->stops;
     handover->stage = HANDOVER_RETREATING;
     return HANDOVER_GIVE_UP;
 }

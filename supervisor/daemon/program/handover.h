@@ -40,6 +40,7 @@ struct handover {
     bool proves; /* a program that is not wanted gets its new image untried */
     bool called_off, committed, rolled;
     uint32_t seats_left; /* to roll */
+    uint64_t old_stops;  /* as the retreat began */
 };
 
 /* The new lifecycle is fresh. Only pools that keep their view may roll. */

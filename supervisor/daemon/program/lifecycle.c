@@ -97,7 +97,16 @@ void lifecycle_start(struct lifecycle *lc)
 void lifecycle_stop(struct lifecycle *lc)
 {
     lc->wanted = lc->given_up = false;
+    lc->stops++;
     retire_all(lc);
+}
+
+void lifecycle_wind_down(struct lifecycle *lc)
+{
+    lifecycle_stop(lc);
+    /* Before the view is ready there is no call to wait for, and init may hang. */
+    for (uint32_t i = 0; i < lc->count && lc->view == VIEW_READY; i++)
+        lc->members[i].replaced = IN(lc->members[i].phase) & (IN(PHASE_ONLINE) | IN(PHASE_HALTING));
 }
 
 void lifecycle_restart(struct lifecycle *lc)

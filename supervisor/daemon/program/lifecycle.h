@@ -76,6 +76,7 @@ struct lifecycle {
     struct member *members;
     uint32_t count;
 
+    uint64_t stops;    /* ever, restarts included */
     uint64_t failures; /* ever */
     uint64_t crashes_in_a_row;
     bool streak_on_calls; /* so that only an answered call ends it */
@@ -118,6 +119,7 @@ void lifecycle_restart(struct lifecycle *lc);
 void lifecycle_reset_view(struct lifecycle *lc);
 
 /* These wait for running tasks, for as long as they take. Only the last member may be a spare. */
+void lifecycle_wind_down(struct lifecycle *lc); /* as stop, which may follow to hurry it */
 void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role);
 void lifecycle_rerun(struct lifecycle *lc, uint32_t member);
 void lifecycle_bench(struct lifecycle *lc, uint32_t member, bool benched);

@@ -196,7 +196,10 @@ static bool same_reads(const struct manifest *a, const struct manifest *b)
     return same;
 }
 
-/* While a pool rolls, both images work from one table entry, one view and one task file. */
+/*
+ * While a pool rolls, both images work from one table entry, one view and one task file,
+ * and under one watchdog.
+ */
 static bool may_roll(const struct crew *old, const struct crew *new)
 {
     const struct manifest *a = old->manifest, *b = new->manifest;
@@ -205,7 +208,7 @@ static bool may_roll(const struct crew *old, const struct crew *new)
            old->channel == new->channel &&swap_keeps_view(a, b) &&
            a->param == b->param &&same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
+           a->task_ms == b->task_ms &&same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
 }
 
 static bool begin_handover(struct program *program, struct image *image)
