@@ -9,6 +9,7 @@ import pytest
 
 import ops
 from polling import wait_until
+from supervisor import built
 
 PT_LOADS = 0x7C
 
@@ -21,7 +22,7 @@ def watching(unstarted):
 
 def await_survey(supervisor):
     """For showing that something does not happen: what changed before this has been acted on."""
-    marker = supervisor.add(f"m{time.monotonic_ns() % 10**12}", autostart=True)
+    marker = supervisor.add(f"z{time.monotonic_ns() % 10**12}", autostart=True)
     if not supervisor.watches:
         os.kill(supervisor.pid, signal.SIGHUP)
     marker.adm("wait")
@@ -101,6 +102,44 @@ def test_a_rollback_holds_until_the_folder_changes_again(supervisor):
     program.revise(param=3)
     await_survey(supervisor)
     await_param(program, 3)
+
+
+def test_a_folder_that_follows_a_rollback_under_way_can_go_forward_again(supervisor):
+    program = supervisor.add(param=1, env=["START_AWAITS=ready"])
+    (ready := program.folder / "ready").touch()
+    program.start().revise(param=2).adm("upgrade")
+    ready.unlink()
+    waiting = program.begin_adm("rollback")
+    program.wait_for(upgrading=True)
+    program.revise(param=1)
+    await_survey(supervisor)
+    ready.touch()
+    supervisor.finish(waiting)
+    program.revise(param=2)
+    await_survey(supervisor)
+    await_param(program, 2)
+
+
+def test_a_folder_that_changes_during_a_long_survey_is_one_upgrade(watching):
+    command = [built("tests/tools/sabotaged"), *watching.command()[1:]]
+    watching.command = lambda: command
+    go, held = watching.folder / "go", watching.folder / "held"
+    go.touch()
+    programs = [watching.add(name, autostart=True, param=1) for name in ("a", "b", "c")]
+    for program in programs[:2]:  # so that they can change unseen, and wait for the SIGHUP
+        os.link(program.executable, watching.folder / program.name)
+    watching.start(env={"SABOTAGE": "hold"})
+    go.unlink(), held.unlink()
+    for program in programs[:2]:
+        with open(watching.folder / program.name, "ab") as file:
+            file.write(b"new")
+    os.kill(watching.pid, signal.SIGHUP)
+    wait_until(held.exists, "the first copy")
+    last = programs[2].rebuild().revise(param=2)
+    watching.wait_ticks(3)
+    go.touch()
+    await_param(last, 2)
+    assert sum("has begun" in line for line in last.log()) == 1
 
 
 def test_a_failed_upgrade_is_not_tried_again_unasked(supervisor):

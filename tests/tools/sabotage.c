@@ -3,6 +3,7 @@
  *
  * With SABOTAGE="fail N" the Nth call that changes the images, the views or the state file fails
  * with ENOSPC, and with "kill N" the daemon gets SIGKILL there. A write does half its work first.
+ * With "hold", each copy of an image makes the file `held`, and waits for the file `go`.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -104,5 +105,12 @@ int __wrap_mkdir(const char *path, mode_t mode)
 
 char *__wrap_mkdtemp(char *path)
 {
+    const char *order = getenv("SABOTAGE");
+
+    if (order && strcmp(order, "hold") == 0) {
+        close(creat("held", 0600));
+        while (access("go", F_OK) < 0)
+            usleep(1000);
+    }
     return is_chosen(path) && spoil() < 0 ? NULL : __real_mkdtemp(path);
 }

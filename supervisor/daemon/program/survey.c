@@ -15,14 +15,23 @@ static struct log *own_log(const struct survey *survey)
     return &survey->supervisor->host.logs.own;
 }
 
-static bool is_suspect(const struct survey *survey, const char *path)
+static bool is_among(const struct buffer *paths, const char *path)
 {
-    const struct buffer *paths = &survey->suspects.paths;
-
     for (size_t at = 0; at < paths->len; at += strlen(paths->data + at) + 1)
         if (files_contain(paths->data + at, path))
             return true;
-    return survey->suspects.all;
+    return false;
+}
+
+static bool is_suspect(const struct survey *survey, const char *path)
+{
+    return survey->suspects.all || is_among(&survey->suspects.paths, path);
+}
+
+/* Or has changed and settled since this survey began, so that only the next knows its manifest. */
+static bool is_changing(const struct survey *survey, const char *path)
+{
+    return watch_is_unsettled(&survey->watch, path) || is_among(&survey->waiting.paths, path);
 }
 
 static void check_program(struct survey *survey, struct program *program)
@@ -30,7 +39,7 @@ static void check_program(struct survey *survey, struct program *program)
     const char *path = upgrade_last_offer(program)->folder.path;
     const struct catalog_entry *entry = loader_find_entry(&survey->scan.catalog, program);
     const struct folder *folder = entry ? &entry->folder : NULL;
-    bool changing = watch_is_unsettled(&survey->watch, path);
+    bool changing = is_changing(survey, path);
 
     if (program->unloading)
         return;
@@ -53,7 +62,7 @@ static void forget_removed_dismissals(struct survey *survey)
         const struct folder *folder = &supervisor->dismissed[i]->folder;
 
         if (!catalog_find(&survey->scan.catalog, folder->name) &&
-            !watch_is_unsettled(&survey->watch, folder->path))
+            !is_changing(survey, folder->path))
             supervisor_forget_dismissal(supervisor, folder->name);
     }
 }
@@ -86,7 +95,7 @@ static void on_fetched(struct fetch *fetch)
     const char *path = copied ? fetch->image->folder.path : fetch->folder->path;
 
     /* If it began to change again meanwhile, the copy may be of neither version. */
-    if (!watch_is_unsettled(&survey->watch, path))
+    if (!is_changing(survey, path))
         use_image(survey, fetch);
     look_at_next(survey);
 }
@@ -127,7 +136,7 @@ static bool look_at(struct survey *survey, struct folder *folder)
     struct supervisor *supervisor = survey->supervisor;
     const struct program *program = supervisor_find(supervisor, folder->name);
 
-    if (watch_is_unsettled(&survey->watch, folder->path))
+    if (is_changing(survey, folder->path))
         return false;
     if (program && program->unloading) {
         if (folder->state == FOLDER_OK && is_suspect(survey, folder->path))

@@ -23,11 +23,16 @@ static bool is_coming(const struct upgrade *upgrade)
 static uint64_t enqueue(struct program *program, struct image *image, bool is_rollback)
 {
     struct upgrade *upgrade = &program->upgrade;
+    struct attempt *pending = is_coming(upgrade) ? &upgrade->current : &upgrade->queued;
 
-    if (upgrade->queued.number && image_same(upgrade->queued.image, image))
-        return upgrade->queued.number;
-    if (is_coming(upgrade) && image_same(upgrade->current.image, image))
-        return upgrade->current.number;
+    if (pending->number && image_same(pending->image, image)) {
+        /* A rollback settles no offer, so one that the catalog has followed is noted here. */
+        if (pending->is_rollback && !is_rollback) {
+            image_replace(&program->offered, pending->image, &program->host->disk);
+            program->host->changes++;
+        }
+        return pending->number;
+    }
 
     /* A rollback holds against what it displaces, too. */
     if (is_rollback)
