@@ -163,6 +163,16 @@ def test_a_view_that_was_given_up_does_not_come_back_after_a_kill(supervisor, co
     assert program.task(ops.OP_BUMP) == 1
 
 
+def test_a_view_that_a_restart_lost_does_not_come_back_with_persist(supervisor):
+    program = supervisor.run(persist=True)
+    program.task(ops.OP_BUMP)
+    for persist, ending in (True, signal.SIGTERM), (False, signal.SIGTERM), (True, signal.SIGKILL):
+        program.revise(persist=persist).adm("upgrade")
+        supervisor.stop(ending)
+        supervisor.start()
+    assert program.task(ops.OP_BUMP) == 1
+
+
 def test_a_damaged_stored_view_is_set_aside(supervisor):
     program = supervisor.run(persist=True)
     program.task(ops.OP_BUMP)

@@ -10,7 +10,7 @@ import pytest
 
 import ops
 from polling import wait_until
-from supervisor import built
+from supervisor import FOREVER_MS, built
 
 ENDINGS = [signal.SIGTERM, signal.SIGKILL]
 
@@ -123,6 +123,19 @@ def test_a_state_that_cannot_be_written_is_written_later(supervisor):
     resource.prlimit(supervisor.pid, resource.RLIMIT_FSIZE, usual)
     wait_until(lambda: not program.adm("load").stderr, "the write")
     assert wishes(restart(supervisor, signal.SIGKILL)) == {"test": ("stopped", 1)}
+
+
+def test_a_wish_that_a_shutdown_would_forget_is_refused(supervisor):
+    slow, quick = supervisor.run("slow", stop_ms=FOREVER_MS), supervisor.run("quick")
+    slow.occupy(ops.OP_GATE, 1)
+    supervisor.process.terminate()
+    wait_until(lambda: "quick" not in supervisor.status(), "the shutdown")
+    done = [quick.adm("stop", code=None), quick.adm("unload", code=None),
+            slow.adm("unload", "--timeout", "5s", code=None)]
+    slow.open_gate(1)
+    supervisor.wait()
+    for each in done:
+        assert each.returncode == 1 and "the supervisor is stopping" in each.stderr
 
 
 def run_sabotaged(supervisor, program, sabotage):

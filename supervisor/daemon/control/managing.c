@@ -8,6 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* The state file is closed by then, so the next start would undo whatever we agreed to. */
+#define STOPPING_MESSAGE "the supervisor is stopping; try again when it is back"
+
 /* `mark` holds the count of failures when the wait began. */
 static void look_for_running(struct request *request)
 {
@@ -121,7 +124,9 @@ static void on_looked_up(struct scan *scan)
     struct program *program =
         supervisor_find(scan->supervisor, entry ? entry->folder.name : errand->name);
 
-    if (program)
+    if (scan->supervisor->stopping)
+        errand_fail(errand, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
+    else if (program)
         manage_after(errand, program);
     else if (takes_away(errand->command) &&
              (entry || logs_find(&scan->supervisor->host.logs, errand->name)))
@@ -142,7 +147,9 @@ void command_manage(struct request *request, const struct arguments *arguments)
     struct program *program = supervisor_find(request->supervisor, request->name);
 
     (void)arguments;
-    if (!program)
+    if (request->supervisor->stopping)
+        request_fail(request, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
+    else if (!program)
         errand_start(request, on_looked_up);
     else if (request->command == MESHPB__COMMAND__LOAD && !program->unloading)
         request_done_once_stored(request);

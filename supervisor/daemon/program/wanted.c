@@ -106,7 +106,9 @@ static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *
         image_replace(&program->offered, offered, &host->disk);
     if (stored->nodes != 0 && !program_scale(program, stored->nodes, &error))
         log_note(program->log, "cannot scale it to %u nodes again: %s", stored->nodes, error.text);
-    program->view_id = stored->view_id;
+    /* Any other view starts afresh here, and must never pass for one that was saved earlier. */
+    if (program->crew->manifest->persist)
+        program->view_id = stored->view_id;
     checkpoint_resume(program, supervisor->places.views);
     program_wish(program, stored->wanted ? lifecycle_start : lifecycle_stop);
 }
