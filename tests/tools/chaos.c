@@ -2,7 +2,8 @@
  * The kill test:  chaos MESHVISORD VICTIM KILLS [SEED]
  *
  * It starts a supervisor and loads its programs with calls, while it kills and pauses workers and
- * callers at random. Then it audits the ledger, which has an entry for every call.
+ * callers, and upgrades programs, at random. Then it audits the ledger, which has an entry for
+ * every call.
  *
  * The seed fixes each call's plan and the killer's dice, but not the kernel's scheduling.
  */
@@ -24,6 +25,7 @@
 
 enum {
     KILLS_PER_CALM = 100,
+    KILLS_PER_UPGRADE = 20,
     KILLS_PER_REPORT = 10000,
     LONGEST_GAP_US = 50,
     LONGEST_PAUSE_US = 5000,
@@ -40,7 +42,7 @@ struct killer {
     struct site site;
     uint64_t random;
     struct target targets[MOST_TARGETS]; /* the callers by seat, and then workers */
-    uint64_t worker_kills, caller_kills, pauses;
+    uint64_t worker_kills, caller_kills, pauses, revisions;
 };
 
 static int open_pidfd(pid_t pid)
@@ -238,6 +240,15 @@ static uint64_t kills(const struct killer *killer)
     return worker_kills(killer) + caller_kills(killer);
 }
 
+/* The kills make some of these upgrades fail, and a later one may call off an earlier. */
+static void revise_a_program(struct killer *killer)
+{
+    const struct program *program = &programs[random_below(&killer->random, PROGRAMS)];
+
+    site_revise(&killer->site, program, random_below(&killer->random, 1000));
+    killer->revisions++;
+}
+
 static void storm(struct killer *killer, uint64_t until_kills)
 {
     struct ledger *ledger = killer->site.ledger;
@@ -246,6 +257,8 @@ static void storm(struct killer *killer, uint64_t until_kills)
         adopt_newcomers(killer);
         resume_due(killer, clock_now());
         replace_if_ended(killer, random_below(&killer->random, LEDGER_CALLERS));
+        if (killer->revisions < kills(killer) / KILLS_PER_UPGRADE)
+            revise_a_program(killer);
         if (random_below(&killer->random, 16) == 0)
             strike_caller(killer);
         else
@@ -340,6 +353,7 @@ int main(int argc, char **argv)
     printf("kills_per_second %" PRIu64 "\n", kills(&killer) * NS_PER_S / (clock_now() - start));
     /* First, so that a call which runs late is counted too. */
     site_stop(&killer.site);
+    printf("upgrades %" PRIu64 "\n", site_count_upgrades(&killer.site));
     audit(killer.site.ledger);
     if (killer.site.ledger->complaints > 0)
         errx(1, "failed; the ledger, and the logs with any worker's complaints, are in %s",

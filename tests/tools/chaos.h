@@ -21,6 +21,7 @@ struct program {
     uint32_t retries;
     bool threaded;
     bool takes_poison;
+    bool has_window;
 };
 
 extern const struct program programs[PROGRAMS];
@@ -34,6 +35,8 @@ struct site {
 
 /* chaos_site.c. Opening exits on failure. */
 void site_open(struct site *site, const char *meshvisord, const char *worker);
+void site_revise(const struct site *site, const struct program *program, uint32_t edition);
+uint64_t site_count_upgrades(const struct site *site);
 void site_stop(struct site *site);
 void site_remove(const struct site *site);
 

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
@@ -15,17 +16,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PAGES "request_bytes = 0x50000\n"
-#define POOL  "isolation = \"process\"\n"
+#define POOL "isolation = \"process\"\n"
 
 const struct program programs[PROGRAMS] = {
-    {"pool", PAGES POOL "nodes = 3\n", .takes_poison = true},
-    {"threads", PAGES "nodes = 2\n", .threaded = true, .takes_poison = true},
-    {"pool-again", PAGES POOL "nodes = 2\nstandby = true\n", .retries = 2, .takes_poison = true},
+    {"pool", POOL "nodes = 3\n", .takes_poison = true},
+    {"threads", "nodes = 2\n", .threaded = true, .takes_poison = true},
+    {"pool-again", POOL "nodes = 2\nstandby = true\n", .retries = 2, .takes_poison = true},
     /* No poison, so that every death blames all its calls, and their runs have a bound. */
-    {"threads-again", PAGES "nodes = 2\n", .retries = 1, .threaded = true},
+    {"threads-again", "nodes = 2\n", .retries = 1, .threaded = true},
     {"window", "view_bytes = 0xa0000\nrequest = \"0:0x50000,0x50000:0x50000\"\nnodes = 1\n",
-     .takes_poison = true},
+     .takes_poison = true, .has_window = true},
 };
 
 void nap(uint32_t microseconds)
@@ -65,18 +65,49 @@ static void copy_executable(const char *from, const char *to)
     close(out);
 }
 
-static void write_manifest(const char *path, const struct site *site, const struct program *program)
+/* Whole or not at all, since a survey may be reading it. One edition in four has larger pages. */
+static void write_manifest(const struct site *site, const struct program *program, uint32_t edition)
 {
-    FILE *file = fopen(path, "w");
+    char draft[PATH_MAX], path[PATH_MAX];
 
+    snprintf(draft, sizeof draft, "%s/draft", site->folder);
+    snprintf(path, sizeof path, "%s/catalog/%s/program.toml", site->folder, program->name);
+    FILE *file = fopen(draft, "w");
     if (!file)
-        err(1, "%s", path);
+        err(1, "%s", draft);
     /* A worker that is killed while idle in its first second counts as a failure, and waits. */
     fprintf(file,
             "backends = [\"native\"]\nautostart = true\nbackoff_ms = 1\nbackoff_max_ms = 1\n"
-            "env = [\"%s=%s/ledger\"]\nretries = %u\nparam = %d\n%s",
-            LEDGER_VARIABLE, site->folder, program->retries, program->takes_poison, program->keys);
-    fclose(file);
+            "env = [\"%s=%s/ledger\", \"EDITION=%u\"]\nretries = %u\nparam = %d\n%s",
+            LEDGER_VARIABLE, site->folder, edition, program->retries, program->takes_poison,
+            program->keys);
+    if (!program->has_window)
+        fprintf(file, "request_bytes = %#x\n", edition % 4 == 3 ? 0x60000 : 0x50000);
+    if (fclose(file) != 0 || rename(draft, path) < 0)
+        err(1, "%s", path);
+}
+
+void site_revise(const struct site *site, const struct program *program, uint32_t edition)
+{
+    write_manifest(site, program, edition);
+    kill(site->supervisor, SIGHUP);
+}
+
+uint64_t site_count_upgrades(const struct site *site)
+{
+    char text[PATH_MAX];
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < PROGRAMS; i++) {
+        snprintf(text, sizeof text, "%s/state/logs/%s.log", site->folder, programs[i].name);
+        FILE *file = fopen(text, "re");
+        if (!file)
+            continue;
+        while (fgets(text, sizeof text, file))
+            count += strstr(text, "upgraded to image") != NULL;
+        fclose(file);
+    }
+    return count;
 }
 
 static void add_program(const struct site *site, const struct program *program, const char *worker)
@@ -86,8 +117,7 @@ static void add_program(const struct site *site, const struct program *program, 
     size_t len = (size_t)snprintf(path, sizeof path, "%s/catalog/%s", site->folder, program->name);
 
     make_folder(path);
-    snprintf(path + len, sizeof path - len, "/program.toml");
-    write_manifest(path, site, program);
+    write_manifest(site, program, 0);
     uname(&system);
     len += (size_t)snprintf(path + len, sizeof path - len, "/%s-linux", system.machine);
     make_folder(path);
@@ -104,7 +134,7 @@ static _Noreturn void exec_supervisor(const struct site *site, const char *meshv
     snprintf(output, sizeof output, "%s/stderr", site->folder);
     dup2(open(output, O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
     execl(meshvisord, meshvisord, "--catalog", catalog, "--state", state, "--socket", site->socket,
-          (char *)NULL);
+          "--no-watch", (char *)NULL);
     err(1, "%s", meshvisord);
 }
 
