@@ -143,7 +143,7 @@ def run_sabotaged(supervisor, program, sabotage):
     daemon = supervisor.spawn([built("tests/tools/sabotaged"), *supervisor.command()[1:]],
                               env={**supervisor.env, "SABOTAGE": sabotage,
                                    "TEST_SUPERVISOR": str(supervisor.folder)})
-    wait_until(lambda: daemon.poll() is not None or program.adm("status", code=None).returncode == 0)
+    wait_until(lambda: daemon.poll() is not None or not program.adm("status", code=None).returncode)
     supervisor.adm("task", "test", ops.OP_BUMP, 0, code=None)
     program.revise(param=2)
     steps = {"upgrade": program.adm("upgrade", code=None),
