@@ -23,11 +23,16 @@ static bool is_coming(const struct upgrade *upgrade)
 static uint64_t enqueue(struct program *program, struct image *image, bool is_rollback)
 {
     struct upgrade *upgrade = &program->upgrade;
+    struct attempt *pending = is_coming(upgrade) ? &upgrade->current : &upgrade->queued;
 
-    if (upgrade->queued.number && image_same(upgrade->queued.image, image))
-        return upgrade->queued.number;
-    if (is_coming(upgrade) && image_same(upgrade->current.image, image))
-        return upgrade->current.number;
+    if (pending->number && image_same(pending->image, image)) {
+        /* A rollback settles no offer, so one that the catalog has followed is noted here. */
+        if (pending->is_rollback && !is_rollback) {
+            image_replace(&program->offered, pending->image, &program->host->disk);
+            program->host->changes++;
+        }
+        return pending->number;
+    }
 
     /* A rollback holds against what it displaces, too. */
     if (is_rollback)
@@ -196,7 +201,10 @@ static bool same_reads(const struct manifest *a, const struct manifest *b)
     return same;
 }
 
-/* While a pool rolls, both images work from one table entry, one view and one task file. */
+/*
+ * While a pool rolls, both images work from one table entry, one view and one task file,
+ * and under one watchdog.
+ */
 static bool may_roll(const struct crew *old, const struct crew *new)
 {
     const struct manifest *a = old->manifest, *b = new->manifest;
@@ -205,7 +213,7 @@ static bool may_roll(const struct crew *old, const struct crew *new)
            old->channel == new->channel &&swap_keeps_view(a, b) &&
            a->param == b->param &&same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
+           a->task_ms == b->task_ms &&same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
 }
 
 static bool begin_handover(struct program *program, struct image *image)
