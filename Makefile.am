@@ -156,6 +156,7 @@ noinst_LTLIBRARIES += libdaemon.la
 libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/call.c supervisor/daemon/calls/call.h \
 	supervisor/daemon/calls/channel.c supervisor/daemon/calls/channel.h \
+	supervisor/daemon/calls/culprit.c supervisor/daemon/calls/culprit.h \
 	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
 	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
@@ -164,10 +165,12 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/crashes.c \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
+	supervisor/daemon/control/replaying.c \
 	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
 	supervisor/daemon/control/status.c \
@@ -184,18 +187,23 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
 	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
+	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
 	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
 	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
 	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
+	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
+	supervisor/daemon/store/archive.c supervisor/daemon/store/archive.h \
 	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
+	supervisor/daemon/store/crash_ids.c supervisor/daemon/store/crash_ids.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
+	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
 libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
@@ -215,6 +223,7 @@ meshadm_SOURCES = \
 	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/crashes.c supervisor/admin/crashes.h \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
@@ -223,6 +232,8 @@ meshadm_SOURCES = \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/print.c supervisor/admin/print.h \
+	supervisor/admin/private.c supervisor/admin/private.h \
+	supervisor/admin/replay.c \
 	supervisor/admin/status.c
 meshadm_LDADD = libclient.la libmanifest.la libbase.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 

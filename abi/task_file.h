@@ -22,6 +22,7 @@ enum {
     TASK_FILE_FD = 5,
     TASK_FILE_WAKE_FD = 6,    /* an eventfd, by which nodes wake the host */
     TASK_FILE_SCRATCH_FD = 7, /* only if scratch_bytes is not 0 */
+    DEBUGGER_COMMANDS_FD = 8, /* with MESHVISOR_DEBUGGER=1, when descriptor 0 is the user's */
 
     TASK_FILE_NODES = DOORBELL_NODES,
     TASK_FILE_PROCESSES = 2 * TASK_FILE_NODES,

@@ -32,6 +32,7 @@ integration_tests = \
 	tests/integration/test_client.py \
 	tests/integration/test_command_line.py \
 	tests/integration/test_compress.py \
+	tests/integration/test_crashes.py \
 	tests/integration/test_dropping_in.py \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
@@ -46,6 +47,7 @@ integration_tests = \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_python.py \
+	tests/integration/test_replay.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
@@ -102,6 +104,9 @@ tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la
 tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=calloc,--wrap=realloc
+
+# test_crashes.py compiles it, as a shared object without sanitizers.
+EXTRA_DIST += tests/tools/tripwire.c
 
 ## The kill test. `make check` has a short run of it.
 

@@ -81,6 +81,9 @@ void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail)
     blame(node);
     STORE_RELEASE(&mesh_sdk.nodes[node].own_task.faulted, true);
     /* Now, since a task whose loads give 0 may never return. */
-    if (CAS_ORDERED(&mesh_sdk.words->fault, &none, word))
-        mesh_sdk_wake_host();
+    if (!CAS_ORDERED(&mesh_sdk.words->fault, &none, word))
+        return;
+    mesh_sdk_wake_host();
+    if (mesh_sdk.debugged) /* which would see nothing wrong otherwise */
+        raise(SIGTRAP);
 }

@@ -110,7 +110,11 @@ void mesh_sdk_attach(void)
         no_host("the mailbox is not of version 2");
     if (extensions_offered())
         accept_extensions();
-    move_commands();
+    mesh_sdk.debugged = is_one("MESHVISOR_DEBUGGER") && keep_private(DEBUGGER_COMMANDS_FD);
+    if (mesh_sdk.debugged)
+        mesh_sdk.commands = DEBUGGER_COMMANDS_FD;
+    else
+        move_commands();
 }
 
 void mesh_sdk_tell_host(const char *line)

@@ -53,7 +53,8 @@ struct run_order {
 
 struct worker {
     mesh_worker_program program;
-    int commands; /* what descriptor 0 was */
+    int commands;  /* what descriptor 0 was */
+    bool debugged; /* by `meshadm replay ID -- COMMAND` */
     mesh_mailbox box;
     struct task_file *file; /* NULL under a plain host */
     struct task_limits limits;

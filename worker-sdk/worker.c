@@ -166,6 +166,8 @@ void mesh_worker_panic(const char *format, ...)
         fputc('\n', stderr);
     fflush(stderr);
     va_end(args);
+    if (mesh_sdk.debugged) /* while there is still a stack to look at */
+        raise(SIGTRAP);
     /* Not exit(): its handlers would tear the process down under the other nodes' tasks. */
     _exit(101);
 }

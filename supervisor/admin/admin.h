@@ -36,6 +36,8 @@ struct invocation {
     int32_t timeout_ms; /* negative for none */
     uint32_t arg;
     struct bench_options bench;
+    const char *crash_id;
+    Meshpb__CrashPart crash_part;
 
     struct link link;
 };
@@ -44,6 +46,7 @@ struct invocation {
 enum {
     TAKES_ARG = 1,
     TAKES_FOLLOW = 2,
+    TAKES_CRASH = 256,
     TAKES_BENCH = 4
 };
 
@@ -69,6 +72,8 @@ int run_input(struct invocation *in);
 int run_peek(struct invocation *in);
 int run_logs(struct invocation *in);
 int run_bench(struct invocation *in);
+int run_crashes(struct invocation *in);
+int run_replay(struct invocation *in);
 
 /* Sends the command's request, with the program's name. Returns the reply's status or the link's.
  */

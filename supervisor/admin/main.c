@@ -47,6 +47,10 @@ static const struct command commands[] = {
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
     {"logs", "[NAME] [-f]", "print recent output; -f follows it", run_logs, 0, 1, ASKS(LOGS),
      LOOK_MS, TAKES_FOLLOW},
+    {"crashes", "[NAME] [--id N]", "list crash reports, or show one", run_crashes, 0, 1,
+     ASKS(CRASHES), LOOK_MS, TAKES_CRASH},
+    {"replay", "ID [-- COMMAND...]", "run a crash's input again; COMMAND may be gdb --args",
+     run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, 0},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
      LOOK_MS, TAKES_ARG | TAKES_BENCH},
 };
@@ -63,6 +67,10 @@ static const char bench_help[] =
     "  --op N              send tasks with this op (0, if it takes no requests)\n"
     "  --arg N             each call's arg (0)\n"
     "--timeout is for each call (10s). Ctrl-C prints the results so far.\n";
+
+static const char crashes_help[] = "\nOptions of crashes, with --id:\n"
+                                   "  --input             print the bytes of its request\n"
+                                   "  --view              print the bytes of its view\n";
 
 static const char options_help[] =
     "\nOptions:\n"
@@ -85,6 +93,8 @@ static int help(const struct command *only)
         printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
     if (only && only->takes & TAKES_BENCH)
         fputs(bench_help, stdout);
+    if (only && only->takes & TAKES_CRASH)
+        fputs(crashes_help, stdout);
     fputs(options_help, stdout);
     return EXIT_DONE;
 }
@@ -183,6 +193,16 @@ static int take_option(struct invocation *in, struct given *given, int option, c
         given->special |= TAKES_FOLLOW;
         in->follow = true;
         return GO_ON;
+    case 'N':
+        given->special |= TAKES_CRASH;
+        in->crash_id = optarg;
+        return GO_ON;
+    case 'I':
+    case 'W':
+        given->special |= TAKES_CRASH;
+        in->crash_part =
+            option == 'I' ? MESHPB__CRASH_PART__INPUT_BYTES : MESHPB__CRASH_PART__VIEW_BYTES;
+        return GO_ON;
     case 'h':
         given->help = true;
         return GO_ON;
@@ -207,6 +227,9 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"timeout", required_argument, NULL, 't'},
         {"arg", required_argument, NULL, 'a'},
         {"follow", no_argument, NULL, 'f'},
+        {"id", required_argument, NULL, 'N'},
+        {"input", no_argument, NULL, 'I'},
+        {"view", no_argument, NULL, 'W'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {"rate", required_argument, NULL, BENCH_RATE},

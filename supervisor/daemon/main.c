@@ -55,7 +55,8 @@ static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
     (void)watcher, (void)events;
     if (!supervisor_is_empty(&supervisor) || !reaper_is_idle(&supervisor.host.reaper))
         return;
-    if (supervisor.host.disk.unfinished == 0 && logs_written(&supervisor.host.logs))
+    if (reports_finish(&supervisor.host.reports) && supervisor.host.disk.unfinished == 0 &&
+        logs_written(&supervisor.host.logs))
         ev_break(loop, EVBREAK_ALL);
     else
         ev_timer_start(loop, &linger);

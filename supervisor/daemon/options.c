@@ -19,6 +19,7 @@ static const char usage[] =
     "  --socket PATH      listen on PATH\n"
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
     "  --no-watch         read the catalogs only at start-up and when a command needs them\n"
+    "  --crash-mb N       keep up to N MiB of crash reports (256); 0 keeps none\n"
     "  --help, --version\n"
     "\n"
     "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
@@ -136,6 +137,7 @@ static void fill_defaults(struct options *options, const char *logs)
 
     options->places.catalogs = options->catalogs;
     options->places.images = join(options->state, "images");
+    options->places.crashes = join(options->state, "crashes");
     options->places.logs = !logs                    ? join(options->state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
                                                     : absolute(logs);
@@ -148,6 +150,15 @@ static enum segment_kind parse_shm(const char *value)
     return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_POSIX;
 }
 
+static uint64_t parse_crash_budget(const char *value)
+{
+    size_t digits = strspn(value, "0123456789");
+
+    if (digits > 9 || value[digits])
+        misused("--crash-mb takes a number of MiB", value);
+    return strtoull(value, NULL, 10) << 20;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
@@ -157,12 +168,15 @@ void options_parse(struct options *options, int argc, char **argv)
         {"socket", required_argument, NULL, 's'},
         {"shm", required_argument, NULL, 'm'},
         {"no-watch", no_argument, NULL, 'w'},
+        {"crash-mb", required_argument, NULL, 'C'},
+        {"replay", required_argument, NULL, 'R'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
     };
     const char *logs = NULL;
 
+    options->places.crash_budget = (uint64_t)REPORTS_DEFAULT_BUDGET_MB << 20;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         const char *value = optarg ? optarg : "";
 
@@ -186,6 +200,12 @@ void options_parse(struct options *options, int argc, char **argv)
             options->places.shm = parse_shm(value);
             break;
         case 'w': /* this version never watches */
+            break;
+        case 'C':
+            options->places.crash_budget = parse_crash_budget(value);
+            break;
+        case 'R':
+            options->places.replay = absolute(value);
             break;
         case 'h':
         case 'V':

@@ -70,6 +70,16 @@ static uint32_t pass_gate(const struct task *task, uint32_t gate)
     return gate;
 }
 
+static void pass_task_gate(const struct task *task, uint32_t arg)
+{
+    const char *gate = getenv("TASK_GATE");
+
+    if (!gate || strtoul(gate, NULL, 10) != arg)
+        return;
+    printf("at gate %u\n", arg);
+    pass_gate(task, arg);
+}
+
 static _Noreturn void hang(void)
 {
     for (;;)
@@ -133,11 +143,23 @@ static uint32_t echo_reversed(const struct task *task)
     return request.len;
 }
 
+static uint32_t tell_and_crash(struct bytes request)
+{
+    uint32_t hash = 0;
+
+    for (uint32_t i = 0; i < request.len; i++)
+        hash = hash * 31 + request.data[i];
+    printf("request %u\n", hash);
+    return crash(OP_SEGV, 0);
+}
+
 static uint32_t serve_request(const struct task *task, uint32_t arg)
 {
     switch (arg) {
     case REQ_CRASH:
         return crash(OP_SEGV, 0);
+    case REQ_TELL:
+        return tell_and_crash(task_request(task));
     case REQ_SILENT:
         return 0;
     case REQ_TOO_LONG:
@@ -280,6 +302,7 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
 {
     switch (op) {
     case OP_TASK:
+        pass_task_gate(task, arg);
         task_set_bits(task, VIEW_ARGS, 1U << (arg % 32));
         task_add(task, VIEW_TASKS, 1);
         return arg;
@@ -306,6 +329,9 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
     case OP_OVERFLOW:
     case OP_EXIT:
         return crash(op, arg);
+    case OP_SEGV_IF:
+        printf("word %u\n", task_load(task, arg));
+        return task_load(task, arg) ? crash(OP_SEGV, 0) : 0;
     case OP_FAULT:
         return task_load(task, task_view_len(task) + arg);
     case OP_INPUT:

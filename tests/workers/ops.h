@@ -10,6 +10,8 @@
  *   START_AWAITS  wait for it before `ready`     INIT_AWAITS  wait for it in init
  * A worker that has to wait prints "waiting for <file>".
  * If INIT_FAILS is set, the probe's init does as OP_FAIL.
+ * An OP_TASK whose arg is TASK_GATE prints "at gate <arg>", and first does as OP_GATE.
+ * If INIT_DRAWS is set, it first prints as OP_RAND_SEGV.
  */
 #ifndef TESTS_WORKERS_OPS_H
 #define TESTS_WORKERS_OPS_H
@@ -47,6 +49,7 @@ enum test_op {
     OP_TRASH_ALL = 37,    /* likewise the whole mailbox */
     OP_RUN_REQ = 38,      /* (slot, on); returns 1 if the program may ask */
     OP_PEER_LOAD = 39,    /* (slot, offset); returns that view's word, or REFUSED */
+    OP_SEGV_IF = 55,      /* prints "word <the view word at arg>"; as OP_SEGV unless that is 0 */
 };
 
 /* The probe alone. */
@@ -67,6 +70,7 @@ enum probe_op {
     OP_PROG_NAME = 77,     /* puts slot arg's 17 bytes in VIEW_BUFFER */
     OP_MAILBOX_BUMP = 78,  /* adds 1 to the mailbox word at arg; returns the count, or REFUSED */
     OP_FAIL = 79,          /* with the message "failure <arg>"; returns arg */
+    OP_RAND_SEGV = 85,     /* prints "drew <a number>", and then as OP_SEGV */
 };
 
 enum fact {
@@ -125,6 +129,7 @@ enum request_arg {
     REQ_SILENT = 1000002,   /* returns without responding */
     REQ_TOO_LONG = 1000003, /* responds with one byte more than the maximum */
     REQ_FAIL = 1000004,     /* the probe alone: responds, and then as OP_FAIL */
+    REQ_TELL = 1000055,     /* prints "request <its hash, as OP_INPUT>", and then as OP_SEGV */
     REQ_GATE = 2000000,     /* this arg and those above: as OP_GATE first, then the echo */
 };
 

@@ -4,6 +4,7 @@
 #include <mesh/abi/native.h>
 #include <mesh/abi/program_table.h>
 #include <mesh/worker.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -301,6 +302,9 @@ static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, 
         return 0;
     case OP_RAND:
         return draw(ctx, arg);
+    case OP_RAND_SEGV:
+        printf("drew %u\n", draw(ctx, 0));
+        return ops_run(&task, OP_SEGV, 0);
     case OP_PANIC:
         mesh_worker_panic("panic %u", arg);
     case OP_FACT:
@@ -333,6 +337,8 @@ static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, 
 
 static void init(const mesh_worker_ctx *ctx, void *user)
 {
+    if (getenv("INIT_DRAWS"))
+        printf("drew %u\n", draw(ctx, 0));
     ops_init(&(struct task){ctx, user});
     if (getenv("INIT_FAILS"))
         fail(ctx, 0);

@@ -26,6 +26,14 @@ struct death {
 struct culprit {
     enum call_kind kind;
     uint32_t ticket, op, arg;
+    const struct page *page; /* NULL if it was on the ring */
+
+    /* See culprit.h. */
+    uint64_t seed;
+    uint32_t len;
+    const uint8_t *body; /* if this is NULL, the request is at `area_off` in the task file */
+    uint64_t area_off;
+    bool result_only;
 };
 
 /* A negative node is one that has no number, in a plain worker. */

@@ -157,9 +157,11 @@ bool direct_find_culprit(const struct direct *direct, const struct death *death,
             const struct page *page = page_at(direct, i);
             bool is_request = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST;
 
-            *culprit =
-                (struct culprit){is_request ? CALL_REQUEST : CALL_TASK, page_ticket(i, state),
-                                 LOAD_RELAXED(&page->op), LOAD_RELAXED(&page->arg)};
+            *culprit = (struct culprit){.kind = is_request ? CALL_REQUEST : CALL_TASK,
+                                        .ticket = page_ticket(i, state),
+                                        .op = LOAD_RELAXED(&page->op),
+                                        .arg = LOAD_RELAXED(&page->arg),
+                                        .page = page};
             return true;
         }
     }

@@ -218,8 +218,10 @@ bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *
         if (!died_holding(dispatch, death, t, &blamed) || !blamed)
             continue;
         found = true;
-        *culprit = (struct culprit){dispatch->flights[t % MESH_PROG_RING].kind, t,
-                                    cell_of(dispatch, t)->op, cell_of(dispatch, t)->arg};
+        *culprit = (struct culprit){.kind = dispatch->flights[t % MESH_PROG_RING].kind,
+                                    .ticket = t,
+                                    .op = cell_of(dispatch, t)->op,
+                                    .arg = cell_of(dispatch, t)->arg};
         if (call_is_a_callers(culprit->kind))
             break;
     }

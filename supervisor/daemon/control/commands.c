@@ -24,6 +24,8 @@ static const struct command {
     [MESHPB__COMMAND__LOGS] = {command_logs, false},
     [MESHPB__COMMAND__SCALE] = {command_scale, false},
     [MESHPB__COMMAND__CRASH] = {command_crash, false},
+    [MESHPB__COMMAND__CRASHES] = {command_crashes, false},
+    [MESHPB__COMMAND__REPLAY] = {command_replay, false},
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,

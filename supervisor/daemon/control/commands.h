@@ -20,6 +20,9 @@ typedef void command_handler(struct request *request, const struct arguments *ar
 /* calling.c */
 command_handler command_task, command_call, command_cancel, command_input, command_peek;
 
+/* crashes.c and replaying.c */
+command_handler command_crashes, command_replay;
+
 /* leasing.c */
 command_handler command_open, command_lease, command_crash;
 Meshpb__Route command_route(const struct program *program);

@@ -74,11 +74,23 @@ static void reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+static bool leave_our_group(const struct spawn_terminal *terminal)
+{
+    return (terminal && terminal->is_interactive ? setpgid(0, terminal->group) : setsid()) >= 0;
+}
+
+static void lend_terminal(int fds[SPAWN_FDS], const struct spawn_terminal *terminal)
+{
+    if (terminal->is_interactive)
+        fds[SPAWN_COMMANDS_FD] = fds[STDIN_FILENO];
+    for (int i = !terminal->is_interactive; i <= STDERR_FILENO; i++)
+        fds[i] = terminal->streams[i];
+}
+
 static bool leave_supervisor(pid_t supervisor)
 {
     /* As a subreaper it keeps its orphans, so any that reach the supervisor are a dead worker's. */
-    if (setsid() < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
-        prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
         return false;
     if (getppid() != supervisor) /* it died before we asked to die with it */
         _exit(127);
@@ -127,7 +139,9 @@ __attribute__((noreturn, noinline)) static void be_the_child(const struct spawn_
     int fds[SPAWN_FDS];
 
     memcpy(fds, plan->fds, sizeof fds);
-    if (!leave_supervisor(supervisor))
+    if (plan->terminal)
+        lend_terminal(fds, plan->terminal);
+    if (!leave_our_group(plan->terminal) || !leave_supervisor(supervisor))
         give_up(plan->fds[MESH_NATIVE_STATUS_FD], STAGE_SESSION);
     if (!place_descriptors(fds))
         give_up(plan->fds[MESH_NATIVE_STATUS_FD], STAGE_DESCRIPTORS);

@@ -9,7 +9,15 @@
 #include <sys/types.h>
 
 enum {
-    SPAWN_FDS = 8
+    SPAWN_COMMANDS_FD = 8, /* where what was descriptor 0 goes, if that is a terminal's */
+    SPAWN_FDS
+};
+
+/* Descriptors 0 to 2 for a replayed worker, in place of our pipes. */
+struct spawn_terminal {
+    int streams[3];
+    bool is_interactive; /* only then does it get the first, and stay in our session */
+    pid_t group;         /* which it then joins */
 };
 
 struct spawn_plan {
@@ -17,6 +25,7 @@ struct spawn_plan {
     const char *folder, *spare_folder; /* to start in; the second if the first is gone */
     int fds[SPAWN_FDS];                /* what becomes each descriptor, or -1 */
     struct rlimit files_limit;
+    const struct spawn_terminal *terminal; /* or NULL */
 
     /*
      * Neither the folder nor the executable can keep the child waiting. We then lend it our memory

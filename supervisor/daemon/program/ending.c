@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/date.h"
+#include "daemon/program/evidence.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -10,7 +11,8 @@
 
 /* What the process was doing, as far as we know. */
 struct circumstance {
-    bool on_a_call;
+    bool on_a_call, has_culprit;
+    struct culprit culprit;
     char text[64];
 };
 
@@ -41,6 +43,8 @@ static struct circumstance circumstance_of(const struct worker *worker, const st
           dispatch_find_culprit(&program->dispatch, death, &culprit)))
         return found;
 
+    found.culprit = culprit;
+    found.has_culprit = worker->cause != CRASH_DAMAGE; /* on a damaged ring it is only a guess */
     found.on_a_call = call_is_a_callers(culprit.kind);
     if (culprit.kind == CALL_INIT)
         snprintf(found.text, sizeof found.text, " in init");
@@ -85,7 +89,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     const struct child *child = &worker->process.child;
 
     *crash = (struct crash){
-        .id = ++program->host->last_crash_id,
+        .id = reports_next_id(&program->host->reports),
         .pid = child->pid,
         .signal = child->dead && WIFSIGNALED(child->wait_status) ? WTERMSIG(child->wait_status) : 0,
         .status =
@@ -101,12 +105,15 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     return crash;
 }
 
-static void announce_crash(const struct worker *worker, const struct crash *crash, uint64_t now)
+static void announce_crash(const struct worker *worker, const struct crash *crash, bool replayable,
+                           uint64_t now)
 {
     const struct lifecycle *lc = &worker->crew->lifecycle;
     const struct member *member = &lc->members[worker->member];
-    char next[96] = "restarting now";
+    char next[96] = "restarting now", hint[48] = "";
 
+    if (replayable)
+        snprintf(hint, sizeof hint, "; see meshadm replay %" PRIu64, crash->id);
     if (worker->unfit)
         snprintf(next, sizeof next, "giving up");
     else if (worker->crew == worker->program->other && lc->wanted && lc->failures > 0)
@@ -125,7 +132,8 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
                  (member->deadline - now) / NS_PER_MS);
-    log_note(worker->program->log, "%s; %s (crash %" PRIu64 ")", crash->message, next, crash->id);
+    log_note(worker->program->log, "%s; %s (crash %" PRIu64 ")%s", crash->message, next, crash->id,
+             hint);
     log_event(worker->program->log, "crashed", "%s (crash %" PRIu64 ")", crash->message, crash->id);
 }
 
@@ -152,7 +160,9 @@ void ending_settle(struct worker *worker)
     if (ending == ENDING_CRASH || ending == ENDING_NOT_READY) {
         death.crash = record_crash(worker, ending, circumstance.text);
         death.message = death.crash->message;
-        announce_crash(worker, death.crash, now);
+        bool replayable = evidence_collect(worker, death.crash,
+                                           circumstance.has_culprit ? &circumstance.culprit : NULL);
+        announce_crash(worker, death.crash, replayable, now);
     } else {
         death.blame = BLAME_NOBODY;
         death.message = message;

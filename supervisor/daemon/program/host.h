@@ -6,6 +6,7 @@
 #include "daemon/mailbox/mailbox.h"
 #include "daemon/process/reaper.h"
 #include "daemon/store/log.h"
+#include "daemon/store/reports.h"
 
 struct host {
     struct ev_loop *loop;
@@ -15,7 +16,8 @@ struct host {
     struct logs logs;
     struct lane disk; /* for catalogs and images */
     ev_timer late_mend;
-    uint64_t last_crash_id;
+    struct reports reports;
+    const struct replay *replay; /* NULL but in a supervisor that runs one */
     uint64_t loads, unloads;
     uint64_t changes; /* rises whenever what is loaded and wanted may have changed */
     uint64_t seeds;

@@ -1,6 +1,7 @@
 #include "daemon/program/launch.h"
 
 #include "base/array.h"
+#include "daemon/program/replay.h"
 
 #include <mesh/abi/native.h>
 #include <stdio.h>
@@ -9,7 +10,11 @@
 
 /* Meant for the supervisor alone. A worker could use the first three to speak for it. */
 static char *const withheld[] = {
-    "NOTIFY_SOCKET=", "WATCHDOG_USEC=", "WATCHDOG_PID=", "MESHVISOR_NODE="};
+    "NOTIFY_SOCKET=", "WATCHDOG_USEC=", "WATCHDOG_PID=", "MESHVISOR_NODE=", "MESHVISOR_DEBUGGER="};
+
+/* Under a debugger, for a worker that knows only descriptor 0. gdb follows the exec. */
+static char *const shell[] = {"/bin/sh", "-c", "exec \"$0\" \"$@\" <&8"};
+MESH_STATIC_ASSERT(DEBUGGER_COMMANDS_FD == 8 && SPAWN_COMMANDS_FD == 8, "as the shell is told");
 
 static bool has_variable(char *const *list, size_t count, const char *assignment)
 {
@@ -45,15 +50,27 @@ static char **make_environment(char *const *ours, size_t our_count, const struct
     return list;
 }
 
-static char **make_arguments(char *executable, const struct manifest_list *args)
+static char **append(char **end, char *const *words, size_t count)
 {
-    char **list = calloc(args->count + 2, sizeof *list);
+    for (size_t i = 0; i < count; i++)
+        *end++ = words[i];
+    return end;
+}
+
+static char **make_arguments(const struct replay *replay, char *executable,
+                             const struct manifest_list *args)
+{
+    size_t before = replay_is_debugged(replay) ? replay->debugger.count + ARRAY_LEN(shell) : 0;
+    char **list = calloc(before + args->count + 2, sizeof *list), **end = list;
 
     if (!list)
         return NULL;
-    list[0] = executable;
-    for (size_t i = 0; i < args->count; i++)
-        list[i + 1] = args->items[i];
+    if (replay_is_debugged(replay)) {
+        end = append(end, replay->debugger.items, replay->debugger.count);
+        end = append(end, shell, replay->needs_shell ? ARRAY_LEN(shell) : 0);
+    }
+    *end++ = executable;
+    append(end, args->items, args->count);
     return list;
 }
 
@@ -62,14 +79,17 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
 {
     struct host *host = crew->program->host;
     char name[32], node[32];
-    char *const ours[] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1", node};
-    bool has_node =
-        crew->manifest->process_isolation && crew->lifecycle.members[member].role == ROLE_SEAT;
+    char *ours[6] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1"};
+    size_t our_count = 4;
 
+    if (crew->manifest->process_isolation && crew->lifecycle.members[member].role == ROLE_SEAT)
+        ours[our_count++] = node;
+    if (replay_is_debugged(host->replay))
+        ours[our_count++] = "MESHVISOR_DEBUGGER=1";
     snprintf(name, sizeof name, "MESH_PROGRAM=%s", crew->manifest->name);
     snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
-    char **argv = make_arguments(crew->image->executable, &crew->manifest->args);
-    char **envp = make_environment(ours, ARRAY_LEN(ours) - !has_node, &crew->manifest->env);
+    char **argv = make_arguments(host->replay, crew->image->executable, &crew->manifest->args);
+    char **envp = make_environment(ours, our_count, &crew->manifest->env);
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
@@ -79,6 +99,8 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
         .fds[TASK_FILE_FD] = crew->channel->extension.tasks.fd,
         .fds[TASK_FILE_WAKE_FD] = crew->channel->extension.wake_fd,
         .fds[TASK_FILE_SCRATCH_FD] = crew->scratch.fd,
+        .fds[SPAWN_COMMANDS_FD] = -1,
+        .terminal = host->replay ? &host->replay->terminal : NULL,
         .files_limit = host->descriptors.original,
         /* It has just been running, so what exec reads is in memory. */
         .is_at_hand = crew->image->is_local && crew->lifecycle.has_been_up &&

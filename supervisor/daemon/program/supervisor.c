@@ -125,6 +125,8 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
            logs_start(&host->logs, loop, places->logs, error) &&
            mailbox_open(&host->mailbox, places->shm, error) &&
            reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
+           reports_start(&host->reports, places->crashes, places->crash_budget, &host->disk,
+                         &host->logs.own, error) &&
            start_clockwork(supervisor, loop, error);
 }
 

@@ -9,6 +9,9 @@ struct supervisor_places {
     size_t catalog_count;
     const char *images, *logs; /* logs may be NULL, for standard error */
     enum segment_kind shm;
+    const char *crashes;
+    uint64_t crash_budget;
+    const char *replay; /* another supervisor's crashes, or NULL */
 };
 
 struct supervisor {

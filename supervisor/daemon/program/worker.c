@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "daemon/program/ending.h"
 #include "daemon/program/launch.h"
+#include "daemon/program/replay.h"
 
 #include <mesh/abi/native.h>
 #include <signal.h>
@@ -304,6 +305,8 @@ void worker_exit(struct worker *worker, bool terminate)
 
 void worker_kill(struct worker *worker)
 {
-    process_signal(&worker->process, SIGKILL);
+    /* A debugger is its user's to end. The worker in it exits when its commands do. */
+    if (!replay_is_debugged(worker->program->host->replay))
+        process_signal(&worker->process, SIGKILL);
     process_close_commands(&worker->process);
 }

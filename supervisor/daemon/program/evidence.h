@@ -1,0 +1,14 @@
+/* What goes into a crash's report, copied before the next call or worker can change it. */
+#ifndef PROGRAM_EVIDENCE_H
+#define PROGRAM_EVIDENCE_H
+
+#include "daemon/program/worker.h"
+
+/*
+ * Before the worker's calls get their verdicts. `culprit` is NULL if it held none. Returns whether
+ * the report, once it is written, can be replayed.
+ */
+bool evidence_collect(const struct worker *worker, const struct crash *crash,
+                      const struct culprit *culprit);
+
+#endif

@@ -1,0 +1,291 @@
+#include "daemon/program/replay.h"
+
+#include "abi/clock.h"
+#include "base/array.h"
+#include "base/files.h"
+#include "daemon/program/worker.h"
+#include "daemon/store/tree.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+
+#define KIND(kind) MESHPB__CRASH_INPUT__KIND__##kind
+
+/* A node that answers a page wakes only its caller's futex. */
+#define POLL_SECONDS 0.005
+
+enum {
+    FIRST_STREAM = 3,
+    HOLDER = 1 /* of the page; nobody else leases one */
+};
+
+static bool is_script(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char start[2];
+    bool found = fd >= 0 && read(fd, start, 2) == 2 && memcmp(start, "#!", 2) == 0;
+
+    descriptors_close(&fd);
+    return found;
+}
+
+static bool fits_image(const struct replay *replay)
+{
+    const struct manifest *manifest = &replay->image->folder.manifest;
+    const Meshpb__CrashInput *input = replay->report->input;
+
+    return input && replay->report->nodes >= 1 && replay->report->nodes <= TASK_FILE_NODES &&
+           replay->data->view.len == manifest->view_bytes &&
+           replay->data->request.len <=
+               (input->on_page ? manifest->request_bytes : manifest->request.len);
+}
+
+static bool read_report(struct replay *replay, struct error *error)
+{
+    const struct supervisor_places *places = &replay->supervisor->places;
+    char from[PATH_MAX], to[PATH_MAX];
+
+    return (replay->report = archive_read_report(places->replay, replay->id, error)) &&
+           (replay->data = archive_read_data(places->replay, replay->id, error)) &&
+           files_join(from, places->replay, replay->report->image, error) &&
+           files_join(to, places->images, "replay", error) && tree_copy(from, to, error) &&
+           (replay->image = image_open(to, error)) &&
+           (fits_image(replay) || error_set(error, "its report does not match its image"));
+}
+
+static void load(struct job *job)
+{
+    struct replay *replay = CONTAINER_OF(job, struct replay, loading);
+
+    if (read_report(replay, &replay->error)) {
+        replay->error.text[0] = '\0';
+        replay->needs_shell = replay->report->plain || is_script(replay->image->executable);
+    }
+}
+
+/* One process runs one input, once. Nobody else has the image yet, so it may still change. */
+static void adapt_image(struct replay *replay)
+{
+    struct manifest *manifest = &replay->image->folder.manifest;
+
+    replay->image->nodes = manifest->process_isolation ? 1 : replay->report->nodes;
+    manifest->policy = MESH_POLICY_ON_DEMAND;
+    manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
+    manifest->retries = manifest->max_tasks = 0;
+    if (!replay_is_debugged(replay))
+        return;
+    manifest->ready_ms = manifest->stop_ms = UINT32_MAX;
+    manifest->task_ms = manifest->mem_mb = manifest->cpu_millis = 0;
+}
+
+static void note_end(struct replay *replay, uint32_t result, const char *failure)
+{
+    replay->is_finished = true;
+    replay->result = result;
+    snprintf(replay->failure, sizeof replay->failure, "%.*s", TASK_MESSAGE_BYTES - 1,
+             failure ? failure : "");
+}
+
+static void on_answer(struct call *call, const struct verdict *verdict)
+{
+    if (verdict->status == MESHPB__STATUS__OK || verdict->status == MESHPB__STATUS__FAILED)
+        note_end(CONTAINER_OF(call, struct replay, call), verdict->result, verdict->message);
+}
+
+static void submit_ticket(struct replay *replay, struct program *program, struct call *call)
+{
+    dispatch_submit(&program->dispatch, call);
+    call->seed = replay->report->input->seed;
+    program->touched = true;
+}
+
+static void submit_on_ring(struct replay *replay, struct program *program)
+{
+    const Meshpb__CrashInput *input = replay->report->input;
+
+    replay->call = (struct call){.kind = input->kind == KIND(REQUEST) ? CALL_REQUEST : CALL_TASK,
+                                 .op = input->op,
+                                 .arg = input->arg,
+                                 .body = replay->data->request.data,
+                                 .len = replay->data->request.len,
+                                 .result_only = input->result_only,
+                                 .answer = on_answer};
+    submit_ticket(replay, program, &replay->call);
+}
+
+/* As a caller would, since a task can tell a page from the ring. */
+static bool submit_on_page(struct replay *replay, struct channel *channel)
+{
+    const Meshpb__CrashInput *input = replay->report->input;
+    const ProtobufCBinaryData *request = &replay->data->request;
+    struct task_file *file = channel->extension.file;
+    bool in_area = request->len > PAGE_SMALL_BYTES;
+    uint32_t index;
+
+    if (direct_lease(&channel->direct, HOLDER, true, &index, 1) == 0)
+        return error_set(&replay->error, "out of memory");
+    struct page *page = replay->page = &file->pages[index];
+    off_t off = in_area ? (off_t)mesh_page_area(&channel->extension.limits, index).off
+                        : page->request - (uint8_t *)file;
+    mesh_page_take(page);
+    if (request->len > 0 && pwrite(channel->extension.tasks.fd, request->data, request->len, off) !=
+                                (ssize_t)request->len)
+        return error_errno(&replay->error, "cannot write the request");
+    page->deadline = CLOCK_NEVER;
+    page->seed = input->seed;
+    page->op = input->op;
+    page->arg = input->arg;
+    page->request_len = (uint32_t)request->len;
+    page->flags = (input->kind == KIND(REQUEST) ? PAGE_IS_REQUEST : 0U) |
+                  (in_area ? PAGE_REQUEST_IN_AREA : 0U);
+    page->bell_page = index;
+    mesh_page_queue(file, index);
+    mesh_doorbell_wake_all(&file->bell);
+    return true;
+}
+
+static void look_for_end(struct replay *replay, const struct program *program)
+{
+    const struct page *page = replay->page;
+    enum page_letter letter = page ? page_letter(LOAD_ACQUIRE(&page->state)) : PAGE_FREE;
+
+    if (letter == PAGE_ACCEPTED)
+        note_end(replay, page->result, NULL);
+    else if (letter == PAGE_ERROR && page->error.status == PAGE_FAILED)
+        note_end(replay, page->result, page->error.message);
+    else if (replay->report->input->kind == KIND(INIT) &&
+             program->crew->lifecycle.view == VIEW_READY)
+        note_end(replay, 0, NULL);
+}
+
+static void end(struct replay *replay, const struct verdict *verdict)
+{
+    ev_timer_stop(replay->supervisor->host.loop, &replay->poll);
+    if (!replay->is_abandoned)
+        replay->done(replay, verdict);
+}
+
+static void fail(struct replay *replay, const char *message)
+{
+    end(replay, &(struct verdict){.status = MESHPB__STATUS__FAILED, .message = message});
+}
+
+static void judge(struct replay *replay, const struct program *program)
+{
+    const struct crash *crash = &program->crashes.last;
+
+    if (replay->is_finished)
+        end(replay, &(struct verdict){.result = replay->result, .message = replay->failure});
+    else if (program->crashes.count == 0)
+        fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
+    else if (crash->cause == CRASH_SPAWN)
+        fail(replay, crash->message);
+    else if (replay_is_debugged(replay) && program->crew->workers_are == WORKERS_UNKNOWN)
+        fail(replay, "the debugger ended before the worker was ready");
+    else
+        end(replay,
+            &(struct verdict){.status = MESHPB__STATUS__CRASHED, .message = crash->message});
+}
+
+static void on_poll(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct replay *replay = CONTAINER_OF(watcher, struct replay, poll);
+    struct program *program = supervisor_find(replay->supervisor, replay->report->name);
+
+    (void)loop, (void)events;
+    if (!program) {
+        fail(replay, "it was unloaded");
+        return;
+    }
+    look_for_end(replay, program);
+    if (program_state(program) == STATE_STOPPED || program_state(program) == STATE_FAILED) {
+        judge(replay, program);
+    } else if (replay->is_finished && program_is_active(program)) {
+        program_wish(program, lifecycle_stop);
+    } else if (!replay->is_submitted && lifecycle_serving(&program->crew->lifecycle)) {
+        replay->is_submitted = true;
+        if (!replay->report->input->on_page)
+            submit_on_ring(replay, program);
+        else if (!submit_on_page(replay, program->crew->channel))
+            program_wish(program, lifecycle_stop);
+    }
+}
+
+/* The stored view is what init left half done, so init gets a blank one, as it first did. */
+static void set_the_scene(struct replay *replay, struct program *program)
+{
+    const ProtobufCBinaryData *view = &replay->data->view;
+
+    if (replay->report->input->kind == KIND(INIT)) {
+        program->crew->lifecycle.view = VIEW_INITIALISING;
+        submit_ticket(replay, program, &program->init);
+        replay->is_submitted = true;
+        return;
+    }
+    if (view->len > 0)
+        memcpy(slot_view(program->slot).base, view->data, view->len);
+    slot_adopt_input(program->slot);
+    program->crew->lifecycle.view = VIEW_READY;
+}
+
+static struct program *install(struct replay *replay)
+{
+    struct supervisor *supervisor = replay->supervisor;
+    struct program *program;
+
+    if (replay->error.text[0] || replay->is_abandoned || supervisor->stopping)
+        return NULL;
+    adapt_image(replay);
+    if (!mailbox_has_room(&supervisor->host.mailbox, &replay->image->folder.manifest,
+                          &replay->error) ||
+        !(program = program_load(&supervisor->host, replay->image, &replay->error)))
+        return NULL;
+    return supervisor->programs[program->slot->index] = program;
+}
+
+static void on_loaded(struct job *job)
+{
+    struct replay *replay = CONTAINER_OF(job, struct replay, loading);
+    struct host *host = &replay->supervisor->host;
+    struct program *program = install(replay);
+
+    image_release(replay->image, &host->disk);
+    replay->image = NULL;
+    if (!program) {
+        fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
+        return;
+    }
+    program_wish(program, lifecycle_start);
+    set_the_scene(replay, program);
+    ev_timer_start(host->loop, &replay->poll);
+}
+
+void replay_start(struct replay *replay, struct supervisor *supervisor)
+{
+    replay->supervisor = supervisor;
+    replay->terminal = (struct spawn_terminal){
+        .streams = {FIRST_STREAM, FIRST_STREAM + 1, FIRST_STREAM + 2},
+        .is_interactive = replay_is_debugged(replay),
+        .group = replay->group,
+    };
+    replay->loading = (struct job){.work = load, .done = on_loaded};
+    ev_timer_init(&replay->poll, on_poll, POLL_SECONDS, POLL_SECONDS);
+    supervisor->host.replay = replay;
+    lane_add(&supervisor->host.disk, &replay->loading);
+}
+
+void replay_abandon(struct replay *replay)
+{
+    struct program *program = ev_is_active(&replay->poll)
+                                  ? supervisor_find(replay->supervisor, replay->report->name)
+                                  : NULL;
+    uint32_t cursor = 0;
+
+    replay->is_abandoned = true;
+    if (!program)
+        return;
+    program_wish(program, lifecycle_stop);
+    for (struct worker *worker; (worker = workers_next(program, &cursor));)
+        process_signal(&worker->process, SIGKILL);
+}

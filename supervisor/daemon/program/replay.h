@@ -1,0 +1,51 @@
+/*
+ * Runs a crash's input again. Only a supervisor that was started for the purpose does so, and once.
+ *
+ * Its descriptors 3, 4 and 5 are the worker's standard input, output and error. The first is used
+ * only under a debugger, and so is the process group.
+ */
+#ifndef PROGRAM_REPLAY_H
+#define PROGRAM_REPLAY_H
+
+#include "daemon/process/spawn.h"
+#include "daemon/program/supervisor.h"
+
+/* It lasts for good, since a worker may outlive whoever asked for it. */
+struct replay {
+    /* The caller's to fill in. */
+    uint64_t id;
+    struct manifest_list debugger; /* what goes before the executable; from malloc */
+    pid_t group;
+    void (*done)(struct replay *replay, const struct verdict *verdict);
+    void *context;
+
+    struct supervisor *supervisor;
+    struct spawn_terminal terminal;
+    bool needs_shell; /* to give it its commands on descriptor 0, or to run it as a script */
+
+    struct job loading;
+    Meshpb__CrashReport *report;
+    Meshpb__CrashData *data;
+    struct image *image;
+    struct error error;
+
+    ev_timer poll;
+    struct call call;
+    struct page *page;
+    bool is_submitted, is_finished, is_abandoned;
+    uint32_t result;
+    char failure[TASK_MESSAGE_BYTES];
+};
+
+/* `done` is called once the worker, and any debugger, has ended. */
+void replay_start(struct replay *replay, struct supervisor *supervisor);
+
+/* Kills the worker. `done` is not called. */
+void replay_abandon(struct replay *replay);
+
+static inline bool replay_is_debugged(const struct replay *replay)
+{
+    return replay && replay->debugger.count > 0;
+}
+
+#endif

@@ -1,0 +1,333 @@
+#include "daemon/store/archive.h"
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "daemon/store/crash_ids.h"
+#include "daemon/store/tree.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define REPORT ".report"
+#define DATA   ".data"
+
+enum {
+    BLOCK_BYTES = 4096,
+    REPORT_BYTES = 2 * BLOCK_BYTES /* a little more than the longest */
+};
+
+static const struct record_kind record_report = {
+    {'C', 'R', 'S', 'H'}, 1, "crash report", 64 * 1024, &meshpb__crash_report__descriptor};
+static const struct record_kind record_data = {
+    {'C', 'D', 'A', 'T'}, 1, "crash's data", 16 * 1024 * 1024, &meshpb__crash_data__descriptor};
+
+static bool path_of(char path[PATH_MAX], const char *folder, uint64_t id, const char *suffix,
+                    struct error *error)
+{
+    char name[32];
+
+    snprintf(name, sizeof name, "%" PRIu64 "%s", id, suffix);
+    return files_join(path, folder, name, error);
+}
+
+Meshpb__CrashReport *archive_read_report(const char *folder, uint64_t id, struct error *error)
+{
+    char path[PATH_MAX];
+
+    return path_of(path, folder, id, REPORT, error) ? record_read(path, &record_report, error)
+                                                    : NULL;
+}
+
+Meshpb__CrashData *archive_read_data(const char *folder, uint64_t id, struct error *error)
+{
+    char path[PATH_MAX];
+
+    return path_of(path, folder, id, DATA, error) ? record_read(path, &record_data, error) : NULL;
+}
+
+/* Not st_blocks, which some file systems fill in only later. */
+static uint64_t room_taken(const struct stat *status)
+{
+    return ((uint64_t)status->st_size + BLOCK_BYTES - 1) / BLOCK_BYTES * BLOCK_BYTES;
+}
+
+static uint64_t measure_file(const struct archive *archive, uint64_t id, const char *suffix)
+{
+    char path[PATH_MAX];
+    struct error unused;
+    struct stat status;
+
+    return path_of(path, archive->folder, id, suffix, &unused) && stat(path, &status) == 0
+               ? room_taken(&status)
+               : 0;
+}
+
+static bool add_up(const struct tree_entry *entry, void *total, struct error *error)
+{
+    (void)error;
+    if (!entry->leaving)
+        *(uint64_t *)total += room_taken(entry->status);
+    return true;
+}
+
+static uint64_t measure_tree(const char *path)
+{
+    struct error unused;
+    uint64_t total = 0;
+
+    tree_walk(path, add_up, &total, &unused);
+    return total;
+}
+
+static const struct archive_entry *user_of(const struct archive *archive, const char *image)
+{
+    for (size_t i = archive->count; i-- > 0;)
+        if (strcmp(archive->entries[i].image, image) == 0)
+            return &archive->entries[i];
+    return NULL;
+}
+
+bool archive_has(const struct archive *archive, uint64_t id)
+{
+    for (size_t i = 0; i < archive->count; i++)
+        if (archive->entries[i].id == id)
+            return true;
+    return false;
+}
+
+static void remove_file(const struct archive *archive, uint64_t id, const char *suffix)
+{
+    char path[PATH_MAX];
+    struct error unused;
+
+    if (path_of(path, archive->folder, id, suffix, &unused))
+        unlink(path);
+}
+
+/* For an entry that is not in the list. */
+static void remove_files(const struct archive *archive, const struct archive_entry *entry)
+{
+    char path[PATH_MAX];
+    struct error unused;
+
+    remove_file(archive, entry->id, REPORT);
+    remove_file(archive, entry->id, DATA);
+    if (entry->image[0] && !user_of(archive, entry->image) &&
+        files_join(path, archive->folder, entry->image, &unused))
+        files_remove_tree(path);
+}
+
+/* What an entry that is not in the list would add. */
+static uint64_t cost_of(const struct archive *archive, const struct archive_entry *entry)
+{
+    return entry->bytes + (user_of(archive, entry->image) ? 0 : entry->image_bytes);
+}
+
+/* The newest is spared, or a folder full of streaks' firsts would never take another kind. */
+static size_t next_to_go(const struct archive *archive)
+{
+    for (size_t i = 0; i + 1 < archive->count; i++)
+        if (!archive->entries[i].starts_streak)
+            return i;
+    return 0;
+}
+
+static void prune(struct archive *archive)
+{
+    while (archive->count > ARCHIVE_MAX_REPORTS ||
+           (archive->count > 0 && archive->bytes > archive->budget)) {
+        size_t i = next_to_go(archive);
+        struct archive_entry gone = archive->entries[i];
+
+        memmove(&archive->entries[i], &archive->entries[i + 1],
+                (--archive->count - i) * sizeof gone);
+        archive->bytes -= cost_of(archive, &gone);
+        remove_files(archive, &gone);
+    }
+}
+
+static bool make_room_in_list(struct archive *archive, struct error *error)
+{
+    struct archive_entry *entries =
+        reallocarray(archive->entries, archive->count + 1, sizeof *entries);
+
+    if (!entries)
+        return error_set(error, "out of memory");
+    archive->entries = entries;
+    return true;
+}
+
+static void append(struct archive *archive, struct archive_entry *entry)
+{
+    entry->bytes =
+        measure_file(archive, entry->id, REPORT) + measure_file(archive, entry->id, DATA);
+    archive->bytes += cost_of(archive, entry);
+    archive->entries[archive->count++] = *entry;
+}
+
+static bool is_image_name(const char *name)
+{
+    return strlen(name) < ARCHIVE_IMAGE_NAME_SIZE &&
+           fnmatch("*-????????????????.image", name, FNM_PATHNAME) == 0;
+}
+
+/* One that cannot be read is listed all the same, to be pruned in its turn. */
+static bool recall(struct archive *archive, uint64_t id)
+{
+    struct archive_entry entry = {.id = id};
+    char path[PATH_MAX];
+    struct error unused;
+
+    if (!make_room_in_list(archive, &unused))
+        return false;
+    Meshpb__CrashReport *report = archive_read_report(archive->folder, id, &unused);
+    bool understood = report || errno == EBADMSG;
+    entry.starts_streak = report && report->in_a_row == 1;
+    if (report && is_image_name(report->image) &&
+        files_join(path, archive->folder, report->image, &unused)) {
+        const struct archive_entry *user = user_of(archive, report->image);
+
+        snprintf(entry.image, sizeof entry.image, "%s", report->image);
+        entry.image_bytes = user ? user->image_bytes : measure_tree(path);
+    }
+    record_free(report);
+    append(archive, &entry);
+    return understood;
+}
+
+/* Only names that we make: the folder may have been given other uses. */
+static bool is_leftover(const struct archive *archive, const char *name, bool all_understood)
+{
+    uint64_t data = crash_ids_parse(name, DATA);
+
+    if (data)
+        return measure_file(archive, data, REPORT) == 0 && !archive_has(archive, data);
+    if (is_image_name(name))
+        return all_understood && !user_of(archive, name);
+    return crash_ids_parse(name, REPORT FILES_UNFINISHED) ||
+           crash_ids_parse(name, DATA FILES_UNFINISHED);
+}
+
+void archive_open(struct archive *archive)
+{
+    struct dirent **names = NULL;
+    int count = scandir(archive->folder, &names, NULL, versionsort);
+    bool all_understood = true;
+    char path[PATH_MAX];
+    struct error unused;
+
+    for (int i = 0; i < count; i++) {
+        uint64_t id = crash_ids_parse(names[i]->d_name, REPORT);
+
+        if (id)
+            all_understood &= recall(archive, id);
+    }
+    for (int i = 0; i < count; i++) {
+        if (is_leftover(archive, names[i]->d_name, all_understood) &&
+            files_join(path, archive->folder, names[i]->d_name, &unused))
+            files_remove_tree(path);
+        free(names[i]);
+    }
+    free(names);
+    prune(archive);
+}
+
+/* By what it holds, so that loading the same program again costs no second copy. */
+static void name_image(char name[ARCHIVE_IMAGE_NAME_SIZE], const struct image *image)
+{
+    const struct folder *folder = &image->folder;
+    uint64_t hash = image->files_digest;
+
+    hash_mix(&hash, &image->identity, sizeof image->identity);
+    hash_mix(&hash, folder->path, strlen(folder->path) + 1);
+    hash_mix(&hash, folder->target, strlen(folder->target) + 1);
+    snprintf(name, ARCHIVE_IMAGE_NAME_SIZE, "%s-%016" PRIx64 ".image", folder->manifest.name, hash);
+}
+
+static bool link_entry(const struct tree_entry *entry, void *root, struct error *error)
+{
+    char to[PATH_MAX];
+
+    if (!files_join(to, root, entry->inside, error))
+        return false;
+    if (entry->leaving)
+        return files_sync(to, error);
+    return (S_ISDIR(entry->status->st_mode) ? mkdir(to, 0700) : link(entry->path, to)) == 0 ||
+           error_errno(error, "cannot create %s", to);
+}
+
+static bool keep_image(const struct archive *archive, const char *name, const struct image *image,
+                       struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (!files_join(path, archive->folder, name, error))
+        return false;
+    if (user_of(archive, name) && access(path, F_OK) == 0)
+        return true;
+    files_remove_tree(path);
+    if (!tree_walk(image->path, link_entry, path, error)) {
+        /* It may be on another file system, or on one that has no hard links. */
+        files_remove_tree(path);
+        if (!tree_copy(image->path, path, error))
+            return false;
+    }
+    return files_sync(archive->folder, error);
+}
+
+static void give_up_part(Meshpb__CrashKeeping *keeping)
+{
+    if (*keeping == MESHPB__CRASH_KEEPING__KEPT || *keeping == MESHPB__CRASH_KEEPING__KEPT_LATE)
+        *keeping = MESHPB__CRASH_KEEPING__OVER_BUDGET;
+}
+
+static bool write_files(const struct archive *archive, struct archive_entry *entry,
+                        Meshpb__CrashReport *report, const Meshpb__CrashData *data,
+                        const struct image *image, struct error *error)
+{
+    char path[PATH_MAX];
+
+    if (!path_of(path, archive->folder, entry->id, DATA, error) ||
+        !record_write(path, &record_data, &data->base, error))
+        return false;
+    /* It must not push every other report out, and then go itself. */
+    if (entry->image_bytes + measure_file(archive, entry->id, DATA) + REPORT_BYTES >
+        archive->budget) {
+        unlink(path);
+        *entry = (struct archive_entry){.id = entry->id, .starts_streak = entry->starts_streak};
+        give_up_part(&report->input_keeping);
+        give_up_part(&report->view_keeping);
+    } else if (!keep_image(archive, entry->image, image, error)) {
+        return false;
+    }
+
+    Meshpb__CrashReport stored = *report;
+    stored.image = entry->image;
+    return path_of(path, archive->folder, entry->id, REPORT, error) &&
+           record_write(path, &record_report, &stored.base, error);
+}
+
+bool archive_add(struct archive *archive, Meshpb__CrashReport *report,
+                 const Meshpb__CrashData *data, const struct image *image, struct error *error)
+{
+    struct archive_entry entry = {.id = report->id, .starts_streak = report->in_a_row == 1};
+
+    if (!make_room_in_list(archive, error))
+        return false;
+    name_image(entry.image, image);
+    const struct archive_entry *user = user_of(archive, entry.image);
+    entry.image_bytes = user ? user->image_bytes : measure_tree(image->path);
+    if (!write_files(archive, &entry, report, data, image, error)) {
+        remove_files(archive, &entry);
+        return false;
+    }
+    append(archive, &entry);
+    prune(archive);
+    return true;
+}

@@ -1,0 +1,85 @@
+/*
+ * Crash reports, from the loop's side: it gives out ids, and queues work for the archive's lane.
+ *
+ * Work is done in the order in which it was queued, so whoever looks finds every earlier crash.
+ */
+#ifndef STORE_REPORTS_H
+#define STORE_REPORTS_H
+
+#include "daemon/store/archive.h"
+#include "daemon/store/crash.h"
+#include "daemon/store/crash_ids.h"
+#include "daemon/store/log.h"
+
+#include <mesh/abi/trace.h>
+
+enum {
+    REPORTS_DEFAULT_BUDGET_MB = 256,
+    REPORTS_MAX_REQUEST = 4 * 1024 * 1024, /* since the loop has to copy it */
+
+    /* Of unwritten reports. The first of a streak is taken until there is twice as much. */
+    REPORTS_BACKLOG = 64,
+    REPORTS_BACKLOG_BYTES = 32 * 1024 * 1024,
+};
+
+/* A place in the queue. */
+struct reports_turn {
+    struct job job;
+    struct reports *reports;
+    bool is_ready; /* until then it holds up those behind it */
+    STAILQ_ENTRY(reports_turn) link;
+};
+
+struct reports {
+    struct lane lane, *image_lane;
+    struct log *log;
+    STAILQ_HEAD(, reports_turn) turns;
+    uint64_t last_id; /* the lane reads it */
+    size_t backlog, backlog_bytes, lookups;
+    uint64_t dropped;
+    bool is_dropping;
+    struct job opening, reserving, closing;
+    bool is_reserving, is_closing;
+
+    /* The lane's. */
+    struct archive archive;
+    struct crash_ids ids;
+};
+
+/* A report that is not written yet. It owns all that it points to. */
+struct draft {
+    struct reports_turn turn;
+    struct image *image;
+    struct crash crash;
+    Meshpb__CrashReport facts;
+    Meshpb__CrashInput input;
+    Meshpb__CrashData data; /* the request is from malloc, and the view from mmap */
+    uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
+    size_t bytes; /* of memory, for the backlog */
+
+    bool is_stored;
+    struct error error;
+};
+
+/* It keeps the string. Images are released on `image_lane`. A budget of 0 stores nothing. */
+bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
+                   struct lane *image_lane, struct log *log, struct error *error);
+
+uint64_t reports_next_id(struct reports *reports);
+
+/* Queues a report, to be filled in and then submitted. NULL if it is dropped. */
+struct draft *reports_begin(struct reports *reports, const struct crash *crash, struct image *image,
+                            bool starts_streak);
+
+/* Counts memory that a report holds, or soon will. */
+void reports_weigh(struct draft *report, size_t bytes);
+
+void reports_submit(struct draft *report);
+
+/* Runs the turn's job once every earlier report is written. The job may read the archive. */
+void reports_look(struct reports *reports, struct reports_turn *turn);
+
+/* For a shutdown, once nothing can crash any more. Call it until it is true. */
+bool reports_finish(struct reports *reports);
+
+#endif
