@@ -49,7 +49,7 @@ static const struct command commands[] = {
      LOOK_MS, TAKES_FOLLOW},
     {"crashes", "[NAME] [--id N]", "list crash reports, or show one", run_crashes, 0, 1,
      ASKS(CRASHES), LOOK_MS, TAKES_CRASH},
-    {"replay", "ID [-- COMMAND...]", "run a crash's input again; COMMAND may be gdb --args",
+    {"replay", "ID [-- COMMAND...]", "run a crash's input again, perhaps under a debugger",
      run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, 0},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
      LOOK_MS, TAKES_ARG | TAKES_BENCH},

@@ -244,9 +244,12 @@ def test_gdb_stops_where_the_sdk_gives_up(gdb, supervisor, op):
 
 def test_a_debugger_has_no_time_limits(gdb, supervisor):
     """It takes longer than either limit to get ready, and then to run the task."""
-    program = supervisor.run(task_ms=50, ready_ms=2000, stop_ms=1)
-    number = program.client.task(ops.OP_SLEEP, 1000).crash_id
-    shown = replay(supervisor, number, "--", *GDB, "-batch", "-ex", "shell sleep 2.1", "-ex", "run",
+    program = supervisor.add(task_ms=50, ready_ms=1000, stop_ms=1)
+    program.adm("start", code=None)  # on a slow machine it may take several tries
+    program.wait_for(state="running")
+    number = program.client.task(ops.OP_GATE, 1).crash_id
+    dawdle = "shell sleep 1.1; (sleep 1; touch gate-1) &"
+    shown = replay(supervisor, number, "--", *GDB, "-batch", "-ex", dawdle, "-ex", "run",
                    "-ex", "echo still here", "--args", code=0)
     assert "exited normally" in shown and "still here" in shown
 

@@ -10,9 +10,11 @@
 
 #define KEEPING(how) MESHPB__CRASH_KEEPING__##how
 
-/* A restart waits for one slice of a view. Any others follow it, with a pause before each. */
-#define PAUSE_SECONDS 0.001
+/* A restart waits for the start of a view. The rest follows it in slices, with pauses between. */
+#define RESTART_SECONDS 0.002
+#define PAUSE_SECONDS   0.001
 enum {
+    FIRST_SLICE_BYTES = 128 * 1024,
     SLICE_BYTES = 256 * 1024
 };
 
@@ -158,7 +160,7 @@ static bool go_on_later(const struct view_copy *begun)
     }
     *copy = *begun;
     copy->report->facts.view_keeping = KEEPING(KEPT_LATE);
-    ev_timer_init(&copy->pause, on_pause_over, PAUSE_SECONDS, PAUSE_SECONDS);
+    ev_timer_init(&copy->pause, on_pause_over, RESTART_SECONDS, PAUSE_SECONDS);
     ev_timer_start(copy->host->loop, &copy->pause);
     return true;
 }
@@ -175,7 +177,7 @@ static bool copy_view(struct draft *report, const struct program *program)
                              .next = view_start(program->slot)};
     /* A view that is about to be zeroed cannot wait, and without a restart there is no hurry. */
     bool at_once = program->installed->lifecycle.view == VIEW_STALE || !program_is_active(program);
-    size_t allowed = at_once ? len : SLICE_BYTES, room = allowed;
+    size_t allowed = at_once ? len : FIRST_SLICE_BYTES, room = allowed;
 
     report->facts.view_keeping = KEEPING(KEPT);
     if (len == 0)
