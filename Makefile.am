@@ -156,6 +156,7 @@ noinst_LTLIBRARIES += libdaemon.la
 libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/call.c supervisor/daemon/calls/call.h \
 	supervisor/daemon/calls/channel.c supervisor/daemon/calls/channel.h \
+	supervisor/daemon/calls/culprit.c supervisor/daemon/calls/culprit.h \
 	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
 	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
@@ -164,12 +165,14 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
+	supervisor/daemon/control/crashes.c \
 	supervisor/daemon/control/errand.c supervisor/daemon/control/errand.h \
 	supervisor/daemon/control/events.c \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
+	supervisor/daemon/control/replaying.c \
 	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
 	supervisor/daemon/control/saving.c \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
@@ -193,6 +196,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
 	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
+	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
 	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
 	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
@@ -200,13 +204,16 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
+	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/survey.c supervisor/daemon/program/survey.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/wanted.c supervisor/daemon/program/wanted.h \
 	supervisor/daemon/program/watch.c supervisor/daemon/program/watch.h \
 	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
+	supervisor/daemon/store/archive.c supervisor/daemon/store/archive.h \
 	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
+	supervisor/daemon/store/crash_ids.c supervisor/daemon/store/crash_ids.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
 	supervisor/daemon/store/log_events.c supervisor/daemon/store/log_events.h \
@@ -217,6 +224,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/store/log_record.c supervisor/daemon/store/log_record.h \
 	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
 	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
+	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
 	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
@@ -238,6 +246,7 @@ meshadm_SOURCES = \
 	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/crashes.c supervisor/admin/crashes.h \
 	supervisor/admin/events.c \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
@@ -247,6 +256,8 @@ meshadm_SOURCES = \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/print.c supervisor/admin/print.h \
+	supervisor/admin/private.c supervisor/admin/private.h \
+	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
 	supervisor/admin/status.c
 meshadm_LDADD = libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)

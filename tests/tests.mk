@@ -40,6 +40,7 @@ integration_tests = \
 	tests/integration/test_command_line.py \
 	tests/integration/test_completion.py \
 	tests/integration/test_compress.py \
+	tests/integration/test_crashes.py \
 	tests/integration/test_dropping_in.py \
 	tests/integration/test_events.py \
 	tests/integration/test_handshake.py \
@@ -57,6 +58,7 @@ integration_tests = \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_python.py \
+	tests/integration/test_replay.py \
 	tests/integration/test_resources.py \
 	tests/integration/test_restarts.py \
 	tests/integration/test_state.py \
@@ -129,6 +131,9 @@ tests_tools_sabotaged_LDADD = $(meshvisord_LDADD)
 tests_tools_sabotaged_LDFLAGS = \
 	-Wl,--wrap=open,--wrap=write,--wrap=sendfile,--wrap=fsync,--wrap=rename \
 	-Wl,--wrap=mkdir,--wrap=mkdtemp
+
+# test_crashes.py compiles it, as a shared object without sanitizers.
+EXTRA_DIST += tests/tools/tripwire.c
 
 ## The kill test. `make check` has a short run of it.
 

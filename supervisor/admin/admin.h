@@ -38,6 +38,8 @@ struct invocation {
     uint32_t lines; /* -n, if `has_lines` */
     bool has_lines;
     struct bench_options bench;
+    const char *crash_id;
+    Meshpb__CrashPart crash_part;
 
     struct link link;
 };
@@ -46,7 +48,8 @@ struct invocation {
 enum {
     TAKES_ARG = 1,
     TAKES_FOLLOW = 2,
-    TAKES_LINES = 1024,
+    TAKES_LINES = 8,
+    TAKES_CRASH = 16,
     TAKES_BENCH = 4
 };
 
@@ -75,6 +78,8 @@ int run_peek(struct invocation *in);
 int run_logs(struct invocation *in);
 int run_events(struct invocation *in);
 int run_bench(struct invocation *in);
+int run_crashes(struct invocation *in);
+int run_replay(struct invocation *in);
 
 /* Sends the command's request, with the program's name. Returns the reply's status or the link's.
  */

@@ -57,6 +57,10 @@ static const struct command commands[] = {
      1, ASKS(LOGS), LOOK_MS, TAKES_FOLLOW | TAKES_LINES},
     {"events", "[NAME] [-n N]", "print recent state changes, and follow them", run_events, 0, 1,
      ASKS(EVENTS), NO_LIMIT, TAKES_FOLLOW | TAKES_LINES},
+    {"crashes", "[NAME] [--id N]", "list crash reports, or show one", run_crashes, 0, 1,
+     ASKS(CRASHES), LOOK_MS, TAKES_CRASH},
+    {"replay", "ID [-- COMMAND...]", "run a crash's input again, perhaps under a debugger",
+     run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, 0},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
      LOOK_MS, TAKES_ARG | TAKES_BENCH},
 };
@@ -73,6 +77,10 @@ static const char bench_help[] =
     "  --op N              send tasks with this op (0, if it takes no requests)\n"
     "  --arg N             each call's arg (0)\n"
     "--timeout is for each call (10s). Ctrl-C prints the results so far.\n";
+
+static const char crashes_help[] = "\nOptions of crashes, with --id:\n"
+                                   "  --input             print the bytes of its request\n"
+                                   "  --view              print the bytes of its view\n";
 
 static const char options_help[] =
     "\nOptions:\n"
@@ -95,6 +103,8 @@ static int help(const struct command *only)
         printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
     if (only && only->takes & TAKES_BENCH)
         fputs(bench_help, stdout);
+    if (only && only->takes & TAKES_CRASH)
+        fputs(crashes_help, stdout);
     fputs(options_help, stdout);
     return EXIT_DONE;
 }
@@ -197,6 +207,16 @@ static int take_option(struct invocation *in, struct given *given, int option, c
         given->special |= TAKES_LINES;
         in->has_lines = true;
         return take_number(in, "--lines", 0, UINT32_MAX, &in->lines);
+    case 'N':
+        given->special |= TAKES_CRASH;
+        in->crash_id = optarg;
+        return GO_ON;
+    case 'I':
+    case 'W':
+        given->special |= TAKES_CRASH;
+        in->crash_part =
+            option == 'I' ? MESHPB__CRASH_PART__INPUT_BYTES : MESHPB__CRASH_PART__VIEW_BYTES;
+        return GO_ON;
     case 'h':
         given->help = true;
         return GO_ON;
@@ -222,6 +242,9 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"arg", required_argument, NULL, 'a'},
         {"follow", no_argument, NULL, 'f'},
         {"lines", required_argument, NULL, 'n'},
+        {"id", required_argument, NULL, 'N'},
+        {"input", no_argument, NULL, 'I'},
+        {"view", no_argument, NULL, 'W'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {"rate", required_argument, NULL, BENCH_RATE},

@@ -23,6 +23,7 @@ static const char usage[] =
     "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
     "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
+    "  --crash-mb N       keep up to N MiB of crash reports (256); 0 keeps none\n"
     "  --help, --version\n"
     "\n"
     "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
@@ -142,6 +143,7 @@ static void fill_defaults(struct options *options, const char *logs)
     options->places.state = options->state;
     options->places.views = join(options->state, "views");
     options->places.images = join(options->state, "images");
+    options->places.crashes = join(options->state, "crashes");
     options->places.logs = !logs                    ? join(options->state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
                                                     : absolute(logs);
@@ -186,6 +188,15 @@ static const char *parse_cgroup(const char *value)
     return value;
 }
 
+static uint64_t parse_crash_budget(const char *value)
+{
+    size_t digits = strspn(value, "0123456789");
+
+    if (digits > 9 || value[digits])
+        misused("--crash-mb takes a number of MiB", value);
+    return strtoull(value, NULL, 10) << 20;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
@@ -199,6 +210,8 @@ void options_parse(struct options *options, int argc, char **argv)
         {"shm", required_argument, NULL, 'm'},
         {"cgroup", required_argument, NULL, 'g'},
         {"no-watch", no_argument, NULL, 'w'},
+        {"crash-mb", required_argument, NULL, 'C'},
+        {"replay", required_argument, NULL, 'P'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         /* The end. */
@@ -208,6 +221,7 @@ void options_parse(struct options *options, int argc, char **argv)
 
     options->places.watched = true;
     options->places.log_limits = LOG_DEFAULT_LIMITS;
+    options->places.crash_budget = (uint64_t)REPORTS_DEFAULT_BUDGET_MB << 20;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         const char *value = optarg ? optarg : "";
 
@@ -240,6 +254,12 @@ void options_parse(struct options *options, int argc, char **argv)
             break;
         case 'w':
             options->places.watched = false;
+            break;
+        case 'C':
+            options->places.crash_budget = parse_crash_budget(value);
+            break;
+        case 'P':
+            options->places.replay = absolute(value);
             break;
         case 'h':
         case 'V':

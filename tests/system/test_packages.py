@@ -146,7 +146,7 @@ def test_the_second_catalog_serves_a_worker_on_the_shared_library(system):
 def test_a_reload_disturbs_nothing(system):
     before = unit(system, "MainPID"), worker_pid(system)
     system.run("systemctl reload meshvisor")
-    wait_until(lambda: "reading the catalogs on SIGHUP" in system.output("meshadm logs"), "a rescan")
+    wait_until(lambda: "catalogs on SIGHUP" in system.output("meshadm logs"), "a rescan")
     require_an_answer(system)
     assert (unit(system, "MainPID"), worker_pid(system)) == before
 

@@ -29,6 +29,8 @@ static const struct command {
     [MESHPB__COMMAND__ROLLBACK] = {command_rollback, false},
     [MESHPB__COMMAND__SAVE] = {command_save, false},
     [MESHPB__COMMAND__RESTORE] = {command_restore, false},
+    [MESHPB__COMMAND__CRASHES] = {command_crashes, false},
+    [MESHPB__COMMAND__REPLAY] = {command_replay, false},
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,

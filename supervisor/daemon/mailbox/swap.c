@@ -7,11 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool swap_keeps_view(const struct manifest *old, const struct manifest *new)
+bool swap_keeps_view(const struct manifest *old, const struct manifest *next)
 {
-    return old->view_abi == new->view_abi &&
-           old->view_bytes ==
-               new->view_bytes &&memcmp(&old->inbox, &new->inbox, sizeof old->inbox) == 0;
+    return old->view_abi == next->view_abi && old->view_bytes == next->view_bytes &&
+           memcmp(&old->inbox, &next->inbox, sizeof old->inbox) == 0;
 }
 
 /* Beside the old view if it can be, and otherwise over it. */

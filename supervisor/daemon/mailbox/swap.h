@@ -25,7 +25,7 @@ struct swap {
 };
 
 /* The contract's test of whether an upgrade keeps the view. */
-bool swap_keeps_view(const struct manifest *old, const struct manifest *new);
+bool swap_keeps_view(const struct manifest *old, const struct manifest *next);
 
 /* All that can fail. After a failure there is nothing to finish. */
 bool swap_prepare(struct swap *swap, struct slot *slot, const struct manifest *manifest,

@@ -10,7 +10,15 @@
 #include <sys/types.h>
 
 enum {
-    SPAWN_FDS = 8
+    SPAWN_COMMANDS_FD = 8, /* where what was descriptor 0 goes, if that is a terminal's */
+    SPAWN_FDS
+};
+
+/* Descriptors 0 to 2 for a replayed worker, in place of our pipes. */
+struct spawn_terminal {
+    int streams[3];
+    bool is_interactive; /* only then does it get the first, and stay in our session */
+    pid_t group;         /* which it then joins */
 };
 
 struct spawn_plan {
@@ -19,7 +27,8 @@ struct spawn_plan {
     int fds[SPAWN_FDS];                /* what becomes each descriptor, or -1 */
     struct rlimit files_limit;
     const struct limits *limits;
-    const char *cgroup; /* from limits_name_group */
+    const char *cgroup;                    /* from limits_name_group */
+    const struct spawn_terminal *terminal; /* or NULL */
 
     /*
      * Neither the folder nor the executable can keep the child waiting. We then lend it our memory

@@ -1,17 +1,17 @@
 #include "daemon/program/handover.h"
 
-void handover_begin(struct handover *handover, struct lifecycle *old, struct lifecycle *new,
+void handover_begin(struct handover *handover, struct lifecycle *old, struct lifecycle *next,
                     bool keeps_view, bool may_roll)
 {
     *handover = (struct handover){.old = old,
-                                  .new = new,
+                                  .next = next,
                                   .keeps_view = keeps_view,
                                   .may_roll = may_roll,
                                   .stage = HANDOVER_PREPARING,
                                   .proves = old->wanted};
-    lifecycle_bench_all(new, true);
+    lifecycle_bench_all(next, true);
     if (handover->proves)
-        lifecycle_start(new);
+        lifecycle_start(next);
 }
 
 bool handover_undecided(const struct handover *handover)
@@ -21,16 +21,16 @@ bool handover_undecided(const struct handover *handover)
 
 bool handover_new_serves(const struct handover *handover)
 {
-    return handover->rolled && handover_undecided(handover) && lifecycle_serving(handover->new);
+    return handover->rolled && handover_undecided(handover) && lifecycle_serving(handover->next);
 }
 
 /* A crash on a caller's bad input is not the image's failure, unless it would cost us the view. */
 static bool has_failed(const struct handover *handover)
 {
-    const struct lifecycle *new = handover->new;
+    const struct lifecycle *next = handover->next;
 
     return handover->called_off || (handover->proves && !handover->old->wanted) ||
-           new->failures > 0 || new->given_up || new->view == VIEW_STALE;
+           next->failures > 0 || next->given_up || next->view == VIEW_STALE;
 }
 
 static void dismiss(struct lifecycle *lc)
@@ -44,7 +44,7 @@ static enum handover_action install(struct handover *handover, enum handover_sta
     bool usable = handover->keeps_view && handover->old->view == VIEW_READY;
 
     handover->old->dormant = true;
-    handover->new->view = usable ? VIEW_READY : VIEW_BLANK;
+    handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
     handover->stage = stage;
     return HANDOVER_INSTALL;
 }
@@ -56,17 +56,17 @@ static enum handover_action drain(struct handover *handover)
     /* A view that is to be kept is first zeroed, if that is due. */
     if (lifecycle_runs_nodes(old) || (handover->keeps_view && old->view == VIEW_STALE))
         return HANDOVER_WAIT;
-    lifecycle_bench_all(handover->new, false);
+    lifecycle_bench_all(handover->next, false);
     return install(handover, HANDOVER_PROVING);
 }
 
 static enum handover_action prepare(struct handover *handover)
 {
-    if (handover->proves && !lifecycle_all_ready(handover->new))
+    if (handover->proves && !lifecycle_all_ready(handover->next))
         return HANDOVER_WAIT;
     if (handover->proves && handover->may_roll && lifecycle_serving(handover->old)) {
         handover->rolled = true;
-        handover->seats_left = handover->new->count - 1;
+        handover->seats_left = handover->next->count - 1;
         return install(handover, HANDOVER_ROLLING);
     }
     lifecycle_bench_all(handover->old, true);
@@ -76,11 +76,11 @@ static enum handover_action prepare(struct handover *handover)
 
 static enum handover_action prove(struct handover *handover)
 {
-    if (handover->proves && !lifecycle_complete(handover->new))
+    if (handover->proves && !lifecycle_complete(handover->next))
         return HANDOVER_WAIT;
     if (handover->old->wanted)
-        lifecycle_start(handover->new);
-    handover->new->failures = handover->old->failures;
+        lifecycle_start(handover->next);
+    handover->next->failures = handover->old->failures;
     dismiss(handover->old);
     handover->committed = true;
     handover->stage = HANDOVER_CLEARING;
@@ -92,16 +92,16 @@ static enum handover_action roll(struct handover *handover)
 {
     for (; handover->seats_left > 0; handover->seats_left--) {
         uint32_t seat = handover->seats_left - 1;
-        const struct member *heir = &handover->new->members[seat];
+        const struct member *heir = &handover->next->members[seat];
 
         lifecycle_bench(handover->old, seat, true);
         if (lifecycle_member_runs_nodes(handover->old, seat))
             return HANDOVER_WAIT;
-        lifecycle_bench(handover->new, seat, false);
+        lifecycle_bench(handover->next, seat, false);
         if (heir->role == ROLE_SEAT && heir->phase != PHASE_ONLINE && !heir->renewing)
             return HANDOVER_WAIT;
     }
-    lifecycle_bench_all(handover->new, false);
+    lifecycle_bench_all(handover->next, false);
     handover->stage = HANDOVER_PROVING;
     return prove(handover);
 }
@@ -110,8 +110,8 @@ static enum handover_action retreat(struct handover *handover)
 {
     /* stop_ms bounds a stop or a restart, whichever image holds the task. */
     if (!handover->old->wanted || handover->old->stops != handover->old_stops)
-        lifecycle_stop(handover->new);
-    if (lifecycle_runs_nodes(handover->new))
+        lifecycle_stop(handover->next);
+    if (lifecycle_runs_nodes(handover->next))
         return HANDOVER_WAIT;
     handover->old->dormant = false;
     lifecycle_bench_all(handover->old, false);
@@ -121,7 +121,7 @@ static enum handover_action retreat(struct handover *handover)
 
 static enum handover_action clear(struct handover *handover)
 {
-    if (lifecycle_state(handover->committed ? handover->old : handover->new) != STATE_STOPPED)
+    if (lifecycle_state(handover->committed ? handover->old : handover->next) != STATE_STOPPED)
         return HANDOVER_WAIT;
     handover->stage = HANDOVER_OVER;
     return HANDOVER_CLEAR;
@@ -139,7 +139,7 @@ enum handover_action handover_next(struct handover *handover)
         return HANDOVER_WAIT;
     if (!handover_undecided(handover) || !has_failed(handover))
         return stages[handover->stage](handover);
-    dismiss(handover->new);
+    dismiss(handover->next);
     handover->old_stops = handover->old->stops;
     handover->stage = HANDOVER_RETREATING;
     return HANDOVER_GIVE_UP;

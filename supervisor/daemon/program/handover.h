@@ -33,7 +33,7 @@ enum handover_action {
 };
 
 struct handover {
-    struct lifecycle *old, *new;
+    struct lifecycle *old, *next;
     bool keeps_view, may_roll;
 
     enum handover_stage stage;
@@ -44,7 +44,7 @@ struct handover {
 };
 
 /* The new lifecycle is fresh. Only pools that keep their view may roll. */
-void handover_begin(struct handover *handover, struct lifecycle *old, struct lifecycle *new,
+void handover_begin(struct handover *handover, struct lifecycle *old, struct lifecycle *next,
                     bool keeps_view, bool may_roll);
 
 /* Call it before every lifecycle_next, until it says to wait. */

@@ -13,6 +13,9 @@ struct supervisor_places {
     const char *logs; /* NULL for standard error */
     struct log_limits log_limits;
     enum segment_kind shm;
+    const char *crashes;
+    uint64_t crash_budget;
+    const char *replay; /* another supervisor's crashes, or NULL */
 };
 
 struct supervisor {

@@ -205,33 +205,32 @@ static bool same_reads(const struct manifest *a, const struct manifest *b)
  * While a pool rolls, both images work from one table entry, one view and one task file,
  * and under one watchdog.
  */
-static bool may_roll(const struct crew *old, const struct crew *new)
+static bool may_roll(const struct crew *old, const struct crew *next)
 {
-    const struct manifest *a = old->manifest, *b = new->manifest;
+    const struct manifest *a = old->manifest, *b = next->manifest;
 
-    return a->process_isolation && b->process_isolation &&
-           old->channel == new->channel &&swap_keeps_view(a, b) &&
-           a->param == b->param &&same_region(a->input, b->input) &&
+    return a->process_isolation && b->process_isolation && old->channel == next->channel &&
+           swap_keeps_view(a, b) && a->param == b->param && same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           a->task_ms == b->task_ms &&same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
+           a->task_ms == b->task_ms && same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
 }
 
 static bool begin_handover(struct program *program, struct image *image)
 {
     struct upgrade *upgrade = &program->upgrade;
     struct crew *old = program->crew;
-    struct crew *new = crew_open(program, image, nodes_for(program, image), old, &upgrade->why);
+    struct crew *next = crew_open(program, image, nodes_for(program, image), old, &upgrade->why);
 
-    if (!new)
+    if (!next)
         return false;
-    if (!policy_prepare(&program->policy, new->manifest, &upgrade->why) ||
-        !prepare_swap(program, image, new->nodes)) {
-        crew_close(new);
+    if (!policy_prepare(&program->policy, next->manifest, &upgrade->why) ||
+        !prepare_swap(program, image, next->nodes)) {
+        crew_close(next);
         return false;
     }
-    program->other = new;
-    handover_begin(&upgrade->handover, &old->lifecycle, &new->lifecycle, upgrade->swap.keeps_view,
-                   may_roll(old, new));
+    program->other = next;
+    handover_begin(&upgrade->handover, &old->lifecycle, &next->lifecycle, upgrade->swap.keeps_view,
+                   may_roll(old, next));
     log_note(program->log, "%s to image %016" PRIx64 " has begun", kind_of(&upgrade->current),
              image->identity);
     log_event(program->log, "upgrading", "to image %016" PRIx64, image->identity);
@@ -271,13 +270,13 @@ static void install(struct program *program, struct crew *crew)
 
 static void commit(struct program *program)
 {
-    struct crew *old = program->crew, *new = program->other;
+    struct crew *old = program->crew, *next = program->other;
     bool kept_view = program->upgrade.swap.keeps_view;
 
-    program->crew = new;
+    program->crew = next;
     program->other = old;
-    crew_show(new);
-    if (old->channel != new->channel) {
+    crew_show(next);
+    if (old->channel != next->channel) {
         direct_set_gate(&old->channel->direct, GATE_MOVED);
         program->done_on_old_channels += direct_done(&old->channel->direct);
     }
