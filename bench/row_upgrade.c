@@ -20,25 +20,46 @@ enum {
 
 #define TARGET_MS 2.0
 
-/* Calls until the child has ended, or without one until the time. Returns the longest gap in ms. */
-static double longest_gap(mesh_client *client, pid_t child, uint64_t until)
+/* In ms: the longest gap between two answers, and the longest that a new process's first one ended.
+ */
+struct pauses {
+    double any, at_switch;
+};
+
+/* Process ids rise, unless they wrap, which would only hide one switch. */
+static void time_calls(mesh_client *client, struct pauses *pauses, uint64_t *last)
 {
-    uint64_t longest = 0, last = clock_now();
+    static pid_t newest;
+
+    for (int i = 0; i < CALLS_PER_LOOK; i++) {
+        pid_t pid = house_ask_pid(client);
+        uint64_t now = clock_now();
+        double gap = (double)(now - *last) / NS_PER_MS;
+
+        if (pid == 0)
+            run_fail("a call was lost");
+        if (gap > pauses->any)
+            pauses->any = gap;
+        if (pid > newest && newest > 0 && gap > pauses->at_switch)
+            pauses->at_switch = gap;
+        newest = pid > newest ? pid : newest;
+        *last = now;
+    }
+}
+
+/* Calls until the child has ended, or without one until the time. */
+static struct pauses keep_calling(mesh_client *client, pid_t child, uint64_t until)
+{
+    struct pauses pauses = {0};
+    uint64_t last = clock_now();
     int status = 0;
 
-    do {
-        for (int i = 0; i < CALLS_PER_LOOK; i++) {
-            if (house_ask_pid(client) == 0)
-                run_fail("a call was lost");
-            uint64_t now = clock_now();
-            if (now - last > longest)
-                longest = now - last;
-            last = now;
-        }
-    } while (child ? waitpid(child, &status, WNOHANG) == 0 : last < until);
+    do
+        time_calls(client, &pauses, &last);
+    while (child ? waitpid(child, &status, WNOHANG) == 0 : last < until);
     if (status != 0)
         run_fail("meshadm upgrade failed");
-    return (double)longest / NS_PER_MS;
+    return pauses;
 }
 
 /* A further argument changes the image, and means nothing to the worker. */
@@ -66,7 +87,7 @@ static pid_t begin_upgrade(void)
 void row_upgrade(unsigned nodes)
 {
     const char *isolation = nodes > 1 ? "process" : "thread";
-    double during[UPGRADES], without[UPGRADES];
+    double during[UPGRADES], at_switch[UPGRADES], without[UPGRADES];
     char keys[128];
 
     house_start(1, nodes, keys_for(keys, isolation, 0));
@@ -75,10 +96,12 @@ void row_upgrade(unsigned nodes)
         uint64_t start = clock_now();
 
         house_write_manifest(0, nodes, keys_for(keys, isolation, i + 1));
-        during[i] = longest_gap(client, begin_upgrade(), 0);
+        struct pauses pauses = keep_calling(client, begin_upgrade(), 0);
+        during[i] = pauses.any;
+        at_switch[i] = pauses.at_switch;
         if (clock_now() - start < SET_UP_MS * NS_PER_MS)
             run_fail("the upgrade was over before its image could have got ready");
-        without[i] = longest_gap(client, 0, 2 * clock_now() - start);
+        without[i] = keep_calling(client, 0, 2 * clock_now() - start).any;
     }
 
     double median = report_quantile(during, UPGRADES, 0.5);
@@ -88,4 +111,7 @@ void row_upgrade(unsigned nodes)
                   "under 2 ms", median < TARGET_MS);
     report_amount("longest pause in ms, worst of 9", worst, report_quantile(without, UPGRADES, 1),
                   "under 2 ms", worst < TARGET_MS);
+    if (nodes == 1) /* in a pool, another node answers meanwhile */
+        report_amount("at the switch itself, worst of 9", report_quantile(at_switch, UPGRADES, 1),
+                      0, NULL, false);
 }

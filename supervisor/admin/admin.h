@@ -48,9 +48,9 @@ struct invocation {
 enum {
     TAKES_ARG = 1,
     TAKES_FOLLOW = 2,
+    TAKES_BENCH = 4,
     TAKES_LINES = 8,
     TAKES_CRASH = 16,
-    TAKES_BENCH = 4
 };
 
 struct command {

@@ -23,6 +23,7 @@ enum {
     FIRST_FD = 3,
     TIE_FD = FIRST_FD + PRIVATE_MAX_FDS, /* in the keeper */
     RETRY_MS = 2,
+    OWN_ARGUMENTS = 10, /* of the daemon, before the plan's */
 };
 
 /* The keeper's one message. */
@@ -89,13 +90,15 @@ __attribute__((noreturn)) static void be_the_daemon(const struct private_plan *p
                                                     int complaints)
 {
     char state[FOLDER_SIZE + 16], empty[FOLDER_SIZE + 16];
-    const char *argv[8 + PRIVATE_MAX_FLAGS + 1] = {
-        DAEMON, "--catalog", plan->catalog ? plan->catalog : empty, "--state", state, "--socket",
-        socket, "--no-watch"};
+    const char *argv[OWN_ARGUMENTS + PRIVATE_MAX_FLAGS + 1] = {
+        DAEMON,    "--catalog",  plan->catalog ? plan->catalog : empty,
+        "--state", state,        "--socket",
+        socket,    "--no-watch", "--cgroup",
+        "none"};
 
     snprintf(state, sizeof state, "%s/state", folder);
     snprintf(empty, sizeof empty, "%s/catalog", folder);
-    memcpy(argv + 8, plan->flags, sizeof plan->flags);
+    memcpy(argv + OWN_ARGUMENTS, plan->flags, sizeof plan->flags);
     dup2(complaints, STDERR_FILENO);
     close_from(FIRST_FD + plan->fd_count);
     prctl(PR_SET_PDEATHSIG, SIGTERM);

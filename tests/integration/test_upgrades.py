@@ -299,6 +299,32 @@ def test_stop_ms_still_bounds_a_stop_during_that_wait(supervisor, command):
     supervisor.finish(upgrade, code=1), supervisor.finish(rollback)
 
 
+def test_a_roll_that_waits_still_replaces_old_processes(supervisor):
+    program = supervisor.run(isolation="process", nodes=1)
+    held = program.occupy(ops.OP_GATE, 1)
+    program.adm("scale", 2)
+    first, second = program.status()["pids"]
+    other = program.occupy(ops.OP_GATE, 2)
+    program.open_gate(1)
+    assert held.reply().status == "ok"
+    waiting = program.rebuild().begin_adm("upgrade")
+    program.wait_for(online=1)
+    assert program.client.task(ops.OP_SEGV).status == "crashed"
+    assert program.task(ops.OP_PID) not in (first, second) and waiting.poll() is None
+    program.open_gate(2)
+    assert other.reply().status == "ok"
+    supervisor.finish(waiting)
+
+
+def test_input_is_not_written_to_a_view_that_may_be_taken_back(supervisor):
+    program = supervisor.run(input="0x400:64")
+    waiting = program.revise(view_abi=2, env=["INIT_AWAITS=ready"]).begin_adm("upgrade")
+    program.wait_for_log("waiting for ready")
+    assert "nothing was written" in program.adm("input", input=b"x", code=1).stderr
+    (program.folder / "ready").touch()
+    supervisor.finish(waiting)
+
+
 def test_a_pool_whose_param_changes_never_mixes_the_two(supervisor):
     program = supervisor.run(param=1, **POOL)
     submitter, held = Submitter(program), program.occupy(ops.OP_GATE, 1)

@@ -174,6 +174,9 @@ void command_input(struct request *request, const struct arguments *arguments)
     if (size == 0) {
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it has no input queue: its manifest has no `input` key");
+    } else if (program->upgrade.swap.made && !program->upgrade.swap.keeps_view) {
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "an upgrade is replacing its view; nothing was written, so try again");
     } else if (!fits(arguments, size)) {
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the input is larger than the queue's limit of %u bytes; nothing was written",

@@ -43,7 +43,8 @@ static enum handover_action install(struct handover *handover, enum handover_sta
 {
     bool usable = handover->keeps_view && handover->old->view == VIEW_READY;
 
-    handover->old->dormant = true;
+    /* In a roll the old image may still have seats to fill, and the slot suits it too. */
+    handover->old->dormant = !handover->rolled;
     handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
     handover->stage = stage;
     return HANDOVER_INSTALL;

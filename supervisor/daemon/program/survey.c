@@ -95,6 +95,7 @@ static void on_fetched(struct fetch *fetch)
     const char *path = copied ? fetch->image->folder.path : fetch->folder->path;
 
     /* If it began to change again meanwhile, the copy may be of neither version. */
+    watch_catch_up(&survey->watch);
     if (!is_changing(survey, path))
         use_image(survey, fetch);
     look_at_next(survey);
@@ -194,6 +195,7 @@ static void on_scanned(struct scan *scan)
 {
     struct survey *survey = CONTAINER_OF(scan, struct survey, scan);
 
+    watch_catch_up(&survey->watch);
     if (!scan->ok) {
         log_note(own_log(survey), "%s", scan->error.text);
     } else {

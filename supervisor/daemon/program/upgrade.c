@@ -212,7 +212,8 @@ static bool may_roll(const struct crew *old, const struct crew *next)
     return a->process_isolation && b->process_isolation && old->channel == next->channel &&
            swap_keeps_view(a, b) && a->param == b->param && same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           a->task_ms == b->task_ms && same_reads(a, b) && !a->reset_on_crash && !b->reset_on_crash;
+           a->task_ms == b->task_ms && a->shared_bytes <= b->shared_bytes && same_reads(a, b) &&
+           !a->reset_on_crash && !b->reset_on_crash;
 }
 
 static bool begin_handover(struct program *program, struct image *image)

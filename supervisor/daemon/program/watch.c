@@ -14,7 +14,8 @@
 #define WRITER_PATIENCE_NS (10 * NS_PER_S)
 
 enum {
-    MOST_STIRRINGS = 2 * CATALOG_MAX_FOLDERS
+    MOST_STIRRINGS = 2 * CATALOG_MAX_FOLDERS,
+    MOST_READS = 64, /* in one go, or a busy writer could hold the loop */
 };
 
 struct stirring {
@@ -190,14 +191,13 @@ static bool take_event(struct watch *watch, const struct inotify_event *event)
     return matters && !(event->mask & (IN_MODIFY | IN_CLOSE_WRITE));
 }
 
-static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
+/* False once there are no more. */
+static bool take_events(struct watch *watch)
 {
-    struct watch *watch = CONTAINER_OF(watcher, struct watch, events);
     _Alignas(struct inotify_event) char bytes[8192];
-    ssize_t len = read(watcher->fd, bytes, sizeof bytes);
+    ssize_t len = read(watch->events.fd, bytes, sizeof bytes);
     bool renew = false;
 
-    (void)loop, (void)events;
     for (const char *at = bytes; len > 0 && at < bytes + len;) {
         const struct inotify_event *event = (const void *)at;
 
@@ -207,6 +207,20 @@ static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
     if (renew)
         renew_marks(watch);
     set_timer(watch);
+    return len > 0;
+}
+
+static void on_events(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    (void)loop, (void)events;
+    take_events(CONTAINER_OF(watcher, struct watch, events));
+}
+
+void watch_catch_up(struct watch *watch)
+{
+    for (int reads = 0; reads < MOST_READS && ev_is_active(&watch->events); reads++)
+        if (!take_events(watch))
+            return;
 }
 
 void watch_start(struct watch *watch, struct supervisor *supervisor,
@@ -256,6 +270,7 @@ void watch_stir(struct watch *watch, const char *folder)
 
 void watch_settle_all(struct watch *watch)
 {
+    watch_catch_up(watch);
     for (struct stirring *stirring = LIST_FIRST(&watch->stirrings), *next; stirring;
          stirring = next) {
         next = LIST_NEXT(stirring, link);

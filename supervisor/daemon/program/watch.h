@@ -28,6 +28,9 @@ struct watch {
 void watch_start(struct watch *watch, struct supervisor *supervisor,
                  void (*on_settled)(struct watch *, const char *));
 
+/* Takes the events that are waiting, so that what follows is true of now. */
+void watch_catch_up(struct watch *watch);
+
 bool watch_is_unsettled(const struct watch *watch, const char *folder);
 
 /* As if something in the folder had just changed. */
