@@ -81,6 +81,7 @@ struct page {
     uint32_t result, response_len;
     uint32_t bell_page; /* whose `waiting` and `rings` its caller sleeps on */
     uint32_t cpu;       /* of whoever last handed the page over */
+    uint32_t tries;     /* of `retries` used, for a call that an upgrade moves to another page */
 
     /* Two lines apart, since CPUs fetch lines in pairs. */
     _Alignas(2 * CACHE_LINE) uint32_t use;

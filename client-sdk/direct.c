@@ -161,10 +161,12 @@ static void follow_move(mesh_client *client)
     for (struct call *call; (call = TAILQ_FIRST(&client->direct));) {
         uint64_t state;
 
-        if (mesh_page_withdraw(call->page->page, call->number, &state))
+        if (mesh_page_withdraw(call->page->page, call->number, &state)) {
+            call->order.tries = LOAD_RELAXED(&call->page->page->tries);
             mesh_call_end(client, call, CALL_MOVED, page_was_retried(state), "it was upgraded");
-        else
+        } else {
             collect(client, call, state);
+        }
     }
     leave_session(client, "it was upgraded");
 }
@@ -244,6 +246,7 @@ static void fill_page(struct session *session, struct page *page, const struct o
 {
     STORE_RELAXED(&page->deadline, session->same_clock ? order->deadline : CLOCK_NEVER);
     STORE_RELAXED(&page->seed, seed_next(&session->seeds));
+    STORE_RELAXED(&page->tries, order->tries);
     STORE_RELAXED(&page->op, order->op);
     STORE_RELAXED(&page->arg, order->arg);
     STORE_RELAXED(&page->request_len, (uint32_t)order->len);

@@ -62,6 +62,7 @@ struct order {
     const void *bytes;
     size_t len;
     uint64_t deadline;
+    uint32_t tries; /* that it had used when it last moved */
 };
 
 struct call {

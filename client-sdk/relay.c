@@ -52,6 +52,7 @@ static void end_with_reply(mesh_client *client, struct call *call)
         .status = (mesh_status)reply->status,
         .id = call->reply.id,
     };
+    call->order.tries = reply->tries;
     call->order.bytes = copy;
     call->order.len = link->payload_len;
     mesh_call_move(call, call->reply.status == CALL_MOVED ? &client->moved : &client->ended);
@@ -153,6 +154,7 @@ void mesh_relay_start(mesh_client *client, struct call *call)
     request.name = client->program;
     request.op = order->op;
     request.arg = order->arg;
+    request.tries = order->tries;
     /* Of more than a frame holds we send only the length, and the supervisor names the limit. */
     request.length = order->len;
     if (!mesh_link_send(&client->link, &request, order->bytes,

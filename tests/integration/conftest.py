@@ -1,10 +1,15 @@
 """Fixtures for the tests that start the real daemon."""
 
+import signal
+
 import pytest
 
 pytest.register_assert_rewrite("client", "supervisor")
 
 from supervisor import Supervisor  # noqa: E402
+
+# A shell ignores it for a job in the background, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -210,6 +210,22 @@ def test_a_request_too_large_to_relay_finds_the_pages_of_a_new_image(supervisor)
     assert len(program.call(bytes(9 * MIB))) == 9 * MIB
 
 
+@pytest.mark.parametrize("old", [{"request": WINDOW}, {"request_bytes": 100}])
+def test_a_call_that_moves_gets_no_more_retries_for_it(supervisor, old):
+    program = supervisor.run(retries=1, **old)
+    view, held = program.slot.view, program.occupy(ops.OP_REQ, ops.REQ_GATE)
+    first = program.pid
+    waiting = program.revise(request=None, request_bytes=2000).begin_adm("upgrade")
+    program.wait_for(online=0)
+    os.kill(first, signal.SIGKILL)
+    supervisor.finish(waiting)
+    wait_until(lambda: view[ops.VIEW_ENTERED] == 2, "the second try")
+    os.kill(program.pid, signal.SIGKILL)
+    program.wait_for(crashes=1)
+    program.open_gate(ops.REQ_GATE)
+    assert held.reply().status == "crashed"
+
+
 def test_the_old_image_serves_until_the_new_one_is_ready(supervisor, worker):
     program = supervisor.run(worker=worker)
     old = program.pid

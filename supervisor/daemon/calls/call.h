@@ -20,6 +20,7 @@ struct verdict {
     Meshpb__Status status;
     bool started; /* false only if it certainly never ran */
     uint32_t result;
+    uint32_t tries; /* used so far, if it has MOVED */
     const uint8_t *data;
     size_t len;
     const char *message;       /* unless it is OK */
@@ -41,7 +42,8 @@ struct call {
 
     /* The dispatcher's. */
     bool on_ring, retried;
-    uint32_t ticket, tries;
+    uint32_t ticket;
+    uint32_t tries; /* its owner may start this above 0 */
     uint64_t seed;
     TAILQ_ENTRY(call) link;
 };

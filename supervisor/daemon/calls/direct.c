@@ -172,13 +172,16 @@ static bool retry(struct direct *direct, const struct death *death, uint32_t ind
                   bool blamed)
 {
     struct page_record *record = &direct->records[index];
+    struct page *page = page_at(direct, index);
 
     if (record->call != page_call(state)) {
         record->call = page_call(state);
-        record->tries = 0;
+        record->tries = LOAD_RELAXED(&page->tries);
     }
-    return record->holder != 0 && death_allows_retry(death, blamed, &record->tries) &&
-           mesh_page_retry(direct->file, index, state);
+    if (record->holder == 0 || !death_allows_retry(death, blamed, &record->tries))
+        return false;
+    STORE_RELAXED(&page->tries, record->tries);
+    return mesh_page_retry(direct->file, index, state);
 }
 
 void direct_bury(struct direct *direct, const struct death *death)

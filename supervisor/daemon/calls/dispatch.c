@@ -347,6 +347,7 @@ static void send_back_misfits(struct dispatch *dispatch, struct call_queue *queu
         dequeue(dispatch, call);
         answer(call, &(struct verdict){.status = MESHPB__STATUS__MOVED,
                                        .started = call->retried,
+                                       .tries = call->tries,
                                        .data = call->body,
                                        .len = call->len,
                                        .message = "an upgrade changed how it takes requests"});

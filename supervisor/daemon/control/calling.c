@@ -55,6 +55,7 @@ static void submit(struct request *request, struct program *program, struct call
     if (call.len > 0)
         memcpy(pending->body, call.body, call.len);
     pending->call.body = pending->body;
+    pending->call.tries = request->tries;
     pending->call.answer = on_answer;
     request->work = pending;
     request->abandon = abandon_call;
@@ -127,6 +128,7 @@ static void send_back(struct request *request, const struct program *program,
     }
     request_give_verdict(
         request, &(struct verdict){.status = MESHPB__STATUS__MOVED,
+                                   .tries = request->tries,
                                    .data = arguments->payload,
                                    .len = arguments->payload_len,
                                    .message = "its requests travel on task pages, which this "

@@ -54,7 +54,8 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message)
     *request = (struct request){.peer = peer,
                                 .supervisor = peer->server->supervisor,
                                 .id = message->id,
-                                .command = message->command};
+                                .command = message->command,
+                                .tries = message->tries};
     /* A name that this cuts is too long for a program's, and we never act on a folder's alone. */
     text_escape(request->name, sizeof request->name, message->name, strlen(message->name));
     LIST_INSERT_HEAD(&peer->requests, request, of_peer);
@@ -100,6 +101,7 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
     reply.status = verdict->status;
     reply.started = verdict->started;
     reply.result = verdict->result;
+    reply.tries = verdict->tries;
     reply.route = request->route;
     reply.message = message;
     verdict_describe(verdict, request->peer->admin, message, sizeof message);

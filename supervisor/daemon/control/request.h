@@ -15,6 +15,7 @@ struct request {
     LIST_ENTRY(request) of_peer, of_waiting;
     uint64_t id;
     Meshpb__Command command;
+    uint32_t tries; /* that its call used before an upgrade moved it */
     char name[REQUEST_NAME_SIZE];
     ev_timer deadline;
 
