@@ -29,6 +29,7 @@ libabi_la_SOURCES = \
 	abi/doorbell.c abi/doorbell.h \
 	abi/input.c abi/input.h \
 	abi/pages.c abi/pages.h \
+	abi/pipes.c abi/pipes.h \
 	abi/spin.c abi/spin.h \
 	abi/table.c abi/table.h \
 	abi/tickets.c abi/tickets.h
@@ -44,8 +45,8 @@ EXTRA_DIST += worker-sdk/libmesh-worker.sym
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
 	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/host.c worker-sdk/node.c \
-	worker-sdk/peers.c worker-sdk/respond.c worker-sdk/run.c worker-sdk/serve.c \
-	worker-sdk/view.c worker-sdk/worker.c
+	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
+	worker-sdk/serve.c worker-sdk/view.c worker-sdk/worker.c
 libworker_la_LIBADD = libabi.la
 
 lib_LTLIBRARIES = libmesh-worker.la
@@ -58,6 +59,11 @@ EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 noinst_PROGRAMS = worker-sdk/examples/compress/compress
 worker_sdk_examples_compress_compress_LDADD = libworker.la $(ZSTD_LIBS)
 EXTRA_DIST += worker-sdk/examples/compress/program.toml
+
+noinst_PROGRAMS += worker-sdk/examples/words/words worker-sdk/examples/tally/tally
+worker_sdk_examples_words_words_LDADD = libworker.la
+worker_sdk_examples_tally_tally_LDADD = libworker.la
+EXTRA_DIST += worker-sdk/examples/words/program.toml worker-sdk/examples/tally/program.toml
 
 if HAVE_STB
 noinst_PROGRAMS += worker-sdk/examples/thumbnail/thumbnail
@@ -172,6 +178,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
+	supervisor/daemon/control/pipes.c \
 	supervisor/daemon/control/replaying.c \
 	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
 	supervisor/daemon/control/saving.c \
@@ -180,6 +187,9 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/control/upgrading.c \
 	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
 	supervisor/daemon/mailbox/heap.c supervisor/daemon/mailbox/heap.h \
+	supervisor/daemon/mailbox/inbox.c supervisor/daemon/mailbox/inbox.h \
+	supervisor/daemon/mailbox/landing.c supervisor/daemon/mailbox/landing.h \
+	supervisor/daemon/mailbox/links.c supervisor/daemon/mailbox/links.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
 	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
@@ -204,6 +214,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
+	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/survey.c supervisor/daemon/program/survey.h \
@@ -255,6 +266,7 @@ meshadm_SOURCES = \
 	supervisor/admin/manage.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
+	supervisor/admin/pipes.c \
 	supervisor/admin/print.c supervisor/admin/print.h \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \

@@ -2,6 +2,8 @@
 
 #include "abi/clock.h"
 
+#include <string.h>
+
 /* A write takes microseconds, so after this many naps the host is paused or dead. */
 enum {
     READ_TRIES = 1000,
@@ -45,6 +47,11 @@ bool mesh_table_read(mesh_mailbox box, uint32_t slot, uint32_t entry[MESH_PT_BYT
     return false;
 }
 
+static bool is_flight_word(size_t off)
+{
+    return off == MESH_PP_FLIGHT || off == MESH_PP_FLIGHT1;
+}
+
 void mesh_table_write(mesh_mailbox box, uint32_t slot, struct table_row *row)
 {
     size_t entry = mesh_prog_entry(slot);
@@ -54,6 +61,19 @@ void mesh_table_write(mesh_mailbox box, uint32_t slot, struct table_row *row)
     store_words(box, entry + MESH_PT_NAME, &row->entry[WORD(MESH_PT_NAME)],
                 MESH_PT_BYTES - MESH_PT_NAME);
     store_words(box, mesh_prog_ext(slot), row->ext, MESH_PX_BYTES);
+    for (size_t off = 0; off < MESH_PP_BYTES; off += 4)
+        if (!is_flight_word(off))
+            mesh_mailbox_publish(box, mesh_pipe_entry(slot) + off, row->pipe[WORD(off)]);
     mesh_mailbox_publish(box, entry + MESH_PT_STATE, row->entry[WORD(MESH_PT_STATE)]);
     mesh_mailbox_publish(box, entry + MESH_PT_GEN, ++*gen);
+}
+
+bool mesh_table_matches(mesh_mailbox box, uint32_t slot, const struct table_row *row)
+{
+    for (size_t off = 0; off < MESH_PP_BYTES; off += 4)
+        if (!is_flight_word(off) &&
+            mesh_mailbox_get(box, mesh_pipe_entry(slot) + off) != row->pipe[WORD(off)])
+            return false;
+    return memcmp(box.base + mesh_prog_entry(slot), row->entry, MESH_PT_BYTES) == 0 &&
+           memcmp(box.base + mesh_prog_ext(slot), row->ext, MESH_PX_BYTES) == 0;
 }

@@ -105,6 +105,7 @@ struct task_file {
     /* Whoever swaps a 1 here for 0 wakes the host: after a ticket ends, or as a call starts. */
     _Alignas(2 * CACHE_LINE) uint32_t host_waiting;
     _Alignas(2 * CACHE_LINE) uint32_t host_not_watching;
+    uint32_t inbox_has_holes; /* likewise, when a pop finds nothing */
 
     _Alignas(2 * CACHE_LINE) struct mesh_doorbell bell;
     _Alignas(2 * CACHE_LINE) uint64_t hints[TASK_FILE_PAGES / 64];

@@ -25,6 +25,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
 	bench/row_flood.c \
+	bench/row_pipe.c \
 	bench/row_upgrade.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \

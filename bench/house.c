@@ -35,16 +35,18 @@ void house_write_manifest(unsigned program, unsigned nodes, const char *keys)
     run_write_file(path, manifest);
 }
 
-static void add_program(const char *catalog, unsigned program)
+void house_add(unsigned program, const char *worker, unsigned nodes, const char *keys)
 {
-    char name[PATH_MAX], target[PATH_MAX], path[PATH_MAX], worker[PATH_MAX];
+    char name[PATH_MAX], target[PATH_MAX], path[PATH_MAX], built[PATH_MAX];
     struct utsname system;
 
     uname(&system);
     house_program_name(name, program);
-    run_make_folder(run_path(target, "%s/%s/%s-unknown-linux-gnu", catalog, name, system.machine));
-    run_path(worker, "%s/bench/worker", run_folders.build);
-    run_check(symlink(worker, run_path(path, "%s/%s", target, name)) == 0, "link to the worker");
+    run_make_folder(run_path(target, "%s/catalog/%s/%s-unknown-linux-gnu", run_folders.temp, name,
+                             system.machine));
+    run_path(built, "%s/bench/%s", run_folders.build, worker);
+    run_check(symlink(built, run_path(path, "%s/%s", target, name)) == 0, "link to the worker");
+    house_write_manifest(program, nodes, keys);
 }
 
 pid_t house_start(unsigned programs, unsigned nodes, const char *keys)
@@ -55,10 +57,8 @@ pid_t house_start(unsigned programs, unsigned nodes, const char *keys)
     run_path(catalog, "%s/catalog", run_folders.temp);
     run_path(state, "%s/state", run_folders.temp);
     house_socket(socket);
-    for (unsigned i = 0; i < programs; i++) {
-        add_program(catalog, i);
-        house_write_manifest(i, nodes, keys);
-    }
+    for (unsigned i = 0; i < programs; i++)
+        house_add(i, "worker", nodes, keys);
 
     const char *argv[] = {daemon, "--catalog", catalog, "--state", state, "--socket", socket, NULL};
     return child_exec(argv, -1, -1);

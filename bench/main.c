@@ -52,6 +52,7 @@ static const struct row rows[] = {
      .about = "SIGKILL to the next answer, with a standby and a 2 s set-up",
      .run = row_standby,
      .varies_nodes = true},
+    {.name = "pipe", .about = "64-byte records from one program to another", .run = row_pipe},
     {.name = "upgrade",
      .about = "a busy caller's longest pause, in an upgrade with a 2 s set-up",
      .run = row_upgrade,

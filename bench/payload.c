@@ -46,3 +46,13 @@ bool payload_check(const struct answer *answer, size_t len, uint64_t serial)
         wrong |= ~answer->words[i] ^ sum;
     return wrong == 0;
 }
+
+bool payload_is_record(const struct answer *record, uint64_t serial)
+{
+    uint64_t word = filler(serial) * UINT64_C(0x0101010101010101);
+    uint64_t wrong = record->words[0] ^ serial;
+
+    for (size_t i = 1; i < PAYLOAD_WORDS; i++)
+        wrong |= record->words[i] ^ word;
+    return wrong == 0;
+}

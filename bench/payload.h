@@ -16,6 +16,10 @@ enum {
 
     /* The task that the worker answers with its process id. */
     PAYLOAD_OP_PID = 1000,
+    /* These push, or pop and check, as many records as their arg says, and return how many. */
+    PAYLOAD_OP_PUSH = 1001,
+    PAYLOAD_OP_POP = 1002,
+    PAYLOAD_PIPE_ROOM = 8192,
     /* A request with this serial asks the socket server the same. No other request has it. */
     PAYLOAD_SERIAL_PID = 0
 };
@@ -28,6 +32,9 @@ struct answer {
 void payload_write(void *request, size_t len, uint64_t serial);
 void payload_answer(const void *request, size_t len, void *answer);
 bool payload_check(const struct answer *answer, size_t len, uint64_t serial);
+
+/* Whether 64 bytes are those that payload_write makes for this serial. */
+bool payload_is_record(const struct answer *record, uint64_t serial);
 
 /* The serial of the small request that this claims to answer. */
 static inline uint64_t payload_serial(const struct answer *answer)

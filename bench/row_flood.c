@@ -10,7 +10,6 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 enum {
@@ -29,21 +28,6 @@ struct neighbour {
 };
 
 static const struct work work = {.len = PAYLOAD_SMALL, .nodes = 1};
-
-/* In the catalog that house_start is about to use. */
-static void add_flooder(unsigned program)
-{
-    char name[PATH_MAX], folder[PATH_MAX], target[PATH_MAX], path[PATH_MAX], worker[PATH_MAX];
-    struct utsname system;
-
-    uname(&system);
-    run_path(folder, "%s/catalog/%s", run_folders.temp, house_program_name(name, program));
-    run_make_folder(run_path(target, "%s/%s-unknown-linux-gnu", folder, system.machine));
-    run_write_file(run_path(path, "%s/program.toml", folder),
-                   "backends = [\"native\"]\nautostart = true\nstop_ms = 1\n");
-    run_path(worker, "%s/bench/flooder", run_folders.build);
-    run_check(symlink(worker, run_path(path, "%s/%s", target, name)) == 0, "link to the flooder");
-}
 
 static pid_t start_flood(unsigned program, uint32_t line_bytes)
 {
@@ -123,8 +107,8 @@ void row_flood(unsigned nodes)
 
     (void)nodes;
     neighbours[0].pid = start_spinner();
-    add_flooder(1);
-    add_flooder(2);
+    house_add(1, "flooder", 1, "stop_ms = 1\n");
+    house_add(2, "flooder", 1, "stop_ms = 1\n");
     family_add(&supervisor, peer_direct.start(&work));
     peer_direct.connect(&work);
     neighbours[1].pid = start_flood(1, 64);

@@ -19,6 +19,9 @@ void row_standby(unsigned nodes);
 /* row_upgrade.c */
 void row_upgrade(unsigned nodes);
 
+/* row_pipe.c */
+void row_pipe(unsigned nodes);
+
 /* row_idle.c */
 void row_idle(unsigned nodes);
 

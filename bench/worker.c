@@ -3,15 +3,52 @@
 #include "bench/payload.h"
 
 #include <mesh/worker.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+/* Trying again at once would keep taking from the other end the cache lines that it is filling. */
+static void back_off(void)
+{
+    for (uint64_t until = clock_now() + 20 * NS_PER_US; clock_now() < until;)
+        sched_yield();
+}
+
+static uint32_t push_records(const mesh_worker_ctx *ctx, uint32_t count)
+{
+    struct answer record;
+    uint32_t consumer;
+
+    if (!mesh_ctx_find(ctx, "bench-0", &consumer))
+        return 0;
+    for (uint32_t serial = 0; serial < count; serial++) {
+        payload_write(&record, sizeof record, serial);
+        while (!mesh_ctx_push(ctx, consumer, &record, sizeof record))
+            back_off();
+    }
+    return count;
+}
+
+static uint32_t pop_records(const mesh_worker_ctx *ctx, uint32_t count)
+{
+    struct answer record;
+    uint32_t right = 0;
+
+    for (uint32_t serial = 0; serial < count; serial++) {
+        while (!mesh_ctx_pop(ctx, &record, sizeof record))
+            back_off();
+        right += payload_is_record(&record, serial);
+    }
+    return right;
+}
+
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
-    (void)arg;
     (void)user;
     if (op == PAYLOAD_OP_PID)
         return (uint32_t)getpid();
+    if (op == PAYLOAD_OP_PUSH || op == PAYLOAD_OP_POP)
+        return (op == PAYLOAD_OP_PUSH ? push_records : pop_records)(ctx, arg);
     if (op != MESH_OP_REQ)
         return MESH_R_BAD_OP;
 

@@ -26,6 +26,7 @@ unit_tests = \
 	tests/unit/test_manifest \
 	tests/unit/test_pages \
 	tests/unit/test_parse \
+	tests/unit/test_pipes \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
@@ -52,6 +53,8 @@ integration_tests = \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \
 	tests/integration/test_permissions.py \
+	tests/integration/test_pipe_faults.py \
+	tests/integration/test_pipes.py \
 	tests/integration/test_plain_host.py \
 	tests/integration/test_policies.py \
 	tests/integration/test_pools.py \
@@ -78,6 +81,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/conftest.py \
 	tests/integration/examples.py \
 	tests/integration/ops.py \
+	tests/integration/pipes.py \
 	tests/integration/plain_host.py \
 	tests/integration/polling.py \
 	tests/integration/processes.py \
@@ -113,11 +117,13 @@ tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.la libbase.la libabi.la
 tests_unit_test_pools_LDADD = libunit.la libdaemon.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la
+tests_unit_test_pipes_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 
-worker_ops = tests/workers/ops.c tests/workers/ops.h
-tests_workers_plain_SOURCES = tests/workers/plain.c $(worker_ops)
+worker_ops = tests/workers/ops.c tests/workers/ops.h tests/workers/pipe_ops.c
+tests_workers_plain_SOURCES = \
+	tests/workers/plain.c tests/workers/plain_pipes.c tests/workers/plain_pipes.h $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 

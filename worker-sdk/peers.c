@@ -75,7 +75,7 @@ bool mesh_ctx_mailbox(const mesh_worker_ctx *ctx, mesh_mailbox *out)
     (void)ctx;
     if (entry_word(MESH_PT_READS_MASK) != MESH_READS_ALL)
         return false;
-    mesh_sdk_open_mailbox(); /* the handle has stores, for any offset */
+    mesh_sdk_open(OPEN_EVERYTHING); /* the handle has stores, for any offset */
     *out = mesh_sdk.box;
     return true;
 }

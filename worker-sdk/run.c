@@ -47,10 +47,10 @@ static void guard_mailbox(uint32_t slot)
                                entry_word(MESH_PT_VIEW_BYTES), entry_word(MESH_PT_READS_MASK)};
     static uint32_t in_force[sizeof wanted / sizeof wanted[0]];
 
-    if (!mesh_sdk.mailbox_open && memcmp(in_force, wanted, sizeof wanted) == 0)
+    if (!mesh_sdk.opened && memcmp(in_force, wanted, sizeof wanted) == 0)
         return;
     memcpy(in_force, wanted, sizeof wanted);
-    mesh_sdk.mailbox_open = false;
+    mesh_sdk.opened = 0;
     protect(0, MESH_MAILBOX_BYTES, PROT_READ);
     protect(mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES, writable);
     protect(mesh_node_rec(slot, 0), MESH_PROG_NODES_BYTES, writable);
@@ -60,12 +60,17 @@ static void guard_mailbox(uint32_t slot)
         protect(MESH_PROG_CTL, (size_t)MESH_PROG_CTL_BYTES * MESH_PROG_SLOTS, writable);
 }
 
-void mesh_sdk_open_mailbox(void)
+void mesh_sdk_make_writable(uint32_t part)
 {
-    if (LOAD_ACQUIRE(&mesh_sdk.mailbox_open))
-        return;
-    protect(0, MESH_MAILBOX_BYTES, PROT_READ | PROT_WRITE);
-    STORE_RELEASE(&mesh_sdk.mailbox_open, true);
+    const int writable = PROT_READ | PROT_WRITE;
+
+    if (part == OPEN_PIPE_BLOCK)
+        protect(mesh_pipe_entry(mesh_sdk.order.slot), MESH_PP_BYTES, writable);
+    else if (part == OPEN_VIEW_HEAP)
+        protect(MESH_VIEW_HEAP, MESH_VIEW_HEAP_END - MESH_VIEW_HEAP, writable);
+    else
+        protect(0, MESH_MAILBOX_BYTES, writable);
+    OR_ORDERED(&mesh_sdk.opened, part);
 }
 
 /* Older kernels refuse, and the pages then come in one by one, as they are touched. */

@@ -70,7 +70,7 @@ struct worker {
 
     uint32_t nodes_running;
     uint32_t leaving;                /* the host has said `exit`, or has gone */
-    uint32_t mailbox_open;           /* whether all of it has been made writable in this run */
+    uint32_t opened;                 /* the OPEN_ parts that have been made writable in this run */
     uint32_t credits_used;           /* of max_tasks */
     uint8_t *areas[TASK_FILE_PAGES]; /* each mapped on first use */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
@@ -105,7 +105,20 @@ void mesh_sdk_prepare_run(void); /* for a standby: does now what would delay its
 void mesh_sdk_start_run(const struct run_order *order); /* under meshvisord, until it has halted */
 void mesh_sdk_node_halted(void);
 void mesh_sdk_finish_run(void);
-void mesh_sdk_open_mailbox(void);
+void mesh_sdk_make_writable(uint32_t part);
+
+/* Parts of the mailbox that stay read-only until a program turns out to need them. */
+enum {
+    OPEN_PIPE_BLOCK = 1,
+    OPEN_VIEW_HEAP = 2,
+    OPEN_EVERYTHING = 4
+};
+
+static inline void mesh_sdk_open(uint32_t part)
+{
+    if (!(LOAD_ACQUIRE(&mesh_sdk.opened) & part))
+        mesh_sdk_make_writable(part);
+}
 
 /* node.c: a node's thread. */
 void *mesh_sdk_node_main(void *ctx);

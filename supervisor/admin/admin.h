@@ -66,6 +66,7 @@ int run_new(struct invocation *in);
 int run_check(struct invocation *in);
 int run_catalog(struct invocation *in);
 int run_status(struct invocation *in);
+int run_pipes(struct invocation *in);
 int run_wait(struct invocation *in);
 int run_manage(struct invocation *in);
 int run_scale(struct invocation *in);

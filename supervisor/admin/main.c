@@ -27,6 +27,7 @@ static const struct command commands[] = {
     {"catalog", "", "list what can be loaded", run_catalog, 0, 0, ASKS(CATALOG), LOOK_MS, 0},
     {"status", "[NAME]", "show all programs, or one in full", run_status, 0, 1, ASKS(STATUS),
      LOOK_MS, 0},
+    {"pipes", "", "list inboxes, and who feeds them", run_pipes, 0, 0, ASKS(PIPES), LOOK_MS, 0},
     {"wait", "NAME", "wait until it is running", run_wait, 1, 1, ASKS(STATUS), WAIT_MS, 0},
     {"load", "NAME", "give it a slot", run_manage, 1, 1, ASKS(LOAD), NO_LIMIT, 0},
     {"unload", "NAME", "stop it, and free its slot and view", run_manage, 1, 1, ASKS(UNLOAD),

@@ -1,5 +1,6 @@
 #include "manifest/regions.h"
 
+#include "abi/pipes.h"
 #include "base/array.h"
 #include "manifest/keys.h"
 
@@ -151,14 +152,6 @@ bool regions_read_request(struct reading *reading, const struct toml_value *valu
 }
 
 /* Two rings, each a header, a lap word and a sum word for each cell, and then the records. */
-static uint32_t inbox_bytes(uint32_t capacity, uint32_t record_bytes)
-{
-    uint64_t cells = capacity / 2;
-    uint64_t records_at = round_up(MESH_PIPE_PI_LAPS + 8 * cells, 16);
-
-    return (uint32_t)(2 * round_up(records_at + cells * record_bytes, 64));
-}
-
 bool regions_read_inbox(struct reading *reading, const struct toml_value *value)
 {
     struct manifest_inbox *inbox = &reading->manifest->inbox;
@@ -172,7 +165,7 @@ bool regions_read_inbox(struct reading *reading, const struct toml_value *value)
     if (!check_aligned(reading, n[0], INBOX_ALIGN) ||
         !check_record(reading, n[2], MESH_PIPE_REC_MAX))
         return false;
-    inbox->region = (struct manifest_region){n[0], inbox_bytes(n[1], n[2])};
+    inbox->region = (struct manifest_region){n[0], mesh_inbox_bytes(n[1], n[2])};
     inbox->capacity = n[1];
     inbox->record_bytes = n[2];
     return true;

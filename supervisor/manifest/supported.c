@@ -19,9 +19,6 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
         const char *key, *values;
         bool used;
     } missing[] = {
-        {"inbox", "", manifest->inbox.capacity > 0},
-        {"inbox_type", "", manifest->inbox.type[0] != '\0'},
-        {"feeds", "", manifest->feed_count > 0},
         {"job_base", "", manifest->job_base.len > 0},
         {"job_out", "", manifest->job_out.record_bytes > 0},
         {"job_payload", "", manifest->job_payload.record_bytes > 0},

@@ -333,6 +333,7 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
         pass_task_gate(task, arg);
         task_set_bits(task, VIEW_ARGS, 1U << (arg % 32));
         task_add(task, VIEW_TASKS, 1);
+        pipe_ops_flow(task);
         return arg;
     case OP_REQ:
         return serve_request(task, arg);
@@ -379,6 +380,6 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
     case OP_PEER_LOAD:
         return load_from_peer(task, arg_high(arg), arg_low(arg));
     default:
-        return act(task, op, arg) ? 0 : R_BAD_OP;
+        return act(task, op, arg) ? 0 : pipe_ops_run(task, op, arg);
     }
 }

@@ -12,6 +12,8 @@
  * If INIT_FAILS is set, the probe's init does as OP_FAIL.
  * An OP_TASK whose arg is TASK_GATE prints "at gate <arg>", and first does as OP_GATE.
  * If INIT_DRAWS is set, it first prints as OP_RAND_SEGV.
+ * With PUMP_TO set to a slot, each OP_TASK pushes records there. With DRAIN set, it pops and
+ * checks.
  */
 #ifndef TESTS_WORKERS_OPS_H
 #define TESTS_WORKERS_OPS_H
@@ -49,9 +51,39 @@ enum test_op {
     OP_TRASH_ALL = 37,    /* likewise the whole mailbox */
     OP_RUN_REQ = 38,      /* (slot, on); returns 1 if the program may ask */
     OP_PEER_LOAD = 39,    /* (slot, offset); returns that view's word, or REFUSED */
+    OP_PUSH = 40,         /* (slot, number); returns the code plus PUSH_CODE_OFFSET */
+    OP_PUSH_SHORT = 41,   /* to slot arg, likewise, with a record that is too short */
+    OP_POP = 42,          /* asks for arg bytes too few; returns the number, REFUSED or TORN */
+    OP_PIPE_LEN = 43,     /* of slot arg, or REFUSED */
     OP_ALLOCATE = 50,     /* fills arg MiB and keeps them; returns arg, or REFUSED */
     OP_BURN = 51,         /* spins for arg ms; returns the ms of processor time that it got */
     OP_SEGV_IF = 55,      /* prints "word <the view word at arg>"; as OP_SEGV unless that is 0 */
+};
+
+/* The plain worker alone. */
+enum plain_op {
+    OP_ARM = 48, /* (step, signal): it sends itself that signal when it next comes to that step */
+};
+
+enum pipe_step {
+    STEP_TOOK_OFF = 1,
+    STEP_SAW_THE_SLOT = 2,
+    STEP_RESOLVED = 3,
+    STEP_MOVED_THE_HEAD = 4,
+    STEP_TAGGED = 5,
+    STEP_WROTE_A_WORD = 6,
+    STEP_SUMMED = 7,
+    STEP_FILLED = 8,
+    STEP_COPIED = 9,
+    STEP_MOVED_THE_TAIL = 10,
+    STEP_FREED = 11,
+};
+
+enum pipe_limit {
+    RECORD_BYTES = 64,
+    PUSH_CODE_OFFSET = 10, /* since -1 would be R_BAD_OP */
+    MOST_PUMPED = 0x800000,
+    MOST_SENDERS = 2,
 };
 
 /* The probe alone. */
@@ -72,6 +104,7 @@ enum probe_op {
     OP_PROG_NAME = 77,     /* puts slot arg's 17 bytes in VIEW_BUFFER */
     OP_MAILBOX_BUMP = 78,  /* adds 1 to the mailbox word at arg; returns the count, or REFUSED */
     OP_FAIL = 79,          /* with the message "failure <arg>"; returns arg */
+    OP_PIPE_FREE = 80,     /* of slot arg, or REFUSED */
     OP_RAND_SEGV = 85,     /* prints "drew <a number>", and then as OP_SEGV */
 };
 
@@ -137,6 +170,7 @@ enum request_arg {
 
 enum op_result {
     REFUSED = 0xdead,
+    TORN = 0xbad0bad,
     USER_WORD = 0x5eed,
 };
 
@@ -147,6 +181,10 @@ enum view_word {
     VIEW_TASKS = 8,
     VIEW_ARGS = 12,
     VIEW_ENTERED = 16,
+    VIEW_NUMBERED = 32, /* records that PUMP_TO has made, and that it has pushed */
+    VIEW_SENT = 36,
+    VIEW_RECEIVED = 40, /* records that DRAIN has popped, and those that were torn or repeated */
+    VIEW_WRONG = 44,
     VIEW_SUB_OFF = 64,
     VIEW_SUB_LEN = 68,
     VIEW_OFFSET = 72,
@@ -154,6 +192,7 @@ enum view_word {
     VIEW_BUFFER = 128, /* up to VIEW_OWNED */
     VIEW_OWNED = 256,
     VIEW_BYTES = 4096,
+    VIEW_SEEN = 0x10000, /* DRAIN needs a larger view */
 };
 
 struct task;
@@ -177,11 +216,18 @@ void task_respond(const struct task *task, uint32_t len);
 bool task_input_pop(const struct task *task, uint8_t *byte);
 bool task_request_run(const struct task *task, uint32_t slot, bool on);
 bool task_peer_load(const struct task *task, uint32_t slot, uint32_t off, uint32_t *value);
+int32_t task_push(const struct task *task, uint32_t slot, const void *record, uint32_t len);
+bool task_pop(const struct task *task, void *record, uint32_t len);
+bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len);
 
 /* The first thing that main calls. */
 void ops_start(void);
 void ops_init(const struct task *task);
 uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg);
+
+/* pipe_ops.c, for ops.c. */
+void pipe_ops_flow(const struct task *task);
+uint32_t pipe_ops_run(const struct task *task, uint32_t op, uint32_t arg);
 
 /* Prints the last words, then stores through a pointer that no sanitizer gets to look at. */
 void ops_wild_store(const char *words, volatile uint32_t *target);

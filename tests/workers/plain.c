@@ -3,6 +3,7 @@
  * links none of our code, so a mistake that the SDK and the supervisor share still fails a test.
  */
 #include "ops.h"
+#include "plain_pipes.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -38,7 +39,8 @@ enum {
 enum {
     FAULT_VIEW_BOUNDS = 1,
     FAULT_PEER_VIEW = 2,
-    FAULT_RESP_BOUNDS = 3
+    FAULT_RESP_BOUNDS = 3,
+    FAULT_PIPE = 7
 };
 enum {
     RING = 64,
@@ -298,6 +300,31 @@ bool task_input_pop(const struct task *task, uint8_t *byte)
     return false;
 }
 
+static int32_t fault_if_misused(const struct task *task, uint32_t slot, int32_t code)
+{
+    if (code == PIPE_NOT_CONNECTED || code == PIPE_SIZE)
+        fault(task, FAULT_PIPE, slot);
+    return code;
+}
+
+int32_t task_push(const struct task *task, uint32_t slot, const void *record, uint32_t len)
+{
+    return fault_if_misused(task, slot, plain_push(mailbox, task->run->slot, slot, record, len));
+}
+
+bool task_pop(const struct task *task, void *record, uint32_t len)
+{
+    uint32_t slot = task->run->slot;
+
+    return fault_if_misused(task, slot, plain_pop(mailbox, slot, record, len)) == PIPE_OK;
+}
+
+bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len)
+{
+    return fault_if_misused(task, slot, plain_pipe_len(mailbox, task->run->slot, slot, len)) ==
+           PIPE_OK;
+}
+
 /* The host changes the mask as peers come and go, so the copy made at `run` will not do. */
 static uint32_t reads_mask(const struct task *task)
 {
@@ -383,6 +410,8 @@ static void serve(const struct task *task, const struct ticket *ticket)
 
     if (ticket->op == OP_INIT)
         ops_init(task);
+    else if (ticket->op == OP_ARM)
+        plain_arm(arg_high(ticket->arg), (int)arg_low(ticket->arg));
     else
         result = ops_run(task, ticket->op, ticket->arg);
     uint64_t end = now_ns();

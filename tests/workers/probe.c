@@ -101,6 +101,28 @@ bool task_peer_load(const struct task *task, uint32_t slot, uint32_t off, uint32
     return true;
 }
 
+int32_t task_push(const struct task *task, uint32_t slot, const void *record, uint32_t len)
+{
+    return mesh_ctx_push_code(task->ctx, slot, record, len);
+}
+
+bool task_pop(const struct task *task, void *record, uint32_t len)
+{
+    return mesh_ctx_pop(task->ctx, record, len);
+}
+
+bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len)
+{
+    return mesh_ctx_pipe_len(task->ctx, slot, len);
+}
+
+static uint32_t room_in(const mesh_worker_ctx *ctx, uint32_t slot)
+{
+    uint32_t room;
+
+    return mesh_ctx_pipe_free(ctx, slot, &room) ? room : REFUSED;
+}
+
 /* Works back from the view to the mailbox: mesh_ctx_mailbox would make all of it writable. */
 static uint32_t store_astray(const mesh_worker_ctx *ctx, uint32_t off)
 {
@@ -319,6 +341,8 @@ static uint32_t run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, 
         return mesh_ctx_counter(ctx, arg);
     case OP_FIND:
         return find_program(ctx);
+    case OP_PIPE_FREE:
+        return room_in(ctx, arg);
     case OP_PROG_STATE:
         return mesh_ctx_prog_state(ctx, arg);
     case OP_PROG_NAME:

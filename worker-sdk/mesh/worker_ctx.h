@@ -102,6 +102,13 @@ uint32_t mesh_ctx_prog_state(const mesh_worker_ctx *ctx, uint32_t slot);
 void mesh_ctx_prog_name(const mesh_worker_ctx *ctx, uint32_t slot, char name[MESH_NAME_BYTES + 1]);
 bool mesh_ctx_peer_view(const mesh_worker_ctx *ctx, uint32_t slot, mesh_view *out);
 
+/* Pipes. None of these waits. push_code returns a MESH_PIPE_ value of <mesh/abi/pipe.h>. */
+bool mesh_ctx_push(const mesh_worker_ctx *ctx, uint32_t slot, const void *record, size_t n);
+int32_t mesh_ctx_push_code(const mesh_worker_ctx *ctx, uint32_t slot, const void *record, size_t n);
+bool mesh_ctx_pop(const mesh_worker_ctx *ctx, void *record, size_t n);
+bool mesh_ctx_pipe_len(const mesh_worker_ctx *ctx, uint32_t slot, uint32_t *len);
+bool mesh_ctx_pipe_free(const mesh_worker_ctx *ctx, uint32_t slot, uint32_t *room);
+
 /* Only with reads = ["*"]. */
 bool mesh_ctx_mailbox(const mesh_worker_ctx *ctx, mesh_mailbox *out);
 bool mesh_ctx_request_run(const mesh_worker_ctx *ctx, uint32_t slot, bool on);

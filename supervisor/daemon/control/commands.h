@@ -30,6 +30,9 @@ Meshpb__Route command_route(const struct program *program);
 /* managing.c */
 command_handler command_manage, command_reset_view, command_scale, command_catalog;
 
+/* pipes.c */
+command_handler command_pipes;
+
 /* upgrading.c and saving.c */
 command_handler command_upgrade, command_rollback, command_save, command_restore;
 

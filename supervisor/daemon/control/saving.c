@@ -23,7 +23,7 @@ static bool abandon(struct request *request)
 {
     struct saving *saving = request->work;
 
-    program_withdraw_quiet(saving->program, &saving->work);
+    quiet_withdraw(saving->program, &saving->work);
     free_saving(saving);
     return false;
 }
@@ -79,7 +79,7 @@ static void await_quiet(struct request *request, struct program *program,
     *saving = (struct saving){{.run = on_quiet}, request, program, checkpoint};
     request->work = saving;
     request->abandon = abandon;
-    program_quiet(program, &saving->work);
+    quiet_add(program, &saving->work);
 }
 
 void command_save(struct request *request, const struct arguments *arguments)

@@ -2,6 +2,7 @@
 
 #include "base/cpus.h"
 #include "daemon/mailbox/heap.h"
+#include "daemon/mailbox/links.h"
 #include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
 
@@ -9,7 +10,7 @@
 #include <mesh/abi/view_heap.h>
 #include <string.h>
 
-static void raise_word(struct mailbox *mailbox, size_t off)
+void mailbox_raise(struct mailbox *mailbox, size_t off)
 {
     mesh_mailbox_publish(mailbox->box, off, ++mailbox->header[WORD(off)]);
 }
@@ -46,13 +47,13 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
 
 void mailbox_tick(struct mailbox *mailbox)
 {
-    raise_word(mailbox, MESH_H_LOAD_WIN);
+    mailbox_raise(mailbox, MESH_H_LOAD_WIN);
 }
 
 static void write_row(struct slot *slot)
 {
     mesh_table_write(slot->mailbox->box, slot->index, &slot->row);
-    raise_word(slot->mailbox, MESH_H_PROG_SEQ);
+    mailbox_raise(slot->mailbox, MESH_H_PROG_SEQ);
 }
 
 static bool header_intact(const struct mailbox *mailbox)
@@ -62,10 +63,7 @@ static bool header_intact(const struct mailbox *mailbox)
 
 static bool row_intact(const struct slot *slot)
 {
-    const uint8_t *base = slot->mailbox->box.base;
-
-    return memcmp(base + mesh_prog_entry(slot->index), slot->row.entry, MESH_PT_BYTES) == 0 &&
-           memcmp(base + mesh_prog_ext(slot->index), slot->row.ext, MESH_PX_BYTES) == 0;
+    return mesh_table_matches(slot->mailbox->box, slot->index, &slot->row);
 }
 
 static bool mend_row(struct slot *slot)
@@ -100,7 +98,8 @@ bool mailbox_mend(struct mailbox *mailbox)
     if (damaged) {
         zero_between(mailbox, MESH_H_BYTES, MESH_PROG_TABLE);
         zero_between(mailbox, MESH_EX_BASE, MESH_PROG_EXT);
-        zero_between(mailbox, mesh_prog_ext(MESH_PROG_SLOTS), MESH_VIEW_HEAP);
+        zero_between(mailbox, mesh_prog_ext(MESH_PROG_SLOTS), MESH_PIPE_TABLE);
+        zero_between(mailbox, mesh_pipe_entry(MESH_PROG_SLOTS), MESH_VIEW_HEAP);
     }
     return damaged;
 }
@@ -123,36 +122,23 @@ bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *mani
         return error_set(error,
                          "all %d slots are taken, which is the limit; unload a program first",
                          MESH_PROG_SLOTS);
-    return heap_find(mailbox, NULL, manifest->view_bytes, &place, error);
+    return heap_find(mailbox, NULL, manifest->view_bytes, &place, error) &&
+           links_check(mailbox, manifest, error);
 }
 
-static uint32_t reads_mask(const struct mailbox *mailbox, const struct manifest *reader)
+/* Others first: one that finds the newcomer must already be allowed to read it, or to feed it. */
+static void publish_with_links(struct slot *newcomer)
 {
-    uint32_t mask = 0;
+    struct slot *slots = newcomer->mailbox->slots;
 
-    if (reader->reads_all)
-        return MESH_READS_ALL;
-    for (uint32_t index = 0; index < MESH_PROG_SLOTS; index++) {
-        const struct manifest *other = mailbox->slots[index].manifest;
+    for (struct slot *slot = slots; slot < slots + MESH_PROG_SLOTS; slot++) {
+        bool changed = slot->manifest && links_update_reads(slot);
 
-        for (size_t i = 0; other && i < reader->reads.count; i++)
-            if (strcmp(reader->reads.items[i], other->name) == 0)
-                mask |= 1U << index;
-    }
-    return mask;
-}
-
-static void update_readers(struct mailbox *mailbox, const struct slot *newcomer)
-{
-    for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++) {
-        if (!slot->manifest || slot == newcomer)
-            continue;
-        uint32_t mask = reads_mask(mailbox, slot->manifest);
-        if (mask != slot->row.entry[WORD(MESH_PT_READS_MASK)]) {
-            slot->row.entry[WORD(MESH_PT_READS_MASK)] = mask;
+        changed |= slot->manifest && links_update_feeds(slot);
+        if (changed && slot != newcomer)
             write_row(slot);
-        }
     }
+    write_row(newcomer);
 }
 
 struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,
@@ -166,13 +152,10 @@ struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manife
     slot->manifest = manifest;
     row_fill(&slot->row, manifest, image);
     slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = place.off;
-    slot->row.entry[WORD(MESH_PT_READS_MASK)] = reads_mask(mailbox, manifest);
+    slot->care = (struct inbox_care){0};
     slot_clear(slot);
-
-    /* A reader that finds the newcomer must already be allowed to look at it. */
-    update_readers(mailbox, slot);
-    write_row(slot);
-    mailbox_raise_epoch(mailbox);
+    publish_with_links(slot);
+    mailbox_raise(mailbox, MESH_H_EPOCH);
     return slot;
 }
 
@@ -186,14 +169,8 @@ void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
     slot->row = *row;
     entry[WORD(MESH_PT_GEN)] = gen;
     entry[WORD(MESH_PT_STATE)] = state;
-    entry[WORD(MESH_PT_READS_MASK)] = reads_mask(slot->mailbox, manifest);
-    update_readers(slot->mailbox, slot);
-    write_row(slot);
-}
-
-void mailbox_raise_epoch(struct mailbox *mailbox)
-{
-    raise_word(mailbox, MESH_H_EPOCH);
+    slot->row.pipe[WORD(MESH_PP_IN_HOLD)] = slot->care.held;
+    publish_with_links(slot);
 }
 
 void mailbox_unload(struct slot *slot)
@@ -207,6 +184,10 @@ void mailbox_unload(struct slot *slot)
     slot->manifest = NULL;
     slot->row = (struct table_row){.entry[WORD(MESH_PT_GEN)] = gen};
     write_row(slot);
+    for (struct slot *other = slot->mailbox->slots; other < slot->mailbox->slots + MESH_PROG_SLOTS;
+         other++)
+        if (other->manifest && links_update_feeds(other))
+            write_row(other);
     segment_zero(&slot->mailbox->segment, view_off, view_bytes);
 }
 
@@ -216,11 +197,17 @@ void mailbox_set_nodes(struct slot *slot, uint32_t nodes)
     write_row(slot);
 }
 
+void mailbox_set_hold(struct slot *slot, bool held)
+{
+    slot->row.pipe[WORD(MESH_PP_IN_HOLD)] = held;
+    write_row(slot);
+}
+
 void mailbox_set_state(struct slot *slot, uint32_t state)
 {
     if (slot->row.entry[WORD(MESH_PT_STATE)] == state)
         return;
     slot->row.entry[WORD(MESH_PT_STATE)] = state;
     mesh_mailbox_publish(slot->mailbox->box, mesh_prog_entry(slot->index) + MESH_PT_STATE, state);
-    raise_word(slot->mailbox, MESH_H_PROG_SEQ);
+    mailbox_raise(slot->mailbox, MESH_H_PROG_SEQ);
 }

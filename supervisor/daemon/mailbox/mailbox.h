@@ -6,12 +6,38 @@
 #ifndef MAILBOX_MAILBOX_H
 #define MAILBOX_MAILBOX_H
 
+#include "abi/pipes.h"
 #include "abi/table.h"
 #include "daemon/mailbox/segment.h"
 #include "manifest/manifest.h"
 
 struct heap_run {
     uint32_t off, bytes;
+};
+
+/* A push that goes on for longer, while the supervisor waits for it, costs its process its life. */
+enum {
+    LANDING_PATIENCE_SECONDS = 5
+};
+
+/* landing.c's. */
+struct landing {
+    uint32_t awaited[2]; /* by parity, the slots whose flight word has not yet been seen at 0 */
+    uint32_t bumps, ticks;
+    uint64_t began;
+};
+
+/* inbox.c's. */
+struct inbox_care {
+    bool held, needs_repair, is_landing, has_holes;
+    struct landing landing;
+    uint32_t noted_head, holes_end;
+    struct ring_finding {
+        enum ring_health health;
+        uint32_t tail, audits;
+    } findings[INBOX_RINGS];
+    uint64_t skipped; /* pushes that their producer did not live to finish */
+    uint64_t dropped; /* records that a consumer died taking, or that were damaged */
 };
 
 struct slot {
@@ -22,7 +48,13 @@ struct slot {
     uint32_t control[MESH_LINE / 4]; /* of the control block's first line, the host's words */
     uint32_t run_request;            /* P_RUN_REQ when it was last seen */
     uint32_t input_head;
-    struct heap_run reserved; /* during a swap, the view of the image that is not in the slot */
+
+    /* During a swap, of the image that is not in the slot. */
+    const struct manifest *other_manifest;
+    struct heap_run reserved;
+
+    bool runs_code, stuck_in_push;
+    struct inbox_care care;
 };
 
 struct mailbox {
@@ -30,6 +62,8 @@ struct mailbox {
     mesh_mailbox box;
     uint32_t header[MESH_H_BYTES / 4];
     struct slot slots[MESH_PROG_SLOTS];
+    uint32_t stirred;   /* slots that another has made work for; the owner clears it */
+    uint64_t last_bump; /* of H_PIPE_EPOCH */
 };
 
 /* What a table entry says beyond the manifest. */
@@ -49,7 +83,7 @@ bool mailbox_mend(struct mailbox *mailbox);
 /* Whether the header, or this slot's words, need that. It costs far less. */
 bool mailbox_needs_mending(const struct slot *slot);
 
-/* Whether a slot and a view are free for it. */
+/* Whether a slot and a view are free for it, and its pipes agree with the others'. */
 bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
                       struct error *error);
 
@@ -62,10 +96,15 @@ void mailbox_unload(struct slot *slot);
 /* For a swap: gives a slot another manifest and row, but keeps its state. */
 void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
                      const struct table_row *row);
-void mailbox_raise_epoch(struct mailbox *mailbox);
+
+/* Adds 1 to a word of the header. */
+void mailbox_raise(struct mailbox *mailbox, size_t off);
 
 /* PT_NODES, which counts only those that have a record. */
 void mailbox_set_nodes(struct slot *slot, uint32_t nodes);
+
+/* PP_IN_HOLD. */
+void mailbox_set_hold(struct slot *slot, bool held);
 
 /* PT_STATE. */
 void mailbox_set_state(struct slot *slot, uint32_t state);

@@ -23,6 +23,27 @@ static void fill_ext(uint32_t *ext, const struct manifest *manifest)
     }
 }
 
+/* FNV-1a, 32 bits. */
+static uint32_t type_word(const char *name)
+{
+    uint32_t hash = 0x811c9dc5;
+
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * 0x01000193;
+    return hash;
+}
+
+static void fill_pipe(uint32_t *pipe, const struct manifest_inbox *inbox)
+{
+    if (inbox->capacity == 0)
+        return;
+    pipe[WORD(MESH_PP_IN_OFF)] = inbox->region.off;
+    pipe[WORD(MESH_PP_IN_CAP)] = inbox->capacity;
+    pipe[WORD(MESH_PP_IN_REC)] = inbox->record_bytes;
+    pipe[WORD(MESH_PP_IN_TYPE)] = type_word(inbox->type);
+    put_name(&pipe[WORD(MESH_PP_TYPE_NAME)], inbox->type);
+}
+
 void row_fill(struct table_row *row, const struct manifest *manifest,
               const struct slot_image *image)
 {
@@ -67,6 +88,7 @@ void row_fill(struct table_row *row, const struct manifest *manifest,
     put_name(&row->entry[WORD(MESH_PT_NAME)], manifest->name);
     row_set_nodes(row, image->nodes);
     fill_ext(row->ext, manifest);
+    fill_pipe(row->pipe, &manifest->inbox);
 }
 
 void row_set_nodes(struct table_row *row, uint32_t nodes)

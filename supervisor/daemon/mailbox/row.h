@@ -1,10 +1,10 @@
-/* A manifest, as the words of a table entry and its extension. */
+/* A manifest, as the words of a table entry, its extension and its pipe block. */
 #ifndef MAILBOX_ROW_H
 #define MAILBOX_ROW_H
 
 #include "daemon/mailbox/mailbox.h"
 
-/* Keeps PT_GEN. PT_VIEW_OFF and PT_READS_MASK depend on other slots, and are left at 0. */
+/* Keeps PT_GEN. PT_VIEW_OFF and the masks depend on other slots, and are left at 0. */
 void row_fill(struct table_row *row, const struct manifest *manifest,
               const struct slot_image *image);
 

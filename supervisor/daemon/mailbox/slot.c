@@ -2,6 +2,7 @@
 
 #include "abi/input.h"
 #include "base/array.h"
+#include "daemon/mailbox/landing.h"
 
 #include <mesh/abi/input_queue.h>
 #include <mesh/abi/trace.h>
@@ -26,6 +27,11 @@ mesh_mailbox slot_control(const struct slot *slot)
 mesh_mailbox slot_view(const struct slot *slot)
 {
     return (mesh_mailbox){slot->mailbox->box.base + slot->row.entry[WORD(MESH_PT_VIEW_OFF)]};
+}
+
+uint32_t slot_state(const struct slot *slot)
+{
+    return slot->row.entry[WORD(MESH_PT_STATE)];
 }
 
 uint32_t slot_get(const struct slot *slot, size_t off)
@@ -122,6 +128,8 @@ void slot_prepare_run(struct slot *slot)
     mesh_mailbox_set(slot_control(slot), MESH_P_HALTED, 0);
     mesh_mailbox_set(slot_control(slot), MESH_P_FAULT, 0);
     slot_set(slot, MESH_P_SHUTDOWN, 0);
+    landing_ground(slot);
+    slot->runs_code = true;
 }
 
 bool slot_take_run_request(struct slot *slot, bool *on)

@@ -8,6 +8,9 @@
 mesh_mailbox slot_control(const struct slot *slot);
 mesh_mailbox slot_view(const struct slot *slot);
 
+/* PT_STATE. */
+uint32_t slot_state(const struct slot *slot);
+
 /* One of the host's own P_ words. */
 uint32_t slot_get(const struct slot *slot, size_t off);
 void slot_set(struct slot *slot, size_t off, uint32_t value);

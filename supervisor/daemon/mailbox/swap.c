@@ -1,6 +1,7 @@
 #include "daemon/mailbox/swap.h"
 
 #include "daemon/mailbox/heap.h"
+#include "daemon/mailbox/links.h"
 #include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
 
@@ -40,7 +41,11 @@ bool swap_prepare(struct swap *swap, struct slot *slot, const struct manifest *m
     row_fill(&swap->row, manifest, image);
     swap->row.entry[WORD(MESH_PT_VIEW_OFF)] = slot->row.entry[WORD(MESH_PT_VIEW_OFF)];
     swap->row.entry[WORD(MESH_PT_LOADS)] = slot->row.entry[WORD(MESH_PT_LOADS)] + 1;
-    return swap->keeps_view || place_view(swap, error);
+    if (!links_check(slot->mailbox, manifest, error) ||
+        (!swap->keeps_view && !place_view(swap, error)))
+        return false;
+    slot->other_manifest = manifest;
+    return true;
 }
 
 static void exchange(struct swap *swap)
@@ -57,7 +62,7 @@ static void exchange(struct swap *swap)
     } else if (memcmp(&manifest->input, &slot->manifest->input, sizeof manifest->input) != 0) {
         slot_adopt_input(slot);
     }
-    swap->manifest = manifest;
+    swap->manifest = slot->other_manifest = manifest;
     swap->row = row;
     swap->input_head = input_head;
     swap->made = !swap->made;
@@ -91,7 +96,8 @@ void swap_finish(struct swap *swap)
     if (!heap_overlap(slot->reserved, heap_run_of(&slot->row)))
         segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
     if (swap->made)
-        mailbox_raise_epoch(slot->mailbox);
+        mailbox_raise(slot->mailbox, MESH_H_EPOCH);
+    slot->other_manifest = NULL;
     slot->reserved = (struct heap_run){0};
     free(swap->old_view);
     *swap = (struct swap){0};

@@ -5,7 +5,7 @@
  *     prepare, make, undo, finish  nor has it now
  *     prepare, make, finish        the slot has the new image
  *
- * If the view is replaced, no node may run during make and undo.
+ * If the view is replaced, no node may run during make and undo, and any inbox must be on hold.
  */
 #ifndef MAILBOX_SWAP_H
 #define MAILBOX_SWAP_H

@@ -55,7 +55,8 @@ static enum handover_action drain(struct handover *handover)
     struct lifecycle *old = handover->old;
 
     /* A view that is to be kept is first zeroed, if that is due. */
-    if (lifecycle_runs_nodes(old) || (handover->keeps_view && old->view == VIEW_STALE))
+    if (lifecycle_runs_nodes(old) ||
+        (handover->keeps_view ? old->view == VIEW_STALE : old->view_is_fed))
         return HANDOVER_WAIT;
     lifecycle_bench_all(handover->next, false);
     return install(handover, HANDOVER_PROVING);

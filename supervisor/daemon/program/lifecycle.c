@@ -417,7 +417,7 @@ static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
 {
     if (lc->dormant)
         return false;
-    if (lc->view == VIEW_STALE && !lifecycle_runs_nodes(lc)) {
+    if (lc->view == VIEW_STALE && !lifecycle_runs_nodes(lc) && !lc->view_is_fed) {
         lc->view = VIEW_BLANK;
         *kind = ACTION_ZERO_VIEW;
         return true;

@@ -71,8 +71,9 @@ struct lifecycle {
     bool up;          /* it serves, any restart is over, and every seat has had its first try */
     bool has_been_up; /* since it was last started */
     enum view_state view;
-    bool on_hold; /* the owner's: no process may be told to run just now */
-    bool dormant; /* the owner's: none may be started, and the view is not to be touched */
+    bool on_hold;     /* the owner's: no process may be told to run just now */
+    bool view_is_fed; /* the owner's: other programs may be pushing into the view */
+    bool dormant;     /* the owner's: none may be started, and the view is not to be touched */
     struct member *members;
     uint32_t count;
 

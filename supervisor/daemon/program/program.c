@@ -3,6 +3,7 @@
 #include "abi/clock.h"
 #include "abi/seed.h"
 #include "base/array.h"
+#include "daemon/mailbox/inbox.h"
 #include "daemon/program/worker.h"
 
 #include <mesh/abi/ops.h>
@@ -72,12 +73,22 @@ struct program *program_load(struct host *host, struct image *image, struct erro
     host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
-    TAILQ_INIT(&program->quiet_works);
+    TAILQ_INIT(&program->quiet.works);
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;
     log_note(program->log, "loaded into slot %u from %s", program->slot->index, image->folder.path);
     log_event(program->log, "loaded", "into slot %u", program->slot->index);
     return program;
+}
+
+bool program_is_leaving(const struct program *program)
+{
+    return program->unloading && program_state(program) == STATE_STOPPED;
+}
+
+bool program_can_unload(const struct program *program)
+{
+    return program_is_leaving(program) && !program->crew->lifecycle.view_is_fed;
 }
 
 void program_unload(struct program *program)
@@ -169,33 +180,6 @@ bool program_scale(struct program *program, uint32_t nodes, struct error *error)
     return crew_scale(program->crew, nodes, error);
 }
 
-void program_quiet(struct program *program, struct quiet_work *work)
-{
-    TAILQ_INSERT_TAIL(&program->quiet_works, work, link);
-    program->touched = true;
-}
-
-void program_withdraw_quiet(struct program *program, struct quiet_work *work)
-{
-    TAILQ_REMOVE(&program->quiet_works, work, link);
-    program->touched = true;
-}
-
-static void do_quiet_work(struct program *program)
-{
-    struct lifecycle *lc = &program->crew->lifecycle;
-
-    if (program->other || (!program->is_quieting && TAILQ_EMPTY(&program->quiet_works)))
-        return;
-    for (struct quiet_work *work;
-         !lifecycle_runs_nodes(lc) && (work = TAILQ_FIRST(&program->quiet_works));) {
-        TAILQ_REMOVE(&program->quiet_works, work, link);
-        work->run(work, program);
-    }
-    program->is_quieting = !TAILQ_EMPTY(&program->quiet_works);
-    lifecycle_bench_all(lc, program->is_quieting);
-}
-
 /* It stays open while a process is replaced, so that the new one finds its calls at once. */
 static void set_gate(struct program *program)
 {
@@ -232,7 +216,8 @@ static void show_state(struct program *program)
                     : state == STATE_FAILED   ? MESH_ST_FAILED
                                               : MESH_ST_LOADED;
 
-    mailbox_set_state(program->slot, word);
+    if (!program_is_leaving(program))
+        mailbox_set_state(program->slot, word);
     if (slot_get(program->slot, MESH_P_RUN) != active)
         slot_set(program->slot, MESH_P_RUN, active);
     /* A process that is replaced on purpose is no news, or max_tasks would fill the log. */
@@ -272,12 +257,9 @@ static bool has_action(const struct program *program, struct crew *crew, uint64_
 /* The crew that has something to do, or NULL. */
 static struct crew *next_action(struct program *program, uint64_t now, struct action *action)
 {
-    do_quiet_work(program);
-    upgrade_step(program);
-    if (!program->other) {
-        do_quiet_work(program);
+    quiet_step(program, now);
+    if (!program->other)
         program->crew->lifecycle.dormant = program->awaits_catalog;
-    }
     if (has_action(program, program->crew, now, action))
         return program->crew;
     return program->other && has_action(program, program->other, now, action) ? program->other
@@ -319,6 +301,19 @@ static uint64_t watch_tasks(struct program *program, uint64_t now)
     return crew->nodes > 1 ? clock_earlier(next, nudge) : next;
 }
 
+static uint64_t repair_inbox(struct program *program, uint64_t now)
+{
+    uint32_t *flag = &program->installed->channel->extension.file->inbox_has_holes;
+    uint64_t due = inbox_repair(program->slot, now);
+
+    /* A node that came to a hole just before this found no flag, so we look once more. */
+    if (inbox_has_holes(program->slot)) {
+        STORE_ORDERED(flag, 1);
+        due = inbox_repair(program->slot, now);
+    }
+    return due;
+}
+
 void program_step(struct program *program, uint64_t now)
 {
     program->touched = false;
@@ -326,6 +321,7 @@ void program_step(struct program *program, uint64_t now)
     uint64_t next = take_actions(program, now);
     next = clock_earlier(next, hand_out_work(program, now));
     next = clock_earlier(next, watch_tasks(program, now));
+    next = clock_earlier(next, repair_inbox(program, now));
     show_state(program);
     program->deadline = clock_earlier(next, next_poll(program, now));
 }
@@ -335,6 +331,7 @@ void program_tick(struct program *program)
     program->touched = true;
     crew_mend(program->crew);
     channel_tick(program->crew->channel);
+    quiet_tick(program);
 }
 
 void program_wish(struct program *program, void (*wish)(struct lifecycle *))

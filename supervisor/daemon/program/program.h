@@ -8,13 +8,8 @@
 #define PROGRAM_PROGRAM_H
 
 #include "daemon/calls/policy.h"
+#include "daemon/program/quiet.h"
 #include "daemon/program/upgrade.h"
-
-/* Work on the view that no node may overlap. Its owner keeps it until it is run or withdrawn. */
-struct quiet_work {
-    void (*run)(struct quiet_work *work, struct program *program);
-    TAILQ_ENTRY(quiet_work) link;
-};
 
 struct program {
     struct host *host;
@@ -31,8 +26,7 @@ struct program {
     struct image *offered;  /* what the catalog held at the last load or upgrade that was decided */
 
     uint64_t view_id; /* changes whenever the view starts afresh */
-    TAILQ_HEAD(, quiet_work) quiet_works;
-    bool is_quieting;
+    struct quiet quiet;
 
     struct dispatch dispatch;
     struct policy policy;
@@ -54,7 +48,10 @@ struct program {
 /* The mailbox must have room. It holds the image. */
 struct program *program_load(struct host *host, struct image *image, struct error *error);
 
-/* Only when it is stopped. */
+/* Whether it is being unloaded and has stopped; and then, whether its producers have left too. */
+bool program_is_leaving(const struct program *program);
+bool program_can_unload(const struct program *program);
+
 void program_unload(struct program *program);
 
 void program_step(struct program *program, uint64_t now);
@@ -67,10 +64,6 @@ void program_wish(struct program *program, void (*wish)(struct lifecycle *));
 
 /* Sets the number of nodes, until it is unloaded or its manifest's changes. Not in an upgrade. */
 bool program_scale(struct program *program, uint32_t nodes, struct error *error);
-
-/* Runs the work once every process has halted, and any upgrade is over. Calls wait meanwhile. */
-void program_quiet(struct program *program, struct quiet_work *work);
-void program_withdraw_quiet(struct program *program, struct quiet_work *work);
 
 void program_renew_view_id(struct program *program);
 

@@ -26,18 +26,22 @@ static void obey_run_requests(struct supervisor *supervisor)
 /* Returns whether any program needed a step. */
 static bool step_programs(struct supervisor *supervisor, uint64_t now)
 {
+    uint32_t *stirred = &supervisor->host.mailbox.stirred;
     bool stepped = false;
 
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         struct program *program = supervisor->programs[i];
 
+        if (program && *stirred >> i & 1)
+            program->touched = true;
+        *stirred &= ~(1U << i);
         if (!program || (!program->touched && program->deadline > now))
             continue;
         stepped = true;
         program_step(program, now);
         if (program->installed->manifest->reads_all)
             obey_run_requests(supervisor);
-        if (program->unloading && program_state(program) == STATE_STOPPED) {
+        if (program_can_unload(program)) {
             if (program->returns)
                 checkpoint_persist(program, supervisor->places.views);
             supervisor->programs[i] = NULL;

@@ -348,7 +348,7 @@ void upgrade_step(struct program *program)
 
         if (action != HANDOVER_WAIT)
             carry_out(program, action);
-        else if (upgrade->queued.number && !upgrade->current.number && !program->is_quieting)
+        else if (upgrade->queued.number && !upgrade->current.number && !program->quiet.has_benched)
             begin(program);
         else
             return;

@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
+#include "daemon/mailbox/inbox.h"
 #include "daemon/program/ending.h"
 #include "daemon/program/launch.h"
 #include "daemon/program/replay.h"
@@ -69,6 +70,9 @@ static bool inspect(struct worker *worker)
 
     if (program->dispatch.damaged) {
         condemn(worker, CRASH_DAMAGE, "was ended, because something wrote over its ticket ring");
+    } else if (program->slot->stuck_in_push) {
+        condemn(worker, CRASH_DAMAGE, "was ended, because it seemed to be in a push for %d s",
+                LANDING_PATIENCE_SECONDS);
     } else if (fault != 0) {
         crash_describe_fault(text, sizeof text, fault);
         condemn(worker, CRASH_FAULT, "%s", text);
@@ -114,18 +118,20 @@ void workers_condemn_overdue(void *context, int node)
     program->touched = true;
 }
 
-static void stop_running(struct worker *worker)
+static void stop_running(struct worker *worker, bool died)
 {
     struct program *program = worker->program;
 
     if (!worker->running)
         return;
     worker->running = false;
-    if (--program->workers_running == 0)
+    if (--program->workers_running == 0) {
         dispatch_take_back(&program->dispatch, program_done_directly(program));
-    else
+        inbox_after_run(program->slot, died);
+    } else {
         extension_forget_nodes(&worker->crew->channel->extension, worker->first_node,
                                worker->node_count);
+    }
 }
 
 static void on_ready(struct worker *worker, unsigned long version, char *rest)
@@ -167,7 +173,7 @@ static void on_halted(struct worker *worker, unsigned long gen)
     /* What a condemned process held is settled when it has ended. */
     if (worker->cause != CRASH_NONE)
         return;
-    stop_running(worker);
+    stop_running(worker, false);
     (spent ? lifecycle_spent : lifecycle_halted)(&worker->crew->lifecycle, worker->member);
 }
 
@@ -216,7 +222,7 @@ static void on_end(struct process *process)
     workers_inspect(program);
     host_mend_after(program->host, program->slot);
     ending_settle(worker);
-    stop_running(worker);
+    stop_running(worker, true);
     worker->crew->workers[worker->member] = NULL;
     program->touched = true;
     crew_show(worker->crew);

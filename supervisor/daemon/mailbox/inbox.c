@@ -1,0 +1,149 @@
+#include "daemon/mailbox/inbox.h"
+
+#include "abi/clock.h"
+#include "daemon/mailbox/landing.h"
+#include "daemon/mailbox/slot.h"
+
+#include <string.h>
+
+/* Audits in a row that must find a ring wrong in the same way, at the same place. */
+enum {
+    AUDITS_TO_BELIEVE = 2
+};
+
+bool inbox_find(const struct slot *slot, struct inbox *inbox)
+{
+    const struct manifest_inbox *layout = &slot->manifest->inbox;
+
+    *inbox = (struct inbox){slot_view(slot).base + layout->region.off,
+                            layout->capacity / INBOX_RINGS, layout->record_bytes};
+    return layout->capacity > 0;
+}
+
+static void begin_landing(struct slot *slot)
+{
+    landing_begin(&slot->care.landing, slot->mailbox,
+                  slot->row.pipe[WORD(MESH_PP_FED_MASK)] | 1U << slot->index);
+    slot->care.is_landing = true;
+}
+
+static bool has_landed(struct slot *slot, uint64_t now)
+{
+    struct inbox_care *care = &slot->care;
+
+    care->is_landing = care->is_landing && !landing_poll(&care->landing, slot->mailbox, now);
+    return !care->is_landing;
+}
+
+bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
+{
+    struct inbox_care *care = &slot->care;
+    struct inbox inbox;
+    bool has_inbox = inbox_find(slot, &inbox);
+
+    if (wanted == care->held || (wanted && !has_inbox))
+        return !has_inbox || (wanted && has_landed(slot, now));
+    care->held = wanted;
+    care->is_landing = care->has_holes = false;
+    mailbox_set_hold(slot, wanted);
+    /* Whatever the view holds afterwards, such as a checkpoint, may have holes of its own. */
+    care->needs_repair = !wanted;
+    if (wanted)
+        begin_landing(slot);
+    return !has_inbox || (wanted && has_landed(slot, now));
+}
+
+uint64_t inbox_repair(struct slot *slot, uint64_t now)
+{
+    struct inbox_care *care = &slot->care;
+    struct inbox inbox;
+
+    if (care->held || !inbox_find(slot, &inbox))
+        return care->is_landing ? landing_due(&care->landing, now) : CLOCK_NEVER;
+    do {
+        /* One wait at a time, or a crash loop could put off its end for ever. */
+        if (care->needs_repair && !care->is_landing) {
+            care->needs_repair = false;
+            care->noted_head = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_HEAD);
+            begin_landing(slot);
+        }
+        if (care->is_landing && has_landed(slot, now)) {
+            care->holes_end = care->noted_head;
+            care->has_holes = mesh_inbox_find_holes(&inbox, 0, &care->holes_end);
+        }
+    } while (care->needs_repair && !care->is_landing);
+    if (care->has_holes)
+        care->has_holes = mesh_inbox_skip_holes(&inbox, 0, care->holes_end, &care->skipped);
+    return care->is_landing ? landing_due(&care->landing, now) : CLOCK_NEVER;
+}
+
+bool inbox_has_holes(const struct slot *slot)
+{
+    return slot->care.has_holes;
+}
+
+void inbox_after_run(struct slot *slot, bool died)
+{
+    struct mailbox *mailbox = slot->mailbox;
+    uint32_t targets = slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)] | 1U << slot->index;
+    struct inbox inbox;
+
+    if (landing_ground(slot)) {
+        mailbox->stirred |= targets;
+        for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++)
+            mailbox->slots[i].care.needs_repair |= targets >> i & 1;
+    }
+    for (uint32_t ring = 0; died && inbox_find(slot, &inbox) && ring < INBOX_RINGS; ring++)
+        slot->care.dropped += mesh_inbox_free_taken(&inbox, ring);
+}
+
+/* What has been wrong with a ring for long enough to be no passing state. */
+static enum ring_health lasting_health(struct slot *slot, const struct inbox *inbox, uint32_t ring)
+{
+    struct ring_finding *last = &slot->care.findings[ring], now = {.audits = 1};
+
+    now.health = mesh_inbox_examine(inbox, ring, &now.tail);
+    if (now.health == last->health && now.tail == last->tail)
+        now.audits += last->audits;
+    *last = now;
+    return now.audits >= AUDITS_TO_BELIEVE ? now.health : RING_SOUND;
+}
+
+/* A full cell never changes, so once one is wrong for good its neighbours need no second look. */
+static void drop_bad_records(struct slot *slot, const struct inbox *inbox, uint32_t ring)
+{
+    uint32_t tail;
+
+    for (uint32_t i = 0;
+         i < inbox->cells && mesh_inbox_examine(inbox, ring, &tail) == RING_BAD_RECORD; i++)
+        slot->care.dropped += mesh_inbox_drop(inbox, ring, tail);
+}
+
+bool inbox_audit(struct slot *slot)
+{
+    struct inbox inbox;
+
+    if (slot->care.is_landing)
+        landing_tick(&slot->care.landing, slot->mailbox);
+    for (uint32_t ring = 0; !slot->care.held && inbox_find(slot, &inbox) && ring < INBOX_RINGS;
+         ring++) {
+        enum ring_health health = lasting_health(slot, &inbox, ring);
+
+        /* No producer of ours writes the second ring, so a hole there is damage too. */
+        if (health == RING_IMPOSSIBLE || (health == RING_HOLE && ring > 0))
+            return false;
+        if (health == RING_BAD_RECORD)
+            drop_bad_records(slot, &inbox, ring);
+        slot->care.needs_repair |= health == RING_HOLE;
+    }
+    return true;
+}
+
+void inbox_clear(struct slot *slot)
+{
+    struct inbox inbox;
+
+    if (inbox_find(slot, &inbox))
+        memset(inbox.base, 0, slot->manifest->inbox.region.len);
+    memset(slot->care.findings, 0, sizeof slot->care.findings);
+}

@@ -1,0 +1,32 @@
+/*
+ * The host's care of a slot's inbox: it keeps producers out while the view changes, and makes good
+ * what a dead producer or consumer left half done. All of it is harmless for a slot without one.
+ */
+#ifndef MAILBOX_INBOX_H
+#define MAILBOX_INBOX_H
+
+#include "daemon/mailbox/mailbox.h"
+
+/* False if it has none. */
+bool inbox_find(const struct slot *slot, struct inbox *inbox);
+
+/* Sets or lifts PP_IN_HOLD. True if no producer can be touching the view. Call it at every step. */
+bool inbox_hold(struct slot *slot, bool wanted, uint64_t now);
+
+/* Goes on with any repair. Returns when to call this, and inbox_hold, again. */
+uint64_t inbox_repair(struct slot *slot, uint64_t now);
+
+/* Whether a consumer may yet come to a hole, at which inbox_repair is needed. */
+bool inbox_has_holes(const struct slot *slot);
+
+/* When a slot's nodes have all ended, perhaps in the middle of a push or a pop. */
+void inbox_after_run(struct slot *slot, bool died);
+
+/* Call it about once a second. False if something wrote over the rings, and they must be cleared.
+ */
+bool inbox_audit(struct slot *slot);
+
+/* Only while it is held, and no node runs. */
+void inbox_clear(struct slot *slot);
+
+#endif

@@ -1,0 +1,97 @@
+#include "daemon/mailbox/links.h"
+
+#include <string.h>
+
+static const struct manifest_feed *feed_for(const struct manifest *producer,
+                                            const struct manifest *consumer)
+{
+    for (size_t i = 0; consumer->inbox.capacity > 0 && i < producer->feed_count; i++)
+        if (strcmp(producer->feeds[i].consumer, consumer->name) == 0)
+            return &producer->feeds[i];
+    return NULL;
+}
+
+bool links_feeds(const struct manifest *producer, const struct manifest *consumer)
+{
+    const struct manifest_feed *feed = feed_for(producer, consumer);
+
+    return feed && strcmp(feed->type, consumer->inbox.type) == 0;
+}
+
+static bool check_pair(const struct manifest *producer, const struct manifest *consumer,
+                       struct error *error)
+{
+    const struct manifest_feed *feed = feed_for(producer, consumer);
+
+    return !feed || links_feeds(producer, consumer) ||
+           error_set(error,
+                     "%s feeds %s records of type \"%s\", and its inbox_type is \"%s\"; make them "
+                     "agree, or unload the other program",
+                     producer->name, consumer->name, feed->type, consumer->inbox.type);
+}
+
+static bool check_against(const struct manifest *ours, const struct manifest *theirs,
+                          struct error *error)
+{
+    /* One of the same name is the image that ours replaces. */
+    return !theirs || strcmp(ours->name, theirs->name) == 0 ||
+           (check_pair(ours, theirs, error) && check_pair(theirs, ours, error));
+}
+
+bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
+                 struct error *error)
+{
+    for (const struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++)
+        if (!check_against(manifest, slot->manifest, error) ||
+            !check_against(manifest, slot->other_manifest, error))
+            return false;
+    return check_pair(manifest, manifest, error);
+}
+
+static bool reads(const struct manifest *reader, const struct manifest *other)
+{
+    for (size_t i = 0; i < reader->reads.count; i++)
+        if (strcmp(reader->reads.items[i], other->name) == 0)
+            return true;
+    return false;
+}
+
+static bool is_fed_by(const struct manifest *consumer, const struct manifest *producer)
+{
+    return links_feeds(producer, consumer);
+}
+
+static uint32_t mask_of(const struct slot *slot,
+                        bool (*relation)(const struct manifest *, const struct manifest *))
+{
+    uint32_t mask = 0;
+
+    for (uint32_t index = 0; index < MESH_PROG_SLOTS; index++) {
+        const struct manifest *other = slot->mailbox->slots[index].manifest;
+
+        if (other && relation(slot->manifest, other))
+            mask |= 1U << index;
+    }
+    return mask;
+}
+
+static bool update(uint32_t *word, uint32_t value)
+{
+    bool changed = *word != value;
+
+    *word = value;
+    return changed;
+}
+
+bool links_update_reads(struct slot *slot)
+{
+    return update(&slot->row.entry[WORD(MESH_PT_READS_MASK)],
+                  slot->manifest->reads_all ? MESH_READS_ALL : mask_of(slot, reads));
+}
+
+bool links_update_feeds(struct slot *slot)
+{
+    bool changed = update(&slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)], mask_of(slot, links_feeds));
+
+    return update(&slot->row.pipe[WORD(MESH_PP_FED_MASK)], mask_of(slot, is_fed_by)) || changed;
+}
