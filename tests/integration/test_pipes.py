@@ -82,6 +82,34 @@ def test_nor_by_an_upgrade_or_during_one(supervisor):
     supervisor.finish(waiting)
 
 
+def test_producers_keep_an_inbox_until_the_upgrade_that_removes_it_succeeds(supervisor, worker):
+    source, sink = pipes.pair(supervisor, worker)
+    push(source, 1)
+    sink.revise(inbox=None, inbox_type=None, env=["INIT_AWAITS=ready"], stop_ms=1)
+    waiting = sink.begin_adm("upgrade")
+    sink.wait_for_log("waiting for ready")
+    assert push(source, 2) == NONE
+    sink.adm("stop")
+    supervisor.finish(waiting, code=None)
+    assert push(source, 3) == OK and drain(sink.start()) == [1, 3]
+    (sink.folder / "ready").touch()
+    sink.adm("upgrade")
+    assert block(sink).read(0, 0x40) == bytes(0x40) == block(source).read(0, 0x40)
+    sink.adm("rollback")
+    assert (push(source, 4), drain(sink)) == (OK, [4])
+
+
+def test_an_inbox_that_an_upgrade_adds_is_on_hold_from_the_first(supervisor):
+    sink, source = supervisor.run("sink"), supervisor.run("source", **FEEDS)
+    waiting = sink.revise(env=["INIT_AWAITS=ready"], **INBOX).begin_adm("upgrade")
+    sink.wait_for_log("waiting for ready")
+    # An epoch wait would mean that it had been open, and no retreat waits for one to end.
+    assert push(source, 1) == NONE and supervisor.mailbox[pipes.H_PIPE_EPOCH] == 0
+    (sink.folder / "ready").touch()
+    supervisor.finish(waiting)
+    assert (push(source, 2), drain(sink)) == (OK, [2])
+
+
 MISUSES = {
     "no such slot": ("source", ops.OP_PUSH, ops.pair(32, 0), 32),
     "not fed": ("sink", ops.OP_PUSH, ops.pair(1, 0), 1),

@@ -56,20 +56,31 @@ static bool reads(const struct manifest *reader, const struct manifest *other)
     return false;
 }
 
-static bool is_fed_by(const struct manifest *consumer, const struct manifest *producer)
+static bool is_reader_of(const struct slot *reader, const struct slot *other)
 {
-    return links_feeds(producer, consumer);
+    return reads(reader->manifest, other->manifest);
+}
+
+static bool is_feeder_of(const struct slot *producer, const struct slot *consumer)
+{
+    return links_feeds(producer->manifest,
+                       consumer->inbox_is_leaving ? consumer->other_manifest : consumer->manifest);
+}
+
+static bool is_fed_by(const struct slot *consumer, const struct slot *producer)
+{
+    return is_feeder_of(producer, consumer);
 }
 
 static uint32_t mask_of(const struct slot *slot,
-                        bool (*relation)(const struct manifest *, const struct manifest *))
+                        bool (*relation)(const struct slot *, const struct slot *))
 {
     uint32_t mask = 0;
 
     for (uint32_t index = 0; index < MESH_PROG_SLOTS; index++) {
-        const struct manifest *other = slot->mailbox->slots[index].manifest;
+        const struct slot *other = &slot->mailbox->slots[index];
 
-        if (other && relation(slot->manifest, other))
+        if (other->manifest && relation(slot, other))
             mask |= 1U << index;
     }
     return mask;
@@ -86,12 +97,12 @@ static bool update(uint32_t *word, uint32_t value)
 bool links_update_reads(struct slot *slot)
 {
     return update(&slot->row.entry[WORD(MESH_PT_READS_MASK)],
-                  slot->manifest->reads_all ? MESH_READS_ALL : mask_of(slot, reads));
+                  slot->manifest->reads_all ? MESH_READS_ALL : mask_of(slot, is_reader_of));
 }
 
 bool links_update_feeds(struct slot *slot)
 {
-    bool changed = update(&slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)], mask_of(slot, links_feeds));
+    bool changed = update(&slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)], mask_of(slot, is_feeder_of));
 
     return update(&slot->row.pipe[WORD(MESH_PP_FED_MASK)], mask_of(slot, is_fed_by)) || changed;
 }

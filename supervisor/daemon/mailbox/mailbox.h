@@ -52,6 +52,7 @@ struct slot {
     /* During a swap, of the image that is not in the slot. */
     const struct manifest *other_manifest;
     struct heap_run reserved;
+    bool inbox_is_leaving; /* only that image has one, and producers still see it, on hold */
 
     bool runs_code, stuck_in_push;
     struct inbox_care care;

@@ -55,6 +55,7 @@ static void exchange(struct swap *swap)
     const struct table_row row = slot->row;
     uint32_t input_head = slot->input_head;
 
+    slot->other_manifest = manifest;
     mailbox_rewrite(slot, swap->manifest, &swap->row);
     if (!swap->keeps_view) {
         slot->reserved = heap_run_of(&row);
@@ -62,10 +63,34 @@ static void exchange(struct swap *swap)
     } else if (memcmp(&manifest->input, &slot->manifest->input, sizeof manifest->input) != 0) {
         slot_adopt_input(slot);
     }
-    swap->manifest = slot->other_manifest = manifest;
+    swap->manifest = manifest;
     swap->row = row;
     swap->input_head = input_head;
     swap->made = !swap->made;
+}
+
+/* The swap may be undone, so until it is finished producers must find an inbox, and keep out. */
+static void hold_producers(struct swap *swap)
+{
+    struct slot *slot = swap->slot;
+    uint32_t old_capacity = slot->manifest->inbox.capacity;
+
+    if (swap->manifest->inbox.capacity > 0) {
+        slot->care.held = true;
+    } else if (old_capacity > 0) {
+        /* With no record size, so that the new image's own pushes and pops still fail. */
+        swap->row.pipe[WORD(MESH_PP_IN_CAP)] = old_capacity;
+        slot->inbox_is_leaving = true;
+    }
+}
+
+static void drop_inbox(struct slot *slot)
+{
+    struct table_row row = slot->row;
+
+    row.pipe[WORD(MESH_PP_IN_CAP)] = 0;
+    slot->inbox_is_leaving = false;
+    mailbox_rewrite(slot, slot->manifest, &row);
 }
 
 void swap_make(struct swap *swap)
@@ -74,8 +99,10 @@ void swap_make(struct swap *swap)
 
     if (swap->old_view)
         memcpy(swap->old_view, slot_view(slot).base, slot->manifest->view_bytes);
-    if (!swap->keeps_view)
+    if (!swap->keeps_view) {
         segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+        hold_producers(swap);
+    }
     exchange(swap);
 }
 
@@ -85,6 +112,7 @@ void swap_undo(struct swap *swap)
 
     if (swap->old_view)
         memcpy(slot->mailbox->box.base + slot->reserved.off, swap->old_view, slot->reserved.bytes);
+    slot->inbox_is_leaving = false;
     exchange(swap);
 }
 
@@ -95,6 +123,8 @@ void swap_finish(struct swap *swap)
     /* This only gives memory back: whoever gets these pages next zeroes them. */
     if (!heap_overlap(slot->reserved, heap_run_of(&slot->row)))
         segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+    if (slot->inbox_is_leaving)
+        drop_inbox(slot);
     if (swap->made)
         mailbox_raise(slot->mailbox, MESH_H_EPOCH);
     slot->other_manifest = NULL;

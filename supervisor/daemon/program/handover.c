@@ -46,6 +46,7 @@ static enum handover_action install(struct handover *handover, enum handover_sta
     /* In a roll the old image may still have seats to fill, and the slot suits it too. */
     handover->old->dormant = !handover->rolled;
     handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
+    handover->next->view_is_fed = handover->old->view_is_fed;
     handover->stage = stage;
     return HANDOVER_INSTALL;
 }
