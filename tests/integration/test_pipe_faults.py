@@ -136,23 +136,45 @@ def test_a_producer_that_has_seen_the_slot_does_not_fault_on_an_unload(superviso
 def test_a_push_that_never_ends_costs_its_process_and_not_the_inbox(supervisor):
     source, sink = pipes.pair(supervisor, "plain")
     held, _ = pause_at(source, "STEP_TAGGED", 1)
-    push(supervisor.run("other", **FEEDS), 2)
-    assert await_records(sink, 1) == [2]
+    other = supervisor.run("other", "plain", **FEEDS)
+    push(other, 2)
+    wait_until(lambda: supervisor.mailbox[pipes.H_PIPE_EPOCH] > 0, "the wait to begin")
+    # Its turn to be waited for comes only once the first is dead, and it gets 5 s of its own.
+    late, resume = pause_at(other, "STEP_TOOK_OFF", 3)
     assert "in a push for 5 s" in held.reply().message
+    supervisor.wait_ticks()
+    assert other.status()["state"] == "running"
+    resume()
+    assert late.reply().status == "ok" and await_records(sink, 2) == [2, 3]
     require_every_cell_to_work(source, sink)
 
 
 def test_a_damaged_record_is_dropped_and_a_damaged_ring_is_cleared(supervisor):
     source, sink = pipes.pair(supervisor)
-    view = sink.slot.view
-    push(source, 1), push(source, 2)
-    view[INBOX_OFF + pipes.PI_LAPS + 8 * ROOM + 12] += 1
-    assert await_records(sink, 1) == [2] and listing(supervisor)["sink"]["dropped"] == 1
+    other = supervisor.run("other", **INBOX)  # so that the same audits find both
+    push(other, 1, slot=2), push(other, 2, slot=2)
     sink.task(ops.OP_BUMP)
-    view.write(INBOX_OFF, random.Random(1).randbytes(2 * pipes.RING_BYTES))
+    other.slot.view[INBOX_OFF + pipes.PI_LAPS + 8 * ROOM + 12] += 1
+    sink.slot.view.write(INBOX_OFF, random.Random(1).randbytes(2 * pipes.RING_BYTES))
+    assert await_records(other, 1) == [2] and listing(supervisor)["other"]["dropped"] == 1
     sink.wait_for_log("something wrote over its inbox")
     require_every_cell_to_work(source, sink)
     assert sink.task(ops.OP_BUMP) == 2
+
+
+def test_an_inbox_that_was_renewed_after_its_damage_is_not_cleared(supervisor):
+    source, sink = pipes.pair(supervisor, on_crash="reset")
+    waiting = sink.revise(env=["START_AWAITS=ready"]).begin_adm("upgrade")
+    sink.wait_for_log("waiting for ready")
+    view = sink.slot.view
+    view[INBOX_OFF + pipes.PI_HEAD] = 1000
+    supervisor.wait_ticks(2)  # the clearing now waits for the upgrade
+    sink.client.task(ops.OP_SEGV)
+    wait_until(lambda: view[INBOX_OFF + pipes.PI_HEAD] == 0, "the reset")
+    wait_until(lambda: push(source, 1) == OK, "the hold to end")
+    (sink.folder / "ready").touch()
+    supervisor.finish(waiting)
+    assert drain(sink) == [1]
 
 
 def test_pipes_work_again_after_the_whole_mailbox_is_overwritten(supervisor):

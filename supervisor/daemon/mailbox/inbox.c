@@ -119,6 +119,12 @@ static void drop_bad_records(struct slot *slot, const struct inbox *inbox, uint3
         slot->care.dropped += mesh_inbox_drop(inbox, ring, tail);
 }
 
+/* No producer of ours writes the second ring, so a hole there is damage too. */
+static bool is_ruined(enum ring_health health, uint32_t ring)
+{
+    return health == RING_IMPOSSIBLE || (health == RING_HOLE && ring > 0);
+}
+
 bool inbox_audit(struct slot *slot)
 {
     struct inbox inbox;
@@ -129,8 +135,7 @@ bool inbox_audit(struct slot *slot)
          ring++) {
         enum ring_health health = lasting_health(slot, &inbox, ring);
 
-        /* No producer of ours writes the second ring, so a hole there is damage too. */
-        if (health == RING_IMPOSSIBLE || (health == RING_HOLE && ring > 0))
+        if (is_ruined(health, ring))
             return false;
         if (health == RING_BAD_RECORD)
             drop_bad_records(slot, &inbox, ring);
@@ -139,11 +144,15 @@ bool inbox_audit(struct slot *slot)
     return true;
 }
 
-void inbox_clear(struct slot *slot)
+bool inbox_clear_if_ruined(struct slot *slot)
 {
     struct inbox inbox;
+    bool ruined = false;
 
-    if (inbox_find(slot, &inbox))
+    for (uint32_t ring = 0, tail; inbox_find(slot, &inbox) && ring < INBOX_RINGS; ring++)
+        ruined |= is_ruined(mesh_inbox_examine(&inbox, ring, &tail), ring);
+    if (ruined)
         memset(inbox.base, 0, slot->manifest->inbox.region.len);
     memset(slot->care.findings, 0, sizeof slot->care.findings);
+    return ruined;
 }

@@ -26,7 +26,7 @@ void inbox_after_run(struct slot *slot, bool died);
  */
 bool inbox_audit(struct slot *slot);
 
-/* Only while it is held, and no node runs. */
-void inbox_clear(struct slot *slot);
+/* Only while it is held, and no node runs. It looks again, as the view may be a new one by now. */
+bool inbox_clear_if_ruined(struct slot *slot);
 
 #endif

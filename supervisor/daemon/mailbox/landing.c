@@ -60,10 +60,13 @@ uint64_t landing_due(const struct landing *landing, uint64_t now)
 
 void landing_tick(struct landing *landing, struct mailbox *mailbox)
 {
-    if (++landing->ticks <= LANDING_PATIENCE_SECONDS)
-        return;
+    uint32_t parity = !parity_now(mailbox);
+
+    /* Another wait may have turned the epoch since this one last looked. */
+    strike_off(landing, mailbox, parity);
     for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++) {
-        if (landing->awaited[!parity_now(mailbox)] >> i & 1 && mailbox->slots[i].runs_code) {
+        if (landing->awaited[parity] >> i & 1 && ++landing->ticks[i] > LANDING_PATIENCE_SECONDS) {
+            landing->ticks[i] = 0;
             mailbox->slots[i].stuck_in_push = true;
             mailbox->stirred |= 1U << i;
         }

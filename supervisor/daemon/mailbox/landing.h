@@ -16,7 +16,7 @@ bool landing_poll(struct landing *landing, struct mailbox *mailbox, uint64_t now
 /* When to poll next. */
 uint64_t landing_due(const struct landing *landing, uint64_t now);
 
-/* Call it about once a second. After too long it marks the slots that it waits for as stuck. */
+/* Call it about once a second. It marks as stuck each slot that has held it up for too long. */
 void landing_tick(struct landing *landing, struct mailbox *mailbox);
 
 /* When a slot's last node has ended. Returns whether any of them was in a push. */

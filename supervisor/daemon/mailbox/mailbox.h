@@ -23,7 +23,8 @@ enum {
 /* landing.c's. */
 struct landing {
     uint32_t awaited[2]; /* by parity, the slots whose flight word has not yet been seen at 0 */
-    uint32_t bumps, ticks;
+    uint32_t bumps;
+    uint8_t ticks[MESH_PROG_SLOTS]; /* for which each has held it up */
     uint64_t began;
 };
 

@@ -74,8 +74,8 @@ void quiet_step(struct program *program, uint64_t now)
 static void clear_inbox(struct quiet_work *work, struct program *program)
 {
     work->run = NULL;
-    inbox_clear(program->slot);
-    log_note(program->log, "something wrote over its inbox, which is now empty");
+    if (inbox_clear_if_ruined(program->slot))
+        log_note(program->log, "something wrote over its inbox, which is now empty");
 }
 
 void quiet_tick(struct program *program)
