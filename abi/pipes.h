@@ -32,7 +32,7 @@ struct inbox {
 uint32_t mesh_inbox_bytes(uint32_t capacity, uint32_t record_bytes);
 
 /* Records that a ring holds, or that are being written. */
-uint32_t mesh_inbox_used(const struct inbox *inbox, uint32_t ring);
+uint32_t mesh_inbox_used(const struct inbox *inbox, uint32_t which);
 
 /* A node's end. */
 
@@ -61,13 +61,14 @@ uint32_t mesh_inbox_word(const struct inbox *inbox, uint32_t ring, size_t off);
  * No push that claimed a cell before position *end is still going on. Moves *end back to just after
  * the last hole, and returns whether there is any.
  */
-bool mesh_inbox_find_holes(const struct inbox *inbox, uint32_t ring, uint32_t *end);
+bool mesh_inbox_find_holes(const struct inbox *inbox, uint32_t which, uint32_t *end);
 
 /* Skips the holes that are at the tail now, and counts them. True if any is left before `end`. */
-bool mesh_inbox_skip_holes(const struct inbox *inbox, uint32_t ring, uint32_t end, uint64_t *count);
+bool mesh_inbox_skip_holes(const struct inbox *inbox, uint32_t which, uint32_t end,
+                           uint64_t *count);
 
 /* While no consumer runs. Returns how many cells had been taken and not freed. */
-uint32_t mesh_inbox_free_taken(const struct inbox *inbox, uint32_t ring);
+uint32_t mesh_inbox_free_taken(const struct inbox *inbox, uint32_t which);
 
 enum ring_health {
     RING_SOUND,
@@ -77,9 +78,9 @@ enum ring_health {
 };
 
 /* Nodes at work can make a sound ring look otherwise, so believe only an answer that lasts. */
-enum ring_health mesh_inbox_examine(const struct inbox *inbox, uint32_t ring, uint32_t *tail);
+enum ring_health mesh_inbox_examine(const struct inbox *inbox, uint32_t which, uint32_t *tail);
 
 /* Drops the record at this position, if the tail is still there. */
-bool mesh_inbox_drop(const struct inbox *inbox, uint32_t ring, uint32_t tail);
+bool mesh_inbox_drop(const struct inbox *inbox, uint32_t which, uint32_t tail);
 
 #endif

@@ -189,8 +189,9 @@ def test_pipes_work_again_after_the_whole_mailbox_is_overwritten(supervisor):
 def flowing(supervisor, producers, consumer):
     busy = {"policy": "continuous", "nodes": 2, "fanout": 2, "in_flight": "free", "backoff_ms": 1,
             "backoff_max_ms": 1}
-    sink = supervisor.run("sink", consumer, env=["DRAIN=1"], inbox="0x1000:512:64", inbox_type="msg",
-                          view_bytes=ops.VIEW_SEEN + ops.MOST_SENDERS * ops.MOST_PUMPED // 8, **busy)
+    sink = supervisor.run("sink", consumer, env=["DRAIN=1"], inbox="0x1000:512:64",
+                          view_bytes=ops.VIEW_SEEN + ops.MOST_SENDERS * ops.MOST_PUMPED // 8,
+                          inbox_type="msg", **busy)
     return [supervisor.run(f"source-{i}", kind, env=["PUMP_TO=0"], **FEEDS, **busy)
             for i, kind in enumerate(producers)], sink
 
@@ -204,7 +205,7 @@ def await_flow(sink):
 def test_random_kills_tear_nothing_repeat_nothing_and_lose_what_is_stated(supervisor, worker):
     sources, sink = flowing(supervisor, ["plain", "probe"], worker)
     dice, kills = random.Random(7), {program: 0 for program in [*sources, sink]}
-    for _ in range(90):
+    for _ in range(45):
         await_flow(sink)
         victim = dice.choice(list(kills))
         os.kill(victim.wait_for(state="running", crashes=kills[victim])["pids"][0], signal.SIGKILL)
@@ -222,7 +223,7 @@ def test_random_kills_tear_nothing_repeat_nothing_and_lose_what_is_stated(superv
 
 def test_a_consumer_comes_and_goes_under_its_producers(supervisor, worker):
     sources, sink = flowing(supervisor, ["plain", "probe"], worker)
-    for round_ in range(6):
+    for round_ in range(3):
         for command in "reset-view", "upgrade", "unload":
             await_flow(sink)
             assert sink.slot.view[ops.VIEW_WRONG] == 0

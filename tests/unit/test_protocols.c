@@ -393,7 +393,7 @@ END_TEST
 
 /* The table's seqlock. */
 
-static uint32_t table_memory[(MESH_PROG_EXT + MESH_PX_BYTES * MESH_PROG_SLOTS) / 4];
+static uint32_t table_memory[(MESH_PIPE_TABLE + MESH_PP_BYTES * MESH_PROG_SLOTS) / 4];
 static const mesh_mailbox box = {(uint8_t *)table_memory};
 static uint32_t rows_read;
 
@@ -410,7 +410,7 @@ static void fill_row(struct table_row *row, uint32_t n)
 static void *table_reader(void *argument)
 {
     struct thread *self = argument;
-    struct table_row row, whole;
+    struct table_row row = {0}, whole = {0};
 
     while (!LOAD_ORDERED(&stopping)) {
         /* It may give up while the writer is off the CPU. */
@@ -450,7 +450,7 @@ END_TEST
 
 START_TEST(a_reader_gives_up_on_a_writer_that_died_and_the_next_write_mends_the_lock)
 {
-    struct table_row row = {0}, copy;
+    struct table_row row = {0}, copy = {0};
 
     mesh_mailbox_set(box, mesh_prog_entry(0) + MESH_PT_GEN, 1);
     ck_assert(!mesh_table_read(box, 0, copy.entry, NULL));
