@@ -1,6 +1,7 @@
 #include "daemon/mailbox/swap.h"
 
 #include "daemon/mailbox/heap.h"
+#include "daemon/mailbox/links.h"
 #include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
 
@@ -40,7 +41,11 @@ bool swap_prepare(struct swap *swap, struct slot *slot, const struct manifest *m
     row_fill(&swap->row, manifest, image);
     swap->row.entry[WORD(MESH_PT_VIEW_OFF)] = slot->row.entry[WORD(MESH_PT_VIEW_OFF)];
     swap->row.entry[WORD(MESH_PT_LOADS)] = slot->row.entry[WORD(MESH_PT_LOADS)] + 1;
-    return swap->keeps_view || place_view(swap, error);
+    if (!links_check(slot->mailbox, manifest, error) ||
+        (!swap->keeps_view && !place_view(swap, error)))
+        return false;
+    slot->other_manifest = manifest;
+    return true;
 }
 
 static void exchange(struct swap *swap)
@@ -50,6 +55,7 @@ static void exchange(struct swap *swap)
     const struct table_row row = slot->row;
     uint32_t input_head = slot->input_head;
 
+    slot->other_manifest = manifest;
     mailbox_rewrite(slot, swap->manifest, &swap->row);
     if (!swap->keeps_view) {
         slot->reserved = heap_run_of(&row);
@@ -63,14 +69,40 @@ static void exchange(struct swap *swap)
     swap->made = !swap->made;
 }
 
+/* The swap may be undone, so until it is finished producers must find an inbox, and keep out. */
+static void hold_producers(struct swap *swap)
+{
+    struct slot *slot = swap->slot;
+    uint32_t old_capacity = slot->manifest->inbox.capacity;
+
+    if (swap->manifest->inbox.capacity > 0) {
+        slot->care.held = true;
+    } else if (old_capacity > 0) {
+        /* With no record size, so that the new image's own pushes and pops still fail. */
+        swap->row.pipe[WORD(MESH_PP_IN_CAP)] = old_capacity;
+        slot->inbox_is_leaving = true;
+    }
+}
+
+static void drop_inbox(struct slot *slot)
+{
+    struct table_row row = slot->row;
+
+    row.pipe[WORD(MESH_PP_IN_CAP)] = 0;
+    slot->inbox_is_leaving = false;
+    mailbox_rewrite(slot, slot->manifest, &row);
+}
+
 void swap_make(struct swap *swap)
 {
     struct slot *slot = swap->slot;
 
     if (swap->old_view)
         memcpy(swap->old_view, slot_view(slot).base, slot->manifest->view_bytes);
-    if (!swap->keeps_view)
+    if (!swap->keeps_view) {
         segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+        hold_producers(swap);
+    }
     exchange(swap);
 }
 
@@ -80,6 +112,7 @@ void swap_undo(struct swap *swap)
 
     if (swap->old_view)
         memcpy(slot->mailbox->box.base + slot->reserved.off, swap->old_view, slot->reserved.bytes);
+    slot->inbox_is_leaving = false;
     exchange(swap);
 }
 
@@ -90,8 +123,11 @@ void swap_finish(struct swap *swap)
     /* This only gives memory back: whoever gets these pages next zeroes them. */
     if (!heap_overlap(slot->reserved, heap_run_of(&slot->row)))
         segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+    if (slot->inbox_is_leaving)
+        drop_inbox(slot);
     if (swap->made)
-        mailbox_raise_epoch(slot->mailbox);
+        mailbox_raise(slot->mailbox, MESH_H_EPOCH);
+    slot->other_manifest = NULL;
     slot->reserved = (struct heap_run){0};
     free(swap->old_view);
     *swap = (struct swap){0};

@@ -46,6 +46,7 @@ static enum handover_action install(struct handover *handover, enum handover_sta
     /* In a roll the old image may still have seats to fill, and the slot suits it too. */
     handover->old->dormant = !handover->rolled;
     handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
+    handover->next->view_is_fed = handover->old->view_is_fed;
     handover->stage = stage;
     return HANDOVER_INSTALL;
 }
@@ -55,7 +56,8 @@ static enum handover_action drain(struct handover *handover)
     struct lifecycle *old = handover->old;
 
     /* A view that is to be kept is first zeroed, if that is due. */
-    if (lifecycle_runs_nodes(old) || (handover->keeps_view && old->view == VIEW_STALE))
+    if (lifecycle_runs_nodes(old) ||
+        (handover->keeps_view ? old->view == VIEW_STALE : old->view_is_fed))
         return HANDOVER_WAIT;
     lifecycle_bench_all(handover->next, false);
     return install(handover, HANDOVER_PROVING);
