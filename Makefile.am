@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
-	$(ICEORYX_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS)
+	$(ICEORYX_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
@@ -177,13 +177,15 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
+	supervisor/daemon/control/metrics.c \
+	supervisor/daemon/control/metrics_report.c supervisor/daemon/control/metrics_report.h \
 	supervisor/daemon/control/peer.c supervisor/daemon/control/peer.h \
 	supervisor/daemon/control/pipes.c \
 	supervisor/daemon/control/replaying.c \
 	supervisor/daemon/control/request.c supervisor/daemon/control/request.h \
 	supervisor/daemon/control/saving.c \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
-	supervisor/daemon/control/status.c \
+	supervisor/daemon/control/status.c supervisor/daemon/control/status.h \
 	supervisor/daemon/control/upgrading.c \
 	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
 	supervisor/daemon/mailbox/heap.c supervisor/daemon/mailbox/heap.h \
@@ -195,6 +197,8 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
+	supervisor/daemon/mailbox/total.c supervisor/daemon/mailbox/total.h \
+	supervisor/daemon/mailbox/trace.c supervisor/daemon/mailbox/trace.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
 	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
 	supervisor/daemon/process/limits.c supervisor/daemon/process/limits.h \
@@ -218,7 +222,9 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/survey.c supervisor/daemon/program/survey.h \
+	supervisor/daemon/program/totals.c supervisor/daemon/program/totals.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
+	supervisor/daemon/program/usage.c supervisor/daemon/program/usage.h \
 	supervisor/daemon/program/wanted.c supervisor/daemon/program/wanted.h \
 	supervisor/daemon/program/watch.c supervisor/daemon/program/watch.h \
 	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
@@ -264,6 +270,7 @@ meshadm_SOURCES = \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \
+	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/pipes.c \
@@ -271,8 +278,14 @@ meshadm_SOURCES = \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
-	supervisor/admin/status.c
+	supervisor/admin/status.c supervisor/admin/status.h \
+	supervisor/admin/top.c \
+	supervisor/admin/top_draw.c supervisor/admin/top_draw.h \
+	supervisor/admin/top_model.c supervisor/admin/top_model.h \
+	supervisor/admin/top_pen.c supervisor/admin/top_pen.h \
+	supervisor/admin/trace.c
 meshadm_LDADD = libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD += $(NCURSES_LIBS)
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c

@@ -24,6 +24,10 @@ AC_CHECK_LIB([ev], [ev_run], [AC_SUBST([EV_LIBS], [-lev])],
   [AC_MSG_ERROR([libev is needed (Debian: libev-dev)])])
 PKG_CHECK_MODULES([PROTOBUF_C], [libprotobuf-c >= 1.3])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
+PKG_CHECK_MODULES([NCURSES], [ncursesw], [],
+  [AC_MSG_ERROR([ncursesw is needed (Debian: libncurses-dev)])])
+dnl Its feature macros would apply to every file, and config.h already has _GNU_SOURCE.
+NCURSES_CFLAGS=`echo " $NCURSES_CFLAGS" | sed 's/ -D_@<:@A-Z@:>@*_SOURCE@<:@=0-9@:>@*//g'`
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

@@ -30,6 +30,7 @@ unit_tests = \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
+	tests/unit/test_totals \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
@@ -49,6 +50,7 @@ integration_tests = \
 	tests/integration/test_limits.py \
 	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
+	tests/integration/test_metrics.py \
 	tests/integration/test_notify.py \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \
@@ -68,6 +70,7 @@ integration_tests = \
 	tests/integration/test_submit.py \
 	tests/integration/test_thumbnail.py \
 	tests/integration/test_toml.py \
+	tests/integration/test_top.py \
 	tests/integration/test_upgrades.py \
 	tests/integration/test_verdicts.py \
 	tests/integration/test_watch.py \
@@ -120,6 +123,7 @@ tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_pipes_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
+tests_unit_test_totals_LDADD = libunit.la libdaemon.la
 
 worker_ops = tests/workers/ops.c tests/workers/ops.h tests/workers/pipe_ops.c
 tests_workers_plain_SOURCES = \

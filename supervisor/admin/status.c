@@ -1,4 +1,6 @@
 /* status and catalog. */
+#include "admin/status.h"
+
 #include "admin/admin.h"
 #include "admin/print.h"
 #include "base/date.h"
@@ -28,7 +30,7 @@ static const char *wanted_name(const Meshpb__Program *program)
     return program->wanted ? "running" : "stopped";
 }
 
-static json_t *value_json(const Meshpb__Value *value)
+json_t *status_value_json(const Meshpb__Value *value)
 {
     if (value->type == MESH_FT_F32) /* JSON has no NaN or infinity */
         return isfinite(as_f32(value->bits)) ? json_real(as_f32(value->bits)) : json_null();
@@ -41,7 +43,7 @@ static json_t *values_json(Meshpb__Value *const *values, size_t count)
     json_t *object = json_object();
 
     for (size_t i = 0; i < count; i++)
-        json_object_set_new(object, values[i]->name, value_json(values[i]));
+        json_object_set_new(object, values[i]->name, status_value_json(values[i]));
     return object;
 }
 
@@ -127,17 +129,24 @@ static json_t *program_json(const Meshpb__Program *program)
     return object;
 }
 
+const char *status_format_value(char out[STATUS_VALUE_SIZE], const Meshpb__Value *value)
+{
+    if (value->type == MESH_FT_F32)
+        snprintf(out, STATUS_VALUE_SIZE, "%.9g", as_f32(value->bits));
+    else if (value->type == MESH_FT_I32)
+        snprintf(out, STATUS_VALUE_SIZE, "%d", (int32_t)value->bits);
+    else
+        snprintf(out, STATUS_VALUE_SIZE, "%" PRIu64, value->bits);
+    return out;
+}
+
 static void print_values(const char *label, Meshpb__Value *const *values, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        printf("  %-11s %s = ", i == 0 ? label : "", values[i]->name);
-        if (values[i]->type == MESH_FT_F32)
-            printf("%.9g\n", as_f32(values[i]->bits));
-        else if (values[i]->type == MESH_FT_I32)
-            printf("%d\n", (int32_t)values[i]->bits);
-        else
-            printf("%" PRIu64 "\n", values[i]->bits);
-    }
+    char text[STATUS_VALUE_SIZE];
+
+    for (size_t i = 0; i < count; i++)
+        printf("  %-11s %s = %s\n", i == 0 ? label : "", values[i]->name,
+               status_format_value(text, values[i]));
 }
 
 static void print_limits(const Meshpb__Program *program)

@@ -13,6 +13,7 @@ static const struct command {
     [MESHPB__COMMAND__LEASE] = {command_lease, true},
     [MESHPB__COMMAND__CANCEL] = {command_cancel, true},
     [MESHPB__COMMAND__PIPES] = {command_pipes, true},
+    [MESHPB__COMMAND__METRICS] = {command_metrics, true},
     [MESHPB__COMMAND__CATALOG] = {command_catalog, false},
     [MESHPB__COMMAND__LOAD] = {command_manage, false},
     [MESHPB__COMMAND__UNLOAD] = {command_manage, false},

@@ -33,6 +33,9 @@ command_handler command_manage, command_reset_view, command_scale, command_catal
 /* pipes.c */
 command_handler command_pipes;
 
+/* metrics.c */
+command_handler command_metrics;
+
 /* upgrading.c and saving.c */
 command_handler command_upgrade, command_rollback, command_save, command_restore;
 

@@ -1,24 +1,13 @@
 /* The status command. */
+#include "daemon/control/status.h"
+
 #include "abi/clock.h"
-#include "base/text.h"
 #include "daemon/control/commands.h"
 #include "daemon/program/worker.h"
 
 #include <mesh/abi/backend.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* A message, and everything that it points to. */
-struct report {
-    Meshpb__Program program;
-    Meshpb__Crash crash;
-    Meshpb__Value counters[MESH_COUNTERS], *counter_list[MESH_COUNTERS];
-    Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
-    Meshpb__Limit limits[LIMITS_KEYS], *limit_list[LIMITS_KEYS];
-    char counter_names[MESH_COUNTERS][TEXT_ESCAPED_SIZE(MESH_NAME_MAX)];
-    char folder[1024];
-    int32_t pids[TASK_FILE_PROCESSES + 2];
-};
 
 static Meshpb__Value *set_value(Meshpb__Value *value, const char *name, uint32_t type,
                                 uint64_t bits)
@@ -38,7 +27,7 @@ static uint64_t read_field(mesh_mailbox view, const struct manifest_field *field
                                       : mesh_mailbox_get(view, field->off);
 }
 
-static void add_values(struct report *report, const struct program *program)
+static void add_values(struct status_report *report, const struct program *program)
 {
     const struct manifest *manifest = program->slot->manifest;
     Meshpb__Program *out = &report->program;
@@ -62,7 +51,7 @@ static void add_values(struct report *report, const struct program *program)
     }
 }
 
-static void add_workers(struct report *report, const struct program *program)
+static void add_workers(struct status_report *report, const struct program *program)
 {
     Meshpb__Program *out = &report->program;
     uint32_t cursor = 0;
@@ -80,7 +69,7 @@ static void add_workers(struct report *report, const struct program *program)
     }
 }
 
-static void add_limits(struct report *report, const struct limits *limits)
+static void add_limits(struct status_report *report, const struct limits *limits)
 {
     report->program.limits = report->limit_list;
     report->program.n_limits = limits->count;
@@ -95,7 +84,7 @@ static void add_limits(struct report *report, const struct limits *limits)
     }
 }
 
-static void add_crash(struct report *report, const struct crash *crash, bool admin)
+static void add_crash(struct status_report *report, const struct crash *crash, bool admin)
 {
     Meshpb__Crash *out = report->program.last_crash = &report->crash;
 
@@ -111,7 +100,8 @@ static void add_crash(struct report *report, const struct crash *crash, bool adm
         out->output = (char *)crash->output;
 }
 
-static Meshpb__Program *describe(struct report *report, const struct program *program, bool admin)
+Meshpb__Program *status_describe(struct status_report *report, const struct program *program,
+                                 bool admin)
 {
     const struct lifecycle *lc = &program->crew->lifecycle;
     const char *folder = program->crew->image->folder.path;
@@ -148,7 +138,7 @@ static Meshpb__Program *describe(struct report *report, const struct program *pr
     return out;
 }
 
-static bool is_asked_for(const struct request *request, const struct program *program)
+bool status_is_asked_for(const struct request *request, const struct program *program)
 {
     return program &&
            (!request->name[0] || strcmp(program->crew->manifest->name, request->name) == 0);
@@ -161,26 +151,30 @@ static void look_once(struct request *request)
 
     if (request->name[0] && !request_program(request))
         return;
-    struct report *reports = malloc(MESH_PROG_SLOTS * sizeof *reports);
+    struct status_report *reports = malloc(MESH_PROG_SLOTS * sizeof *reports);
     if (!reports) {
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
     reply.programs = list;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (is_asked_for(request, request->supervisor->programs[i]))
-            list[reply.n_programs++] =
-                describe(&reports[i], request->supervisor->programs[i], request->peer->admin);
+        if (status_is_asked_for(request, request->supervisor->programs[i]))
+            list[reply.n_programs++] = status_describe(
+                &reports[i], request->supervisor->programs[i], request->peer->admin);
     request_reply(request, &reply, NULL, 0);
     free(reports);
 }
 
-/* The reply waits for a step, since nothing tells us when a node claims a ticket. */
+void status_wait_for_step(struct request *request, void (*look)(struct request *))
+{
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (status_is_asked_for(request, request->supervisor->programs[i]))
+            request->supervisor->programs[i]->touched = true;
+    request_wait(request, look);
+}
+
 void command_status(struct request *request, const struct arguments *arguments)
 {
     (void)arguments;
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (is_asked_for(request, request->supervisor->programs[i]))
-            request->supervisor->programs[i]->touched = true;
-    request_wait(request, look_once);
+    status_wait_for_step(request, look_once);
 }

@@ -70,6 +70,7 @@ struct program *program_load(struct host *host, struct image *image, struct erro
                   seed_next(&host->seeds));
     crew_mend(program->crew);
     program->number = ++host->loads;
+    totals_start(program);
     host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
@@ -115,6 +116,7 @@ static void carry_out(struct crew *crew, const struct action *action)
     switch (action->kind) {
     case ACTION_SPAWN:
         worker_spawn(crew, action->member);
+        program->totals.spawns += crew->workers[action->member] != NULL;
         break;
     case ACTION_ADOPT:
         worker_adopt(crew, action->member);
@@ -127,14 +129,17 @@ static void carry_out(struct crew *crew, const struct action *action)
         break;
     case ACTION_EXIT:
     case ACTION_TERMINATE:
+        usage_follow_one(&program->totals.usage, worker);
         worker_exit(worker, action->kind == ACTION_TERMINATE);
         break;
     case ACTION_KILL:
+        usage_follow_one(&program->totals.usage, worker);
         worker_kill(worker);
         break;
     case ACTION_ZERO_VIEW:
         dispatch_refuse(&program->dispatch, true, "the view was reset");
         slot_zero_view(program->slot);
+        totals_skip_inbox(program);
         program_renew_view_id(program);
         break;
     case ACTION_INIT:
@@ -257,7 +262,7 @@ static bool has_action(const struct program *program, struct crew *crew, uint64_
 /* The crew that has something to do, or NULL. */
 static struct crew *next_action(struct program *program, uint64_t now, struct action *action)
 {
-    quiet_step(program, now);
+    totals_around(program, quiet_step, now);
     if (!program->other)
         program->crew->lifecycle.dormant = program->awaits_catalog;
     if (has_action(program, program->crew, now, action))
@@ -332,6 +337,7 @@ void program_tick(struct program *program)
     crew_mend(program->crew);
     channel_tick(program->crew->channel);
     quiet_tick(program);
+    totals_follow(program);
 }
 
 void program_wish(struct program *program, void (*wish)(struct lifecycle *))

@@ -9,6 +9,7 @@
 
 #include "daemon/calls/policy.h"
 #include "daemon/program/quiet.h"
+#include "daemon/program/totals.h"
 #include "daemon/program/upgrade.h"
 
 struct program {
@@ -43,6 +44,7 @@ struct program {
     enum state reported;
     uint64_t reported_crashes;
     struct crashes crashes; /* of every image */
+    struct totals totals;
 };
 
 /* The mailbox must have room. It holds the image. */

@@ -1,0 +1,252 @@
+/* metrics, in Prometheus's text format or as JSON. */
+#include "admin/admin.h"
+#include "admin/print.h"
+#include "admin/status.h"
+#include "base/array.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+struct writer {
+    const struct metric *metric;
+    const Meshpb__Program *program; /* NULL for the supervisor's own */
+    json_t *samples;                /* of this metric, under --json */
+};
+
+struct metric {
+    const char *name, *help; /* it is a counter if the name ends in _total */
+    void (*write)(const struct writer *writer);
+    size_t off; /* of the number, in the message that `write` reads */
+};
+
+static void print_label(const char *before, const char *name, const char *value)
+{
+    printf("%s%s=\"", before, name);
+    for (; *value; value++) {
+        if (strchr("\\\"\n", *value))
+            putchar('\\');
+        putchar(*value == '\n' ? 'n' : *value);
+    }
+    putchar('"');
+}
+
+/* It takes the JSON value. A sample of a program may have one more label. */
+static void write_sample(const struct writer *writer, const char *label, const char *value,
+                         const char *text, json_t *json)
+{
+    if (writer->samples) {
+        json_t *sample = json_object();
+
+        if (writer->program)
+            json_object_set_new(sample, "program", json_string(writer->program->name));
+        if (label)
+            json_object_set_new(sample, label, json_string(value));
+        json_object_set_new(sample, "value", json);
+        json_array_append_new(writer->samples, sample);
+        return;
+    }
+    json_decref(json);
+    fputs(writer->metric->name, stdout);
+    if (writer->program) {
+        print_label("{", "program", writer->program->name);
+        if (label)
+            print_label(",", label, value);
+        putchar('}');
+    }
+    printf(" %s\n", text);
+}
+
+static void write_count(const struct writer *writer, const char *label, const char *value,
+                        uint64_t count)
+{
+    char text[24];
+
+    snprintf(text, sizeof text, "%" PRIu64, count);
+    write_sample(writer, label, value, text, print_json_u64(count));
+}
+
+static uint64_t u64_in(const struct writer *writer, const void *message)
+{
+    uint64_t number;
+
+    memcpy(&number, (const char *)message + writer->metric->off, sizeof number);
+    return number;
+}
+
+static uint32_t u32_in(const struct writer *writer, const void *message)
+{
+    uint32_t number;
+
+    memcpy(&number, (const char *)message + writer->metric->off, sizeof number);
+    return number;
+}
+
+static void program_u64(const struct writer *writer)
+{
+    write_count(writer, NULL, NULL, u64_in(writer, writer->program));
+}
+
+static void program_u32(const struct writer *writer)
+{
+    write_count(writer, NULL, NULL, u32_in(writer, writer->program));
+}
+
+static void total(const struct writer *writer)
+{
+    write_count(writer, NULL, NULL, u64_in(writer, writer->program->totals));
+}
+
+static void seconds(const struct writer *writer)
+{
+    uint64_t ns = u64_in(writer, writer->program->totals);
+    char text[32];
+
+    snprintf(text, sizeof text, "%" PRIu64 ".%09" PRIu64, ns / NS_PER_S, ns % NS_PER_S);
+    write_sample(writer, NULL, NULL, text, json_real((double)ns / 1e9));
+}
+
+static void inbox_u64(const struct writer *writer)
+{
+    const Meshpb__Pipe *inbox = writer->program->inbox;
+
+    if (inbox)
+        write_count(writer, "type", inbox->type, u64_in(writer, inbox));
+}
+
+static void inbox_u32(const struct writer *writer)
+{
+    const Meshpb__Pipe *inbox = writer->program->inbox;
+
+    if (inbox)
+        write_count(writer, "type", inbox->type, u32_in(writer, inbox));
+}
+
+static void states(const struct writer *writer)
+{
+    static const char *const names[] = {"stopped", "starting", "running",
+                                        "backoff", "stopping", "failed"};
+
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        write_count(writer, "state", names[i], strcmp(writer->program->state, names[i]) == 0);
+}
+
+/* Prometheus refuses a series that comes twice, so counters that share a name are added up. */
+static void counters(const struct writer *writer)
+{
+    Meshpb__Value *const *list = writer->program->counters;
+
+    for (size_t i = 0; i < writer->program->n_counters; i++) {
+        bool is_first = true;
+        uint64_t sum = 0;
+
+        for (size_t j = 0; j < writer->program->n_counters; j++) {
+            if (strcmp(list[i]->name, list[j]->name) == 0) {
+                is_first &= j >= i;
+                sum += list[j]->bits;
+            }
+        }
+        if (is_first)
+            write_count(writer, "name", list[i]->name, sum);
+    }
+}
+
+static const char *spell_for_prometheus(const char *number)
+{
+    if (strstr(number, "nan"))
+        return "NaN";
+    if (strstr(number, "inf"))
+        return number[0] == '-' ? "-Inf" : "+Inf";
+    return number;
+}
+
+static void fields(const struct writer *writer)
+{
+    char text[STATUS_VALUE_SIZE];
+
+    for (size_t i = 0; i < writer->program->n_fields; i++) {
+        const Meshpb__Value *field = writer->program->fields[i];
+
+        write_sample(writer, "name", field->name,
+                     spell_for_prometheus(status_format_value(text, field)),
+                     status_value_json(field));
+    }
+}
+
+#define PROGRAM(member) offsetof(Meshpb__Program, member)
+#define TOTALS(member)  offsetof(Meshpb__Totals, member)
+#define PIPE(member)    offsetof(Meshpb__Pipe, member)
+#define REPLY(member)   offsetof(Meshpb__Reply, member)
+
+static const struct metric of_programs[] = {
+    {"meshvisor_program_state", "1 for the state that the program is in.", states, 0},
+    {"meshvisor_calls_done_total", "Calls and other tasks that have run to their end.", total,
+     TOTALS(done)},
+    {"meshvisor_calls_queued", "Calls that no node has started.", program_u64, PROGRAM(queued)},
+    {"meshvisor_spawns_total", "Processes started.", total, TOTALS(spawns)},
+    {"meshvisor_crashes_total", "Processes that crashed.", total, TOTALS(crashes)},
+    {"meshvisor_nodes", "Nodes that the program is to have.", program_u32, PROGRAM(nodes)},
+    {"meshvisor_nodes_online", "Nodes that are running.", program_u32, PROGRAM(online)},
+    {"meshvisor_busy_seconds_total", "Time that the first 32 nodes spent in tasks that ended.",
+     seconds, TOTALS(busy_ns)},
+    {"meshvisor_cpu_seconds_total", "Processor time of the worker processes.", seconds,
+     TOTALS(cpu_ns)},
+    {"meshvisor_resident_memory_bytes", "Sum of the worker processes' resident memory.", total,
+     TOTALS(resident_bytes)},
+    {"meshvisor_program_events_total", "The counters that the manifest names.", counters, 0},
+    {"meshvisor_program_field", "The fields that the manifest names.", fields, 0},
+    {"meshvisor_pipe_capacity_records", "Room in the program's inbox.", inbox_u32, PIPE(room)},
+    {"meshvisor_pipe_waiting_records", "Records in the inbox.", inbox_u32, PIPE(waiting)},
+    {"meshvisor_pipe_pushed_total", "Records pushed to the inbox.", inbox_u64, PIPE(pushed_total)},
+    {"meshvisor_pipe_full_total", "Pushes that found it full.", inbox_u64, PIPE(full_total)},
+    {"meshvisor_pipe_empty_total", "Pops that found it empty.", inbox_u64, PIPE(empty_total)},
+    {"meshvisor_pipe_skipped_total", "Pushes whose producer died.", inbox_u64, PIPE(skipped)},
+    {"meshvisor_pipe_dropped_total", "Records that were damaged, or whose consumer died.",
+     inbox_u64, PIPE(dropped)},
+    {"meshvisor_log_lines_dropped_total", "Lines that the program's log could not take.",
+     program_u64, PROGRAM(log_lines_dropped)},
+};
+
+static const struct metric of_supervisor[] = {
+    {"meshvisor_supervisor_log_lines_dropped_total",
+     "Lines that the supervisor's own log could not take.", NULL, REPLY(log_lines_dropped)},
+    {"meshvisor_crash_reports_dropped_total", "Crash reports that found their queue full.", NULL,
+     REPLY(crash_reports_dropped)},
+};
+
+static struct writer begin_metric(const struct metric *metric, json_t *all)
+{
+    struct writer writer = {.metric = metric};
+
+    if (all)
+        json_object_set_new(all, metric->name, writer.samples = json_array());
+    else
+        printf("# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name,
+               strstr(metric->name, "_total") ? "counter" : "gauge");
+    return writer;
+}
+
+int run_metrics(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    int code = admin_request(in, &request, NULL, 0);
+
+    if (code != EXIT_DONE)
+        return code;
+    const Meshpb__Reply *reply = in->link.reply;
+    json_t *all = in->json ? json_object() : NULL;
+    for (size_t i = 0; i < ARRAY_LEN(of_programs); i++) {
+        struct writer writer = begin_metric(&of_programs[i], all);
+
+        for (size_t j = 0; j < reply->n_programs; j++)
+            if ((writer.program = reply->programs[j])->totals)
+                of_programs[i].write(&writer);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(of_supervisor); i++) {
+        struct writer writer = begin_metric(&of_supervisor[i], all);
+
+        write_count(&writer, NULL, NULL, u64_in(&writer, reply));
+    }
+    if (all)
+        print_json(all);
+    return EXIT_DONE;
+}

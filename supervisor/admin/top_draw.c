@@ -1,0 +1,371 @@
+#include "admin/top_draw.h"
+
+#include "abi/clock.h"
+#include "admin/status.h"
+#include "admin/top_pen.h"
+#include "base/array.h"
+#include "base/date.h"
+
+#include <curses.h>
+#include <mesh/abi/ext.h>
+#include <mesh/abi/node.h>
+#include <string.h>
+
+enum column {
+    NAME,
+    STATE,
+    NODES,
+    RATE,
+    QUEUE,
+    P50,
+    P99,
+    CPU,
+    MEMORY,
+    CRASHES,
+    TABLE_COLUMNS
+};
+
+/* A negative width aligns to the left. Where there is no room, the highest ranks go first. */
+static const struct {
+    const char *title;
+    int width, rank;
+} table[TABLE_COLUMNS] = {
+    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0}, [NODES] = {"NODES", 7, 7},
+    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},  [P50] = {"P50", 6, 8},
+    [P99] = {"P99", 6, 4},         [CPU] = {"CPU%", 5, 5},     [MEMORY] = {"MEM", 5, 6},
+    [CRASHES] = {"CRASHES", 7, 2},
+};
+
+enum {
+    SHORTEST_CHART = 8,
+    LOG_ROWS = 4 /* that nodes leave for the log, with its heading */
+};
+
+/* The rows that are still free. */
+struct space {
+    int next, end;
+};
+
+static int least(int a, int b)
+{
+    return a < b ? a : b;
+}
+
+static int most(int a, int b)
+{
+    return a > b ? a : b;
+}
+
+static int rows_left(const struct space *space)
+{
+    return most(space->end - space->next, 0);
+}
+
+/* Without room, the pen starts past the edge and so writes nothing. */
+static struct pen take_row(struct space *space)
+{
+    return rows_left(space) > 0 ? (struct pen){space->next++, 0} : (struct pen){0, COLS};
+}
+
+static enum ink ink_of_state(const char *state)
+{
+    if (strcmp(state, "running") == 0)
+        return INK_GOOD;
+    if (strcmp(state, "stopped") == 0)
+        return INK_PLAIN;
+    return strcmp(state, "failed") == 0 || strcmp(state, "backoff") == 0 ? INK_BAD : INK_WARNING;
+}
+
+/* The list of programs */
+
+static int width_up_to(int rank)
+{
+    int width = -1;
+
+    for (size_t i = 0; i < TABLE_COLUMNS; i++)
+        if (table[i].rank <= rank)
+            width += most(table[i].width, -table[i].width) + 1;
+    return width;
+}
+
+static void draw_cell(struct pen *pen, enum column column, enum ink ink, const char *text)
+{
+    if (table[column].rank == 0 || width_up_to(table[column].rank) <= COLS)
+        pen_print(pen, ink, "%*s ", table[column].width, text);
+}
+
+static double latest_rate(const struct top_history *history, size_t back)
+{
+    return history->rates[(history->samples - back) % TOP_HISTORY];
+}
+
+static const char *cell_text(char out[PEN_NUMBER_SIZE], enum column column,
+                             const Meshpb__Program *program, const struct top_history *history)
+{
+    switch (column) {
+    case NAME:
+        return program->name;
+    case STATE:
+        return program->state;
+    case NODES:
+        snprintf(out, PEN_NUMBER_SIZE, "%u/%u", program->online, program->nodes);
+        return out;
+    case RATE:
+        return history->samples > 0 ? pen_count(out, latest_rate(history, 1)) : "-";
+    case QUEUE:
+        return pen_count(out, (double)program->queued);
+    case P50:
+    case P99:
+        return history->has_times ? pen_duration(out, column == P50 ? history->p50 : history->p99)
+                                  : "-";
+    case CPU:
+        snprintf(out, PEN_NUMBER_SIZE, "%.0f", 100 * history->cpu);
+        return history->samples > 0 ? out : "-";
+    case MEMORY:
+        return pen_bytes(out, program->totals->resident_bytes);
+    default:
+        return pen_count(out, (double)program->totals->crashes);
+    }
+}
+
+/* Moves the pen so that the newest sample ends at the edge. Returns how many samples to draw. */
+static size_t begin_chart(struct pen *pen, const struct top_history *history)
+{
+    int room = COLS - pen->column;
+    int count = least(room, history->samples < TOP_HISTORY ? (int)history->samples : TOP_HISTORY);
+
+    if (room < SHORTEST_CHART)
+        return 0;
+    pen->column = COLS - count;
+    return (size_t)count;
+}
+
+static void draw_rates(struct pen *pen, const struct top_history *history)
+{
+    size_t count = begin_chart(pen, history);
+    double highest = 1;
+
+    for (size_t back = count; back > 0; back--)
+        highest = latest_rate(history, back) > highest ? latest_rate(history, back) : highest;
+    for (size_t back = count; back > 0; back--)
+        pen_bar(pen, INK_LABEL, latest_rate(history, back) / highest);
+}
+
+static void draw_program(struct pen pen, const struct top_model *model, size_t index)
+{
+    const Meshpb__Program *program = model->reply->programs[index];
+    const struct top_history *history = top_model_history(model, program);
+    char text[PEN_NUMBER_SIZE];
+
+    for (enum column column = 0; column < TABLE_COLUMNS; column++) {
+        enum ink ink = index == model->selected ? INK_SELECTED
+                       : column == STATE        ? ink_of_state(program->state)
+                       : column == CRASHES && program->totals->crashes > 0 ? INK_BAD
+                                                                           : INK_PLAIN;
+
+        draw_cell(&pen, column, ink, cell_text(text, column, program, history));
+    }
+    pen.column++;
+    draw_rates(&pen, history);
+}
+
+static void draw_programs(struct space *space, const struct top_model *model)
+{
+    struct pen pen = take_row(space);
+    int count = (int)model->reply->n_programs, left = rows_left(space);
+    int shown = least(count, left < 10 ? left : most(left / 3, left - 24));
+    int first = most(0, least((int)model->selected - shown / 2, count - shown));
+
+    for (enum column column = 0; column < TABLE_COLUMNS; column++)
+        draw_cell(&pen, column, INK_STRONG, table[column].title);
+    if (COLS - pen.column > SHORTEST_CHART)
+        pen_print(&pen, INK_STRONG, "%*s", COLS - pen.column, "RATE");
+    for (int i = first; i < first + shown; i++)
+        draw_program(take_row(space), model, (size_t)i);
+}
+
+/* The selected program */
+
+static void format_value(char *out, size_t size, const Meshpb__Value *value, bool typed)
+{
+    char number[STATUS_VALUE_SIZE];
+
+    typed = typed && value->type < MESH_FIELD_TYPES_LEN;
+    snprintf(out, size, "%s%s%s=%s", value->name, typed ? ":" : "",
+             typed ? MESH_FIELD_TYPES[value->type] : "", status_format_value(number, value));
+}
+
+/* Over as many rows as they need, up to `rows`. */
+static void draw_values(struct space *space, int rows, const char *label,
+                        Meshpb__Value *const *values, size_t count, bool typed)
+{
+    const int indent = 9, room_for_more = 9;
+    char text[128];
+
+    if (count == 0)
+        return;
+    struct pen pen = take_row(space);
+    pen_print(&pen, INK_LABEL, "%-*s", indent, label);
+    for (size_t i = 0; i < count; i++) {
+        format_value(text, sizeof text, values[i], typed);
+        int end = pen.column + (int)strlen(text);
+        if (end > COLS && pen.column > indent && rows > 1) {
+            rows--;
+            pen = take_row(space);
+            pen.column += indent;
+        } else if (rows <= 1 && pen.column > indent &&
+                   end + (i + 1 < count ? 2 + room_for_more : 0) > COLS) {
+            pen_print(&pen, INK_LABEL, "+%zu more", count - i);
+            return;
+        }
+        pen_print(&pen, INK_PLAIN, "%s  ", text);
+    }
+}
+
+static void draw_summary(struct space *space, const Meshpb__Program *program)
+{
+    struct pen pen = take_row(space);
+    int rows = rows_left(space);
+    char done[PEN_NUMBER_SIZE];
+
+    pen_print(&pen, INK_STRONG, "%s ", program->name);
+    pen_print(&pen, INK_PLAIN, "%s done, %llu spawned%s ",
+              pen_count(done, (double)program->totals->done),
+              (unsigned long long)program->totals->spawns, program->upgrading ? ", upgrading" : "");
+    pen_rule(&pen);
+    draw_values(space, most(rows / 8, 1), "counters", program->counters, program->n_counters,
+                false);
+    draw_values(space, most(rows / 4, 1), "fields", program->fields, program->n_fields, true);
+    if (program->last_crash) {
+        pen = take_row(space);
+        pen_print(&pen, INK_LABEL, "crash    ");
+        pen_write(&pen, INK_PLAIN, program->last_crash->message);
+    }
+}
+
+static void draw_node_state(struct pen *pen, const Meshpb__Node *node)
+{
+    static const char *const names[] = {"down", "changing", "online", "idle", "busy"};
+    static const enum ink inks[] = {INK_BAD, INK_WARNING, INK_PLAIN, INK_PLAIN, INK_GOOD};
+    size_t state = (size_t)node->state < ARRAY_LEN(names) ? (size_t)node->state : 0;
+    char length[PEN_NUMBER_SIZE], text[2 * PEN_NUMBER_SIZE];
+
+    snprintf(text, sizeof text, "%s %s", names[state],
+             node->running_ns >= NS_PER_S / 2 ? pen_duration(length, node->running_ns) : "");
+    pen_print(pen, inks[state], "%-11s", text);
+}
+
+static void draw_node(struct pen pen, const Meshpb__Node *node, size_t index,
+                      const struct top_history *history)
+{
+    const uint8_t *percent = history->nodes[index].percent;
+    char pid[PEN_NUMBER_SIZE] = "-", tasks[PEN_NUMBER_SIZE] = "-", busy[PEN_NUMBER_SIZE] = "-";
+
+    if (node->pid > 0)
+        snprintf(pid, sizeof pid, "%d", node->pid);
+    if (index < MESH_PROG_MAX_NODES)
+        pen_count(tasks, (double)node->tasks);
+    if (index < MESH_PROG_MAX_NODES && history->samples > 0)
+        pen_count(busy, percent[(history->samples - 1) % TOP_HISTORY]);
+    pen_print(&pen, INK_PLAIN, "%4zu %7s ", index, pid);
+    draw_node_state(&pen, node);
+    pen_print(&pen, INK_PLAIN, "%5s %5s  ", tasks, busy);
+    for (size_t back = begin_chart(&pen, history); back > 0; back--)
+        pen_bar(&pen, INK_GOOD, percent[(history->samples - back) % TOP_HISTORY] / 100.0);
+}
+
+static void draw_nodes(struct space *space, struct top_model *model, const Meshpb__Program *program)
+{
+    int count = least((int)program->n_node_list, TASK_FILE_NODES), left = rows_left(space) - 1;
+    int for_log = model->reply->admin ? most(LOG_ROWS, left / 3) : 2;
+    int shown = least(count, most(left - for_log, least(left, 1)));
+    char title[48] = "TIMELINE";
+
+    if (shown <= 0)
+        return;
+    int first = least((int)model->first_node, count - shown);
+    model->first_node = (size_t)first;
+    model->nodes_shown = (size_t)shown;
+    if (shown < count)
+        snprintf(title, sizeof title, "nodes %d-%d of %d", first, first + shown - 1, count);
+
+    struct pen pen = take_row(space);
+    pen_write(&pen, INK_STRONG, "NODE     PID STATUS     TASKS BUSY%  ");
+    pen_print(&pen, INK_STRONG, "%*s", most(COLS - pen.column, 0), title);
+    for (int i = first; i < first + shown; i++)
+        draw_node(take_row(space), program->node_list[i], (size_t)i,
+                  top_model_history(model, program));
+}
+
+static void draw_log_line(struct pen pen, const Meshpb__LogLine *line)
+{
+    char date[DATE_SIZE];
+    const char *time = strchr(date_format(date, line->time_ms), 'T');
+
+    pen_print(&pen, INK_LABEL, "%.8s ", time ? time + 1 : "");
+    pen_write(&pen, line->pid ? INK_PLAIN : INK_WARNING, line->text);
+}
+
+static void draw_log(struct space *space, const struct top_model *model,
+                     const Meshpb__Program *program)
+{
+    const Meshpb__Reply *reply = model->reply;
+
+    if (rows_left(space) < 2)
+        return;
+    struct pen pen = take_row(space);
+    pen_write(&pen, INK_STRONG, "log ");
+    pen_write(&pen, INK_PLAIN, "UTC ");
+    pen_rule(&pen);
+    if (!reply->admin) {
+        pen = take_row(space);
+        pen_write(&pen, INK_PLAIN, "Only administrators may read it.");
+    } else if (strcmp(model->log_of, program->name) == 0) {
+        for (int i = most((int)reply->n_lines - rows_left(space), 0); i < (int)reply->n_lines; i++)
+            draw_log_line(take_row(space), reply->lines[i]);
+    }
+}
+
+/* The frame */
+
+static void draw_title(struct pen pen, const struct top_model *model)
+{
+    size_t count = model->reply->n_programs;
+
+    if (model->trouble[0]) {
+        pen_print(&pen, INK_BAD, "STALE: %s", model->trouble);
+        return;
+    }
+    pen_write(&pen, INK_STRONG, "meshvisor  ");
+    if (count == 0)
+        pen_write(&pen, INK_PLAIN, "no program is loaded  ");
+    else
+        pen_print(&pen, INK_PLAIN, "program %zu of %zu  ", model->selected + 1, count);
+    pen_write(&pen, INK_LABEL, model->socket);
+}
+
+static void draw_keys(struct pen pen)
+{
+    pen_write(&pen, INK_SELECTED, "q quit  j/k program  h/l nodes   ");
+    pen_write(&pen, INK_SELECTED, "P50, P99: run time of the last 128 tasks");
+    pen_fill(&pen, INK_SELECTED);
+}
+
+void top_draw(struct top_model *model)
+{
+    const Meshpb__Program *program = top_model_selected(model);
+    struct space space = {0, LINES};
+
+    erase();
+    if (LINES > 4)
+        draw_keys((struct pen){--space.end, 0});
+    draw_title(take_row(&space), model);
+    draw_programs(&space, model);
+    if (program && rows_left(&space) > 1) {
+        space.next += rows_left(&space) > 16;
+        draw_summary(&space, program);
+        draw_nodes(&space, model, program);
+        draw_log(&space, model, program);
+    }
+    refresh();
+}

@@ -1,0 +1,158 @@
+#include "daemon/program/totals.h"
+
+#include "abi/clock.h"
+#include "daemon/mailbox/inbox.h"
+#include "daemon/program/program.h"
+
+#include <mesh/abi/node.h>
+
+void totals_start(struct program *program)
+{
+    program->totals.began = program->totals.trace.looked = clock_now();
+}
+
+static void take_word(struct total *total, uint32_t word, bool believed)
+{
+    if (believed)
+        total_follow(total, word);
+    else
+        total_skip(total, word);
+}
+
+/* Whatever ran over the counters is likely to have hit their neighbours, or the host's words. */
+static void follow_counters(struct totals *totals, const struct slot *slot)
+{
+    mesh_mailbox control = slot_control(slot);
+    uint32_t words[MESH_COUNTERS];
+
+    for (size_t i = 0; i < MESH_COUNTERS; i++)
+        words[i] = mesh_mailbox_get(control, MESH_P_COUNTERS + 4 * i);
+    uint64_t fences = (uint64_t)mesh_mailbox_get(control, MESH_P_COUNTERS - 4) << 32 |
+                      mesh_mailbox_get(control, MESH_P_COUNTERS + sizeof words);
+    bool sound = fences == totals->fences && slot_intact(slot);
+
+    for (size_t i = 0; i < MESH_COUNTERS; i++)
+        take_word(&totals->counters[i], words[i], sound);
+    totals->fences = fences;
+}
+
+static void look_at_inbox(struct program *program, bool believed)
+{
+    static const size_t words[INBOX_COUNTS] = {[INBOX_PUSHED] = MESH_PIPE_PI_HEAD,
+                                               [INBOX_FULL] = MESH_PIPE_PI_FULL,
+                                               [INBOX_EMPTY] = MESH_PIPE_PI_EMPTY};
+    struct inbox inbox;
+    bool exists = inbox_find(program->slot, &inbox);
+
+    for (size_t i = 0; i < INBOX_COUNTS; i++)
+        take_word(&program->totals.inbox[i], exists ? mesh_inbox_word(&inbox, 0, words[i]) : 0,
+                  exists && believed);
+}
+
+/* A busy ring can look impossible for a moment. */
+static bool inbox_is_sound(const struct slot *slot)
+{
+    struct inbox inbox;
+    uint32_t tail;
+
+    for (int tries = 0; tries < 8 && inbox_find(slot, &inbox); tries++)
+        if (mesh_inbox_examine(&inbox, 0, &tail) != RING_IMPOSSIBLE)
+            return true;
+    return false;
+}
+
+/* A damaged one is left alone until it has been cleared. */
+static void follow_inbox(struct program *program)
+{
+    if (program->totals.has_stepped && !program->slot->care.held && inbox_is_sound(program->slot))
+        look_at_inbox(program, true);
+}
+
+void totals_skip_inbox(struct program *program)
+{
+    look_at_inbox(program, false);
+}
+
+/* An inbox is written only under a hold, which moves the epoch; or before the first step. */
+void totals_around(struct program *program, void (*step)(struct program *, uint64_t), uint64_t now)
+{
+    const struct inbox_care *care = &program->slot->care;
+    uint32_t epoch = program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)];
+    bool was_open = program->totals.has_stepped && !care->held;
+
+    if (program->other || !TAILQ_EMPTY(&program->quiet.works) ||
+        program->installed->lifecycle.view == VIEW_STALE)
+        follow_inbox(program);
+    step(program, now);
+    program->totals.has_stepped = true;
+    if (!was_open || care->held || epoch != program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)])
+        totals_skip_inbox(program);
+}
+
+/* No node can have been busy for longer than `age`, or have done a task in each nanosecond. */
+static void follow_nodes(struct totals *totals, const struct slot *slot, uint64_t age)
+{
+    for (uint32_t node = 0; node < MESH_PROG_MAX_NODES; node++) {
+        mesh_mailbox record = {slot->mailbox->box.base + mesh_node_rec(slot->index, node)};
+        struct total *busy = &totals->busy_ns[node];
+        uint64_t word = mesh_mailbox_get64(record, MESH_N_BUSY_NS);
+        bool sound = word >= busy->seen && word - busy->seen <= age;
+
+        total_follow64(busy, word, age);
+        take_word(&totals->tasks[node], mesh_mailbox_get(record, MESH_N_TASKS), sound);
+    }
+}
+
+static void add_running(struct running_tasks *running, uint32_t ticket, int node)
+{
+    if (running->count < TRACE_MOST_RUNNING)
+        running->list[running->count++] = (struct running_task){.ticket = ticket, .node = node};
+}
+
+static void find_running_tickets(struct running_tasks *running, const struct ticket_host *tickets)
+{
+    for (uint32_t t = tickets->oldest; t != tickets->tail; t++) {
+        const struct ticket_cell *cell = &tickets->cells[t % MESH_PROG_RING];
+        int owner =
+            cell->out && !cell->finished ? mesh_tickets_owner(tickets, t) : TICKET_UNCLAIMED;
+
+        if (owner != TICKET_UNCLAIMED)
+            add_running(running, t, owner < 0 ? TRACE_SOME_NODE : owner);
+    }
+}
+
+static void find_running_pages(struct running_tasks *running, const struct direct *direct)
+{
+    for (uint32_t i = 0; i < direct->count; i++) {
+        uint64_t state = LOAD_ACQUIRE(&direct->file->pages[i].state);
+
+        if (page_letter(state) == PAGE_RUNNING)
+            add_running(running, page_ticket(i, state), (int)page_owner(state));
+    }
+}
+
+static void follow_trace(struct program *program, uint64_t now)
+{
+    struct running_tasks running;
+    struct trace_copy copy;
+
+    running.count = 0;
+    find_running_tickets(&running, &program->dispatch.tickets);
+    find_running_pages(&running, &program->installed->channel->direct);
+    trace_copy(&copy, program->host->mailbox.box, program->slot->index);
+    trace_follow(&program->totals.trace, now, &running, &copy);
+}
+
+void totals_follow(struct program *program)
+{
+    struct totals *totals = &program->totals;
+    uint64_t now = clock_now();
+    uint64_t age = now - totals->began + NS_PER_S; /* nodes go on while we look */
+
+    total_follow64(&totals->done_directly, program_done_directly(program), age);
+    follow_counters(totals, program->slot);
+    follow_inbox(program);
+    follow_nodes(totals, program->slot, age);
+    follow_trace(program, now);
+    usage_follow(&totals->usage, program);
+}

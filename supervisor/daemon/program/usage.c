@@ -1,0 +1,79 @@
+#include "daemon/program/usage.h"
+
+#include "abi/clock.h"
+#include "daemon/program/worker.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* Processes keep their order from look to look, so the search starts where this one should be. */
+static struct process_usage *find(struct usage *usage, pid_t pid, size_t likely)
+{
+    for (size_t i = 0; i < usage->count; i++)
+        if (usage->processes[(likely + i) % usage->count].pid == pid)
+            return &usage->processes[(likely + i) % usage->count];
+    return NULL;
+}
+
+static void read_clock(struct usage *usage, struct process_usage *process,
+                       const struct child *child)
+{
+    struct timespec used;
+    clockid_t clock;
+
+    if (child->dead || clock_getcpuclockid(child->pid, &clock) != 0 ||
+        clock_gettime(clock, &used) < 0)
+        return;
+    uint64_t ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+    usage->cpu_ns += ns > process->cpu_ns ? ns - process->cpu_ns : 0;
+    process->cpu_ns = ns;
+}
+
+void usage_follow(struct usage *usage, const struct program *program)
+{
+    struct process_usage living[USAGE_MOST_PROCESSES];
+    uint32_t cursor = 0;
+    size_t count = 0;
+
+    for (const struct worker *worker; (worker = workers_next(program, &cursor)); count++) {
+        const struct child *child = &worker->process.child;
+        const struct process_usage *known = find(usage, child->pid, count);
+
+        living[count] = known ? *known : (struct process_usage){.pid = child->pid};
+        read_clock(usage, &living[count], child);
+    }
+    memcpy(usage->processes, living, count * sizeof *living);
+    usage->count = count;
+}
+
+void usage_follow_one(struct usage *usage, const struct worker *worker)
+{
+    const struct child *child = &worker->process.child;
+    struct process_usage *process = find(usage, child->pid, worker->member);
+
+    if (!process && usage->count == USAGE_MOST_PROCESSES) {
+        usage_follow(usage, worker->program); /* which forgets the dead */
+        return;
+    }
+    if (!process) {
+        process = &usage->processes[usage->count++];
+        *process = (struct process_usage){.pid = child->pid};
+    }
+    read_clock(usage, process, child);
+}
+
+uint64_t usage_resident_bytes(pid_t pid)
+{
+    char path[32], text[128] = "";
+
+    snprintf(path, sizeof path, "/proc/%d/statm", pid);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return 0;
+    const char *second = read(fd, text, sizeof text - 1) > 0 ? strchr(text, ' ') : NULL;
+    close(fd);
+    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+}

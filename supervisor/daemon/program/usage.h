@@ -1,0 +1,34 @@
+/* What a program's processes use of the machine. */
+#ifndef PROGRAM_USAGE_H
+#define PROGRAM_USAGE_H
+
+#include "abi/task_file.h"
+
+#include <sys/types.h>
+
+enum {
+    USAGE_MOST_PROCESSES = TASK_FILE_PROCESSES + 2 /* two crews, each with a spare */
+};
+
+struct program;
+struct worker;
+
+/* Start from zero. */
+struct usage {
+    uint64_t cpu_ns; /* of all that it has had, as far as each was last seen */
+    struct process_usage {
+        pid_t pid;
+        uint64_t cpu_ns;
+    } processes[USAGE_MOST_PROCESSES];
+    size_t count;
+};
+
+void usage_follow(struct usage *usage, const struct program *program);
+
+/* A last look at a process that is about to end. */
+void usage_follow_one(struct usage *usage, const struct worker *worker);
+
+/* 0 if it has gone. This reads /proc, and so is for a lane. */
+uint64_t usage_resident_bytes(pid_t pid);
+
+#endif
