@@ -41,6 +41,9 @@ enum {
     LOG_ROWS = 4 /* that nodes leave for the log, with its heading */
 };
 
+/* Of a row, so that the charts of steady programs do not merge into one block. */
+#define RATE_HEIGHT 0.7
+
 /* The rows that are still free. */
 struct space {
     int next, end;
@@ -128,27 +131,24 @@ static const char *cell_text(char out[PEN_NUMBER_SIZE], enum column column,
     }
 }
 
-/* Moves the pen so that the newest sample ends at the edge. Returns how many samples to draw. */
-static size_t begin_chart(struct pen *pen, const struct top_history *history)
+/* A chart grows to the right, and scrolls once it has reached the edge. */
+static size_t chart_length(const struct pen *pen, const struct top_history *history)
 {
     int room = COLS - pen->column;
     int count = least(room, history->samples < TOP_HISTORY ? (int)history->samples : TOP_HISTORY);
 
-    if (room < SHORTEST_CHART)
-        return 0;
-    pen->column = COLS - count;
-    return (size_t)count;
+    return room < SHORTEST_CHART ? 0 : (size_t)count;
 }
 
 static void draw_rates(struct pen *pen, const struct top_history *history)
 {
-    size_t count = begin_chart(pen, history);
+    size_t count = chart_length(pen, history);
     double highest = 1;
 
     for (size_t back = count; back > 0; back--)
         highest = latest_rate(history, back) > highest ? latest_rate(history, back) : highest;
     for (size_t back = count; back > 0; back--)
-        pen_bar(pen, INK_LABEL, latest_rate(history, back) / highest);
+        pen_bar(pen, INK_LABEL, RATE_HEIGHT * latest_rate(history, back) / highest);
 }
 
 static void draw_program(struct pen pen, const struct top_model *model, size_t index)
@@ -179,7 +179,7 @@ static void draw_programs(struct space *space, const struct top_model *model)
     for (enum column column = 0; column < TABLE_COLUMNS; column++)
         draw_cell(&pen, column, INK_STRONG, table[column].title);
     if (COLS - pen.column > SHORTEST_CHART)
-        pen_print(&pen, INK_STRONG, "%*s", COLS - pen.column, "RATE");
+        pen_write(&pen, INK_STRONG, " TREND");
     for (int i = first; i < first + shown; i++)
         draw_program(take_row(space), model, (size_t)i);
 }
@@ -270,7 +270,7 @@ static void draw_node(struct pen pen, const Meshpb__Node *node, size_t index,
     pen_print(&pen, INK_PLAIN, "%4zu %7s ", index, pid);
     draw_node_state(&pen, node);
     pen_print(&pen, INK_PLAIN, "%5s %5s  ", tasks, busy);
-    for (size_t back = begin_chart(&pen, history); back > 0; back--)
+    for (size_t back = chart_length(&pen, history); back > 0; back--)
         pen_bar(&pen, INK_GOOD, percent[(history->samples - back) % TOP_HISTORY] / 100.0);
 }
 
@@ -279,7 +279,7 @@ static void draw_nodes(struct space *space, struct top_model *model, const Meshp
     int count = least((int)program->n_node_list, TASK_FILE_NODES), left = rows_left(space) - 1;
     int for_log = model->reply->admin ? most(LOG_ROWS, left / 3) : 2;
     int shown = least(count, most(left - for_log, least(left, 1)));
-    char title[48] = "TIMELINE";
+    char title[64] = "TIMELINE";
 
     if (shown <= 0)
         return;
@@ -287,11 +287,13 @@ static void draw_nodes(struct space *space, struct top_model *model, const Meshp
     model->first_node = (size_t)first;
     model->nodes_shown = (size_t)shown;
     if (shown < count)
-        snprintf(title, sizeof title, "nodes %d-%d of %d", first, first + shown - 1, count);
+        snprintf(title, sizeof title, "TIMELINE, nodes %d-%d of %d", first, first + shown - 1,
+                 count);
 
+    space->next += left - shown > for_log + 1;
     struct pen pen = take_row(space);
     pen_write(&pen, INK_STRONG, "NODE     PID STATUS     TASKS BUSY%  ");
-    pen_print(&pen, INK_STRONG, "%*s", most(COLS - pen.column, 0), title);
+    pen_write(&pen, INK_STRONG, title);
     for (int i = first; i < first + shown; i++)
         draw_node(take_row(space), program->node_list[i], (size_t)i,
                   top_model_history(model, program));
@@ -313,6 +315,7 @@ static void draw_log(struct space *space, const struct top_model *model,
 
     if (rows_left(space) < 2)
         return;
+    space->next += rows_left(space) > LOG_ROWS + 1;
     struct pen pen = take_row(space);
     pen_write(&pen, INK_STRONG, "log ");
     pen_write(&pen, INK_PLAIN, "UTC ");

@@ -121,7 +121,7 @@ def test_it_scrolls_through_32_programs_and_256_nodes_at_any_size(supervisor, te
     terminal.resize(4, 2)
     terminal.shows(r"\Amesh\n")
     terminal.resize(150, 70)
-    terminal.shows("^p0 +stopped", "^wide +running", r"CRASHES +RATE$", r"\A(.*\n){69}q quit")
+    terminal.shows("^p0 +stopped", "^wide +running", r"CRASHES +TREND$", r"\A(.*\n){69}q quit")
 
 
 def test_it_outlives_a_supervisor_that_is_paused_or_goes_away(supervisor, terminal):
