@@ -10,6 +10,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <term.h>
 #include <unistd.h>
 
 #define REFRESH_NS NS_PER_S
@@ -165,31 +166,39 @@ static void watch(struct session *session, const sigset_t *mask)
     } while (wait_for_news(session, mask) && !ending_signal);
 }
 
+/* newterm would accept one that cannot move its cursor. */
+static bool terminal_is_usable(void)
+{
+    int why;
+
+    if (setupterm(NULL, STDOUT_FILENO, &why) != OK)
+        return false;
+    bool usable = tigetstr("cup") != NULL;
+    del_curterm(cur_term);
+    return usable;
+}
+
 static int run_on_screen(struct session *session)
 {
     sigset_t mask;
 
     setlocale(LC_CTYPE, "");
     catch_signals(&mask);
-    SCREEN *screen = newterm(NULL, stdout, stdin);
-    bool usable = screen && tigetstr("cup");
-    if (usable) {
-        cbreak();
-        noecho();
-        nodelay(stdscr, TRUE);
-        keypad(stdscr, TRUE);
-        set_escdelay(50);
-        curs_set(0);
-        pen_prepare();
-        watch(session, &mask);
-    }
-    if (screen) {
-        endwin();
-        delscreen(screen);
-    }
-    return usable ? EXIT_DONE
-                  : admin_fail(session->in, MESH_CALL_FAILED,
-                               "top cannot draw on this kind of terminal; check TERM");
+    SCREEN *screen = terminal_is_usable() ? newterm(NULL, stdout, stdin) : NULL;
+    if (!screen)
+        return admin_fail(session->in, MESH_CALL_FAILED,
+                          "top cannot draw on this kind of terminal; check TERM");
+    cbreak();
+    noecho();
+    nodelay(stdscr, TRUE);
+    keypad(stdscr, TRUE);
+    set_escdelay(50);
+    curs_set(0);
+    pen_prepare();
+    watch(session, &mask);
+    endwin();
+    delscreen(screen);
+    return EXIT_DONE;
 }
 
 int run_top(struct invocation *in)
