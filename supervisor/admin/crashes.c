@@ -49,7 +49,7 @@ static const struct keeping *keeping_of(Meshpb__CrashKeeping keeping)
 
 static const char *kind_name(const Meshpb__CrashInput *input)
 {
-    static const char *const names[] = {"task", "request", "policy", "init"};
+    static const char *const names[] = {"task", "request", "policy", "init", "job"};
 
     return (size_t)input->kind < ARRAY_LEN(names) ? names[input->kind] : "unknown";
 }
@@ -119,10 +119,12 @@ static json_t *input_json(const Meshpb__CrashInput *input)
 {
     if (!input)
         return json_null();
-    return json_pack("{s:s, s:I, s:I, s:o, s:I, s:b}", "kind", kind_name(input), "op",
+    return json_pack("{s:s, s:I, s:I, s:o, s:I, s:b, s:o*}", "kind", kind_name(input), "op",
                      (json_int_t)input->op, "arg", (json_int_t)input->arg, "seed",
                      json_sprintf("%016" PRIx64, input->seed), "request_bytes",
-                     (json_int_t)input->request_bytes, "direct", input->on_page);
+                     (json_int_t)input->request_bytes, "direct", input->on_page, "item",
+                     input->kind == MESHPB__CRASH_INPUT__KIND__JOB ? print_json_u64(input->item)
+                                                                   : NULL);
 }
 
 static json_t *report_json(const Meshpb__CrashReport *report, bool in_full)
@@ -168,7 +170,10 @@ static void print_data(const Meshpb__CrashReport *report)
     const char *no_input = keeping_of(report->input_keeping)->no_input;
     const char *no_view = keeping_of(report->view_keeping)->no_view;
 
-    if (input)
+    if (input && input->kind == MESHPB__CRASH_INPUT__KIND__JOB)
+        printf("  input       job item %" PRIu64 "\n  seed        %016" PRIx64 "\n", input->item,
+               input->seed);
+    else if (input)
         printf("  input       %s with op %u, arg %u and %u bytes\n  seed        %016" PRIx64 "\n",
                kind_name(input), input->op, input->arg, input->request_bytes, input->seed);
     if (no_input)

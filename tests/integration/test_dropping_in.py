@@ -24,7 +24,6 @@ MISTAKES = {
     "quoted-number": ('nodes = "4"', "quotes"),
     "curly-quotes": ("restart = \u201cnever\u201d", "curly"),
     "table": ("[limits]", "table"),
-    "jobs": ('policy = "job"', "does not support policy"),
     "lockstep": ('peer = "lockstep"', "does not support peer"),
 }
 

@@ -351,8 +351,6 @@ END_TEST
 static const struct {
     const char *keys, *named;
 } not_supported[] = {
-    {JOB, "policy = \"job\""},
-    {"job_base = 0\n" JOB VIEW, "job_base"},
     {"peer = 'lockstep'", "peer = \"lockstep\""},
 };
 

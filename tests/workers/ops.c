@@ -153,9 +153,55 @@ static uint32_t tell_and_crash(struct bytes request)
     return crash(OP_SEGV, 0);
 }
 
+static bool says(struct bytes request, const char *word)
+{
+    return request.len == strlen(word) && memcmp(request.data, word, request.len) == 0;
+}
+
+static uint32_t obey(const struct task *task)
+{
+    struct bytes request = task_request(task);
+
+    task_add(task, VIEW_TASKS, 1);
+    if (says(request, "crash"))
+        return crash(OP_SEGV, 0);
+    if (says(request, "gate"))
+        pass_gate(task, 0);
+    if (says(request, "nap"))
+        sleep_ms(20);
+    return says(request, "silent") ? 0 : echo_reversed(task);
+}
+
+static void store_record(const struct task *task, uint32_t area, uint64_t value)
+{
+    uint32_t off = area + 8 * (task_ticket(task) % 64);
+
+    task_store(task, off, (uint32_t)value);
+    task_store(task, off + 4, (uint32_t)(value >> 32));
+}
+
+static uint32_t serve_job(const struct task *task, uint32_t arg)
+{
+    task_add(task, VIEW_TASKS, 1);
+    pass_task_gate(task, arg);
+
+    uint64_t item =
+        (uint64_t)task_load(task, VIEW_JOB_BASE + 4) << 32 | (task_load(task, VIEW_JOB_BASE) + arg);
+    if (arg == JOB_CRASHES) {
+        printf("item %llu\n", (unsigned long long)item);
+        return crash(OP_SEGV, 0);
+    }
+    store_record(task, VIEW_JOB_OUT, item);
+    if (item % 2 == 1)
+        store_record(task, VIEW_JOB_PAYLOAD, ~item);
+    return arg == JOB_FAILS ? R_BAD_OP : 7;
+}
+
 static uint32_t serve_request(const struct task *task, uint32_t arg)
 {
     switch (arg) {
+    case REQ_OBEY:
+        return obey(task);
     case REQ_CRASH:
         return crash(OP_SEGV, 0);
     case REQ_TELL:
@@ -337,6 +383,8 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
         return arg;
     case OP_REQ:
         return serve_request(task, arg);
+    case OP_JOB:
+        return serve_job(task, arg);
     case OP_NEXT:
         return arg + 1;
     case OP_PID:

@@ -58,6 +58,7 @@ enum test_op {
     OP_ALLOCATE = 50,     /* fills arg MiB and keeps them; returns arg, or REFUSED */
     OP_BURN = 51,         /* spins for arg ms; returns the ms of processor time that it got */
     OP_SEGV_IF = 55,      /* prints "word <the view word at arg>"; as OP_SEGV unless that is 0 */
+    OP_JOB = 254,         /* see enum job_arg */
 };
 
 /* The plain worker alone. */
@@ -165,7 +166,18 @@ enum request_arg {
     REQ_TOO_LONG = 1000003, /* responds with one byte more than the maximum */
     REQ_FAIL = 1000004,     /* the probe alone: responds, and then as OP_FAIL */
     REQ_TELL = 1000055,     /* prints "request <its hash, as OP_INPUT>", and then as OP_SEGV */
+    REQ_OBEY = 1000056,     /* counts in VIEW_TASKS; obeys "crash", "silent", "gate" and "nap" */
     REQ_GATE = 2000000,     /* this arg and those above: as OP_GATE first, then the echo */
+};
+
+/*
+ * OP_JOB counts in VIEW_TASKS, and heeds TASK_GATE. It puts the item in an 8-byte job_out record,
+ * and if that is odd, ~item in a job_payload record too. It returns 7. These low halves change
+ * that.
+ */
+enum job_arg {
+    JOB_FAILS = 1000,
+    JOB_CRASHES = 2000, /* prints "item <the item>", and then as OP_SEGV */
 };
 
 enum op_result {
@@ -191,6 +203,9 @@ enum view_word {
     VIEW_COUNT = 80,   /* a u64 */
     VIEW_BUFFER = 128, /* up to VIEW_OWNED */
     VIEW_OWNED = 256,
+    VIEW_JOB_BASE = 256, /* these three for OP_JOB only */
+    VIEW_JOB_OUT = 512,
+    VIEW_JOB_PAYLOAD = 1024,
     VIEW_BYTES = 4096,
     VIEW_SEEN = 0x10000, /* DRAIN needs a larger view */
 };
@@ -203,6 +218,7 @@ struct bytes {
 };
 
 uint32_t task_slot(const struct task *task);
+uint32_t task_ticket(const struct task *task);
 uint32_t task_view_len(const struct task *task);
 uint32_t task_load(const struct task *task, uint32_t off);
 void task_store(const struct task *task, uint32_t off, uint32_t value);

@@ -131,7 +131,7 @@ struct run {
 /* A node, as the ops see it. */
 struct task {
     struct run *run;
-    uint32_t node;
+    uint32_t node, ticket;
 };
 
 struct ticket {
@@ -205,6 +205,11 @@ static _Atomic uint32_t *view_word(const struct task *task, const struct entry *
         return word(field(entry, PT_VIEW_OFF) + off);
     fault(task, FAULT_VIEW_BOUNDS, off);
     return NULL;
+}
+
+uint32_t task_ticket(const struct task *task)
+{
+    return task->ticket;
 }
 
 uint32_t task_slot(const struct task *task)
@@ -413,7 +418,8 @@ static void serve(const struct task *task, const struct ticket *ticket)
     else if (ticket->op == OP_ARM)
         plain_arm(arg_high(ticket->arg), (int)arg_low(ticket->arg));
     else
-        result = ops_run(task, ticket->op, ticket->arg);
+        result =
+            ops_run(&(struct task){task->run, task->node, ticket->number}, ticket->op, ticket->arg);
     uint64_t end = now_ns();
     *word(control + P_RESULTS + 4 * ticket->slot) = result;
     *word(control + P_MARKS + 4 * ticket->slot) = ticket->number + 1;
@@ -480,7 +486,7 @@ static void start_nodes(struct run *run, uint32_t gen, uint32_t slot)
         refuse("the view leaves the mailbox");
     run->live = run->nodes;
     for (uint32_t node = 0; node < run->nodes; node++) {
-        tasks[node] = (struct task){run, node};
+        tasks[node] = (struct task){.run = run, .node = node};
         if (pthread_create(&run->threads[node], NULL, run_node, &tasks[node]) != 0)
             refuse("cannot start a node");
     }

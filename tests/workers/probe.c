@@ -23,6 +23,11 @@ union buffer {
     char text[VIEW_OWNED - VIEW_BUFFER];
 };
 
+uint32_t task_ticket(const struct task *task)
+{
+    return mesh_ctx_ticket(task->ctx);
+}
+
 uint32_t task_slot(const struct task *task)
 {
     return mesh_ctx_slot(task->ctx);

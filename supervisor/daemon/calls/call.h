@@ -11,6 +11,7 @@
 enum call_kind {
     CALL_TASK,    /* a caller's */
     CALL_REQUEST, /* a caller's, with a body for the request window */
+    CALL_JOB,     /* a caller's item */
     CALL_POLICY,
     CALL_INIT,
 };
@@ -22,6 +23,8 @@ struct verdict {
     uint32_t result;
     const uint8_t *data;
     size_t len;
+    const uint8_t *job_out; /* an item's record; `data` is its job_payload */
+    size_t job_out_len;
     const char *message;       /* unless it is OK */
     const struct crash *crash; /* if one was the reason */
     const char *preface;       /* to the crash's message, or NULL */
@@ -34,6 +37,7 @@ void verdict_describe(const struct verdict *verdict, bool with_output, char *out
 struct call {
     enum call_kind kind;
     uint32_t op, arg;
+    uint64_t item; /* of a job; `arg` is its low half */
     const uint8_t *body;
     size_t len;
     bool result_only; /* a task whose op is OP_REQ: it needs the window, and wants no response */
@@ -48,7 +52,7 @@ struct call {
 
 static inline bool call_is_a_callers(enum call_kind kind)
 {
-    return kind == CALL_TASK || kind == CALL_REQUEST;
+    return kind == CALL_TASK || kind == CALL_REQUEST || kind == CALL_JOB;
 }
 
 #endif

@@ -26,6 +26,7 @@ struct death {
 struct culprit {
     enum call_kind kind;
     uint32_t ticket, op, arg;
+    uint64_t item;           /* of a job */
     const struct page *page; /* NULL if it was on the ring */
 
     /* See culprit.h. */

@@ -4,6 +4,7 @@
 #include "abi/seed.h"
 
 #include <mesh/abi/ops.h>
+#include <mesh/abi/program_table.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,10 +15,13 @@ void dispatch_init(struct dispatch *dispatch, struct slot *slot, struct task_fil
         (struct dispatch){.slot = slot, .tickets.ring = {slot_control(slot), file}, .seeds = seed};
     TAILQ_INIT(&dispatch->tasks);
     TAILQ_INIT(&dispatch->requests);
+    TAILQ_INIT(&dispatch->jobs);
 }
 
 static struct call_queue *queue_of(struct dispatch *dispatch, const struct call *call)
 {
+    if (call->kind == CALL_JOB)
+        return &dispatch->jobs;
     return call->kind == CALL_REQUEST ? &dispatch->requests : &dispatch->tasks;
 }
 
@@ -71,15 +75,62 @@ static void fill_window(struct dispatch *dispatch, const struct call *call)
     dispatch->window_busy = true;
 }
 
+uint64_t dispatch_largest_item(const struct manifest *manifest)
+{
+    if (manifest->policy != MESH_POLICY_JOB)
+        return 0;
+    return manifest->job_base.len > 0 ? UINT64_MAX : UINT32_MAX;
+}
+
+static bool fits_image(const struct call *call, const struct manifest *manifest)
+{
+    if (call->kind == CALL_JOB)
+        return manifest->policy == MESH_POLICY_JOB && call->item <= dispatch_largest_item(manifest);
+    if (call->kind == CALL_REQUEST)
+        return manifest_has_window(manifest) && call->len <= manifest->request.len;
+    return call->op != MESH_OP_REQ || !manifest_has_window(manifest);
+}
+
+static uint8_t *job_record(const struct slot *slot, const struct manifest_job_area *area,
+                           uint32_t ticket)
+{
+    return slot_view(slot).base + area->region.off +
+           (size_t)area->record_bytes * (ticket % MESH_PROG_RING);
+}
+
+/* The records are cleared, so that what an item leaves unwritten is not an earlier item's. */
+static void prepare_job(struct dispatch *dispatch, const struct call *call)
+{
+    const struct slot *slot = dispatch->slot;
+    const struct manifest *manifest = slot->manifest;
+    uint32_t ticket = dispatch->tickets.tail;
+
+    dispatch->jobs_out++;
+    dispatch->job_high = (uint32_t)(call->item >> 32);
+    if (manifest->job_base.len > 0)
+        mesh_mailbox_publish64(slot_view(slot), manifest->job_base.off, call->item - call->arg);
+    memset(job_record(slot, &manifest->job_out, ticket), 0, manifest->job_out.record_bytes);
+    memset(job_record(slot, &manifest->job_payload, ticket), 0, manifest->job_payload.record_bytes);
+}
+
+/* One that does not fit waits for the upgrade to end, one way or the other. */
+static bool job_may_go(const struct dispatch *dispatch, const struct call *job)
+{
+    return job && fits_image(job, dispatch->slot->manifest) &&
+           (dispatch->jobs_out == 0 || job->item >> 32 == dispatch->job_high);
+}
+
 static struct call *next_to_publish(const struct dispatch *dispatch, bool serving)
 {
-    struct call *task = TAILQ_FIRST(&dispatch->tasks);
+    struct call *task = TAILQ_FIRST(&dispatch->tasks), *job = TAILQ_FIRST(&dispatch->jobs);
 
     if (!serving)
         return task && task->kind == CALL_INIT ? task : NULL;
     if (!dispatch->window_busy && !TAILQ_EMPTY(&dispatch->requests))
         return TAILQ_FIRST(&dispatch->requests);
-    return task;
+    /* They take turns, so that neither starves the other. */
+    bool jobs_turn = !task || (task->kind != CALL_INIT && dispatch->tickets.tail % 2 == 0);
+    return jobs_turn && job_may_go(dispatch, job) ? job : task;
 }
 
 size_t dispatch_publish(struct dispatch *dispatch, bool serving)
@@ -92,6 +143,8 @@ size_t dispatch_publish(struct dispatch *dispatch, bool serving)
         dequeue(dispatch, call);
         if (call->kind == CALL_REQUEST)
             fill_window(dispatch, call);
+        if (call->kind == CALL_JOB)
+            prepare_job(dispatch, call);
         call->on_ring = true;
         call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg, call->seed);
         dispatch->flights[call->ticket % MESH_PROG_RING] =
@@ -122,6 +175,8 @@ static struct call *land(struct dispatch *dispatch, uint32_t ticket)
 
     if (flight->kind == CALL_REQUEST)
         dispatch->window_busy = false;
+    if (flight->kind == CALL_JOB)
+        dispatch->jobs_out--;
     mesh_tickets_release(&dispatch->tickets, ticket);
     return flight->call;
 }
@@ -143,6 +198,17 @@ static const char *read_response(const struct dispatch *dispatch, struct verdict
         return "the worker's response is longer than its window";
     verdict->data = slot_view(slot).base + slot->manifest->response.off;
     verdict->len = len;
+    return NULL;
+}
+
+static const char *read_records(const struct slot *slot, uint32_t ticket, struct verdict *verdict)
+{
+    if (verdict->result == MESH_R_JOB_FAIL)
+        return "the program failed the item (R_JOB_FAIL)";
+    verdict->job_out = job_record(slot, &slot->manifest->job_out, ticket);
+    verdict->job_out_len = slot->manifest->job_out.record_bytes;
+    verdict->data = job_record(slot, &slot->manifest->job_payload, ticket);
+    verdict->len = slot->manifest->job_payload.record_bytes;
     return NULL;
 }
 
@@ -168,6 +234,8 @@ static void collect_one(struct dispatch *dispatch, uint32_t ticket)
 
     if (read_failure(dispatch, ticket, failure)) {
         verdict.message = failure;
+    } else if (kind == CALL_JOB) {
+        verdict.message = read_records(dispatch->slot, ticket, &verdict);
     } else if (verdict.result == MESH_R_BAD_OP) {
         snprintf(failure, sizeof failure, TASK_UNKNOWN_OP, cell_of(dispatch, ticket)->op);
         verdict.message = failure;
@@ -222,6 +290,8 @@ bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *
                                     .ticket = t,
                                     .op = cell_of(dispatch, t)->op,
                                     .arg = cell_of(dispatch, t)->arg};
+        if (culprit->kind == CALL_JOB)
+            culprit->item = (uint64_t)dispatch->job_high << 32 | culprit->arg;
         if (call_is_a_callers(culprit->kind))
             break;
     }
@@ -329,13 +399,7 @@ void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *mess
 {
     refuse_queue(dispatch, &dispatch->tasks, ours_only, message);
     refuse_queue(dispatch, &dispatch->requests, ours_only, message);
-}
-
-static bool fits_image(const struct call *call, const struct manifest *manifest)
-{
-    if (call->kind == CALL_REQUEST)
-        return manifest_has_window(manifest) && call->len <= manifest->request.len;
-    return call->op != MESH_OP_REQ || !manifest_has_window(manifest);
+    refuse_queue(dispatch, &dispatch->jobs, ours_only, message);
 }
 
 static void send_back_misfits(struct dispatch *dispatch, struct call_queue *queue)
@@ -357,6 +421,7 @@ void dispatch_send_back_misfits(struct dispatch *dispatch)
 {
     send_back_misfits(dispatch, &dispatch->tasks);
     send_back_misfits(dispatch, &dispatch->requests);
+    send_back_misfits(dispatch, &dispatch->jobs);
 }
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch)

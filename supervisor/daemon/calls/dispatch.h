@@ -27,11 +27,12 @@ struct dispatch {
         struct task_timer timer;
     } flights[MESH_PROG_RING];
 
-    /* Apart, so that tasks can pass requests that wait for the window. */
-    struct call_queue tasks, requests;
+    /* Apart, so that tasks can pass requests that wait for the window, and items for job_base. */
+    struct call_queue tasks, requests, jobs;
     size_t queued, queued_bytes;
     bool window_busy;
     uint64_t request_seq;
+    uint32_t jobs_out, job_high; /* items on the ring, and the high half that they share */
 
     bool extended; /* whether the nodes that run now use the task file */
     bool damaged;  /* the ring cannot be believed until it is rebuilt */
@@ -81,8 +82,11 @@ void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere);
 /* Answers NOT_RUNNING to what is queued: everything, or all but callers' calls. */
 void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *message);
 
-/* After an upgrade: answers MOVED to queued calls that the new request window cannot carry. */
+/* After an upgrade: answers MOVED to queued calls that the new image cannot take. */
 void dispatch_send_back_misfits(struct dispatch *dispatch);
+
+/* 0 for a program that takes no job items. */
+uint64_t dispatch_largest_item(const struct manifest *manifest);
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch);
 

@@ -15,6 +15,25 @@ struct socket_call {
     uint8_t body[];
 };
 
+static void give_job_verdict(struct request *request, const struct verdict *verdict)
+{
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+
+    if (verdict->status == MESHPB__STATUS__MOVED) {
+        request_give_verdict(
+            request, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
+                                       .started = verdict->started,
+                                       .message = "since an upgrade it takes no such item"});
+    } else if (verdict->status != MESHPB__STATUS__OK) {
+        request_give_verdict(request, verdict);
+    } else {
+        reply.started = true;
+        reply.result = verdict->result;
+        reply.job_out = (ProtobufCBinaryData){verdict->job_out_len, (uint8_t *)verdict->job_out};
+        request_reply(request, &reply, verdict->data, verdict->len);
+    }
+}
+
 static void on_answer(struct call *call, const struct verdict *verdict)
 {
     struct socket_call *pending = CONTAINER_OF(call, struct socket_call, call);
@@ -23,7 +42,10 @@ static void on_answer(struct call *call, const struct verdict *verdict)
     /* A caller that came before the worker was ready learns here that it can go direct. */
     if (call->kind == CALL_TASK || verdict->status == MESHPB__STATUS__MOVED)
         pending->request->route = &route;
-    request_give_verdict(pending->request, verdict);
+    if (call->kind == CALL_JOB)
+        give_job_verdict(pending->request, verdict);
+    else
+        request_give_verdict(pending->request, verdict);
     free(pending);
 }
 
@@ -86,6 +108,9 @@ void command_task(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__DENIED,
             "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
+    else if (message->op == MESH_OP_JOB && dispatch_largest_item(program->crew->manifest) > 0)
+        request_fail(request, MESHPB__STATUS__DENIED,
+                     "op 254 is OP_JOB, which needs a whole item; meshadm map --range sends those");
     else if (message->op == MESH_OP_REQ && manifest_has_window(program->crew->manifest))
         /* An empty request, or the worker would take another caller's from the window. */
         submit(
@@ -111,6 +136,13 @@ static bool has_room_for_responses(const struct peer *peer, uint32_t response_le
 
     /* The other half is for framing and small replies. */
     return alone || most <= PEER_MAX_UNREAD_BYTES / 2;
+}
+
+static void refuse_for_responses(struct request *request)
+{
+    request_fail(request, MESHPB__STATUS__BUSY,
+                 "this connection has too many calls open: the limit is %d bytes of responses",
+                 PEER_MAX_UNREAD_BYTES / 2);
 }
 
 /* Only an upgrade makes a caller take the wrong path. It gets its bytes back, and the right one. */
@@ -152,9 +184,7 @@ void command_call(struct request *request, const struct arguments *arguments)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request.len);
     else if (!has_room_for_responses(request->peer, manifest->response.len))
-        request_fail(request, MESHPB__STATUS__BUSY,
-                     "this connection has too many calls open: the limit is %d bytes of responses",
-                     PEER_MAX_UNREAD_BYTES / 2);
+        refuse_for_responses(request);
     else
         submit(request, program,
                (struct call){.kind = CALL_REQUEST,
@@ -162,6 +192,28 @@ void command_call(struct request *request, const struct arguments *arguments)
                              .arg = arguments->message->arg,
                              .body = arguments->payload,
                              .len = arguments->payload_len});
+}
+
+void command_job(struct request *request, const struct arguments *arguments)
+{
+    struct program *program = request_program(request);
+    uint64_t item = arguments->message->item;
+
+    if (!program)
+        return;
+    const struct manifest *manifest = program->crew->manifest;
+    if (dispatch_largest_item(manifest) == 0)
+        request_fail(request, MESHPB__STATUS__DENIED,
+                     "it takes no job items: its manifest lacks policy = \"job\"");
+    else if (item > dispatch_largest_item(manifest))
+        request_fail(request, MESHPB__STATUS__TOO_LARGE,
+                     "items above %u need `job_base` in its manifest", UINT32_MAX);
+    else if (!has_room_for_responses(request->peer, manifest->job_payload.record_bytes))
+        refuse_for_responses(request);
+    else
+        submit(request, program,
+               (struct call){
+                   .kind = CALL_JOB, .op = MESH_OP_JOB, .arg = (uint32_t)item, .item = item});
 }
 
 void command_input(struct request *request, const struct arguments *arguments)

@@ -10,6 +10,7 @@ static const struct command {
     [MESHPB__COMMAND__OPEN] = {command_open, true},
     [MESHPB__COMMAND__TASK] = {command_task, true},
     [MESHPB__COMMAND__CALL] = {command_call, true},
+    [MESHPB__COMMAND__JOB] = {command_job, true},
     [MESHPB__COMMAND__LEASE] = {command_lease, true},
     [MESHPB__COMMAND__CANCEL] = {command_cancel, true},
     [MESHPB__COMMAND__PIPES] = {command_pipes, true},

@@ -18,7 +18,8 @@ void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8
 typedef void command_handler(struct request *request, const struct arguments *arguments);
 
 /* calling.c */
-command_handler command_task, command_call, command_cancel, command_input, command_peek;
+command_handler command_task, command_call, command_cancel, command_input, command_peek,
+    command_job;
 
 /* crashes.c and replaying.c */
 command_handler command_crashes, command_replay;

@@ -15,6 +15,7 @@ Meshpb__Route command_route(const struct program *program)
     route.direct_tasks = crew_takes_pages(program->crew);
     route.request_limit = route.direct_requests ? program->crew->manifest->request_bytes
                                                 : program->crew->manifest->request.len;
+    route.largest_item = dispatch_largest_item(program->crew->manifest);
     route.task_file_version = TASK_FILE_VERSION;
     return route;
 }

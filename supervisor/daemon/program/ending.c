@@ -51,6 +51,8 @@ static struct circumstance circumstance_of(const struct worker *worker, const st
     else if (worker->cause != CRASH_DAMAGE && culprit.kind == CALL_REQUEST)
         snprintf(found.text, sizeof found.text, " on request %u, with arg %u", culprit.ticket,
                  culprit.arg);
+    else if (worker->cause != CRASH_DAMAGE && culprit.kind == CALL_JOB)
+        snprintf(found.text, sizeof found.text, " on job item %" PRIu64, culprit.item);
     else if (worker->cause != CRASH_DAMAGE)
         snprintf(found.text, sizeof found.text, " on task %u, with op %u and arg %u",
                  culprit.ticket, culprit.op, culprit.arg);

@@ -69,6 +69,7 @@ static void copy_input(struct draft *report, const struct worker *worker, struct
     static const Meshpb__CrashInput__Kind kinds[] = {
         [CALL_TASK] = MESHPB__CRASH_INPUT__KIND__TASK,
         [CALL_REQUEST] = MESHPB__CRASH_INPUT__KIND__REQUEST,
+        [CALL_JOB] = MESHPB__CRASH_INPUT__KIND__JOB,
         [CALL_POLICY] = MESHPB__CRASH_INPUT__KIND__POLICY,
         [CALL_INIT] = MESHPB__CRASH_INPUT__KIND__INIT,
     };
@@ -83,6 +84,7 @@ static void copy_input(struct draft *report, const struct worker *worker, struct
     input->kind = kinds[culprit.kind];
     input->op = culprit.op;
     input->arg = culprit.arg;
+    input->item = culprit.item;
     input->seed = culprit.seed;
     input->request_bytes = culprit.len;
     input->on_page = culprit.page != NULL;

@@ -70,7 +70,8 @@ static void adapt_image(struct replay *replay)
     struct manifest *manifest = &replay->image->folder.manifest;
 
     replay->image->nodes = manifest->process_isolation ? 1 : replay->report->nodes;
-    manifest->policy = MESH_POLICY_ON_DEMAND;
+    if (manifest->policy != MESH_POLICY_JOB)
+        manifest->policy = MESH_POLICY_ON_DEMAND;
     manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
     manifest->retries = manifest->max_tasks = 0;
     if (!replay_is_debugged(replay))
@@ -103,8 +104,12 @@ static void submit_ticket(struct replay *replay, struct program *program, struct
 static void submit_on_ring(struct replay *replay, struct program *program)
 {
     const Meshpb__CrashInput *input = replay->report->input;
+    enum call_kind kind = input->kind == KIND(REQUEST) ? CALL_REQUEST
+                          : input->kind == KIND(JOB)   ? CALL_JOB
+                                                       : CALL_TASK;
 
-    replay->call = (struct call){.kind = input->kind == KIND(REQUEST) ? CALL_REQUEST : CALL_TASK,
+    replay->call = (struct call){.kind = kind,
+                                 .item = input->item,
                                  .op = input->op,
                                  .arg = input->arg,
                                  .body = replay->data->request.data,

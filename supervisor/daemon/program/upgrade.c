@@ -201,6 +201,14 @@ static bool same_reads(const struct manifest *a, const struct manifest *b)
     return same;
 }
 
+static bool same_jobs(const struct manifest *a, const struct manifest *b)
+{
+    return dispatch_largest_item(a) == dispatch_largest_item(b) &&
+           same_region(a->job_base, b->job_base) &&
+           same_region(a->job_out.region, b->job_out.region) &&
+           same_region(a->job_payload.region, b->job_payload.region);
+}
+
 /*
  * While a pool rolls, both images work from one table entry, one view and one task file,
  * and under one watchdog.
@@ -213,7 +221,7 @@ static bool may_roll(const struct crew *old, const struct crew *next)
            swap_keeps_view(a, b) && a->param == b->param && same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
            a->task_ms == b->task_ms && a->shared_bytes <= b->shared_bytes && same_reads(a, b) &&
-           !a->reset_on_crash && !b->reset_on_crash;
+           !a->reset_on_crash && !b->reset_on_crash && same_jobs(a, b);
 }
 
 static bool begin_handover(struct program *program, struct image *image)
