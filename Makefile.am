@@ -264,6 +264,17 @@ meshadm_SOURCES = \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \
+	supervisor/admin/map.c \
+	supervisor/admin/map_inputs.c supervisor/admin/map_inputs.h \
+	supervisor/admin/map_line.c supervisor/admin/map_line.h \
+	supervisor/admin/map_loop.c supervisor/admin/map_loop.h \
+	supervisor/admin/map_options.c supervisor/admin/map_options.h \
+	supervisor/admin/map_outputs.c supervisor/admin/map_outputs.h \
+	supervisor/admin/map_progress.c supervisor/admin/map_progress.h \
+	supervisor/admin/map_results.c supervisor/admin/map_results.h \
+	supervisor/admin/map_resume.c supervisor/admin/map_resume.h \
+	supervisor/admin/map_runner.c supervisor/admin/map_runner.h \
+	supervisor/admin/map_calls.c supervisor/admin/map_jobs.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/pipes.c \

@@ -53,6 +53,8 @@ static const struct row rows[] = {
      .run = row_standby,
      .varies_nodes = true},
     {.name = "pipe", .about = "64-byte records from one program to another", .run = row_pipe},
+    {.name = "map-files", .about = "compressing 10,000 small files", .run = row_map_files},
+    {.name = "map-lines", .about = "10 million lines against 1 million", .run = row_map_lines},
     {.name = "upgrade",
      .about = "a busy caller's longest pause, in an upgrade with a 2 s set-up",
      .run = row_upgrade,

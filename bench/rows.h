@@ -22,6 +22,10 @@ void row_upgrade(unsigned nodes);
 /* row_pipe.c */
 void row_pipe(unsigned nodes);
 
+/* row_map.c */
+void row_map_files(unsigned nodes);
+void row_map_lines(unsigned nodes);
+
 /* row_idle.c */
 void row_idle(unsigned nodes);
 

@@ -49,6 +49,7 @@ integration_tests = \
 	tests/integration/test_limits.py \
 	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
+	tests/integration/test_map.py \
 	tests/integration/test_notify.py \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \

@@ -2,6 +2,7 @@
 #ifndef ADMIN_ADMIN_H
 #define ADMIN_ADMIN_H
 
+#include "admin/map_options.h"
 #include "proto/link.h"
 
 #include <jansson.h>
@@ -38,6 +39,7 @@ struct invocation {
     uint32_t lines; /* -n, if `has_lines` */
     bool has_lines;
     struct bench_options bench;
+    struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
 
@@ -51,6 +53,7 @@ enum {
     TAKES_BENCH = 4,
     TAKES_LINES = 8,
     TAKES_CRASH = 16,
+    TAKES_MAP = 1024,
 };
 
 struct command {
@@ -74,6 +77,7 @@ int run_save(struct invocation *in);
 int run_restore(struct invocation *in);
 int run_task(struct invocation *in);
 int run_call(struct invocation *in);
+int run_map(struct invocation *in);
 int run_input(struct invocation *in);
 int run_peek(struct invocation *in);
 int run_logs(struct invocation *in);

@@ -51,6 +51,8 @@ static const struct command commands[] = {
      NO_LIMIT, 0},
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
      ASKS(CALL), NO_LIMIT, TAKES_ARG},
+    {"map", "NAME [OPTION]...", "run a batch: a call for each line, file or item", run_map, 1, 1,
+     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP},
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
@@ -102,6 +104,8 @@ static int help(const struct command *only)
              "programs.\n\nCommands:");
     for (const struct command *c = commands; !only && c < commands + ARRAY_LEN(commands); c++)
         printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
+    if (only && only->takes & TAKES_MAP)
+        fputs(map_help, stdout);
     if (only && only->takes & TAKES_BENCH)
         fputs(bench_help, stdout);
     if (only && only->takes & TAKES_CRASH)
@@ -183,6 +187,10 @@ static int take_bench_option(struct invocation *in, enum bench_option option)
 
 static int take_option(struct invocation *in, struct given *given, int option, const char *word)
 {
+    if (map_take_option(&in->map, option, optarg)) {
+        given->special |= TAKES_MAP;
+        return GO_ON;
+    }
     if (option >= BENCH_RATE) {
         given->special |= TAKES_BENCH;
         return take_bench_option(in, (enum bench_option)option);
@@ -248,6 +256,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"view", no_argument, NULL, 'W'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
+        MAP_LONG_OPTIONS,
         {"rate", required_argument, NULL, BENCH_RATE},
         {"duration", required_argument, NULL, BENCH_DURATION},
         {"count", required_argument, NULL, BENCH_COUNT},
@@ -261,7 +270,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
     int code = GO_ON;
 
     for (int option;
-         code == GO_ON && (option = getopt_long(argc, argv, ":fhn:", known, NULL)) != -1;)
+         code == GO_ON && (option = getopt_long(argc, argv, ":0fhn:", known, NULL)) != -1;)
         code = take_option(in, given, option, argv[optind - 1]);
     return code;
 }

@@ -2,17 +2,28 @@
 
 #include "base/array.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-bool parse_u32(const char *text, uint32_t *value)
+bool parse_u64(const char *text, uint64_t *value)
 {
     bool hex = text[0] == '0' && (text[1] == 'x' || text[1] == 'X');
     const char *digits = hex ? text + 2 : text;
 
     if (!digits[0] || digits[strspn(digits, hex ? "0123456789abcdefABCDEF" : "0123456789")])
         return false;
-    unsigned long long number = strtoull(digits, NULL, hex ? 16 : 10);
+    errno = 0;
+    *value = strtoull(digits, NULL, hex ? 16 : 10);
+    return errno == 0;
+}
+
+bool parse_u32(const char *text, uint32_t *value)
+{
+    uint64_t number;
+
+    if (!parse_u64(text, &number))
+        return false;
     *value = (uint32_t)number;
     return number <= UINT32_MAX;
 }

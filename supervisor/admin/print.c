@@ -74,22 +74,30 @@ json_t *print_json_u64(uint64_t value)
     return json_pack("{s:o}", WRAPPED_KEY, json_sprintf("%" PRIu64, value));
 }
 
-static json_t *base64(const uint8_t *bytes, size_t len)
+size_t print_base64(char *out, const uint8_t *bytes, size_t len)
 {
     static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    char *text = malloc(len / 3 * 4 + 4);
     size_t used = 0;
 
-    for (size_t i = 0; text && i < len; i += 3) {
-        size_t n = len - i < 3 ? len - i : 3;
-        uint32_t group = 0;
+    for (size_t i = 0; i < len; i += 3) {
+        size_t left = len - i;
+        uint32_t group = (uint32_t)bytes[i] << 16 | (left > 1 ? (uint32_t)bytes[i + 1] << 8 : 0) |
+                         (left > 2 ? bytes[i + 2] : 0U);
 
-        for (size_t j = 0; j < n; j++)
-            group |= (uint32_t)bytes[i + j] << (16 - 8 * j);
-        for (size_t j = 0; j < 4; j++)
-            text[used++] = (char)(j <= n ? digits[group >> (18 - 6 * j) & 63] : '=');
+        out[used++] = digits[group >> 18];
+        out[used++] = digits[group >> 12 & 63];
+        out[used++] = (char)(left > 1 ? digits[group >> 6 & 63] : '=');
+        out[used++] = (char)(left > 2 ? digits[group & 63] : '=');
     }
+    return used;
+}
+
+static json_t *base64(const uint8_t *bytes, size_t len)
+{
+    char *text = malloc(PRINT_BASE64_SIZE(len));
+    size_t used = text ? print_base64(text, bytes, len) : 0;
     json_t *string = text ? json_stringn_nocheck(text, used) : NULL;
+
     free(text);
     return string;
 }

@@ -44,6 +44,19 @@ static bool make_folder(char folder[FOLDER_SIZE], struct error *error)
     return mkdtemp(folder) || error_errno(error, "cannot create a folder in %s", parent);
 }
 
+/* A link, so that the program runs in its own folder and its neighbours stay out. */
+static bool make_catalog(const struct private_plan *plan, const char *folder, struct error *error)
+{
+    char catalog[PATH_MAX], link[PATH_MAX];
+
+    if (!plan->program)
+        return true;
+    return files_join(catalog, folder, "catalog", error) &&
+           files_make_folder(catalog, 0700, error) &&
+           files_join(link, catalog, plan->name, error) &&
+           (symlink(plan->program, link) == 0 || error_errno(error, "cannot create %s", link));
+}
+
 static void close_from(int first)
 {
     if (syscall(SYS_close_range, first, ~0U, 0) == 0)
@@ -89,15 +102,13 @@ __attribute__((noreturn)) static void be_the_daemon(const struct private_plan *p
                                                     const char *folder, const char *socket,
                                                     int complaints)
 {
-    char state[FOLDER_SIZE + 16], empty[FOLDER_SIZE + 16];
+    char state[FOLDER_SIZE + 16], catalog[FOLDER_SIZE + 16];
     const char *argv[OWN_ARGUMENTS + PRIVATE_MAX_FLAGS + 1] = {
-        DAEMON,    "--catalog",  plan->catalog ? plan->catalog : empty,
-        "--state", state,        "--socket",
-        socket,    "--no-watch", "--cgroup",
-        "none"};
+        DAEMON,     "--catalog", catalog,      "--state",  state,
+        "--socket", socket,      "--no-watch", "--cgroup", "none"};
 
     snprintf(state, sizeof state, "%s/state", folder);
-    snprintf(empty, sizeof empty, "%s/catalog", folder);
+    snprintf(catalog, sizeof catalog, "%s/catalog", folder);
     memcpy(argv + OWN_ARGUMENTS, plan->flags, sizeof plan->flags);
     dup2(complaints, STDERR_FILENO);
     close_from(FIRST_FD + plan->fd_count);
@@ -190,7 +201,8 @@ __attribute__((noreturn)) static void be_the_keeper(const struct private_plan *p
     if (!arrange_descriptors(plan, tie))
         _exit(EXIT_FAILURE);
     if (make_folder(folder, &failure.error)) {
-        told = keep_daemon(plan, folder, &failure.error);
+        told =
+            make_catalog(plan, folder, &failure.error) && keep_daemon(plan, folder, &failure.error);
         files_remove_tree(folder);
     }
     if (!told)

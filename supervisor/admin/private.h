@@ -18,7 +18,7 @@ enum {
 };
 
 struct private_plan {
-    const char *catalog;                      /* NULL for an empty one */
+    const char *program, *name; /* the absolute path of its catalog's only folder, or NULL */
     const char *flags[PRIVATE_MAX_FLAGS + 1]; /* more for meshvisord, up to a NULL */
     int fds[PRIVATE_MAX_FDS];                 /* which it gets as 3 and so on */
     int fd_count;

@@ -1,0 +1,181 @@
+/* meshadm map: on small files beside the usual tools, and on many lines beside fewer. */
+#include "abi/clock.h"
+#include "base/array.h"
+#include "base/files.h"
+#include "bench/house.h"
+#include "bench/report.h"
+#include "bench/rows.h"
+#include "bench/run.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    FILES = 10000,
+    LARGEST_FILE = 16 * 1024,
+    FILE_ROUNDS = 5,
+    LINE_ROUNDS = 3,
+    MILLION = 1000000,
+};
+
+/* The commands run in the folder of the inputs. */
+static const struct side {
+    const char *name, *command;
+    size_t rounds;
+    const char *target;
+    double ratio;
+} sides[] = {
+    {"meshvisor",
+     "\"$BUILD/meshadm\" map \"$TEMP/compress\" -0 --files --out-dir ../out <../names >../results",
+     FILE_ROUNDS, NULL, 0},
+    {"xargs -P2 -n1 zstd", "xargs -0 -P2 -n1 zstd -q --output-dir-flat ../out <../names", 2,
+     "at least 5", 5},
+    {"a Python pool", "\"$PYTHON\" -B \"$SOURCE/bench/pool.py\" ../out <../names", FILE_ROUNDS,
+     "above 1", 1},
+    {"one zstd", "zstd -q --filelist ../lines --output-dir-flat ../out", FILE_ROUNDS, NULL, 0},
+};
+
+static unsigned files_copied;
+
+static bool succeeds(const char *command, struct rusage *usage)
+{
+    const char *argv[] = {"bash", "-o", "pipefail", "-ec", command, NULL};
+    int status;
+
+    run_check(wait4(child_exec(argv, -1, -1), &status, 0, usage) > 0, "wait for a command");
+    return status == 0;
+}
+
+/* Returns how long it took, in seconds. */
+static double shell(const char *command, struct rusage *usage)
+{
+    uint64_t start = clock_now();
+
+    if (!succeeds(command, usage))
+        run_fail("this failed: %s", command);
+    return (double)(clock_now() - start) / (double)NS_PER_S;
+}
+
+static void set_variables(void)
+{
+    setenv("BUILD", run_folders.build, 1);
+    setenv("SOURCE", run_folders.source, 1);
+    setenv("TEMP", run_folders.temp, 1);
+    setenv("TMPDIR", run_folders.temp, 1);
+    setenv("PYTHON", getenv("BENCH_PYTHON") ? getenv("BENCH_PYTHON") : "/usr/bin/python3", 1);
+    setenv("LC_ALL", "C", 1);
+}
+
+static int copy_if_small(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    struct buffer bytes = {.limit = LARGEST_FILE};
+    struct error error;
+    char name[PATH_MAX];
+
+    (void)place;
+    if (type == FTW_F && status->st_size > 0 && status->st_size <= LARGEST_FILE &&
+        files_read(path, &bytes, &error) &&
+        !files_create(run_path(name, "%05u", files_copied++), 0600, bytes.data, bytes.len, &error))
+        run_fail("%s", error.text);
+    buffer_free(&bytes);
+    return files_copied == FILES;
+}
+
+static bool gather_files(void)
+{
+    char folder[PATH_MAX];
+
+    run_make_folder(run_path(folder, "%s/in", run_folders.memory));
+    run_check(chdir(folder) == 0, "enter the inputs' folder");
+    if (nftw("/usr/include", copy_if_small, 32, FTW_PHYS) != 1 &&
+        nftw("/usr/share", copy_if_small, 32, FTW_PHYS) != 1)
+        return false;
+    shell("printf '%s\\0' * >../names; printf '%s\\n' * >../lines; cat * >../all\n"
+          "target=$TEMP/compress/$(uname -m)-unknown-linux-gnu; mkdir -p \"$target\"\n"
+          "cp \"$SOURCE/worker-sdk/examples/compress/program.toml\" \"$TEMP/compress\"\n"
+          "cp \"$BUILD/worker-sdk/examples/compress/compress\" \"$target\"",
+          NULL);
+    return true;
+}
+
+static double take_turn(const struct side *side)
+{
+    shell("rm -rf ../out; mkdir ../out", NULL);
+    double seconds = shell(side->command, NULL);
+    shell("cat ../out/* | zstd -d | cmp - ../all", NULL);
+    return seconds;
+}
+
+void row_map_files(unsigned nodes)
+{
+    double seconds[ARRAY_LEN(sides)][FILE_ROUNDS];
+    const size_t python = 2;
+
+    (void)nodes;
+    child_need("zstd", "zstd");
+    set_variables();
+    if (!gather_files()) {
+        report_skipped("the row", "/usr/include and /usr/share have too few small files");
+        return;
+    }
+    bool has_python = succeeds("\"$PYTHON\" -c 'import zstandard'", NULL);
+    for (size_t turn = 0; turn < FILE_ROUNDS * ARRAY_LEN(sides); turn++) {
+        size_t round = turn / ARRAY_LEN(sides), i = (turn + round) % ARRAY_LEN(sides);
+
+        if (round < sides[i].rounds && (i != python || has_python))
+            seconds[i][round] = take_turn(&sides[i]);
+    }
+    double ours = FILES / report_quantile(seconds[0], FILE_ROUNDS, 0.5);
+    report_amounts("peer");
+    for (size_t i = 1; i < ARRAY_LEN(sides); i++) {
+        char what[PATH_MAX];
+
+        if (i == python && !has_python) {
+            report_skipped(sides[i].name, "it needs zstandard (Debian: python3-zstandard)");
+            continue;
+        }
+        double peer = FILES / report_quantile(seconds[i], sides[i].rounds, 0.5);
+        report_amount(run_path(what, "files a second; %s", sides[i].name), ours, peer,
+                      sides[i].target, ours / peer >= sides[i].ratio);
+    }
+}
+
+/* The peak is that of the largest process, and yes, head, wc and the shell are smaller than ours.
+ */
+static double map_lines(unsigned count, double *peak_mib)
+{
+    char command[PATH_MAX];
+    struct rusage usage;
+
+    run_path(command,
+             "count=$({ yes $(printf %%064d 0) || :; } | head -n %u |\n"
+             "    \"$BUILD/meshadm\" map \"$TEMP/catalog/bench-0\" | wc -l); test $count = %u",
+             count, count);
+    double seconds = shell(command, &usage);
+    *peak_mib = (double)usage.ru_maxrss / 1024;
+    return seconds;
+}
+
+void row_map_lines(unsigned nodes)
+{
+    double seconds[2][LINE_ROUNDS], mib[2][LINE_ROUNDS], time[2], peak[2];
+
+    (void)nodes;
+    set_variables();
+    house_add(0, "worker", 1, "request_bytes = 64\n");
+    for (int i = 0; i < 2 * LINE_ROUNDS; i++)
+        seconds[i % 2][i / 2] = map_lines(i % 2 ? 10 * MILLION : MILLION, &mib[i % 2][i / 2]);
+    for (int i = 0; i < 2; i++) {
+        time[i] = report_quantile(seconds[i], LINE_ROUNDS, 0.5);
+        peak[i] = report_quantile(mib[i], LINE_ROUNDS, 0.5);
+    }
+    report_amounts("1 million");
+    report_amount("seconds for 10 million", time[1], time[0], "at most 11",
+                  time[1] <= 11 * time[0]);
+    report_amount("peak memory, MiB", peak[1], peak[0], "the same", peak[1] <= 1.1 * peak[0]);
+}

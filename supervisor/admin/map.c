@@ -1,0 +1,124 @@
+/* map: opens what a batch needs, runs its loop, and says how it ended. */
+#include "admin/map_loop.h"
+#include "admin/print.h"
+#include "admin/private.h"
+#include "manifest/folder.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Not admin_fail, whose JSON would be taken for an input's line. */
+static int fail(const struct invocation *in, mesh_status status, const char *message)
+{
+    print_complaint(in->name, message);
+    return admin_exit_code(status);
+}
+
+static bool prepare(struct map_batch *batch, struct error *error)
+{
+    const struct map_options *options = &batch->in->map;
+    uint64_t ours_since = options->resume ? batch->results.born_ns : CLOCK_NEVER;
+
+    return (!options->out_dir ||
+            map_outputs_open(&batch->outputs, options->out_dir, ours_since, error)) &&
+           (!options->resume ||
+            map_resume_begin(&batch->resume, &batch->results, &batch->inputs, error));
+}
+
+static int run_loop(struct map_batch *batch)
+{
+    const struct invocation *in = batch->in;
+    struct error why, message;
+
+    map_progress_init(&batch->progress, batch->resume.recorded, batch->resume.failed);
+    mesh_status status = map_loop_run(batch, &why);
+    map_progress_sum_up(&batch->progress, in->name);
+    if (status == MESH_CALL_OK)
+        return batch->progress.failed > 0 ? EXIT_REFUSED : EXIT_DONE;
+    error_set(&message, "%s; %s", why.text,
+              in->map.results ? "--resume goes on from here" : "the batch is not finished");
+    return fail(in, status, message.text);
+}
+
+static int run_on_supervisor(struct map_batch *batch)
+{
+    struct invocation *in = batch->in;
+    struct error error;
+
+    batch->runner = in->map.range ? map_job_runner : map_call_runner;
+    batch->runner.in = in;
+    mesh_status status = batch->runner.open(&batch->runner, &error);
+    if (status != MESH_CALL_OK)
+        return fail(in, status, error.text);
+
+    map_inputs_init(&batch->inputs, &in->map, batch->runner.request_limit);
+    int code = prepare(batch, &error) ? run_loop(batch) : fail(in, MESH_CALL_FAILED, error.text);
+    map_outputs_close(&batch->outputs);
+    map_resume_free(&batch->resume);
+    map_inputs_free(&batch->inputs);
+    batch->runner.close(&batch->runner);
+    return code;
+}
+
+static int run_privately(struct map_batch *batch, const struct folder *folder)
+{
+    struct invocation *in = batch->in;
+    struct private_supervisor supervisor;
+    struct error error;
+    char path[PATH_MAX];
+    struct private_plan plan = {
+        .program = path, .name = folder->name, .flags = {"--crash-mb", "0"}};
+
+    if (!realpath(folder->path, path)) {
+        error_errno(&error, "cannot find %s", folder->path);
+        return fail(in, MESH_CALL_NO_PROGRAM, error.text);
+    }
+    if (!private_start(&supervisor, &plan, &error))
+        return fail(in, MESH_CALL_FAILED, error.text);
+    batch->is_private = true;
+    in->socket = supervisor.socket;
+    in->name = folder->name;
+    mesh_status status = map_runner_ask(in, MESHPB__COMMAND__START, -1);
+    int code =
+        status == MESH_CALL_OK ? run_on_supervisor(batch) : fail(in, status, admin_message(in));
+    private_stop(&supervisor);
+    in->socket = in->name = NULL;
+    return code;
+}
+
+static int run_in_folder(struct map_batch *batch, const char *path)
+{
+    struct folder folder;
+
+    if (!folder_read(&folder, path))
+        return fail(batch->in, MESH_CALL_FAILED, "out of memory");
+    int code = folder.state == FOLDER_OK ? run_privately(batch, &folder)
+                                         : fail(batch->in, MESH_CALL_FAILED, folder.problem);
+    folder_free(&folder);
+    return code;
+}
+
+int run_map(struct invocation *in)
+{
+    struct map_batch batch = {.in = in, .outputs = MAP_OUTPUTS_CLOSED};
+    const char *program = in->operands[0];
+    bool is_folder = strchr(program, '/') || strcmp(program, ".") == 0;
+    struct error error;
+    int code;
+
+    if (!map_check_options(&in->map, in->arg, &error))
+        return admin_usage(in, "%s", error.text);
+    if (!is_folder && !folder_name_valid(program))
+        return fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
+    in->name = is_folder ? NULL : program;
+    if (!map_results_open(&batch.results, &in->map, &error))
+        code = fail(in, MESH_CALL_FAILED, error.text);
+    else
+        code = is_folder ? run_in_folder(&batch, program) : run_on_supervisor(&batch);
+    map_results_close(&batch.results);
+    /* So that a shell's loop around us ends too. */
+    if (batch.signal)
+        raise(batch.signal);
+    return code;
+}

@@ -1,0 +1,52 @@
+/* A batch's inputs, one at a time: the lines of standard input, or the items of a range. */
+#ifndef ADMIN_MAP_INPUTS_H
+#define ADMIN_MAP_INPUTS_H
+
+#include "admin/map_options.h"
+#include "base/buffer.h"
+
+enum {
+    MAP_CUT_BYTES = 256 /* what is kept of a line that is too long to hold */
+};
+
+struct map_input {
+    uint64_t index, item;
+    bool is_item;
+    bool is_cut; /* `text` is only the line's start */
+    const char *text;
+    size_t len;
+};
+
+enum map_supply {
+    MAP_GOT,
+    MAP_STARVED, /* standard input has no whole line yet */
+    MAP_END,
+    MAP_BROKEN,
+};
+
+struct map_inputs {
+    const struct map_options *options;
+    size_t longest; /* line that is held whole */
+    struct buffer held;
+    size_t start, scanned; /* in `held`: the next line, and how far it has no end */
+    bool is_cutting, at_end;
+    uint64_t count;
+    uint64_t bytes_read, size; /* the size is 0 if it is unknown */
+};
+
+void map_inputs_init(struct map_inputs *inputs, const struct map_options *options,
+                     size_t request_limit);
+
+/* The text lasts until the next call. Unless `may_wait`, it never blocks. */
+enum map_supply map_inputs_next(struct map_inputs *inputs, bool may_wait, struct map_input *input,
+                                struct error *error);
+
+/* How many there will be in all: an estimate for a file, and 0 if there is no telling. */
+double map_inputs_expected(const struct map_inputs *inputs);
+
+/* Reads the file that an input names. After a failure errno is EFBIG if it passed the limit. */
+bool map_inputs_read_file(const struct map_input *input, struct buffer *body, struct error *error);
+
+void map_inputs_free(struct map_inputs *inputs);
+
+#endif

@@ -1,0 +1,474 @@
+/*
+ * Without --timeout, inputs queue up ahead of the nodes, so that none ever waits for us. With it,
+ * an input is sent only when a node is free, so that its time is its own. One that runs out of time
+ * is recorded at once but stays in flight, as `late`, since its node is not free until it ends.
+ */
+#include "admin/map_loop.h"
+
+#include "base/array.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#define LOOK_NS      (200 * NS_PER_MS) /* between looks at the room, and at the progress */
+#define RETRY_NS     (5 * NS_PER_MS)   /* when there was no room, or the program was busy */
+#define FLUSH_NS     (5 * NS_PER_MS)
+#define WIND_DOWN_NS NS_PER_S
+
+enum {
+    MOST_CRASHES = 100,
+    QUEUE_DEPTH = 64,
+    QUEUE_BYTES = 16 << 20,
+    FLUSH_BYTES = 64 * 1024,
+    LONGEST_WAIT_MS = 50, /* a signal does not end a runner's wait */
+    SHORT_WAITS = 50,     /* of a millisecond, before we ask for the runner's descriptor */
+    STUCK_TIMEOUTS = 10,
+    LEAST_STUCK_MS = 2000,
+};
+
+struct flight {
+    struct map_input input;
+    struct buffer text;
+    uint64_t id, deadline;
+    size_t bytes;
+    bool is_late;
+    TAILQ_ENTRY(flight) link;
+};
+
+TAILQ_HEAD(flights, flight);
+
+struct loop {
+    struct map_batch *batch;
+    struct map_runner *runner;
+    int32_t timeout_ms;
+    uint64_t now;
+
+    struct flight flights[MAP_MAX_FLIGHTS];
+    struct flights unused, unsent, sent; /* the last is oldest first */
+    size_t out, late, bytes_out;         /* of those sent */
+    size_t room, depth;                  /* how many can run, and how many we send */
+    struct buffer file;
+
+    enum map_supply supply;
+    unsigned crashes, short_waits;
+    uint64_t look_at, show_at, flush_at, send_at, stuck_at, end_at;
+    bool is_busy, cannot_record;
+    mesh_status status;
+    struct error *why;
+};
+
+static volatile sig_atomic_t caught;
+
+static void note_signal(int number)
+{
+    caught = number;
+}
+
+/* A second one ends us at once, which loses nothing that is recorded. */
+static void catch_signals(void)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = (int)SA_RESETHAND}, before;
+
+    for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+            sigaction(numbers[i], &action, NULL);
+}
+
+/* Nothing more is sent. What is in flight gets a moment, so that it need not run twice. */
+static void stop(struct loop *loop, mesh_status status, const char *why)
+{
+    if (loop->status != MESH_CALL_OK)
+        return;
+    loop->status = status;
+    loop->end_at = loop->now + WIND_DOWN_NS;
+    error_set(loop->why, "%s", why);
+}
+
+static void flush(struct loop *loop)
+{
+    struct map_results *results = &loop->batch->results;
+    struct error error;
+
+    loop->flush_at = CLOCK_NEVER;
+    if (!results->path && results->pending.len > 0 && loop->batch->progress.is_shown &&
+        isatty(STDOUT_FILENO))
+        map_progress_hide(&loop->batch->progress);
+    /* A line that came after half of one would make that half permanent. */
+    if (loop->cannot_record || map_results_flush(results, &error))
+        return;
+    loop->cannot_record = true;
+    stop(loop, MESH_CALL_FAILED, error.text);
+}
+
+static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
+{
+    struct map_batch *batch = loop->batch;
+
+    if (!map_line_append(&batch->results.pending, &flight->input, reply)) {
+        stop(loop, MESH_CALL_FAILED, "out of memory");
+        return;
+    }
+    batch->progress.done++;
+    batch->progress.failed += reply->call.status != MESH_CALL_OK;
+    batch->progress.interrupted += reply->call.status == MESH_CALL_INTERRUPTED;
+    loop->flush_at = clock_earlier(loop->flush_at, loop->now + FLUSH_NS);
+    if (batch->results.pending.len >= FLUSH_BYTES)
+        flush(loop);
+}
+
+static void record_failure(struct loop *loop, const struct flight *flight, mesh_status status,
+                           bool started, const char *why)
+{
+    record(loop, flight,
+           &(struct map_reply){.call = {.status = status, .started = started, .message = why}});
+}
+
+static void release(struct loop *loop, struct flight *flight)
+{
+    if (flight->text.capacity > FLUSH_BYTES)
+        buffer_free(&flight->text);
+    TAILQ_INSERT_HEAD(&loop->unused, flight, link);
+}
+
+/* Copies the next input into a flight that has yet to be sent. */
+static bool take_input(struct loop *loop)
+{
+    struct flight *flight = TAILQ_FIRST(&loop->unused);
+    struct map_input *input = &flight->input;
+    struct error error;
+
+    if ((loop->supply = map_resume_next(&loop->batch->resume, input, &error)) == MAP_END)
+        loop->supply = map_inputs_next(&loop->batch->inputs, false, input, &error);
+    if (loop->supply == MAP_BROKEN)
+        stop(loop, MESH_CALL_FAILED, error.text);
+    if (loop->supply != MAP_GOT)
+        return false;
+    flight->text.len = 0;
+    if (!buffer_append(&flight->text, input->text, input->len)) {
+        stop(loop, MESH_CALL_FAILED, "out of memory");
+        return false;
+    }
+    input->text = flight->text.data ? flight->text.data : "";
+    TAILQ_REMOVE(&loop->unused, flight, link);
+    TAILQ_INSERT_TAIL(&loop->unsent, flight, link);
+    return true;
+}
+
+/* OK, or the verdict of an input that cannot be sent. */
+static mesh_status prepare(struct loop *loop, const struct map_input *input, struct error *error)
+{
+    const struct map_options *options = &loop->batch->in->map;
+
+    if (!options->files && input->is_cut) {
+        error_set(error, "the request is larger than its limit of %zu bytes",
+                  loop->runner->request_limit);
+        return MESH_CALL_TOO_LARGE;
+    }
+    if (options->files && !map_inputs_read_file(input, &loop->file, error))
+        return errno == EFBIG ? MESH_CALL_TOO_LARGE : MESH_CALL_FAILED;
+    return !options->out_dir || map_outputs_check(input, error) ? MESH_CALL_OK : MESH_CALL_FAILED;
+}
+
+/* False if the runner wants it later. */
+static bool send_input(struct loop *loop, struct flight *flight)
+{
+    const struct buffer *body = loop->batch->in->map.files ? &loop->file : &flight->text;
+    struct error error;
+    mesh_status status = prepare(loop, &flight->input, &error);
+
+    if (status == MESH_CALL_OK &&
+        !(flight->id = loop->runner->submit(loop->runner, &flight->input, body->data, body->len)))
+        return false;
+    TAILQ_REMOVE(&loop->unsent, flight, link);
+    if (status != MESH_CALL_OK) {
+        record_failure(loop, flight, status, false, error.text);
+        release(loop, flight);
+        return true;
+    }
+    flight->deadline = clock_after_ms(loop->timeout_ms);
+    flight->is_late = false;
+    flight->bytes = body->len;
+    loop->bytes_out += body->len;
+    loop->out++;
+    TAILQ_INSERT_TAIL(&loop->sent, flight, link);
+    return true;
+}
+
+/* Large requests do not queue far ahead, and nor does anything during a run of crashes. */
+static bool has_room(const struct loop *loop)
+{
+    return loop->out < loop->depth && (loop->bytes_out < QUEUE_BYTES || loop->out <= loop->room) &&
+           (loop->crashes == 0 || loop->out + loop->crashes < MOST_CRASHES);
+}
+
+static bool has_unsent(const struct loop *loop)
+{
+    return !TAILQ_EMPTY(&loop->unsent);
+}
+
+/* One input is read ahead, which tells whether any are left. Returns whether to go on at once. */
+static bool send_inputs(struct loop *loop)
+{
+    for (size_t i = 0; i < QUEUE_DEPTH; i++)
+        if (loop->status != MESH_CALL_OK ||
+            !(has_unsent(loop) ||
+              (loop->supply != MAP_END && !TAILQ_EMPTY(&loop->unused) && take_input(loop))) ||
+            !has_room(loop) || loop->now < loop->send_at ||
+            !send_input(loop, TAILQ_FIRST(&loop->unsent)))
+            return false;
+    return true;
+}
+
+static void record_success(struct loop *loop, const struct flight *flight, struct map_reply *reply)
+{
+    struct map_outputs *outputs = &loop->batch->outputs;
+    struct error error;
+
+    if (outputs->path &&
+        !map_outputs_write(outputs, &flight->input, reply->call.data, reply->call.len, &error)) {
+        if (errno == ENOSPC || errno == EDQUOT)
+            stop(loop, MESH_CALL_FAILED, error.text);
+        record_failure(loop, flight, MESH_CALL_FAILED, true, error.text);
+        return;
+    }
+    reply->file = outputs->path ? outputs->written : NULL;
+    record(loop, flight, reply);
+}
+
+static bool ends_the_batch(mesh_status status)
+{
+    return status == MESH_CALL_NOT_RUNNING || status == MESH_CALL_NO_PROGRAM ||
+           status == MESH_CALL_DENIED || status == MESH_CALL_DISCONNECTED;
+}
+
+/* What certainly never ran, through no fault of its own, has no verdict yet. */
+static bool may_go_again(const mesh_reply *call)
+{
+    return !call->started &&
+           (call->status == MESH_CALL_BUSY || call->status == MESH_CALL_INTERRUPTED ||
+            ends_the_batch(call->status));
+}
+
+static void count_crashes(struct loop *loop, mesh_status status)
+{
+    if (status == MESH_CALL_OK || status == MESH_CALL_FAILED)
+        loop->crashes = 0;
+    if (status == MESH_CALL_CRASHED && ++loop->crashes == MOST_CRASHES)
+        stop(loop, MESH_CALL_CRASHED, "stopped after 100 crashes in a row");
+    /* The wait for a new process is no part of the next input's time. */
+    if ((status == MESH_CALL_CRASHED || status == MESH_CALL_INTERRUPTED) && loop->timeout_ms >= 0)
+        loop->look_at = 0;
+}
+
+static void hold_back(struct loop *loop, struct flight *flight)
+{
+    TAILQ_INSERT_HEAD(&loop->unsent, flight, link);
+    loop->depth = loop->out > 0 ? loop->out : 1;
+    loop->send_at = loop->now + RETRY_NS;
+}
+
+static void land(struct loop *loop, struct map_reply *reply)
+{
+    struct flight *flight = TAILQ_FIRST(&loop->sent);
+
+    while (flight && flight->id != reply->call.id)
+        flight = TAILQ_NEXT(flight, link);
+    if (!flight)
+        return;
+    TAILQ_REMOVE(&loop->sent, flight, link);
+    loop->out--;
+    loop->late -= flight->is_late;
+    loop->bytes_out -= flight->bytes;
+    loop->is_busy = reply->call.status == MESH_CALL_BUSY;
+    count_crashes(loop, reply->call.status);
+    if (ends_the_batch(reply->call.status))
+        stop(loop, reply->call.status, reply->call.message);
+
+    if (!flight->is_late && may_go_again(&reply->call)) {
+        hold_back(loop, flight);
+        return;
+    }
+    loop->stuck_at = CLOCK_NEVER;
+    if (loop->batch->is_private) /* its reports end with it */
+        reply->call.crash_id = 0;
+    if (!flight->is_late && reply->call.status == MESH_CALL_OK)
+        record_success(loop, flight, reply);
+    else if (!flight->is_late)
+        record(loop, flight, reply);
+    release(loop, flight);
+}
+
+/* Takes all that have come, since sending in bursts keeps us out of the nodes' cache lines. */
+static bool collect(struct loop *loop, int wait_ms)
+{
+    struct map_reply reply;
+    bool any = false;
+
+    while (loop->out > 0 && loop->runner->next(loop->runner, any ? 0 : wait_ms, &reply)) {
+        if (!any)
+            loop->now = clock_now();
+        land(loop, &reply);
+        any = true;
+    }
+    return any;
+}
+
+static struct flight *oldest_on_time(const struct loop *loop)
+{
+    struct flight *flight = TAILQ_FIRST(&loop->sent);
+
+    while (flight && flight->is_late)
+        flight = TAILQ_NEXT(flight, link);
+    return flight;
+}
+
+/* Replies first: if it was we who were held up, they are not late. */
+static void expire(struct loop *loop)
+{
+    for (struct flight *flight; (flight = oldest_on_time(loop)) && flight->deadline <= loop->now;) {
+        if (collect(loop, 0))
+            continue;
+        flight->is_late = true;
+        loop->late++;
+        record_failure(loop, flight, MESH_CALL_TIMED_OUT, true,
+                       "timed out; the work may still go on");
+    }
+}
+
+/* With --timeout, nothing may make us wait for ever: not late inputs, nor other callers. */
+static void watch_for_stuck(struct loop *loop)
+{
+    uint64_t patience = (uint64_t)loop->timeout_ms * STUCK_TIMEOUTS;
+    bool is_stuck = has_unsent(loop) && loop->out == loop->late && (loop->late || loop->is_busy);
+
+    if (loop->timeout_ms < 0 || !is_stuck || loop->room == 0 || loop->status != MESH_CALL_OK)
+        return;
+    if (loop->stuck_at == CLOCK_NEVER) {
+        loop->stuck_at =
+            loop->now + (patience > LEAST_STUCK_MS ? patience : LEAST_STUCK_MS) * NS_PER_MS;
+        if (loop->batch->is_private) {
+            flush(loop);
+            map_runner_ask(loop->batch->in, MESHPB__COMMAND__RESTART, -1);
+        }
+    } else if (loop->now >= loop->stuck_at && !collect(loop, 0)) {
+        stop(loop, MESH_CALL_TIMED_OUT,
+             loop->late ? "inputs that timed out still hold it up; restart it, and set `task_ms` "
+                          "in its manifest to have such tasks killed"
+                        : "it has been too busy to take an input for too long");
+    }
+}
+
+static void look_at_room(struct loop *loop)
+{
+    size_t room = loop->room = loop->runner->room(loop->runner);
+    size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
+
+    loop->depth = clock_earlier(loop->timeout_ms < 0 ? ahead : room, MAP_MAX_FLIGHTS);
+    loop->look_at = loop->now + (room > 0 ? LOOK_NS : RETRY_NS);
+}
+
+static void do_chores(struct loop *loop)
+{
+    struct map_batch *batch = loop->batch;
+
+    loop->now = clock_now();
+    if (caught)
+        stop(loop, MESH_CALL_FAILED, "interrupted");
+    expire(loop);
+    if (loop->now >= loop->flush_at)
+        flush(loop);
+    if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK)
+        look_at_room(loop);
+    if (loop->now >= loop->show_at) {
+        map_progress_show(&batch->progress, map_inputs_expected(&batch->inputs), loop->now);
+        loop->show_at = loop->now + LOOK_NS;
+    }
+}
+
+static int wait_ms_of(const struct loop *loop)
+{
+    const struct flight *oldest = oldest_on_time(loop);
+    uint64_t until = clock_earlier(loop->now + LONGEST_WAIT_MS * NS_PER_MS, loop->flush_at);
+
+    if (oldest)
+        until = clock_earlier(until, oldest->deadline);
+    if (loop->send_at > loop->now || loop->room == 0)
+        until = clock_earlier(until, loop->now + RETRY_NS);
+    return until > loop->now ? (int)((until - loop->now + NS_PER_MS - 1) / NS_PER_MS) : 0;
+}
+
+/* A pipe that runs dry for a moment is not worth the price of the runner's descriptor. */
+static void wait_for_news(struct loop *loop)
+{
+    bool wants_input = loop->supply == MAP_STARVED && !has_unsent(loop) &&
+                       loop->status == MESH_CALL_OK && !TAILQ_EMPTY(&loop->unused);
+    struct pollfd watched[] = {{wants_input ? STDIN_FILENO : -1, POLLIN, 0}, {-1, POLLIN, 0}};
+
+    if (loop->out == 0) {
+        flush(loop);
+        poll(watched, 1, wait_ms_of(loop));
+    } else if (!wants_input) {
+        collect(loop, wait_ms_of(loop));
+    } else if (loop->short_waits < SHORT_WAITS) {
+        loop->short_waits = collect(loop, 1) ? 0 : loop->short_waits + 1;
+    } else {
+        watched[1].fd = loop->runner->descriptor(loop->runner);
+        if (!collect(loop, 0))
+            poll(watched, 2, wait_ms_of(loop));
+    }
+}
+
+static bool is_over(const struct loop *loop)
+{
+    if (loop->status != MESH_CALL_OK)
+        return loop->out == loop->late || loop->now >= loop->end_at || loop->cannot_record;
+    return loop->supply == MAP_END && !has_unsent(loop) && loop->out == loop->late;
+}
+
+static void run(struct loop *loop)
+{
+    for (;;) {
+        do_chores(loop);
+        bool has_more = send_inputs(loop);
+        if (is_over(loop))
+            return;
+        if (has_more) {
+            collect(loop, 0);
+        } else {
+            watch_for_stuck(loop);
+            wait_for_news(loop);
+        }
+    }
+}
+
+mesh_status map_loop_run(struct map_batch *batch, struct error *error)
+{
+    struct loop loop = {.batch = batch,
+                        .runner = &batch->runner,
+                        .timeout_ms = batch->in->timeout_ms,
+                        .file.limit = batch->runner.request_limit,
+                        .flush_at = CLOCK_NEVER,
+                        .stuck_at = CLOCK_NEVER,
+                        .why = error};
+
+    TAILQ_INIT(&loop.unused);
+    TAILQ_INIT(&loop.unsent);
+    TAILQ_INIT(&loop.sent);
+    for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++) {
+        loop.flights[i].text.limit = SIZE_MAX / 2;
+        release(&loop, &loop.flights[i]);
+    }
+    catch_signals();
+    run(&loop);
+    flush(&loop);
+    for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
+        buffer_free(&loop.flights[i].text);
+    buffer_free(&loop.file);
+    batch->signal = caught;
+    return loop.status;
+}

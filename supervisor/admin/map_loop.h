@@ -1,0 +1,25 @@
+/* The loop of a batch: from inputs, through a runner, to results. */
+#ifndef ADMIN_MAP_LOOP_H
+#define ADMIN_MAP_LOOP_H
+
+#include "admin/map_outputs.h"
+#include "admin/map_progress.h"
+#include "admin/map_resume.h"
+
+/* All is open before the loop runs, and stays its maker's. */
+struct map_batch {
+    struct invocation *in;
+    bool is_private; /* the supervisor is ours alone */
+    struct map_runner runner;
+    struct map_inputs inputs;
+    struct map_resume resume;
+    struct map_results results;
+    struct map_outputs outputs;
+    struct map_progress progress;
+    int signal; /* that stopped it, or 0 */
+};
+
+/* OK if every input has its line. Otherwise the error says why it stopped short. */
+mesh_status map_loop_run(struct map_batch *batch, struct error *error);
+
+#endif

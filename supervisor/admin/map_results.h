@@ -1,0 +1,35 @@
+/* Where a batch's lines go: standard output, or a results file that one map holds at a time. */
+#ifndef ADMIN_MAP_RESULTS_H
+#define ADMIN_MAP_RESULTS_H
+
+#include "admin/map_line.h"
+
+struct map_results {
+    const char *path; /* NULL for standard output */
+    int fd;
+    struct buffer pending; /* whole lines */
+    uint64_t born_ns;      /* when the file was made, since 1970; 0 if that is not kept */
+    off_t whole_bytes;     /* as the last reading found */
+};
+
+/* Changes nothing that is there. Close it whatever this returns. */
+bool map_results_open(struct map_results *results, const struct map_options *options,
+                      struct error *error);
+
+/* Shows each whole line to `visit`, until that fails. */
+typedef bool map_visit(void *context, const struct map_line *line, const char *text, size_t len,
+                       struct error *error);
+bool map_results_read(struct map_results *results, map_visit *visit, void *context,
+                      struct error *error);
+
+/* After reading: takes out a last line that was cut short, and perhaps the failures, atomically. */
+bool map_results_prune(struct map_results *results, bool failures_too, struct error *error);
+
+bool map_results_flush(struct map_results *results, struct error *error);
+
+/* An unnamed file, beside the results if it can be. NULL with errno. */
+FILE *map_results_scratch(const struct map_results *results);
+
+void map_results_close(struct map_results *results);
+
+#endif

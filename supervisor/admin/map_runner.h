@@ -1,0 +1,56 @@
+/*
+ * What runs a batch's inputs. The loop knows only this table, and the reply that comes from it.
+ *
+ * The functions below it are for the two runners that use a supervisor on this machine.
+ */
+#ifndef ADMIN_MAP_RUNNER_H
+#define ADMIN_MAP_RUNNER_H
+
+#include "admin/admin.h"
+#include "admin/map_inputs.h"
+
+enum {
+    MAP_MAX_FLIGHTS = MESH_CLIENT_MAX_CALLS
+};
+
+struct map_reply {
+    mesh_reply call;
+    const uint8_t *payload; /* a job's; its job_out record is the call's data */
+    size_t payload_len;
+    const char *file; /* where the data went, or NULL */
+};
+
+struct map_runner {
+    /* Sets `self` and `request_limit`. After a failure there is nothing to close. */
+    mesh_status (*open)(struct map_runner *runner, struct error *error);
+
+    /* How many inputs can run at once just now, which may be 0. It may take a round trip. */
+    size_t (*room)(struct map_runner *runner);
+
+    /* Returns an id that gets one reply; or 0 for "not until another has its reply". */
+    uint64_t (*submit)(struct map_runner *runner, const struct map_input *input, const void *bytes,
+                       size_t len);
+
+    /* False if none came in time. What the reply points to lasts until the runner is next used. */
+    bool (*next)(struct map_runner *runner, int wait_ms, struct map_reply *reply);
+
+    /* To poll, once `next` with no wait has returned false. It may make the others slower. */
+    int (*descriptor)(struct map_runner *runner);
+
+    void (*close)(struct map_runner *runner);
+
+    struct invocation *in;
+    size_t request_limit;
+    void *self;
+};
+
+/* To be copied, and given `in`. */
+extern const struct map_runner map_call_runner, map_job_runner;
+
+/* Sends a command that takes only the program's name, over the invocation's link. */
+mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32_t timeout_ms);
+
+/* Nodes that take work now. 0 while they are on their way, and 1 if a call has more to tell. */
+size_t map_runner_nodes(struct invocation *in);
+
+#endif

@@ -1,0 +1,383 @@
+"""meshadm map, and the job items that it sends."""
+
+import base64
+import json
+import os
+import pty
+import random
+import select
+import signal
+import struct
+from pathlib import Path
+
+import pytest
+
+import ops
+from polling import PATIENCE_SECONDS, wait_until
+from supervisor import WINDOW
+
+OBEY = ("--arg", ops.REQ_OBEY)
+RESULTS = ("--results", "results")
+RESUME = (*RESULTS, "--resume")
+POOL = {"request_bytes": 4096, "nodes": 2, "isolation": "process"}
+JOBS = {"policy": "job", "job_base": ops.VIEW_JOB_BASE, "job_out": f"{ops.VIEW_JOB_OUT}:8",
+        "job_payload": f"{ops.VIEW_JOB_PAYLOAD}:8"}
+
+
+def parse(text):
+    """In the order of the inputs, none of which may have two lines."""
+    assert text.isascii()
+    rows = sorted(map(json.loads, text.splitlines()), key=lambda row: row["index"])
+    assert len({row["index"] for row in rows}) == len(rows)
+    return rows
+
+
+def member(row, key):
+    exact = row.get(f"{key}_base64")
+    return row[key].encode() if exact is None else base64.b64decode(exact)
+
+
+def statuses(rows):
+    return [row["status"] for row in rows]
+
+
+def lines(*inputs):
+    return "".join(f"{text}\n" for text in inputs).encode()
+
+
+def run(program, *args, **options):
+    return parse(program.adm("map", *args, **options).stdout)
+
+
+def recorded(program):
+    return parse((program.supervisor.folder / "results").read_bytes())
+
+
+def tasks_run(program):
+    return program.slot.view[ops.VIEW_TASKS]
+
+
+def begin(program, *args, input):
+    """Its standard input stays open."""
+    process = program.supervisor.begin_adm("map", program.name, *args, bufsize=0)
+    process.stdin.write(input)
+    return process
+
+
+def next_row(process):
+    assert select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]
+    return json.loads(process.stdout.readline())
+
+
+def wait_for_lines(program, count):
+    path = program.supervisor.folder / "results"
+    wait_until(lambda: path.exists() and path.read_bytes().count(b"\n") >= count, "the results")
+
+
+@pytest.fixture
+def pool(supervisor):
+    program = supervisor.run(**POOL)
+    program.wait_for(online=2)
+    return program
+
+
+@pytest.mark.parametrize("worker, keys", [("probe", POOL), ("plain", {"request": WINDOW})])
+def test_any_bytes_come_back_exactly(supervisor, worker, keys):
+    program, rng = supervisor.run(worker=worker, **keys), random.Random(5)
+    pieces = [b"a", b'"', b"\\", b"\n", b"\r", b"\x1b", b"\x7f", b"\xff", b"\xe2\x80", b"\xef\xbb\xbf",
+              "\u00e9".encode(), "\U0001f600".encode(), b', "status": "ok"']
+    inputs = [b"".join(rng.choices(pieces, k=rng.choice([0, 1, 2, 5, 60]))) for _ in range(1500)]
+    inputs += ["\u00e9\U0001f600".encode()[::-1]]
+    for flags in RESULTS, RESUME:
+        program.adm("map", "-0", *OBEY, *flags, input=b"\0".join(inputs))
+    rows = recorded(program)
+    assert [member(row, "input") for row in rows] == inputs
+    assert [member(row, "output")[::-1] for row in rows] == inputs
+    assert rows[-1]["output"] == "\u00e9\U0001f600" and tasks_run(program) == len(inputs)
+
+
+def test_lines_as_other_systems_write_them(pool):
+    rows = run(pool, input=b"\xef\xbb\xbfab\r\n\r\n\nc\0d\ne\rf\nlast")
+    assert [member(row, "output") for row in rows] == [b"ba", b"", b"", b"d\0c", b"f\re", b"tsal"]
+    assert run(pool) == run(pool, input=b"\xef\xbb\xbf") == []
+    for text, cause in ("a\nb\n".encode("utf-16"), "UTF-16"), (b"a\rb\r", "CR alone"):
+        done = pool.adm("map", input=text, code=1)
+        assert cause in done.stderr and not done.stdout
+
+
+def test_a_line_past_the_limit_fails_alone_and_can_be_retried(pool):
+    text = lines("a" * 4096, "b" * 4097, "c" * 300_000, "d")
+    pool.adm("map", *RESULTS, input=text, code=1)
+    rows = recorded(pool)
+    assert statuses(rows) == ["ok", "too_large", "too_large", "ok"]
+    assert all("4096" in row["error"] for row in rows[1:3])
+    assert rows[2]["input"] == "c" * 256 and rows[2]["input_truncated"]
+    pool.revise(request_bytes=1 << 20).adm("upgrade")
+    pool.adm("map", *RESULTS, "--retry-failed", input=text)
+    assert [len(row["output"]) for row in recorded(pool)] == [4096, 4097, 300_000, 1]
+
+
+def test_neither_a_slow_input_nor_a_slow_pipe_holds_results_back(pool):
+    process = begin(pool, *OBEY, input=lines("gate", *range(500)))
+    assert {next_row(process)["index"] for _ in range(500)} == set(range(1, 501))
+    process.stdin.write(b"more\nhal")
+    assert next_row(process)["input"] == "more"
+    pool.open_gate(0)
+    assert next_row(process)["input"] == "gate"
+    assert parse(pool.supervisor.finish(process, input=b"f").stdout)[0]["input"] == "half"
+
+
+def test_files_with_odd_names_land_under_the_folder(pool):
+    here = pool.supervisor.folder
+    names = [b"-dash", b"new\nline", b"\xff\xfe", b"./a//b/c", b"sp ace\r", bytes(here / "whole")]
+    for number, name in enumerate(names):
+        path = here / os.fsdecode(name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"\0\xff" * number)
+    for _ in range(2):  # the same files again are no clash
+        rows = run(pool, "-0", "--files", "--out-dir", "out", input=b"\0".join(names))
+    assert [member(row, "input") for row in rows] == names
+    written = {path: path.read_bytes() for path in (here / "out").rglob("*") if path.is_file()}
+    assert written == {here / "out" / os.fsdecode(name).lstrip("/"): b"\xff\0" * number
+                       for number, name in enumerate(names)}
+    assert rows[3]["output_file"] == "out/a/b/c"
+
+
+def test_a_file_that_cannot_be_read_or_placed_fails_alone(pool):
+    here = pool.supervisor.folder
+    for folder in "in", "out", "elsewhere":
+        (here / folder).mkdir()
+    for name in "in/a", "link", "kept", "good", "out/kept":
+        (here / name).write_text(name)
+    (here / "big").write_bytes(bytes(4097))
+    os.mkfifo(here / "fifo")
+    (here / "out/in").symlink_to(here / "elsewhere")
+    (here / "out/link").symlink_to(here / "elsewhere/link")
+    causes = {"in/../good": '".."', "in/a": "is a link", "link": "exists", "kept": "exists",
+              "big": "4096", "fifo": "regular", "in": "regular", "none": "No such", "": "empty",
+              "a\0b": "-0", "x" * 5000: "longer"}
+    *bad, good = run(pool, "--files", "--out-dir", "out", input=lines(*causes, "good"), code=1)
+    assert all(cause in row["error"] for cause, row in zip(causes.values(), bad, strict=True)), bad
+    assert good["status"] == "ok" and (here / "out/kept").read_text() == "out/kept"
+    assert not list((here / "elsewhere").iterdir())
+
+
+def test_resuming_replaces_only_its_own_leftovers(pool):
+    here = pool.supervisor.folder
+    twin = Path(*here.parts[1:], "a")
+    for path in twin, "a", "b", "out/c":
+        (here / path).parent.mkdir(parents=True, exist_ok=True)
+    (here / "results").touch()
+    for path, text in (twin, "relative"), ("a", "absolute"), ("b", "bee"), ("out/b", "unrecorded"):
+        (here / path).write_text(text)
+    pool.adm("map", "--files", "--out-dir", "out", *RESUME, input=lines(twin, here / "a", "b"), code=1)
+    rows = recorded(pool)
+    (winner,) = (row for row in rows[:2] if row["status"] == "ok")
+    assert (here / "out" / twin).read_text()[::-1] == (here / winner["input"]).read_text()
+    assert (here / "out/b").read_text() == "eeb"
+    (here / "results").write_text("")
+    pool.adm("map", "--files", "--out-dir", ".", *RESUME, input=b"b", code=1)
+    assert (here / "b").read_text() == "bee"
+
+
+def test_a_results_file_cut_anywhere_is_completed(pool):
+    rng, path, text = random.Random(7), pool.supervisor.folder / "results", lines(*range(5000))
+    pool.adm("map", *OBEY, *RESULTS, input=text)
+    whole, complete = path.read_bytes().splitlines(keepends=True), recorded(pool)
+    for _ in range(10):
+        *kept, last = rng.sample(whole, rng.randint(1, len(whole)))
+        path.write_bytes(b"".join(kept) + last[:rng.choice([3, -1, rng.randrange(len(last))])])
+        before = tasks_run(pool)
+        pool.adm("map", *OBEY, *RESUME, input=text)
+        assert recorded(pool) == complete and tasks_run(pool) - before == len(whole) - len(kept)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_batch_that_is_ended_goes_on_and_meanwhile_keeps_its_file(pool, number):
+    inputs = ["gate", *map(str, range(300))]
+    process = begin(pool, *OBEY, *RESULTS, input=lines(*inputs[:200]))
+    wait_for_lines(pool, 199)
+    assert "another meshadm map" in pool.adm("map", *RESUME, code=1).stderr
+    process.send_signal(number)
+    assert process.wait(PATIENCE_SECONDS) == -number
+    pool.open_gate(0)
+    pool.adm("map", *OBEY, *RESUME, input=lines(*inputs))
+    assert [row["output"][::-1] for row in recorded(pool)] == inputs
+
+
+def test_a_refused_resume_runs_and_changes_nothing(pool):
+    path = pool.supervisor.folder / "results"
+    pool.adm("map", *RESULTS, input=lines("a", "b", "c"))
+    _, b, c = sorted(path.read_bytes().splitlines(keepends=True))
+    for there, flags, text, cause in [
+            (b + c, RESULTS, "abc", "--resume"), (b + c + b'{"in', RESUME, "xbz", "index 2"),
+            (b + c, RESUME, "ab", "ends after 2"), (b + b, RESUME, "abc", "two lines"),
+            (b + b"notes\n", RESUME, "abc", "results:2"), (b"notes", RESUME, "abc", "results:1")]:
+        path.write_bytes(there)
+        assert cause in pool.adm("map", *OBEY, *flags, input=lines(*text), code=1).stderr
+        assert path.read_bytes() == there and tasks_run(pool) == 0
+
+
+def test_only_retry_failed_runs_failures_again(pool):
+    text = lines("a", "crash", "silent", "b")
+    for flags, total in (RESULTS, 4), (RESUME, 4), ((*RESULTS, "--retry-failed"), 6):
+        assert "2 ok, 2 failed" in pool.adm("map", *OBEY, *flags, input=text, code=1).stderr
+        rows = recorded(pool)
+        assert statuses(rows) == ["ok", "crashed", "failed", "ok"] and tasks_run(pool) == total
+    assert rows[1]["signal"] == signal.SIGSEGV and rows[1]["crash_id"]
+
+
+def test_a_hundred_crashes_in_a_row_stop_it_resumably(supervisor):
+    program = supervisor.run(request_bytes=64)
+    text = lines(*["crash"] * 105, "a")
+    assert "100 crashes" in program.adm("map", *OBEY, *RESULTS, input=text, code=5).stderr
+    assert 100 <= len(recorded(program)) < 106
+    program.adm("map", *OBEY, *RESUME, input=text, code=1)
+    assert statuses(recorded(program)) == ["crashed"] * 105 + ["ok"]
+
+
+def test_a_bystander_of_a_crash_is_not_blamed_or_run_twice(supervisor):
+    program = supervisor.run(request_bytes=64, nodes=2)
+    process = begin(program, *OBEY, input=b"gate\n")
+    wait_until(lambda: program.slot.view[ops.VIEW_ENTERED], "the gate")
+    done = supervisor.finish(process, code=1, input=b"crash\n")
+    assert statuses(parse(done.stdout)) == ["interrupted", "crashed"]
+    assert "--retry-failed" in done.stderr and tasks_run(program) == 2
+
+
+def test_busy_is_no_verdict(supervisor):
+    program = supervisor.run(view_bytes=0x300000, request="0x400:0x400,0x1000:0x200000")
+    process = begin(program, *OBEY, input=lines("gate", *range(60)))
+    wait_until(lambda: program.status()["queued"] >= 15, "all that its responses leave room for")
+    program.open_gate(0)
+    assert statuses(parse(supervisor.finish(process).stdout)) == ["ok"] * 61
+
+
+def test_a_stopped_program_leaves_its_inputs_for_later(pool):
+    pool.adm("stop")
+    assert "--resume" in pool.adm("map", *RESULTS, input=lines("a", "b"), code=1).stderr
+    assert recorded(pool) == []
+    pool.start().adm("map", *RESUME, input=lines("a", "b"))
+    assert statuses(recorded(pool)) == ["ok", "ok"]
+
+
+def test_an_input_does_not_time_out_behind_another(supervisor):
+    program = supervisor.run(request_bytes=64)
+    process = begin(program, *OBEY, "--timeout", "1s", input=lines("gate", "a", "b"))
+    assert next_row(process)["status"] == "timed_out"
+    program.open_gate(0)
+    assert statuses(parse(supervisor.finish(process, code=1).stdout)) == ["ok", "ok"]
+
+
+def test_inputs_that_hang_on_every_node_stop_it(supervisor):
+    program = supervisor.run(request_bytes=64, stop_ms=1)
+    done = program.adm("map", *OBEY, "--timeout", "10ms", input=lines("gate", "a"), code=6)
+    assert statuses(parse(done.stdout)) == ["timed_out"] and "task_ms" in done.stderr
+
+
+def test_a_folder_needs_no_supervisor_and_nothing_stays(unstarted):
+    program = unstarted.add(request_bytes=64, stop_ms=1)
+    other = unstarted.add("other", script="touch ran", autostart=True)
+    temp = unstarted.folder / "tmp"
+    temp.mkdir()
+    env = {**unstarted.env, "TMPDIR": str(temp), "TEST_SUPERVISOR": str(unstarted.folder)}
+    done = unstarted.adm("map", "catalog/test/", *OBEY, "--timeout", "1s", input=lines("gate", "ab"),
+                         env=env, code=1)
+    assert [row.get("output") for row in parse(done.stdout)] == [None, "ba"]
+    assert not unstarted.processes() and not list(temp.iterdir())
+
+    program.revise(autostart=True)
+    process = unstarted.begin_adm("map", program.folder, env=env, bufsize=0)
+    process.stdin.write(b"ab\n")
+    assert next_row(process)["output"] == "ba"
+    process.kill()
+    wait_until(lambda: not unstarted.processes() and not list(temp.iterdir()), "the clean-up")
+    assert not (other.folder / "ran").exists()
+
+    program.revise(env=["START_NEEDS=nothing"])
+    assert "cannot start without" in unstarted.adm("map", program.folder, env=env, code=5).stderr
+    assert "program.toml" in unstarted.adm("map", temp, code=1).stderr
+
+
+def test_a_terminal_shows_progress(supervisor):
+    program = supervisor.run(nodes=2, env=["TASK_GATE=3"], **JOBS)
+    ours, theirs = pty.openpty()
+    process = supervisor.begin_adm("map", "test", "--range", "0-3", stderr=theirs)
+    shown = b""
+    while b"3 done, 0 failed" not in shown or b"75%, 0:00:" not in shown:
+        assert select.select([ours], [], [], PATIENCE_SECONDS)[0] and len(shown) < 10_000, shown
+        shown += os.read(ours, 4096)
+    program.open_gate(3)
+    assert process.wait(PATIENCE_SECONDS) == 0
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_mistakes_are_named(supervisor):
+    supervisor.run("narrow", policy="job")
+    supervisor.run(request_bytes=64)
+    for code, cause, *args in [
+            (2, "--range", "test", "--range", "5-4"), (2, "--range", "test", "--range", f"0-{2**64}"),
+            (2, "--files", "test", "--out-dir", "x"), (2, "--results", "test", "--resume"),
+            (1, "policy", "test", "--range", "1-2"), (1, "--range", "narrow"),
+            (1, "job_base", "narrow", "--range", f"0-{2**32}"), (3, "no such", "absent"),
+            (1, "regular", "test", "--results", "/dev/null"),
+            (4, "no supervisor", "test", "--socket", "none")]:
+        assert cause in supervisor.adm("map", *args, code=code).stderr
+    with open("/dev/full", "wb") as full:
+        process = supervisor.begin_adm("map", "test", stdout=full)
+    assert b"No space" in process.communicate(b"a\n")[1] and process.returncode == 1
+
+
+def require_records(rows, first):
+    for row in rows:
+        item = first + row["index"]
+        assert row["input"] == item and member(row, "output") == struct.pack("<Q", item)
+        assert member(row, "payload") == struct.pack("<Q", ~item % 2**64 if item % 2 else 0)
+
+
+@pytest.mark.parametrize("first", [2**32 - 151, 2**64 - 301])
+def test_items_get_their_own_base_and_records(supervisor, worker, first):
+    program = supervisor.run(worker=worker, nodes=3, **JOBS)
+    for last, flags in (first + 200, RESULTS), (first + 300, (*RESUME, "--timeout", "1m")):
+        program.adm("map", "--range", f"{first}-{last}", *flags)
+    require_records(recorded(program), first)
+    assert len(recorded(program)) == tasks_run(program) == 301
+
+
+def test_an_item_waits_for_those_of_another_high_half(supervisor, worker):
+    last = 2**32 - 1
+    program = supervisor.run(worker=worker, nodes=2, env=[f"TASK_GATE={last}"], **JOBS)
+    process = program.begin_adm("map", "--range", f"{last}-{last + 2}")
+    program.wait_for_log("at gate")
+    program.wait_for(queued=2)
+    assert program.task(ops.OP_NEXT, 1) == 2
+    program.open_gate(last)
+    require_records(parse(supervisor.finish(process).stdout), last)
+
+
+def test_an_item_that_fails_or_crashes_is_named_and_replays(supervisor, worker):
+    program, base = supervisor.run(worker=worker, **JOBS), 5 << 32
+    rows = run(program, "--range", f"{base + 990}-{base + 2010}", code=1)
+    failed, crashed = (row for row in rows if row["status"] != "ok")
+    assert failed["input"] == base + ops.JOB_FAILS and "R_JOB_FAIL" in failed["error"]
+    item = base + ops.JOB_CRASHES
+    assert f"on job item {item}" in crashed["error"] and tasks_run(program) == len(rows) == 1021
+    assert supervisor.json("crashes", "--id", crashed["crash_id"])["input"]["item"] == item
+    assert f"item {item}".encode() in supervisor.adm("replay", crashed["crash_id"], code=5).stdout
+
+
+def test_items_run_once_each_through_upgrades(supervisor):
+    program = supervisor.run(nodes=2, isolation="process", **JOBS)
+    first = 2**32 - 20_000
+    process = program.begin_adm("map", "--range", f"{first}-{2**32 + 900}")
+    process.stdout.peek(1)  # it cannot finish until we read on
+    output = b""
+    for keys in {}, {"param": 1}, {"param": 2}:
+        program.revise(**keys).rebuild()
+        upgrading = program.begin_adm("upgrade")
+        output += process.stdout.read(500_000)
+        supervisor.finish(upgrading)
+    rows = parse(output + process.stdout.read())
+    require_records(rows, first)
+    assert process.wait() == 0 and len(rows) == tasks_run(program) == 20_901
