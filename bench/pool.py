@@ -1,4 +1,4 @@
-"""Compresses the files that standard input names, each into the folder argv[1], in two processes."""
+"""Compresses each file that standard input names into the folder argv[1], in two processes."""
 
 import importlib
 import multiprocessing

@@ -33,7 +33,7 @@ static const struct side {
     {"meshvisor",
      "\"$BUILD/meshadm\" map \"$TEMP/compress\" -0 --files --out-dir ../out <../names >../results",
      FILE_ROUNDS, NULL, 0},
-    {"xargs -P2 -n1 zstd", "xargs -0 -P2 -n1 zstd -q --output-dir-flat ../out <../names", 2,
+    {"xargs -P2 -n1 zstd", "xargs -0 -P2 -n1 zstd -q --output-dir-flat ../out <../names", 1,
      "at least 5", 5},
     {"a Python pool", "\"$PYTHON\" -B \"$SOURCE/bench/pool.py\" ../out <../names", FILE_ROUNDS,
      "above 1", 1},

@@ -13,14 +13,21 @@
 #define STATUS ", \"status\": \""
 
 enum {
+    BLOCK = 16,
     SLICE = 4096,
     MOST_PER_BYTE = 6, /* \u0001 */
     MOST_INDEX_DIGITS = 15
 };
 
+/* A line takes a dozen of these, so the usual case makes no call. */
 static inline bool add(struct buffer *out, const char *text)
 {
-    return buffer_append(out, text, strlen(text));
+    size_t len = strlen(text);
+
+    if (len > out->capacity - out->len)
+        return buffer_append(out, text, len);
+    out->len = (size_t)((char *)mempcpy(out->data + out->len, text, len) - out->data);
+    return true;
 }
 
 static bool add_number(struct buffer *out, uint64_t number)
@@ -56,12 +63,33 @@ static char *put_escape(char *to, uint32_t c)
     return to;
 }
 
+static bool is_plain(uint8_t c)
+{
+    return (c >= ' ') & (c < 0x7f) & (c != '"') & (c != '\\');
+}
+
+/* How many whole blocks at the start need no escape, in bytes. The compiler vectorises a block. */
+static size_t plain_start(const char *bytes, size_t len)
+{
+    size_t done = 0;
+
+    for (; len - done >= BLOCK; done += BLOCK) {
+        uint8_t others = 0;
+
+        for (size_t i = 0; i < BLOCK; i++)
+            others |= (uint8_t)!is_plain((uint8_t)bytes[done + i]);
+        if (others)
+            break;
+    }
+    return done;
+}
+
 /* Whether it is UTF-8 without NULs. */
 static bool is_text(const char *bytes, size_t len)
 {
     uint32_t c;
 
-    for (size_t i = 0, n; i < len; i += n) {
+    for (size_t i = plain_start(bytes, len), n; i < len; i += n) {
         n = (uint8_t)bytes[i] < 0x80 ? bytes[i] != '\0' : text_decode(bytes + i, len - i, &c);
         if (n == 0)
             return false;
@@ -72,10 +100,12 @@ static bool is_text(const char *bytes, size_t len)
 /* A byte that is no part of a character shows as \xNN. */
 static char *put_slice(char *to, const char *bytes, size_t len)
 {
-    for (size_t i = 0; i < len;) {
+    size_t i = plain_start(bytes, len);
+
+    for (to = mempcpy(to, bytes, i); i < len;) {
         uint32_t c = (uint8_t)bytes[i];
 
-        if (c >= ' ' && c < 0x7f && c != '"' && c != '\\') {
+        if (is_plain((uint8_t)c)) {
             *to++ = bytes[i++];
             continue;
         }

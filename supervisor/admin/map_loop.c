@@ -102,6 +102,7 @@ static void flush(struct loop *loop)
     if (loop->cannot_record || map_results_flush(results, &error))
         return;
     loop->cannot_record = true;
+    loop->status = MESH_CALL_OK; /* this matters more than any earlier reason */
     stop(loop, MESH_CALL_FAILED, error.text);
 }
 

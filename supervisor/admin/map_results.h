@@ -8,7 +8,7 @@ struct map_results {
     const char *path; /* NULL for standard output */
     int fd;
     struct buffer pending; /* whole lines */
-    uint64_t born_ns;      /* when the file was made, since 1970; 0 if that is not kept */
+    uint64_t born_ns;      /* when the file was made, or failing that last written; since 1970 */
     off_t whole_bytes;     /* as the last reading found */
 };
 

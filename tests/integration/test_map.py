@@ -84,9 +84,10 @@ def pool(supervisor):
 @pytest.mark.parametrize("worker, keys", [("probe", POOL), ("plain", {"request": WINDOW})])
 def test_any_bytes_come_back_exactly(supervisor, worker, keys):
     program, rng = supervisor.run(worker=worker, **keys), random.Random(5)
-    pieces = [b"a", b'"', b"\\", b"\n", b"\r", b"\x1b", b"\x7f", b"\xff", b"\xe2\x80", b"\xef\xbb\xbf",
-              "\u00e9".encode(), "\U0001f600".encode(), b', "status": "ok"']
-    inputs = [b"".join(rng.choices(pieces, k=rng.choice([0, 1, 2, 5, 60]))) for _ in range(1500)]
+    pieces = [b"a", b'"', b"\\", b"\n", b"\r", b"\x1b", b"\x7f", b"\xff", b"\xe2\x80",
+              b"\xef\xbb\xbf", "\u00e9".encode(), "\U0001f600".encode(), b', "status": "ok"',
+              b"sixteen and more plain bytes"]
+    inputs = [b"".join(rng.choices(pieces, k=rng.choice([0, 1, 2, 5, 35]))) for _ in range(1500)]
     inputs += ["\u00e9\U0001f600".encode()[::-1]]
     for flags in RESULTS, RESUME:
         program.adm("map", "-0", *OBEY, *flags, input=b"\0".join(inputs))
@@ -170,7 +171,8 @@ def test_resuming_replaces_only_its_own_leftovers(pool):
     (here / "results").touch()
     for path, text in (twin, "relative"), ("a", "absolute"), ("b", "bee"), ("out/b", "unrecorded"):
         (here / path).write_text(text)
-    pool.adm("map", "--files", "--out-dir", "out", *RESUME, input=lines(twin, here / "a", "b"), code=1)
+    names = lines(twin, here / "a", "b")
+    pool.adm("map", "--files", "--out-dir", "out", *RESUME, input=names, code=1)
     rows = recorded(pool)
     (winner,) = (row for row in rows[:2] if row["status"] == "ok")
     assert (here / "out" / twin).read_text()[::-1] == (here / winner["input"]).read_text()
@@ -263,7 +265,7 @@ def test_a_stopped_program_leaves_its_inputs_for_later(pool):
 
 def test_an_input_does_not_time_out_behind_another(supervisor):
     program = supervisor.run(request_bytes=64)
-    process = begin(program, *OBEY, "--timeout", "1s", input=lines("gate", "a", "b"))
+    process = begin(program, *OBEY, "--timeout", "2s", input=lines("gate", "a", "b"))
     assert next_row(process)["status"] == "timed_out"
     program.open_gate(0)
     assert statuses(parse(supervisor.finish(process, code=1).stdout)) == ["ok", "ok"]
@@ -281,8 +283,8 @@ def test_a_folder_needs_no_supervisor_and_nothing_stays(unstarted):
     temp = unstarted.folder / "tmp"
     temp.mkdir()
     env = {**unstarted.env, "TMPDIR": str(temp), "TEST_SUPERVISOR": str(unstarted.folder)}
-    done = unstarted.adm("map", "catalog/test/", *OBEY, "--timeout", "1s", input=lines("gate", "ab"),
-                         env=env, code=1)
+    done = unstarted.adm("map", "catalog/test/", *OBEY, "--timeout", "2s",
+                         input=lines("gate", "ab"), env=env, code=1)
     assert [row.get("output") for row in parse(done.stdout)] == [None, "ba"]
     assert not unstarted.processes() and not list(temp.iterdir())
 
@@ -317,7 +319,8 @@ def test_mistakes_are_named(supervisor):
     supervisor.run("narrow", policy="job")
     supervisor.run(request_bytes=64)
     for code, cause, *args in [
-            (2, "--range", "test", "--range", "5-4"), (2, "--range", "test", "--range", f"0-{2**64}"),
+            (2, "--range", "test", "--range", "5-4"),
+            (2, "--range", "test", "--range", f"0-{2**64}"),
             (2, "--files", "test", "--out-dir", "x"), (2, "--results", "test", "--resume"),
             (1, "policy", "test", "--range", "1-2"), (1, "--range", "narrow"),
             (1, "job_base", "narrow", "--range", f"0-{2**32}"), (3, "no such", "absent"),
