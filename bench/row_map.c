@@ -63,11 +63,13 @@ static double shell(const char *command, struct rusage *usage)
 
 static void set_variables(void)
 {
+    const char *python = getenv("BENCH_PYTHON");
+
     setenv("BUILD", run_folders.build, 1);
     setenv("SOURCE", run_folders.source, 1);
     setenv("TEMP", run_folders.temp, 1);
     setenv("TMPDIR", run_folders.temp, 1);
-    setenv("PYTHON", getenv("BENCH_PYTHON") ? getenv("BENCH_PYTHON") : "/usr/bin/python3", 1);
+    setenv("PYTHON", python ? python : "/usr/bin/python3", 1);
     setenv("LC_ALL", "C", 1);
 }
 
