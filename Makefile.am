@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
-	$(ICEORYX_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS)
+	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
@@ -27,6 +27,7 @@ noinst_LTLIBRARIES += libabi.la
 libabi_la_SOURCES = \
 	abi/atomics.h abi/clock.h abi/seed.h abi/task_file.h abi/tables.c \
 	abi/doorbell.c abi/doorbell.h \
+	abi/exchange.c abi/exchange.h \
 	abi/input.c abi/input.h \
 	abi/pages.c abi/pages.h \
 	abi/pipes.c abi/pipes.h \
@@ -44,7 +45,8 @@ EXTRA_DIST += worker-sdk/libmesh-worker.sym
 # wrappers, which cannot be copied into a catalog.
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
-	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/host.c worker-sdk/node.c \
+	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
+	worker-sdk/host.c worker-sdk/node.c \
 	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
 	worker-sdk/serve.c worker-sdk/view.c worker-sdk/worker.c
 libworker_la_LIBADD = libabi.la
@@ -65,6 +67,10 @@ worker_sdk_examples_words_words_LDADD = libworker.la
 worker_sdk_examples_tally_tally_LDADD = libworker.la
 EXTRA_DIST += worker-sdk/examples/words/program.toml worker-sdk/examples/tally/program.toml
 
+noinst_PROGRAMS += worker-sdk/examples/linear/linear
+worker_sdk_examples_linear_linear_LDADD = libworker.la
+EXTRA_DIST += worker-sdk/examples/linear/program.toml
+
 if HAVE_STB
 noinst_PROGRAMS += worker-sdk/examples/thumbnail/thumbnail
 worker_sdk_examples_thumbnail_thumbnail_LDADD = libworker.la $(STB_LIBS)
@@ -79,18 +85,15 @@ libproto_la_SOURCES = \
 	proto/frame.c proto/frame.h \
 	proto/link.c proto/link.h
 nodist_libproto_la_SOURCES = \
-	proto/control.pb-c.c proto/control.pb-c.h proto/stored.pb-c.c proto/stored.pb-c.h
+	proto/control.pb-c.c proto/control.pb-c.h proto/stored.pb-c.c proto/stored.pb-c.h \
+	proto/group.pb-c.c proto/group.pb-c.h
 libproto_la_LIBADD = $(PROTOBUF_C_LIBS)
-EXTRA_DIST += proto/control.proto proto/stored.proto
-BUILT_SOURCES = proto/control.pb-c.h proto/stored.pb-c.h
+EXTRA_DIST += proto/control.proto proto/group.proto proto/stored.proto
+BUILT_SOURCES = proto/control.pb-c.h proto/group.pb-c.h proto/stored.pb-c.h
 CLEANFILES = $(nodist_libproto_la_SOURCES)
 
-proto/control.pb-c.c: proto/control.proto
-	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/control.proto
-proto/control.pb-c.h: proto/control.pb-c.c ;
-proto/stored.pb-c.c: proto/stored.proto
-	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/stored.proto
-proto/stored.pb-c.h: proto/stored.pb-c.c ;
+proto/%.pb-c.c proto/%.pb-c.h: proto/%.proto
+	$(AM_V_GEN)$(PROTOC_C) --proto_path=$(srcdir) --c_out=. $(srcdir)/proto/$*.proto
 
 ## client-sdk/
 
@@ -174,6 +177,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/control/crashes.c \
 	supervisor/daemon/control/errand.c supervisor/daemon/control/errand.h \
 	supervisor/daemon/control/events.c \
+	supervisor/daemon/control/grouping.c \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
 	supervisor/daemon/control/managing.c \
@@ -207,6 +211,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
+	supervisor/daemon/program/group.c supervisor/daemon/program/group.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
 	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
 	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
@@ -287,6 +292,18 @@ supervisor/admin/template.inc: $(template) Makefile
 		$(SED) 's|@PKGCONFIGDIR[@]|$(pkgconfigdir)|; s/[\\"]/\\&/g; s/.*/"&\\n"/' $(srcdir)/$$file; \
 		echo '},'; \
 	done >$@
+
+## supervisor/bridge/
+
+if HAVE_NATS
+bin_PROGRAMS += meshvisor-nats
+meshvisor_nats_SOURCES = \
+	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
+	supervisor/bridge/main.c \
+	supervisor/bridge/relay.c supervisor/bridge/relay.h \
+	supervisor/bridge/roster.c supervisor/bridge/roster.h
+meshvisor_nats_LDADD = libmanifest.la libbase.la libclient.la $(NATS_LIBS)
+endif
 
 ## man/
 

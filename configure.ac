@@ -39,6 +39,16 @@ AS_IF([test "$with_systemd" != no],
 AS_IF([test "$have_systemd" = yes],
   [AC_DEFINE([HAVE_LIBSYSTEMD], [1], [Define to tell systemd of readiness, and feed its watchdog.])])
 
+AC_ARG_WITH([nats], [AS_HELP_STRING([--without-nats], [leave out meshvisor-nats and --nats])])
+have_nats=no
+AS_IF([test "$with_nats" != no],
+  [PKG_CHECK_MODULES([NATS], [libnats >= 3.4], [have_nats=yes],
+    [AS_IF([test "$with_nats" = yes],
+      [AC_MSG_ERROR([--with-nats needs libnats (Debian: libnats-dev)])],
+      [AC_MSG_NOTICE([without libnats, meshvisor-nats is left out (Debian: libnats-dev)])])])])
+AM_CONDITIONAL([HAVE_NATS], [test "$have_nats" = yes])
+AS_IF([test "$have_nats" = yes], [AC_DEFINE([HAVE_NATS], [1], [Define to give meshadm --nats.])])
+
 PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
   [have_stb=no
    AC_MSG_NOTICE([the thumbnail example needs stb, and is left out (Debian: libstb-dev)])])

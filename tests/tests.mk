@@ -47,6 +47,7 @@ integration_tests = \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
+	tests/integration/test_lockstep.py \
 	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_notify.py \
@@ -80,6 +81,8 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/client.py \
 	tests/integration/conftest.py \
 	tests/integration/examples.py \
+	tests/integration/lossy.py \
+	tests/integration/nats.py \
 	tests/integration/ops.py \
 	tests/integration/pipes.py \
 	tests/integration/plain_host.py \

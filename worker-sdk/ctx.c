@@ -68,17 +68,6 @@ bool mesh_ctx_leader(const mesh_worker_ctx *ctx)
     return true;
 }
 
-bool mesh_ctx_group(const mesh_worker_ctx *ctx, uint32_t *rank, uint32_t *size)
-{
-    (void)ctx;
-    uint32_t members = mesh_mailbox_get(mesh_sdk.box, MESH_H_GROUP_N);
-    if (members < 2)
-        return false;
-    *rank = mesh_mailbox_get(mesh_sdk.box, MESH_H_GROUP_RANK);
-    *size = members;
-    return true;
-}
-
 uint64_t mesh_ctx_host_ns(const mesh_worker_ctx *ctx)
 {
     (void)ctx;

@@ -66,6 +66,8 @@ void mesh_sdk_make_writable(uint32_t part)
 
     if (part == OPEN_PIPE_BLOCK)
         protect(mesh_pipe_entry(mesh_sdk.order.slot), MESH_PP_BYTES, writable);
+    else if (part == OPEN_EXCHANGE)
+        protect(MESH_EX_BASE, MESH_EX_BYTES, writable);
     else if (part == OPEN_VIEW_HEAP)
         protect(MESH_VIEW_HEAP, MESH_VIEW_HEAP_END - MESH_VIEW_HEAP, writable);
     else

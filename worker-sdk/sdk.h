@@ -111,7 +111,8 @@ void mesh_sdk_make_writable(uint32_t part);
 enum {
     OPEN_PIPE_BLOCK = 1,
     OPEN_VIEW_HEAP = 2,
-    OPEN_EVERYTHING = 4
+    OPEN_EXCHANGE = 4,
+    OPEN_EVERYTHING = 8
 };
 
 static inline void mesh_sdk_open(uint32_t part)

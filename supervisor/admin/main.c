@@ -43,6 +43,8 @@ static const struct command commands[] = {
      NO_LIMIT, 0},
     {"rollback", "NAME", "move it to its previous image", run_manage, 1, 1, ASKS(ROLLBACK),
      NO_LIMIT, 0},
+    {"regroup", "", "start every member of the lockstep group afresh", run_manage, 0, 0,
+     ASKS(REGROUP), WAIT_MS, 0},
     {"save", "NAME FILE", "write a checkpoint of its view", run_save, 2, 2, ASKS(SAVE), NO_LIMIT,
      0},
     {"restore", "NAME FILE", "replace its view with a checkpoint", run_restore, 2, 2, ASKS(RESTORE),

@@ -85,6 +85,17 @@ static json_t *limits_json(const Meshpb__Program *program)
     return object;
 }
 
+static json_t *group_json(const Meshpb__Group *group)
+{
+    if (!group)
+        return json_null();
+    return json_pack("{s:i, s:i, s:s, s:o, s:o, s:o}", "rank", group->rank, "size", group->size,
+                     "state", group->state, "why",
+                     group->why[0] ? print_json_text(group->why) : json_null(), "epoch",
+                     group->epoch ? json_sprintf("%016" PRIx64, group->epoch) : json_null(),
+                     "round", print_json_u64(group->round));
+}
+
 static json_t *program_json(const Meshpb__Program *program)
 {
     json_t *object = json_object(), *pids = json_array();
@@ -122,6 +133,7 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "last_crash", crash_json(program->last_crash));
     json_object_set_new(object, "log_lines_dropped", print_json_u64(program->log_lines_dropped));
     json_object_set_new(object, "limits", limits_json(program));
+    json_object_set_new(object, "group", group_json(program->group));
     json_object_set_new(object, "counters", values_json(program->counters, program->n_counters));
     json_object_set_new(object, "fields", values_json(program->fields, program->n_fields));
     return object;
@@ -165,6 +177,12 @@ static void print_crash(const Meshpb__Crash *crash)
     }
 }
 
+static void print_group(const Meshpb__Group *group)
+{
+    printf("  group       rank %u of %u, at round %" PRIu64 ", %s%s%s\n", group->rank, group->size,
+           group->round, group->state, group->why[0] ? ": " : "", group->why);
+}
+
 static void print_in_full(const Meshpb__Program *program)
 {
     printf("%s\n  state       %s (wanted: %s)\n", program->name, program->state,
@@ -194,6 +212,8 @@ static void print_in_full(const Meshpb__Program *program)
     if (program->log_lines_dropped > 0)
         printf("  log         %" PRIu64 " lines dropped\n", program->log_lines_dropped);
     print_limits(program);
+    if (program->group)
+        print_group(program->group);
     print_values("counters", program->counters, program->n_counters);
     print_values("fields", program->fields, program->n_fields);
 }
@@ -216,6 +236,8 @@ static void print_row(const Meshpb__Program *program)
     putchar('\n');
     if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
         printf("  %s\n", program->last_crash->message);
+    if (program->group && program->group->why[0])
+        print_group(program->group);
     if (program->upgrade_error[0])
         printf("  its last upgrade failed: %s\n", program->upgrade_error);
 }

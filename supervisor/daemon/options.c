@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "proto/address.h"
 
+#include <fnmatch.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,7 @@ static const char usage[] =
     "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
     "  --crash-mb N       keep up to N MiB of crash reports (256); 0 keeps none\n"
+    "  --rank K/N         be machine K, from 0, of a lockstep group of N\n"
     "  --help, --version\n"
     "\n"
     "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
@@ -197,6 +199,14 @@ static uint64_t parse_crash_budget(const char *value)
     return strtoull(value, NULL, 10) << 20;
 }
 
+static void parse_rank(struct supervisor_places *places, const char *value)
+{
+    if (fnmatch("[0-7]/[1-8]", value, 0) != 0 || value[0] >= value[2])
+        misused("--rank takes K/N, for machine K of up to 8, counted from 0", value);
+    places->rank = (uint32_t)(value[0] - '0');
+    places->machines = (uint32_t)(value[2] - '0');
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
@@ -211,6 +221,7 @@ void options_parse(struct options *options, int argc, char **argv)
         {"cgroup", required_argument, NULL, 'g'},
         {"no-watch", no_argument, NULL, 'w'},
         {"crash-mb", required_argument, NULL, 'C'},
+        {"rank", required_argument, NULL, 'r'},
         {"replay", required_argument, NULL, 'P'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
@@ -220,6 +231,7 @@ void options_parse(struct options *options, int argc, char **argv)
     const char *logs = NULL;
 
     options->places.watched = true;
+    options->places.machines = 1;
     options->places.log_limits = LOG_DEFAULT_LIMITS;
     options->places.crash_budget = (uint64_t)REPORTS_DEFAULT_BUDGET_MB << 20;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
@@ -257,6 +269,9 @@ void options_parse(struct options *options, int argc, char **argv)
             break;
         case 'C':
             options->places.crash_budget = parse_crash_budget(value);
+            break;
+        case 'r':
+            parse_rank(&options->places, value);
             break;
         case 'P':
             options->places.replay = absolute(value);

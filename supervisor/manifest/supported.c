@@ -23,7 +23,6 @@ bool manifest_supported(const struct manifest *manifest, const char *path, struc
         {"job_out", "", manifest->job_out.record_bytes > 0},
         {"job_payload", "", manifest->job_payload.record_bytes > 0},
         {"policy", " = \"job\"", manifest->policy == MESH_POLICY_JOB},
-        {"peer", " = \"lockstep\"", manifest->peer == MESH_PEER_MODE_LOCKSTEP},
     };
     struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};
 

@@ -36,6 +36,10 @@ ENDLESS_BACKOFF = {"backoff_ms": FOREVER_MS, "backoff_max_ms": FOREVER_MS}
 _prctl = ctypes.CDLL(None).prctl
 
 
+def die_with_parent():
+    _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def built(path):
     return Path(os.environ["BUILD_DIR"]).resolve() / path
 
@@ -199,7 +203,7 @@ class Supervisor:
     def start(self, *flags, env=None, wrapper=(), prepare=None, stderr=None, **popen):
         """Returns once it answers. `prepare` runs between fork and exec."""
         def before_exec():
-            _prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+            die_with_parent()
             if prepare:
                 prepare()
 

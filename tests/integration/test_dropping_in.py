@@ -25,7 +25,6 @@ MISTAKES = {
     "curly-quotes": ("restart = \u201cnever\u201d", "curly"),
     "table": ("[limits]", "table"),
     "jobs": ('policy = "job"', "does not support policy"),
-    "lockstep": ('peer = "lockstep"', "does not support peer"),
 }
 
 

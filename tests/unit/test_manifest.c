@@ -353,7 +353,6 @@ static const struct {
 } not_supported[] = {
     {JOB, "policy = \"job\""},
     {"job_base = 0\n" JOB VIEW, "job_base"},
-    {"peer = 'lockstep'", "peer = \"lockstep\""},
 };
 
 START_TEST(what_this_version_lacks_is_refused_by_name)

@@ -275,6 +275,13 @@ static uint32_t load_from_peer(const struct task *task, uint32_t slot, uint32_t 
     return task_peer_load(task, slot, off, &value) ? value : REFUSED;
 }
 
+static uint32_t exchange(const struct task *task, uint32_t round, uint32_t value)
+{
+    float mine[8] = {(float)value}, sum[8];
+
+    return task_exchange(task, round, mine, sum) ? (uint32_t)sum[0] : REFUSED;
+}
+
 void ops_start(void)
 {
     const struct rlimit no_core = {0, 0};
@@ -377,6 +384,8 @@ uint32_t ops_run(const struct task *task, uint32_t op, uint32_t arg)
         return trash(0, MAILBOX_BYTES, arg);
     case OP_RUN_REQ:
         return task_request_run(task, arg_high(arg), arg_low(arg) != 0);
+    case OP_EXCHANGE:
+        return exchange(task, arg_high(arg), arg_low(arg));
     case OP_PEER_LOAD:
         return load_from_peer(task, arg_high(arg), arg_low(arg));
     default:

@@ -55,6 +55,7 @@ enum test_op {
     OP_PUSH_SHORT = 41,   /* to slot arg, likewise, with a record that is too short */
     OP_POP = 42,          /* asks for arg bytes too few; returns the number, REFUSED or TORN */
     OP_PIPE_LEN = 43,     /* of slot arg, or REFUSED */
+    OP_EXCHANGE = 44,     /* (round, value); returns the sum, or REFUSED while it is pending */
     OP_ALLOCATE = 50,     /* fills arg MiB and keeps them; returns arg, or REFUSED */
     OP_BURN = 51,         /* spins for arg ms; returns the ms of processor time that it got */
     OP_SEGV_IF = 55,      /* prints "word <the view word at arg>"; as OP_SEGV unless that is 0 */
@@ -219,6 +220,7 @@ bool task_peer_load(const struct task *task, uint32_t slot, uint32_t off, uint32
 int32_t task_push(const struct task *task, uint32_t slot, const void *record, uint32_t len);
 bool task_pop(const struct task *task, void *record, uint32_t len);
 bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len);
+bool task_exchange(const struct task *task, uint64_t round, const float mine[8], float sum[8]);
 
 /* The first thing that main calls. */
 void ops_start(void);

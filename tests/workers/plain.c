@@ -27,6 +27,9 @@ enum {
 enum {
     H_MAGIC = 0,
     H_VERSION = 4,
+    H_GROUP_RANK = 0x4c,
+    H_GROUP_N = 0x50,
+    EX_BASE = 0x2a000,
     MAILBOX_MAGIC = 0x4853454d,
     MAILBOX_VERSION = 2
 };
@@ -323,6 +326,28 @@ bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len)
 {
     return fault_if_misused(task, slot, plain_pipe_len(mailbox, task->run->slot, slot, len)) ==
            PIPE_OK;
+}
+
+/* It looks once, and leaves the waiting to whoever asks again. */
+bool task_exchange(const struct task *task, uint64_t round, const float mine[8], float sum[8])
+{
+    uint32_t rank = *word(H_GROUP_RANK), slots = EX_BASE + 0x100 + 0x20 * (uint32_t)(round % 2);
+    float theirs[8];
+
+    (void)task;
+    if (*word64(EX_BASE + 8 * rank) < round) {
+        memcpy(mailbox + slots + 0x40 * rank, mine, sizeof theirs);
+        *word64(EX_BASE + 8 * rank) = round;
+    }
+    memset(sum, 0, sizeof theirs);
+    for (uint32_t k = 0; k < *word(H_GROUP_N); k++) {
+        if (*word64(EX_BASE + 8 * k) < round)
+            return false;
+        memcpy(theirs, mailbox + slots + 0x40 * k, sizeof theirs);
+        for (size_t i = 0; i < 8; i++)
+            sum[i] += theirs[i];
+    }
+    return true;
 }
 
 /* The host changes the mask as peers come and go, so the copy made at `run` will not do. */

@@ -116,6 +116,11 @@ bool task_pipe_len(const struct task *task, uint32_t slot, uint32_t *len)
     return mesh_ctx_pipe_len(task->ctx, slot, len);
 }
 
+bool task_exchange(const struct task *task, uint64_t round, const float mine[8], float sum[8])
+{
+    return mesh_ctx_exchange_sum(task->ctx, round, mine, sum);
+}
+
 static uint32_t room_in(const mesh_worker_ctx *ctx, uint32_t slot)
 {
     uint32_t room;

@@ -109,6 +109,10 @@ bool mesh_ctx_pop(const mesh_worker_ctx *ctx, void *record, size_t n);
 bool mesh_ctx_pipe_len(const mesh_worker_ctx *ctx, uint32_t slot, uint32_t *len);
 bool mesh_ctx_pipe_free(const mesh_worker_ctx *ctx, uint32_t slot, uint32_t *room);
 
+/* One round of a lockstep group. False while it is pending; asking again is safe. */
+bool mesh_ctx_exchange_sum(const mesh_worker_ctx *ctx, uint64_t round, const float mine[8],
+                           float sum[8]);
+
 /* Only with reads = ["*"]. */
 bool mesh_ctx_mailbox(const mesh_worker_ctx *ctx, mesh_mailbox *out);
 bool mesh_ctx_request_run(const mesh_worker_ctx *ctx, uint32_t slot, bool on);

@@ -28,6 +28,8 @@ static const struct command {
     [MESHPB__COMMAND__CRASH] = {command_crash, false},
     [MESHPB__COMMAND__UPGRADE] = {command_upgrade, false},
     [MESHPB__COMMAND__ROLLBACK] = {command_rollback, false},
+    [MESHPB__COMMAND__GROUP] = {command_group, false},
+    [MESHPB__COMMAND__REGROUP] = {command_regroup, false},
     [MESHPB__COMMAND__SAVE] = {command_save, false},
     [MESHPB__COMMAND__RESTORE] = {command_restore, false},
     [MESHPB__COMMAND__CRASHES] = {command_crashes, false},

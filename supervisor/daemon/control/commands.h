@@ -30,6 +30,9 @@ Meshpb__Route command_route(const struct program *program);
 /* managing.c */
 command_handler command_manage, command_reset_view, command_scale, command_catalog;
 
+/* grouping.c */
+command_handler command_group, command_regroup;
+
 /* pipes.c */
 command_handler command_pipes;
 

@@ -12,6 +12,7 @@
 struct report {
     Meshpb__Program program;
     Meshpb__Crash crash;
+    Meshpb__Group group;
     Meshpb__Value counters[MESH_COUNTERS], *counter_list[MESH_COUNTERS];
     Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
     Meshpb__Limit limits[LIMITS_KEYS], *limit_list[LIMITS_KEYS];
@@ -140,6 +141,8 @@ static Meshpb__Program *describe(struct report *report, const struct program *pr
     out->upgrading = upgrade_is_busy(program);
     if (!out->upgrading && program->upgrade.status != MESHPB__STATUS__OK)
         out->upgrade_error = (char *)program->upgrade.why.text;
+    if (program->host->group.program == program)
+        group_describe(&program->host->group, out->group = &report->group);
     add_workers(report, program);
     add_values(report, program);
     add_limits(report, &program->crew->limits);

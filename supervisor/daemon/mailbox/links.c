@@ -1,5 +1,6 @@
 #include "daemon/mailbox/links.h"
 
+#include <mesh/abi/program_table.h>
 #include <string.h>
 
 static const struct manifest_feed *feed_for(const struct manifest *producer,
@@ -38,9 +39,27 @@ static bool check_against(const struct manifest *ours, const struct manifest *th
            (check_pair(ours, theirs, error) && check_pair(theirs, ours, error));
 }
 
+const struct manifest *links_lockstep(const struct mailbox *mailbox, const char *but)
+{
+    for (size_t i = 0; i < 2 * MESH_PROG_SLOTS; i++) {
+        const struct slot *slot = &mailbox->slots[i / 2];
+        const struct manifest *manifest = i % 2 ? slot->other_manifest : slot->manifest;
+
+        if (manifest && manifest->peer == MESH_PEER_MODE_LOCKSTEP &&
+            !(but && strcmp(manifest->name, but) == 0))
+            return manifest;
+    }
+    return NULL;
+}
+
 bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
                  struct error *error)
 {
+    const struct manifest *lockstep = links_lockstep(mailbox, manifest->name);
+
+    if (lockstep && manifest->peer == MESH_PEER_MODE_LOCKSTEP)
+        return error_set(error, "%s is the lockstep program here, and there can be only one",
+                         lockstep->name);
     for (const struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++)
         if (!check_against(manifest, slot->manifest, error) ||
             !check_against(manifest, slot->other_manifest, error))

@@ -1,10 +1,13 @@
-/* What the table says of programs in one another's manifests: `reads` and `feeds`. */
+/* What the table says of programs in one another's manifests: `reads`, `feeds` and `peer`. */
 #ifndef MAILBOX_LINKS_H
 #define MAILBOX_LINKS_H
 
 #include "daemon/mailbox/mailbox.h"
 
-/* False if this would join two types, with any loaded image or any that an upgrade may bring. */
+/* The lockstep image that is loaded or on its way, unless it is of the program `but`. Or NULL. */
+const struct manifest *links_lockstep(const struct mailbox *mailbox, const char *but);
+
+/* False if this would be a second of those, or join two types of record. */
 bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
                  struct error *error);
 

@@ -10,9 +10,14 @@
 #include <mesh/abi/view_heap.h>
 #include <string.h>
 
+void mailbox_set(struct mailbox *mailbox, size_t off, uint32_t value)
+{
+    mesh_mailbox_publish(mailbox->box, off, mailbox->header[WORD(off)] = value);
+}
+
 void mailbox_raise(struct mailbox *mailbox, size_t off)
 {
-    mesh_mailbox_publish(mailbox->box, off, ++mailbox->header[WORD(off)]);
+    mailbox_set(mailbox, off, mailbox->header[WORD(off)] + 1);
 }
 
 static void write_header(const struct mailbox *mailbox)
@@ -43,6 +48,14 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
     header[WORD(MESH_H_BACKEND)] = mesh_backend_word(MESH_BACKEND_WASM, 0);
     write_header(mailbox);
     return true;
+}
+
+void mailbox_set_rank(struct mailbox *mailbox, uint32_t rank, uint32_t size)
+{
+    mailbox_set(mailbox, MESH_H_PEER, rank);
+    mailbox_set(mailbox, MESH_H_SYSTEMS, size);
+    mailbox_set(mailbox, MESH_H_GROUP_RANK, rank);
+    mailbox_set(mailbox, MESH_H_GROUP_N, size);
 }
 
 void mailbox_tick(struct mailbox *mailbox)
@@ -97,7 +110,8 @@ bool mailbox_mend(struct mailbox *mailbox)
     /* These should be zero, and are too large to check each time. */
     if (damaged) {
         zero_between(mailbox, MESH_H_BYTES, MESH_PROG_TABLE);
-        zero_between(mailbox, MESH_EX_BASE, MESH_PROG_EXT);
+        zero_between(mailbox, MESH_EX_BASE + (links_lockstep(mailbox, NULL) ? MESH_EX_BYTES : 0),
+                     MESH_PROG_EXT);
         zero_between(mailbox, mesh_prog_ext(MESH_PROG_SLOTS), MESH_PIPE_TABLE);
         zero_between(mailbox, mesh_pipe_entry(MESH_PROG_SLOTS), MESH_VIEW_HEAP);
     }

@@ -74,6 +74,9 @@ struct slot_image {
 
 bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error *error);
 
+/* Before any load, for one of several machines. */
+void mailbox_set_rank(struct mailbox *mailbox, uint32_t rank, uint32_t size);
+
 /* Call it about once a second. */
 void mailbox_tick(struct mailbox *mailbox);
 
@@ -97,7 +100,8 @@ void mailbox_unload(struct slot *slot);
 void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
                      const struct table_row *row);
 
-/* Adds 1 to a word of the header. */
+/* These two are for words of the header. */
+void mailbox_set(struct mailbox *mailbox, size_t off, uint32_t value);
 void mailbox_raise(struct mailbox *mailbox, size_t off);
 
 /* PT_NODES, which counts only those that have a record. */

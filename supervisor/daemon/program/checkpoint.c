@@ -4,10 +4,12 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <mesh/abi/exchange.h>
 #include <stdio.h>
 #include <string.h>
 
-bool checkpoint_take(const struct program *program, struct buffer *packed, struct error *error)
+static bool pack(const struct program *program, Meshpb__StoredGroup *group, struct buffer *packed,
+                 struct error *error)
 {
     const struct manifest *manifest = program->crew->manifest;
     Meshpb__Checkpoint checkpoint = MESHPB__CHECKPOINT__INIT;
@@ -24,8 +26,14 @@ bool checkpoint_take(const struct program *program, struct buffer *packed, struc
     checkpoint.inbox_type = (char *)manifest->inbox.type;
     checkpoint.view_id = program->view_id;
     checkpoint.image = program->crew->image->identity;
+    checkpoint.group = group;
     checkpoint.time_ms = date_now_ms();
     return record_pack(&checkpoint.base, packed) || error_errno(error, "cannot copy its view");
+}
+
+bool checkpoint_take(const struct program *program, struct buffer *packed, struct error *error)
+{
+    return pack(program, NULL, packed, error);
 }
 
 bool checkpoint_fits(const struct program *program, const Meshpb__Checkpoint *checkpoint,
@@ -55,6 +63,7 @@ void checkpoint_apply(struct program *program, const Meshpb__Checkpoint *checkpo
     dispatch_refuse(&program->dispatch, true, "the view was restored");
     slot_fill_view(program->slot, checkpoint->view.data);
     program->crew->lifecycle.view = VIEW_READY;
+    group_start_afresh(program, true);
 }
 
 static bool find_file(const struct program *program, const char *folder, char path[PATH_MAX],
@@ -68,17 +77,20 @@ static bool find_file(const struct program *program, const char *folder, char pa
 
 void checkpoint_persist(const struct program *program, const char *folder)
 {
-    struct buffer packed = {0};
+    struct buffer packed = {0}, pages = {.limit = MESH_EX_BYTES};
+    Meshpb__StoredGroup group;
     char path[PATH_MAX];
     struct error error;
 
     if (!program->crew->manifest->persist || program->crew->lifecycle.view != VIEW_READY)
         return;
-    if (find_file(program, folder, path, &error) && checkpoint_take(program, &packed, &error))
+    if (find_file(program, folder, path, &error) &&
+        pack(program, group_save(program, &group, &pages) ? &group : NULL, &packed, &error))
         state_write_beside(&program->host->state, path, &record_checkpoint, &packed);
     else
         log_note(program->log, "its view is not saved: %s", error.text);
     buffer_free(&packed);
+    buffer_free(&pages);
 }
 
 /* Out of the way of the next one, since somebody may want what can be had from it. */
@@ -89,6 +101,22 @@ static void refuse(const struct program *program, const char *path, const struct
     snprintf(aside, sizeof aside, "%s.refused", path);
     log_note(program->log, "its view starts afresh: %s; the file is %s", why->text,
              rename(path, aside) == 0 ? aside : path);
+}
+
+/* Once only: after a kill, the group would have rounds of ours that the file knows nothing of. */
+static void rejoin(struct program *program, Meshpb__Checkpoint *checkpoint, const char *path)
+{
+    Meshpb__StoredGroup *group = checkpoint->group;
+    struct error error;
+
+    if (!group)
+        return;
+    checkpoint->group = NULL;
+    if (record_write(path, &record_checkpoint, &checkpoint->base, &error))
+        group_resume(program, group);
+    else
+        log_note(program->log, "it cannot take up its place in its group: %s", error.text);
+    checkpoint->group = group;
 }
 
 void checkpoint_resume(struct program *program, const char *folder)
@@ -103,6 +131,7 @@ void checkpoint_resume(struct program *program, const char *folder)
     if (checkpoint ? checkpoint->view_id == program->view_id : errno != ENOENT) {
         if (checkpoint && checkpoint_fits(program, checkpoint, &error)) {
             checkpoint_apply(program, checkpoint);
+            rejoin(program, checkpoint, path);
             log_note(program->log, "its view is restored as it was at %s",
                      date_format(date, checkpoint->time_ms));
         } else {

@@ -114,6 +114,8 @@ bool crew_scale(struct crew *crew, uint32_t nodes, struct error *error)
 {
     if (nodes < 1 || nodes > TASK_FILE_NODES)
         return error_set(error, "a program may have 1 to %d nodes", TASK_FILE_NODES);
+    if (crew->manifest->peer == MESH_PEER_MODE_LOCKSTEP && nodes > 1)
+        return error_set(error, "a lockstep program has one node");
     if (crew->workers_are == WORKERS_PLAIN && nodes > MESH_PROG_MAX_NODES)
         return error_set(error, "its worker is a plain one, whose limit is %d nodes",
                          MESH_PROG_MAX_NODES);

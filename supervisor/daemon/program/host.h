@@ -6,6 +6,7 @@
 #include "daemon/mailbox/mailbox.h"
 #include "daemon/process/reaper.h"
 #include "daemon/process/subtree.h"
+#include "daemon/program/group.h"
 #include "daemon/store/reports.h"
 #include "daemon/store/state.h"
 
@@ -18,6 +19,7 @@ struct host {
     struct logs logs;
     struct lane disk; /* for catalogs and images */
     struct state_file state;
+    struct membership group;
     ev_timer late_mend;
     struct reports reports;
     const struct replay *replay; /* NULL but in a supervisor that runs one */

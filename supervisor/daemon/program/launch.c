@@ -78,8 +78,8 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
     struct host *host = crew->program->host;
-    char name[32], node[32];
-    char *ours[6] = {"MESH_NATIVE_ABI=1", name, "MESH_SYSTEM=0", "MESHVISOR_EXT=1"};
+    char name[32], system[32], node[32];
+    char *ours[6] = {"MESH_NATIVE_ABI=1", name, system, "MESHVISOR_EXT=1"};
     size_t our_count = 4;
 
     if (crew->manifest->process_isolation && crew->lifecycle.members[member].role == ROLE_SEAT)
@@ -87,6 +87,7 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
     if (replay_is_debugged(host->replay))
         ours[our_count++] = "MESHVISOR_DEBUGGER=1";
     snprintf(name, sizeof name, "MESH_PROGRAM=%s", crew->manifest->name);
+    snprintf(system, sizeof system, "MESH_SYSTEM=%u", host->group.rank);
     snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
     char **argv = make_arguments(host->replay, crew->image->executable, &crew->manifest->args);
     char **envp = make_environment(ours, our_count, &crew->manifest->env);

@@ -73,6 +73,7 @@ struct program *program_load(struct host *host, struct image *image, struct erro
     host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
+    group_follow(program);
     TAILQ_INIT(&program->quiet.works);
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;
@@ -96,6 +97,7 @@ void program_unload(struct program *program)
     log_note(program->log, "unloaded");
     log_event(program->log, "unloaded", "from slot %u", program->slot->index);
     direct_set_gate(&program->crew->channel->direct, GATE_GONE);
+    group_forget(program);
     mailbox_unload(program->slot);
     program->host->unloads++;
     release(program);
@@ -105,6 +107,7 @@ void program_renew_view_id(struct program *program)
 {
     program->view_id = seed_next(&program->host->seeds);
     program->host->changes += program->crew->manifest->persist;
+    group_start_afresh(program, false);
 }
 
 static void carry_out(struct crew *crew, const struct action *action)

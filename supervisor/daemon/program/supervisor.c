@@ -103,6 +103,17 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
             program_tick(supervisor->programs[i]);
 }
 
+static bool open_mailbox(struct host *host, const struct supervisor_places *places,
+                         struct error *error)
+{
+    host->group = (struct membership){.rank = places->rank, .size = places->machines};
+    if (!mailbox_open(&host->mailbox, places->shm, error))
+        return false;
+    if (places->machines > 1)
+        mailbox_set_rank(&host->mailbox, places->rank, places->machines);
+    return true;
+}
+
 static bool start_clockwork(struct supervisor *supervisor, struct ev_loop *loop,
                             struct error *error)
 {
@@ -134,8 +145,8 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
     return files_make_folder(places->images, 0700, error) &&
            files_make_folder(places->views, 0700, error) &&
            logs_start(&host->logs, loop, places->logs, places->log_limits, error) &&
-           mailbox_open(&host->mailbox, places->shm, error) &&
-           reaper_start(&host->reaper, loop, error) && lane_start(&host->disk, loop, error) &&
+           open_mailbox(host, places, error) && reaper_start(&host->reaper, loop, error) &&
+           lane_start(&host->disk, loop, error) &&
            state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&
            reports_start(&host->reports, places->crashes, places->crash_budget, &host->disk,
                          &host->logs.own, error) &&

@@ -9,6 +9,7 @@ struct supervisor_places {
     const char *const *catalogs;
     size_t catalog_count;
     bool watched;
+    uint32_t rank, machines;
     const char *state, *images, *views;
     const char *logs; /* NULL for standard error */
     struct log_limits log_limits;

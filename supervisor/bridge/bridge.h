@@ -1,0 +1,21 @@
+/* What the parts of meshvisor-nats share. It does not change once they have started. */
+#ifndef BRIDGE_BRIDGE_H
+#define BRIDGE_BRIDGE_H
+
+#include "base/error.h"
+
+#include <mesh/abi/base.h>
+#include <nats/nats.h>
+
+struct bridge {
+    natsConnection *nats;
+    const char *socket; /* the supervisor's, or NULL for the usual search */
+    const char *prefix; /* of every subject */
+    const char *exports[MESH_PROG_SLOTS];
+    size_t export_count;
+};
+
+bool bridge_exports(const struct bridge *bridge, const char *name);
+bool bridge_is_connected(const struct bridge *bridge);
+
+#endif

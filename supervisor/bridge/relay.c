@@ -1,0 +1,330 @@
+#include "bridge/relay.h"
+
+#include "abi/exchange.h"
+#include "abi/table.h"
+#include "base/array.h"
+#include "base/descriptors.h"
+#include "bridge/roster.h"
+#include "proto/group.pb-c.h"
+#include "proto/link.h"
+
+#include <errno.h>
+#include <mesh/abi/program_table.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define RESEND_NS    (20 * NS_PER_MS)  /* while a member lacks our round, or has yet to join */
+#define HEARTBEAT_NS (250 * NS_PER_MS) /* otherwise */
+#define PLAIN_NAP_NS (200 * NS_PER_US) /* a plain worker does not wake us */
+#define ASK_NS       (50 * NS_PER_MS)
+#define ASK_IDLY_NS  (500 * NS_PER_MS) /* with nothing to relay */
+#define ANSWER_NS    NS_PER_S
+
+enum {
+    NEWS_VERSION = 1,
+    NEWS_BYTES = 512
+};
+
+static struct relay {
+    const struct bridge *bridge;
+    mesh_mailbox box; /* at one address for good, so that nobody is left waiting on a hole */
+
+    /* The asking thread's. */
+    struct link link;
+    natsSubscription *subscription;
+
+    pthread_mutex_t lock;
+    pthread_cond_t became_active;
+    bool is_active; /* the rest means something */
+    char subject[256];
+    uint32_t slot;
+    bool is_plain, is_settled;
+    struct roster roster;
+} relay = {.lock = PTHREAD_MUTEX_INITIALIZER, .became_active = PTHREAD_COND_INITIALIZER};
+
+static struct member *ourselves(void)
+{
+    return &relay.roster.members[relay.roster.rank];
+}
+
+/* From the mailbox, since not one round may be mixed while we have yet to hear of an upgrade. */
+static void read_image(void)
+{
+    ourselves()->image =
+        mesh_mailbox_get64(relay.box, mesh_prog_entry(relay.slot) + MESH_PT_PTX_HASH);
+}
+
+static void take_news(const Meshpb__MemberNews *news)
+{
+    struct roster *roster = &relay.roster;
+    struct member *them = &roster->members[news->rank];
+    struct exchange_rank copy = {.round = news->round};
+
+    if (news->rank == roster->rank) {
+        roster->twin_heard_at = clock_now();
+        return;
+    }
+    *them =
+        (struct member){.heard_at = clock_now(),
+                        .size = news->size,
+                        .image = news->image,
+                        .life = news->life,
+                        .epoch = news->epoch,
+                        .proposal = news->proposal,
+                        .fresh = news->fresh,
+                        .has_of_ours = roster->rank < news->n_seen ? news->seen[roster->rank] : 0};
+    for (size_t i = 0; i < news->n_doomed && i < ARRAY_LEN(them->doomed); i++)
+        them->doomed[i] = news->doomed[i];
+
+    read_image();
+    if (news->rank >= roster->size || !roster_is_in_step(roster, news->rank) ||
+        news->slots.len != sizeof copy.slots ||
+        news->round > mesh_exchange_round(relay.box, roster->rank) + 1)
+        return;
+    memcpy(copy.slots, news->slots.data, sizeof copy.slots);
+    mesh_exchange_apply(relay.box, (uint32_t)news->epoch, news->rank, &copy);
+}
+
+static void on_message(natsConnection *nats, natsSubscription *subscription, natsMsg *message,
+                       void *unused)
+{
+    size_t len = (size_t)natsMsg_GetDataLength(message);
+    Meshpb__MemberNews *news =
+        len <= NEWS_BYTES
+            ? meshpb__member_news__unpack(NULL, len, (const uint8_t *)natsMsg_GetData(message))
+            : NULL;
+
+    (void)nats, (void)subscription, (void)unused;
+    if (news && news->version == NEWS_VERSION && news->rank < MESH_MAX_SYSTEMS) {
+        pthread_mutex_lock(&relay.lock);
+        if (relay.is_active && strcmp(natsMsg_GetSubject(message), relay.subject) == 0)
+            take_news(news);
+        pthread_mutex_unlock(&relay.lock);
+    }
+    if (news)
+        meshpb__member_news__free_unpacked(news, NULL);
+    natsMsg_Destroy(message);
+}
+
+/* What the sending thread takes from under the lock. */
+struct dispatch {
+    char subject[sizeof relay.subject];
+    uint8_t bytes[NEWS_BYTES];
+    size_t len; /* 0 if there is nothing to say */
+    uint32_t rank;
+    uint64_t round, nap_ns, repeat_ns;
+};
+
+static bool all_have(uint64_t round)
+{
+    for (uint32_t rank = 0; rank < relay.roster.size; rank++)
+        if (rank != relay.roster.rank && roster_is_in_step(&relay.roster, rank) &&
+            relay.roster.members[rank].has_of_ours < round)
+            return false;
+    return true;
+}
+
+static void pack_news(struct dispatch *out)
+{
+    Meshpb__MemberNews news = MESHPB__MEMBER_NEWS__INIT;
+    struct member *us = ourselves();
+    struct exchange_rank copy;
+    uint64_t seen[MESH_MAX_SYSTEMS];
+
+    /* If the page has been cleared, we say nothing until the supervisor has told us our new life.
+     */
+    bool is_current = mesh_exchange_read(relay.box, (uint32_t)us->epoch, relay.roster.rank, &copy);
+    read_image();
+    news.version = NEWS_VERSION;
+    news.rank = relay.roster.rank;
+    news.size = relay.roster.size;
+    news.image = us->image;
+    news.life = us->life;
+    news.epoch = us->epoch;
+    news.proposal = us->proposal;
+    news.fresh = us->fresh;
+    news.doomed = us->doomed;
+    news.n_doomed = us->doomed[0] != 0 ? news.size : 0;
+    if (us->epoch != 0) {
+        news.round = copy.round;
+        news.slots = (ProtobufCBinaryData){sizeof copy.slots, (uint8_t *)copy.slots};
+        for (news.seen = seen; news.n_seen < news.size; news.n_seen++)
+            seen[news.n_seen] = mesh_exchange_round(relay.box, (uint32_t)news.n_seen);
+    }
+    out->len = is_current ? meshpb__member_news__pack(&news, out->bytes) : 0;
+    out->round = copy.round;
+}
+
+static void prepare_dispatch(struct dispatch *out)
+{
+    pthread_mutex_lock(&relay.lock);
+    while (!relay.is_active)
+        pthread_cond_wait(&relay.became_active, &relay.lock);
+    pack_news(out);
+    memcpy(out->subject, relay.subject, sizeof out->subject);
+    out->rank = relay.roster.rank;
+    out->repeat_ns = relay.is_settled && all_have(out->round) ? HEARTBEAT_NS : RESEND_NS;
+    out->nap_ns = relay.is_plain ? PLAIN_NAP_NS : out->repeat_ns;
+    pthread_mutex_unlock(&relay.lock);
+}
+
+static void *send_for_ever(void *unused)
+{
+    for (struct dispatch out;;) {
+        prepare_dispatch(&out);
+        /* libnats would keep it for later, when it would only be out of date. */
+        if (out.len > 0 && bridge_is_connected(relay.bridge))
+            natsConnection_Publish(relay.bridge->nats, out.subject, out.bytes, (int)out.len);
+
+        uint64_t now = clock_now(), repeat_at = now + out.repeat_ns;
+        for (; now < repeat_at && mesh_exchange_round(relay.box, out.rank) == out.round;
+             now = clock_now())
+            mesh_exchange_wait(relay.box, out.rank, out.round,
+                               clock_earlier(repeat_at, now + out.nap_ns));
+    }
+    return unused;
+}
+
+static void stand_down(void)
+{
+    pthread_mutex_lock(&relay.lock);
+    relay.is_active = false;
+    pthread_mutex_unlock(&relay.lock);
+    natsSubscription_Destroy(relay.subscription);
+    relay.subscription = NULL;
+}
+
+/* NULL unless the supervisor has a lockstep program that we are to relay. */
+static const Meshpb__Group *ask(Meshpb__GroupReport *report)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    struct link *link = &relay.link;
+
+    request.command = MESHPB__COMMAND__GROUP;
+    request.group_report = report;
+    if (mesh_link_ask(link, &request, NULL, 0, clock_now() + ANSWER_NS) != MESHPB__STATUS__OK)
+        return NULL;
+    const Meshpb__Group *group = link->reply->group;
+    bool is_sound = group && group->size > 1 && group->size <= MESH_MAX_SYSTEMS &&
+                    group->rank < group->size && group->slot < MESH_PROG_SLOTS;
+    return is_sound && bridge_exports(relay.bridge, group->name) ? group : NULL;
+}
+
+/* Only the exchange page can be written. */
+static bool map_mailbox(int fd)
+{
+    size_t before = MESH_EX_BASE % (size_t)sysconf(_SC_PAGESIZE);
+    struct stat status;
+
+    return fstat(fd, &status) == 0 && status.st_size >= MESH_MAILBOX_BYTES &&
+           mmap(relay.box.base, MESH_MAILBOX_BYTES, PROT_READ, MAP_SHARED | MAP_FIXED, fd, 0) !=
+               MAP_FAILED &&
+           mprotect(relay.box.base + MESH_EX_BASE - before, before + MESH_EX_BYTES,
+                    PROT_READ | PROT_WRITE) == 0;
+}
+
+static void learn(const Meshpb__Group *group)
+{
+    struct member *us = ourselves();
+
+    if (us->life != group->life)
+        us->proposal = 0;
+    us->size = group->size;
+    us->life = group->life;
+    us->epoch = group->epoch;
+    us->fresh = group->fresh;
+    relay.slot = group->slot;
+    relay.is_plain = group->plain;
+    read_image();
+}
+
+static const Meshpb__Group *stand_up(void)
+{
+    struct link *link = &relay.link;
+
+    if (!mesh_link_alive(link) &&
+        mesh_link_open(link, relay.bridge->socket, clock_now() + ANSWER_NS) != MESHPB__STATUS__OK)
+        return NULL;
+    const Meshpb__Group *group = ask(NULL);
+    bool is_mapped = group && map_mailbox(link->passed);
+    descriptors_close(&link->passed);
+    if (!is_mapped)
+        return NULL;
+
+    pthread_mutex_lock(&relay.lock);
+    snprintf(relay.subject, sizeof relay.subject, "%s.group.%s", relay.bridge->prefix, group->name);
+    relay.roster = (struct roster){.rank = group->rank, .size = group->size};
+    learn(group);
+    relay.is_active = natsConnection_Subscribe(&relay.subscription, relay.bridge->nats,
+                                               relay.subject, on_message, NULL) == NATS_OK;
+    pthread_cond_signal(&relay.became_active);
+    pthread_mutex_unlock(&relay.lock);
+    return relay.subscription ? group : NULL;
+}
+
+static bool is_the_same_program(const Meshpb__Group *group)
+{
+    return strcmp(strrchr(relay.subject, '.') + 1, group->name) == 0;
+}
+
+/* Judges what the supervisor last said, and tells it what follows. Returns what it says next. */
+static const Meshpb__Group *confer(const Meshpb__Group *group)
+{
+    Meshpb__GroupReport report = MESHPB__GROUP_REPORT__INIT;
+    struct judgement judgement;
+
+    pthread_mutex_lock(&relay.lock);
+    learn(group);
+    roster_judge(&relay.roster, group->regroup_wanted, clock_now(), &judgement);
+    relay.is_settled = judgement.state == MESHPB__GROUP_STATE__RUNNING ||
+                       judgement.state == MESHPB__GROUP_STATE__PAUSED;
+    report.regroup_ended = relay.roster.regroup_ended;
+    report.regroup_failed = relay.roster.regroup_failed;
+    pthread_mutex_unlock(&relay.lock);
+
+    bool is_connected = bridge_is_connected(relay.bridge);
+    report.life = group->life;
+    report.state = is_connected ? judgement.state : MESHPB__GROUP_STATE__WAITING;
+    report.why = is_connected ? judgement.why : "the NATS server cannot be reached";
+    report.reset = judgement.must_reset;
+    report.join = judgement.join;
+    group = ask(&report);
+    return group && is_the_same_program(group) ? group : NULL;
+}
+
+static void nap(uint64_t ns)
+{
+    struct timespec length = clock_timespec(ns);
+
+    nanosleep(&length, NULL);
+}
+
+static void *ask_for_ever(void *unused)
+{
+    for (;; nap(ASK_IDLY_NS)) {
+        for (const Meshpb__Group *group = stand_up(); group; nap(ASK_NS))
+            group = confer(group);
+        stand_down();
+    }
+    return unused;
+}
+
+bool relay_start(const struct bridge *bridge, struct error *error)
+{
+    void *room = mmap(NULL, MESH_MAILBOX_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    pthread_t thread;
+
+    if (room == MAP_FAILED)
+        return error_errno(error, "cannot make room for the mailbox");
+    relay.bridge = bridge;
+    relay.box.base = room;
+    relay.link = LINK_CLOSED;
+    if ((errno = pthread_create(&thread, NULL, send_for_ever, NULL)) != 0 ||
+        (errno = pthread_create(&thread, NULL, ask_for_ever, NULL)) != 0)
+        return error_errno(error, "cannot start a thread");
+    return true;
+}

@@ -1,0 +1,58 @@
+/*
+ * This machine's part in a lockstep group. The relay, in meshvisor-nats, finds the other members
+ * and moves their rounds; we keep what must outlast it, and alone clear the exchange page.
+ *
+ * A *life* is the lockstep program's view and exchange page, from when they were last cleared. An
+ * *epoch* is a set of lives, one for each rank, that have agreed to count rounds together.
+ */
+#ifndef PROGRAM_GROUP_H
+#define PROGRAM_GROUP_H
+
+#include "base/record.h"
+#include "proto/control.pb-c.h"
+
+struct program;
+
+struct membership {
+    uint32_t rank, size;
+    struct program *program; /* the lockstep one, or NULL */
+    uint64_t life, epoch;    /* the epoch is 0 until it joins one */
+    bool is_restored;        /* its view came from a checkpoint, without the page */
+
+    /* The relay's last word. */
+    uint64_t reported_at;
+    Meshpb__GroupState state;
+    char why[256];
+
+    uint64_t regroups;       /* ever asked for */
+    uint64_t regroup_wanted; /* the number of the one that somebody awaits, or 0 */
+    uint64_t regroup_ended;
+    bool regroup_failed;
+};
+
+/* After a load or an upgrade, either of which may change whether it is the lockstep program. */
+void group_follow(struct program *program);
+void group_forget(struct program *program);
+
+/* Its view has been zeroed, replaced or restored, and no node runs a task. */
+void group_start_afresh(struct program *program, bool is_restored);
+
+/* Whether it has counted no round with others, and so may join an epoch. */
+bool group_is_fresh(const struct membership *group);
+
+/* While no node runs. */
+void group_join(struct membership *group, uint64_t epoch);
+
+/* Takes the relay's word, and logs what is news. */
+void group_hear(struct membership *group, const Meshpb__GroupReport *report);
+
+bool group_is_relayed(const struct membership *group);
+
+/* The message borrows from the group. There must be a lockstep program. */
+void group_describe(const struct membership *group, Meshpb__Group *out);
+
+/* For `persist`. `pages` is room for the message to borrow. */
+bool group_save(const struct program *program, Meshpb__StoredGroup *out, struct buffer *pages);
+void group_resume(struct program *program, const Meshpb__StoredGroup *stored);
+
+#endif
