@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_catalog \
 	tests/unit/test_cpus \
 	tests/unit/test_direct \
+	tests/unit/test_exchange \
 	tests/unit/test_frame \
 	tests/unit/test_handover \
 	tests/unit/test_histogram \
@@ -30,6 +31,7 @@ unit_tests = \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
+	tests/unit/test_roster \
 	tests/unit/test_tickets
 integration_tests = \
 	tests/integration/test_accessors.py \
@@ -104,6 +106,9 @@ tests_unit_test_catalog_LDFLAGS = \
 tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin/histogram.c
 tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_cpus_LDADD = libunit.la libbase.la
+tests_unit_test_exchange_LDADD = libunit.la libabi.la
+tests_unit_test_roster_SOURCES = tests/unit/test_roster.c supervisor/bridge/roster.c
+tests_unit_test_roster_LDADD = libunit.la libbase.la
 tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_handover_LDADD = libunit.la libdaemon.la
 tests_unit_test_record_LDADD = libunit.la libbase.la libproto.la $(ZSTD_LIBS)

@@ -9,7 +9,8 @@ model:
 	CC='$(CC)' $(srcdir)/tests/model/run
 
 # Straight from the sources, since the usual objects may be built with ASan, which excludes TSan.
-tsan_tests = tests/unit/test_pages.tsan tests/unit/test_pipes.tsan tests/unit/test_protocols.tsan
+tsan_tests = tests/unit/test_exchange.tsan \
+	tests/unit/test_pages.tsan tests/unit/test_pipes.tsan tests/unit/test_protocols.tsan
 CLEANFILES += $(tsan_tests)
 
 $(tsan_tests): tests/unit/%.tsan: tests/unit/%.c $(libabi_la_SOURCES) $(meshinclude_HEADERS) \
