@@ -18,6 +18,7 @@ unit_tests = \
 	tests/unit/test_catalog \
 	tests/unit/test_cpus \
 	tests/unit/test_direct \
+	tests/unit/test_exchange \
 	tests/unit/test_frame \
 	tests/unit/test_handover \
 	tests/unit/test_histogram \
@@ -30,6 +31,7 @@ unit_tests = \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
+	tests/unit/test_roster \
 	tests/unit/test_totals \
 	tests/unit/test_tickets
 integration_tests = \
@@ -48,6 +50,7 @@ integration_tests = \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
 	tests/integration/test_limits.py \
+	tests/integration/test_lockstep.py \
 	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_map.py \
@@ -84,6 +87,8 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/client.py \
 	tests/integration/conftest.py \
 	tests/integration/examples.py \
+	tests/integration/lossy.py \
+	tests/integration/nats.py \
 	tests/integration/ops.py \
 	tests/integration/pipes.py \
 	tests/integration/plain_host.py \
@@ -105,6 +110,9 @@ tests_unit_test_catalog_LDFLAGS = \
 tests_unit_test_histogram_SOURCES = tests/unit/test_histogram.c supervisor/admin/histogram.c
 tests_unit_test_histogram_LDADD = libunit.la
 tests_unit_test_cpus_LDADD = libunit.la libbase.la
+tests_unit_test_exchange_LDADD = libunit.la libabi.la
+tests_unit_test_roster_SOURCES = tests/unit/test_roster.c supervisor/bridge/roster.c
+tests_unit_test_roster_LDADD = libunit.la libbase.la
 tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_handover_LDADD = libunit.la libdaemon.la
 tests_unit_test_record_LDADD = libunit.la libbase.la libproto.la $(ZSTD_LIBS)

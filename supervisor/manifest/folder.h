@@ -8,7 +8,7 @@
 enum folder_state {
     FOLDER_OK,
     FOLDER_INVALID,     /* a mistake in the manifest, or no usable executable */
-    FOLDER_UNSUPPORTED, /* for another backend, or uses what this version cannot do */
+    FOLDER_UNSUPPORTED, /* for another backend */
 };
 
 /* Owns all that it points to. Plain assignment moves it. */

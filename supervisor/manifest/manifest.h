@@ -104,7 +104,7 @@ struct manifest {
 bool manifest_parse(struct manifest *manifest, const char *text, size_t len, const char *path,
                     const char *folder, struct error *error);
 
-/* Whether this version can run a valid manifest. If not, the error names the key. */
+/* Whether a valid manifest is for our backend. */
 bool manifest_supported(const struct manifest *manifest, const char *path, struct error *error);
 
 /* Sets the error for a file of more than MANIFEST_MAX_BYTES. Returns false. */

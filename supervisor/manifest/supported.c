@@ -1,8 +1,5 @@
-/* Valid manifests that this version cannot run. A feature that lands deletes its row. */
-#include "base/array.h"
+/* Valid manifests that are not ours to run. */
 #include "manifest/keys.h"
-
-#include <mesh/abi/program_table.h>
 
 static bool another_backend(const struct reading *place)
 {
@@ -15,23 +12,7 @@ static bool another_backend(const struct reading *place)
 
 bool manifest_supported(const struct manifest *manifest, const char *path, struct error *error)
 {
-    const struct {
-        const char *key, *values;
-        bool used;
-    } missing[] = {
-        {"peer", " = \"lockstep\"", manifest->peer == MESH_PEER_MODE_LOCKSTEP},
-    };
     struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};
 
-    if (!manifest->native)
-        return another_backend(&place);
-    for (size_t i = 0; i < ARRAY_LEN(missing); i++) {
-        if (!missing[i].used)
-            continue;
-        place.line = keys_line(manifest, missing[i].key);
-        return value_fail(&place, "this version of meshvisor does not support %s%s; %s",
-                          missing[i].key, missing[i].values,
-                          missing[i].values[0] ? "choose another value" : "remove the key");
-    }
-    return true;
+    return manifest->native || another_backend(&place);
 }

@@ -348,33 +348,6 @@ START_TEST(a_slip_in_backends_is_not_taken_for_another_backend)
 }
 END_TEST
 
-static const struct {
-    const char *keys, *named;
-} not_supported[] = {
-    {"peer = 'lockstep'", "peer = \"lockstep\""},
-};
-
-START_TEST(what_this_version_lacks_is_refused_by_name)
-{
-    char message[128];
-
-    must_parse(not_supported[_i].keys);
-    ck_assert(!manifest_supported(&m, "p.toml", &error));
-    snprintf(message, sizeof message, "p.toml:2: this version of meshvisor does not support %s;",
-             not_supported[_i].named);
-    assert_says(message);
-}
-END_TEST
-
-START_TEST(a_missing_feature_left_at_its_default_is_supported)
-{
-    must_parse("standby = false\nretries = 0\nnice = 0\nbackground = false\npersist = false\n"
-               "isolation = 'thread'\npeer = 'none'\nfeeds = []\nrequest_bytes = 0\nnodes = 32\n"
-               "crash_data = false");
-    ck_assert_msg(manifest_supported(&m, "p.toml", &error), "%s", error.text);
-}
-END_TEST
-
 START_TEST(the_size_limit_is_exact_and_named)
 {
     static char text[MANIFEST_MAX_BYTES + 1] = NATIVE;
@@ -431,9 +404,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, another_backend_keeps_its_keys_unjudged);
     tcase_add_loop_test(tests, a_slip_in_backends_is_not_taken_for_another_backend, 0,
                         ARRAY_LEN(bad_backends));
-    tcase_add_loop_test(tests, what_this_version_lacks_is_refused_by_name, 0,
-                        ARRAY_LEN(not_supported));
-    tcase_add_test(tests, a_missing_feature_left_at_its_default_is_supported);
     tcase_add_test(tests, the_size_limit_is_exact_and_named);
     tcase_add_loop_test(tests, a_full_file_is_judged_quickly, 0, ARRAY_LEN(crowded));
 }

@@ -130,6 +130,8 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
     out->upgrading = upgrade_is_busy(program);
     if (!out->upgrading && program->upgrade.status != MESHPB__STATUS__OK)
         out->upgrade_error = (char *)program->upgrade.why.text;
+    if (program->host->group.program == program)
+        group_describe(&program->host->group, out->group = &report->group);
     add_workers(report, program);
     add_values(report, program);
     add_limits(report, &program->crew->limits);
