@@ -254,6 +254,17 @@ meshvisord_SOURCES = \
 	supervisor/daemon/options.c supervisor/daemon/options.h
 meshvisord_LDADD = libdaemon.la $(SYSTEMD_LIBS)
 
+## supervisor/remote/
+
+noinst_LTLIBRARIES += libremote.la
+libremote_la_SOURCES = supervisor/remote/settings.c supervisor/remote/settings.h
+if HAVE_NATS
+libremote_la_SOURCES += \
+	supervisor/remote/connect.c supervisor/remote/connect.h \
+	supervisor/remote/headers.c supervisor/remote/headers.h
+libremote_la_LIBADD = $(NATS_LIBS)
+endif
+
 ## supervisor/admin/
 
 bin_PROGRAMS += meshadm
@@ -277,7 +288,10 @@ meshadm_SOURCES = \
 	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
 	supervisor/admin/status.c
-meshadm_LDADD = libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+if HAVE_NATS
+meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
+endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c
@@ -302,7 +316,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h
-meshvisor_nats_LDADD = libmanifest.la libbase.la libclient.la $(NATS_LIBS)
+meshvisor_nats_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(NATS_LIBS)
 endif
 
 ## man/

@@ -3,6 +3,7 @@
 #define ADMIN_ADMIN_H
 
 #include "proto/link.h"
+#include "remote/settings.h"
 
 #include <jansson.h>
 #include <mesh/client.h>
@@ -40,6 +41,7 @@ struct invocation {
     struct bench_options bench;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
+    struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;
 };
@@ -51,6 +53,7 @@ enum {
     TAKES_BENCH = 4,
     TAKES_LINES = 8,
     TAKES_CRASH = 16,
+    TAKES_NATS = 256,
 };
 
 struct command {

@@ -6,6 +6,10 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#ifdef HAVE_NATS
+#include "admin/remote.h"
+#endif
+
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -22,26 +26,6 @@ static int parse_two_numbers(const struct invocation *in, uint32_t numbers[2])
 static json_t *success(const mesh_reply *reply)
 {
     return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
-}
-
-int run_task(struct invocation *in)
-{
-    uint32_t numbers[2] = {0};
-    mesh_client *client = NULL;
-    const mesh_reply *reply;
-    int code = parse_two_numbers(in, numbers);
-
-    if (code != EXIT_DONE || (code = admin_open_client(in, &client)) != EXIT_DONE)
-        return code;
-    mesh_status status = mesh_client_task(client, numbers[0], numbers[1], in->timeout_ms, &reply);
-    if (status != MESH_CALL_OK)
-        code = admin_fail_call(in, status, reply);
-    else if (in->json)
-        print_json(success(reply));
-    else
-        printf("%u\n", reply->result);
-    mesh_client_close(client);
-    return code;
 }
 
 static int cannot_read_input(const struct invocation *in)
@@ -68,6 +52,71 @@ static void print_response(const struct invocation *in, const mesh_reply *reply)
     }
 }
 
+static int print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task)
+{
+    if (reply->status != MESH_CALL_OK)
+        return admin_fail_call(in, reply->status, reply);
+    if (!is_task)
+        print_response(in, reply);
+    else if (in->json)
+        print_json(success(reply));
+    else
+        printf("%u\n", reply->result);
+    return EXIT_DONE;
+}
+
+#ifdef HAVE_NATS
+static int read_for_remote(const struct invocation *in, natsConnection *nats, struct buffer *body)
+{
+    struct error error;
+
+    body->limit = (size_t)natsConnection_GetMaxPayload(nats);
+    if (buffer_read_all(body, STDIN_FILENO))
+        return EXIT_DONE;
+    if (errno != EFBIG)
+        return cannot_read_input(in);
+    remote_too_large(nats, "the request", &error);
+    return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
+}
+
+static int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg)
+{
+    struct remote_order order = {is_task, op, arg, in->timeout_ms};
+    struct buffer body = {0};
+    struct remote_call call;
+    int code = admin_dial(in, &call);
+
+    if (code == EXIT_DONE && !is_task)
+        code = read_for_remote(in, call.nats, &body);
+    if (code == EXIT_DONE) {
+        admin_call_remotely(in, &call, &order, &body);
+        code = print_verdict(in, &call.reply, is_task);
+    }
+    buffer_free(&body);
+    admin_hang_up(&call);
+    return code;
+}
+#endif
+
+int run_task(struct invocation *in)
+{
+    uint32_t numbers[2] = {0};
+    mesh_client *client = NULL;
+    const mesh_reply *reply;
+    int code = parse_two_numbers(in, numbers);
+
+#ifdef HAVE_NATS
+    if (code == EXIT_DONE && in->remote.url)
+        return run_remotely(in, true, numbers[0], numbers[1]);
+#endif
+    if (code != EXIT_DONE || (code = admin_open_client(in, &client)) != EXIT_DONE)
+        return code;
+    mesh_client_task(client, numbers[0], numbers[1], in->timeout_ms, &reply);
+    code = print_verdict(in, reply, true);
+    mesh_client_close(client);
+    return code;
+}
+
 static int call_with_input(const struct invocation *in, mesh_client *client, struct buffer *body)
 {
     const mesh_reply *reply;
@@ -75,16 +124,16 @@ static int call_with_input(const struct invocation *in, mesh_client *client, str
     /* It stops at the limit, so even endless input is refused at once. */
     if (!buffer_read_all(body, STDIN_FILENO))
         return errno == EFBIG ? admin_fail_too_large(in, body->limit) : cannot_read_input(in);
-    mesh_status status =
-        mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
-    if (status != MESH_CALL_OK)
-        return admin_fail_call(in, status, reply);
-    print_response(in, reply);
-    return EXIT_DONE;
+    mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
+    return print_verdict(in, reply, false);
 }
 
 int run_call(struct invocation *in)
 {
+#ifdef HAVE_NATS
+    if (in->remote.url)
+        return run_remotely(in, false, 0, in->arg);
+#endif
     mesh_client *client;
     int code = admin_open_client(in, &client);
 

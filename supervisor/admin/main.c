@@ -50,9 +50,9 @@ static const struct command commands[] = {
     {"restore", "NAME FILE", "replace its view with a checkpoint", run_restore, 2, 2, ASKS(RESTORE),
      NO_LIMIT, 0},
     {"task", "NAME OP ARG", "run a task, and print its result", run_task, 3, 3, ASKS(TASK),
-     NO_LIMIT, 0},
+     NO_LIMIT, TAKES_NATS},
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
-     ASKS(CALL), NO_LIMIT, TAKES_ARG},
+     ASKS(CALL), NO_LIMIT, TAKES_ARG | TAKES_NATS},
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
@@ -108,6 +108,8 @@ static int help(const struct command *only)
         fputs(bench_help, stdout);
     if (only && only->takes & TAKES_CRASH)
         fputs(crashes_help, stdout);
+    if (only && only->takes & TAKES_NATS)
+        printf("\nOptions for programs on other machines:\n%s", remote_help);
     fputs(options_help, stdout);
     return EXIT_DONE;
 }
@@ -185,6 +187,10 @@ static int take_bench_option(struct invocation *in, enum bench_option option)
 
 static int take_option(struct invocation *in, struct given *given, int option, const char *word)
 {
+    if (remote_take_option(&in->remote, option, optarg)) {
+        given->special |= TAKES_NATS;
+        return GO_ON;
+    }
     if (option >= BENCH_RATE) {
         given->special |= TAKES_BENCH;
         return take_bench_option(in, (enum bench_option)option);
@@ -258,6 +264,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"size", required_argument, NULL, BENCH_SIZE},
         {"file", required_argument, NULL, BENCH_FILE},
         {"op", required_argument, NULL, BENCH_OP},
+        REMOTE_OPTIONS,
         {0},
     };
     int code = GO_ON;
@@ -266,6 +273,19 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
          code == GO_ON && (option = getopt_long(argc, argv, ":fhn:", known, NULL)) != -1;)
         code = take_option(in, given, option, argv[optind - 1]);
     return code;
+}
+
+static int check_remote(const struct invocation *in)
+{
+#ifdef HAVE_NATS
+    struct error error;
+
+    if (in->socket)
+        return admin_usage(in, "give --socket or --nats, not both");
+    return remote_check(&in->remote, &error) ? GO_ON : admin_usage(in, "%s", error.text);
+#else
+    return admin_usage(in, "this meshadm was built without libnats, and so has no --nats");
+#endif
 }
 
 static int check_and_run(struct invocation *in, const struct given *given)
@@ -278,6 +298,8 @@ static int check_and_run(struct invocation *in, const struct given *given)
         return admin_usage(in, "unexpected argument \"%s\"", in->operands[command->max_operands]);
     if (given->special & ~command->takes)
         return admin_usage(in, "that option is not for %s", command->name);
+    if (given->special & TAKES_NATS && check_remote(in) != GO_ON)
+        return EXIT_USAGE;
     if (!given->timeout)
         in->timeout_ms = in->follow ? NO_LIMIT : command->timeout_ms;
     if (command->request != ASKS(NO_COMMAND) && in->operand_count > 0)

@@ -1,0 +1,108 @@
+#include "admin/remote.h"
+
+#include <signal.h>
+
+enum {
+    /* The bridge keeps the deadline, since only it can say whether the work started. */
+    GRACE_MS = 500,
+    /* A server that has gone silent is given up after three of these. */
+    PING_MS = 5000
+};
+
+/* libnats has no wait without an end. */
+#define TEN_YEARS_MS (INT64_C(3650) * 24 * 3600 * 1000)
+
+int admin_dial(const struct invocation *in, struct remote_call *call)
+{
+    *call = (struct remote_call){0};
+    if (!remote_is_name(in->name))
+        return admin_fail(in, MESH_CALL_NO_PROGRAM, "no exported program can have that name");
+    natsOptions *options = remote_options(&in->remote, &call->error);
+    if (!options)
+        return admin_fail(in, MESH_CALL_FAILED, call->error.text);
+
+    signal(SIGPIPE, SIG_IGN);
+    /* The answer may come while we are away, and then we would wait for ever. */
+    natsOptions_SetAllowReconnect(options, false);
+    natsOptions_SetPingInterval(options, PING_MS);
+    if (in->timeout_ms >= 0)
+        natsOptions_SetTimeout(options, (int64_t)in->timeout_ms + GRACE_MS);
+    mesh_status status = remote_connect(&call->nats, options, &in->remote, &call->error);
+    natsOptions_Destroy(options);
+    return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, call->error.text);
+}
+
+static void explain(struct remote_call *call, natsStatus status, const char *subject)
+{
+    mesh_reply *reply = &call->reply;
+
+    *reply = (mesh_reply){.message = call->error.text, .started = true};
+    if (status == NATS_OK) {
+        reply->status = MESH_CALL_FAILED;
+        error_set(&call->error, "what answers on %s is not meshvisor-nats", subject);
+    } else if (status == NATS_NO_RESPONDERS) {
+        reply->status = MESH_CALL_NO_PROGRAM;
+        reply->started = false;
+        error_set(&call->error, "nobody answers on %s: no machine both runs and exports it",
+                  subject);
+    } else if (status == NATS_MAX_PAYLOAD) {
+        reply->status = MESH_CALL_TOO_LARGE;
+        reply->started = false;
+        remote_too_large(call->nats, "the request", &call->error);
+    } else if (status == NATS_TIMEOUT) {
+        reply->status = MESH_CALL_TIMED_OUT;
+        error_set(&call->error, "timed out with no answer on %s; the call may have run", subject);
+    } else {
+        reply->status = MESH_CALL_DISCONNECTED;
+        error_set(&call->error, "the NATS server went away (%s); the call may have run",
+                  natsStatus_GetText(status));
+    }
+}
+
+/* The server drops what we may not publish, and tells only the connection. */
+static bool was_denied(struct remote_call *call)
+{
+    const char *why = NULL;
+
+    natsConnection_Flush(call->nats);
+    if (natsConnection_GetLastError(call->nats, &why) != NATS_NOT_PERMITTED)
+        return false;
+    error_set(&call->error, "the NATS server says: %s", why);
+    call->reply =
+        (mesh_reply){.status = MESH_CALL_DENIED, .message = call->error.text, .started = true};
+    return true;
+}
+
+void admin_call_remotely(const struct invocation *in, struct remote_call *call,
+                         const struct remote_order *order, const struct buffer *body)
+{
+    int64_t wait_ms = order->timeout_ms < 0 ? TEN_YEARS_MS : (int64_t)order->timeout_ms + GRACE_MS;
+    char subject[REMOTE_SUBJECT_SIZE];
+    natsSubscription *answers = NULL;
+    natsInbox *inbox = NULL;
+    natsMsg *request = NULL;
+    natsStatus status;
+
+    remote_subject(subject, remote_prefix(&in->remote), "call", in->name);
+    if ((status = natsInbox_Create(&inbox)) == NATS_OK &&
+        (status = natsConnection_SubscribeSync(&answers, call->nats, inbox)) == NATS_OK &&
+        (status = natsMsg_Create(&request, subject, inbox, body->data, (int)body->len)) ==
+            NATS_OK &&
+        (status = remote_put_order(request, order)) == NATS_OK)
+        status = natsConnection_PublishMsg(call->nats, request);
+    if (status != NATS_OK || !was_denied(call)) {
+        if (status == NATS_OK)
+            status = natsSubscription_NextMsg(&call->answer, answers, wait_ms);
+        if (status != NATS_OK || !remote_get_verdict(call->answer, &call->reply))
+            explain(call, status, subject);
+    }
+    natsMsg_Destroy(request);
+    natsSubscription_Destroy(answers);
+    natsInbox_Destroy(inbox);
+}
+
+void admin_hang_up(struct remote_call *call)
+{
+    natsMsg_Destroy(call->answer);
+    natsConnection_Destroy(call->nats);
+}

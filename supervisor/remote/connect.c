@@ -1,0 +1,159 @@
+#include "remote/connect.h"
+
+#include "base/array.h"
+#include "base/files.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MOST_SERVERS = 32,
+    LONGEST_SECRET = 4096,
+    LONGEST_CREDS = 65536
+};
+
+/* libnats's last words on this thread, less the place in its source that they start with. */
+static const char *reason(natsStatus status)
+{
+    const char *text = nats_GetLastError(NULL);
+    const char *place_end = text ? strstr(text, "): ") : NULL;
+
+    return place_end ? place_end + 3 : natsStatus_GetText(status);
+}
+
+static bool took(natsStatus status, const char *what, struct error *error)
+{
+    return status == NATS_OK || error_set(error, "cannot use %s: %s", what, reason(status));
+}
+
+static bool set_servers(natsOptions *options, const char *urls, struct error *error)
+{
+    const char *servers[MOST_SERVERS];
+    char *copy = strdup(urls), *rest = copy;
+    int count = 0;
+
+    if (!copy)
+        return error_set(error, "out of memory");
+    while (rest && count < MOST_SERVERS)
+        servers[count++] = strsep(&rest, ",");
+    bool ok = rest ? error_set(error, "--nats takes at most %d servers", MOST_SERVERS)
+                   : took(natsOptions_SetServers(options, servers, count), urls, error);
+    free(copy);
+    return ok;
+}
+
+/* Leaves the file's first line in `secret`, as a string. */
+static bool read_secret(const char *path, struct buffer *secret, struct error *error)
+{
+    if (!files_read(path, secret, error))
+        return false;
+    if (!buffer_append(secret, "", 1))
+        return error_errno(error, "cannot read %s", path);
+    secret->data[strcspn(secret->data, "\r\n")] = '\0';
+    /* libnats puts it into JSON as it is. */
+    if (strpbrk(secret->data, "\"\\\t"))
+        return error_set(error, "%s: libnats cannot send a quote, a backslash or a tab", path);
+    return secret->data[0] != '\0' || error_set(error, "%s: its first line is empty", path);
+}
+
+static bool set_secret(natsOptions *options, const char *user, const char *path,
+                       struct error *error)
+{
+    struct buffer secret = {.limit = LONGEST_SECRET};
+    bool ok = read_secret(path, &secret, error) &&
+              took(user ? natsOptions_SetUserInfo(options, user, secret.data)
+                        : natsOptions_SetToken(options, secret.data),
+                   path, error);
+
+    buffer_free(&secret);
+    return ok;
+}
+
+/* libnats reads it at each connection, where a mistake would pass for a missing server. */
+static bool set_creds(natsOptions *options, const char *path, struct error *error)
+{
+    static const char mark[] = "BEGIN USER NKEY SEED";
+    struct buffer text = {.limit = LONGEST_CREDS};
+    bool ok = files_read(path, &text, error) &&
+              ((text.len > 0 && memmem(text.data, text.len, mark, strlen(mark))) ||
+               error_set(error, "%s is not a NATS credentials file", path));
+
+    buffer_free(&text);
+    return ok && took(natsOptions_SetUserCredentialsFromFiles(options, path, NULL), path, error);
+}
+
+static bool set_identity(natsOptions *options, const struct remote_settings *settings,
+                         struct error *error)
+{
+    const char *path = settings->user ? settings->password_file : settings->token_file;
+
+    if (settings->creds)
+        return set_creds(options, settings->creds, error);
+    return !path || set_secret(options, settings->user, path, error);
+}
+
+static bool set_tls(natsOptions *options, const struct remote_settings *settings,
+                    struct error *error)
+{
+    const char *ca = settings->ca, *cert = settings->cert;
+
+    /* Otherwise the server decides. */
+    if (!ca && !cert && !strcasestr(settings->url, "tls://"))
+        return true;
+    return took(natsOptions_SetSecure(options, true), "TLS", error) &&
+           (!ca || took(natsOptions_LoadCATrustedCertificates(options, ca), ca, error)) &&
+           (!cert ||
+            took(natsOptions_LoadCertificatesChain(options, cert, settings->key), cert, error));
+}
+
+natsOptions *remote_options(const struct remote_settings *settings, struct error *error)
+{
+    natsOptions *options = NULL;
+
+    /* Without SendAsap, a message may wait a millisecond for company. */
+    if (took(natsOptions_Create(&options), "NATS", error) &&
+        took(natsOptions_SetSendAsap(options, true), "NATS", error) &&
+        set_servers(options, settings->url, error) && set_identity(options, settings, error) &&
+        set_tls(options, settings, error))
+        return options;
+    natsOptions_Destroy(options);
+    return NULL;
+}
+
+static bool is_refusal(natsStatus status)
+{
+    static const natsStatus refusals[] = {NATS_CONNECTION_AUTH_FAILED, NATS_NOT_PERMITTED,
+                                          NATS_SSL_ERROR, NATS_SECURE_CONNECTION_WANTED,
+                                          NATS_SECURE_CONNECTION_REQUIRED};
+
+    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
+        if (status == refusals[i])
+            return true;
+    return false;
+}
+
+mesh_status remote_connect(natsConnection **nats, natsOptions *options,
+                           const struct remote_settings *settings, struct error *error)
+{
+    natsStatus status = natsConnection_Connect(nats, options);
+
+    if (status == NATS_OK)
+        return MESH_CALL_OK;
+    if (is_refusal(status)) {
+        error_set(error, "cannot sign in to the NATS server at %s: %s", settings->url,
+                  reason(status));
+        return MESH_CALL_DENIED;
+    }
+    error_set(error, "cannot reach the NATS server at %s: %s", settings->url,
+              natsStatus_GetText(status));
+    return MESH_CALL_DISCONNECTED;
+}
+
+bool remote_too_large(natsConnection *nats, const char *what, struct error *error)
+{
+    return error_set(error,
+                     "%s, with its headers, is larger than the NATS server's limit of %" PRId64
+                     " bytes (max_payload)",
+                     what, natsConnection_GetMaxPayload(nats));
+}

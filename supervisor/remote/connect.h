@@ -1,0 +1,20 @@
+/* Turns checked settings into a connection. No message from here holds a secret. */
+#ifndef REMOTE_CONNECT_H
+#define REMOTE_CONNECT_H
+
+#include "remote/settings.h"
+
+#include <mesh/client.h>
+#include <nats/nats.h>
+
+/* Reads the secrets. The caller may add to the options, and destroys them. NULL on failure. */
+natsOptions *remote_options(const struct remote_settings *settings, struct error *error);
+
+/* Tries once. Returns OK, DISCONNECTED if no server is there, or DENIED if sign-in or TLS fails. */
+mesh_status remote_connect(natsConnection **nats, natsOptions *options,
+                           const struct remote_settings *settings, struct error *error);
+
+/* Says "WHAT is larger than the NATS server's limit of N bytes", and returns false. */
+bool remote_too_large(natsConnection *nats, const char *what, struct error *error);
+
+#endif

@@ -1,0 +1,164 @@
+#include "remote/headers.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define OP       "Mesh-Op"
+#define ARG      "Mesh-Arg"
+#define TIMEOUT  "Mesh-Timeout-Ms"
+#define STATUS   "Mesh-Status"
+#define RESULT   "Mesh-Result"
+#define MESSAGE  "Mesh-Message"
+#define SIGNAL   "Mesh-Signal"
+#define CRASH_ID "Mesh-Crash-Id"
+#define STARTED  "Mesh-Started"
+
+/* What the supervisor puts before a worker's output, in a message for an administrator. */
+#define BEFORE_OUTPUT "; its last output:\n"
+
+static const char *get(natsMsg *message, const char *key)
+{
+    const char *value;
+
+    return natsMsgHeader_Get(message, key, &value) == NATS_OK ? value : NULL;
+}
+
+natsStatus remote_put_number(natsMsg *message, const char *key, uint64_t value)
+{
+    char text[24];
+
+    snprintf(text, sizeof text, "%" PRIu64, value);
+    return natsMsgHeader_Set(message, key, text);
+}
+
+bool remote_get_number(natsMsg *message, const char *key, uint64_t max, uint64_t *value)
+{
+    const char *text = get(message, key);
+
+    if (!text)
+        return true;
+    if (!text[0] || text[strspn(text, "0123456789")])
+        return false;
+    errno = 0;
+    *value = strtoull(text, NULL, 10);
+    return errno == 0 && *value <= max;
+}
+
+/* These two do nothing after a failure, so that a run of them is checked once. */
+static void put_text(natsStatus *status, natsMsg *message, const char *key, const char *text)
+{
+    if (*status == NATS_OK)
+        *status = natsMsgHeader_Set(message, key, text);
+}
+
+static void put_number(natsStatus *status, natsMsg *message, const char *key, uint64_t value)
+{
+    if (*status == NATS_OK)
+        *status = remote_put_number(message, key, value);
+}
+
+natsStatus remote_put_order(natsMsg *message, const struct remote_order *order)
+{
+    natsStatus status = NATS_OK;
+
+    if (order->is_task)
+        put_number(&status, message, OP, order->op);
+    if (order->arg != 0)
+        put_number(&status, message, ARG, order->arg);
+    if (order->timeout_ms >= 0)
+        put_number(&status, message, TIMEOUT, (uint64_t)order->timeout_ms);
+    return status;
+}
+
+static bool take(natsMsg *message, const char *key, uint64_t max, uint64_t *value,
+                 struct error *error)
+{
+    return remote_get_number(message, key, max, value) ||
+           error_set(error, "%s takes a decimal number from 0 to %" PRIu64, key, max);
+}
+
+bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error)
+{
+    uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX;
+
+    if (!take(message, OP, UINT32_MAX, &op, error) ||
+        !take(message, ARG, UINT32_MAX, &arg, error) ||
+        !take(message, TIMEOUT, INT32_MAX, &timeout, error))
+        return false;
+    *order = (struct remote_order){.is_task = op != UINT64_MAX,
+                                   .op = (uint32_t)op,
+                                   .arg = (uint32_t)arg,
+                                   .timeout_ms = timeout == UINT64_MAX ? -1 : (int32_t)timeout};
+    return true;
+}
+
+static void put_failure(natsStatus *status, natsMsg *message, const mesh_reply *reply)
+{
+    const char *output = strstr(reply->message, BEFORE_OUTPUT);
+    size_t len = output ? (size_t)(output - reply->message) : strlen(reply->message);
+    char line[1024];
+
+    text_escape(line, sizeof line, reply->message, len);
+    /* libnats cannot read back a header that is blank. */
+    if (line[strspn(line, " \t")] != '\0')
+        put_text(status, message, MESSAGE, line);
+    put_text(status, message, STARTED, reply->started ? "true" : "false");
+    if (reply->signal > 0)
+        put_number(status, message, SIGNAL, (uint64_t)reply->signal);
+    if (reply->crash_id != 0)
+        put_number(status, message, CRASH_ID, reply->crash_id);
+}
+
+natsStatus remote_put_verdict(natsMsg *message, const mesh_reply *reply)
+{
+    natsStatus status = NATS_OK;
+
+    put_text(&status, message, STATUS, mesh_status_name(reply->status));
+    put_number(&status, message, RESULT, reply->result);
+    if (reply->status != MESH_CALL_OK)
+        put_failure(&status, message, reply);
+    return status;
+}
+
+static bool find_status(const char *name, mesh_status *status)
+{
+    for (*status = MESH_CALL_OK; name && *status <= MESH_CALL_DISCONNECTED; (*status)++)
+        if (strcmp(name, mesh_status_name(*status)) == 0)
+            return true;
+    return false;
+}
+
+static bool get_failure(natsMsg *message, mesh_reply *reply)
+{
+    const char *text = get(message, MESSAGE), *started = get(message, STARTED);
+    uint64_t signal = 0;
+    bool ok = remote_get_number(message, SIGNAL, INT_MAX, &signal) &&
+              remote_get_number(message, CRASH_ID, UINT64_MAX, &reply->crash_id);
+
+    reply->message = text ? text : mesh_status_name(reply->status);
+    reply->started = !started || strcmp(started, "false") != 0;
+    reply->signal = (int)signal;
+    return ok;
+}
+
+bool remote_get_verdict(natsMsg *message, mesh_reply *reply)
+{
+    const char *data = natsMsg_GetData(message);
+    uint64_t result = 0;
+
+    *reply = (mesh_reply){.data = (const uint8_t *)(data ? data : ""),
+                          .len = (size_t)natsMsg_GetDataLength(message),
+                          .message = "",
+                          .started = true};
+    if (!find_status(get(message, STATUS), &reply->status) ||
+        !remote_get_number(message, RESULT, UINT32_MAX, &result))
+        return false;
+    reply->result = (uint32_t)result;
+    return reply->status == MESH_CALL_OK || get_failure(message, reply);
+}

@@ -1,0 +1,31 @@
+/* Calls and verdicts as the headers of NATS messages. meshvisor-nats(8) lists them. */
+#ifndef REMOTE_HEADERS_H
+#define REMOTE_HEADERS_H
+
+#include "base/error.h"
+
+#include <mesh/client.h>
+#include <nats/nats.h>
+
+/* What a call says beside its body. */
+struct remote_order {
+    bool is_task;
+    uint32_t op, arg;
+    int32_t timeout_ms; /* negative for none */
+};
+
+natsStatus remote_put_number(natsMsg *message, const char *key, uint64_t value);
+
+/* False unless it is a decimal number up to `max`. A missing header leaves *value as it was. */
+bool remote_get_number(natsMsg *message, const char *key, uint64_t max, uint64_t *value);
+
+natsStatus remote_put_order(natsMsg *message, const struct remote_order *order);
+bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error);
+
+/* All but the data, which is the message's body. A worker's last output is left out. */
+natsStatus remote_put_verdict(natsMsg *message, const mesh_reply *reply);
+
+/* The reply points into the message. False if that holds no verdict. */
+bool remote_get_verdict(natsMsg *message, mesh_reply *reply);
+
+#endif
