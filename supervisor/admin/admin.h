@@ -4,6 +4,7 @@
 
 #include "admin/map_options.h"
 #include "proto/link.h"
+#include "remote/settings.h"
 
 #include <jansson.h>
 #include <mesh/client.h>
@@ -42,6 +43,7 @@ struct invocation {
     struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
+    struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;
 };
@@ -53,6 +55,7 @@ enum {
     TAKES_BENCH = 4,
     TAKES_LINES = 8,
     TAKES_CRASH = 16,
+    TAKES_NATS = 256,
     TAKES_MAP = 1024,
 };
 
