@@ -313,9 +313,13 @@ if HAVE_NATS
 bin_PROGRAMS += meshvisor-nats
 meshvisor_nats_SOURCES = \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
+	supervisor/bridge/calls.c supervisor/bridge/calls.h \
+	supervisor/bridge/desk.c supervisor/bridge/desk.h \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
-	supervisor/bridge/roster.c supervisor/bridge/roster.h
+	supervisor/bridge/roster.c supervisor/bridge/roster.h \
+	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
+	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(NATS_LIBS)
 endif
 

@@ -18,6 +18,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/house.c bench/house.h \
 	bench/keeper.c bench/keeper.h \
 	bench/main.c \
+	bench/network.c bench/network.h bench/peer_group.c bench/peer_nats.c \
 	bench/peer.h bench/peer_floor.c bench/peer_iceoryx.c bench/peer_mesh.c \
 	bench/peer_python.c bench/peer_socket.c bench/peer_zmq.c \
 	bench/report.c bench/report.h \
@@ -30,13 +31,17 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h
-bench_bench_LDADD = libclient.la libbase.la $(ZMQ_LIBS) $(ICEORYX_LIBS)
+bench_bench_LDADD = libremote.la libclient.la libbase.la $(ZMQ_LIBS) $(ICEORYX_LIBS)
 
 .PHONY: bench bench-programs
 
 bench-programs: all
 if !HAVE_ZMQ
 	@echo 'The benchmark needs ZeroMQ (Debian: libzmq3-dev). Install it, and configure again.' >&2
+	@exit 1
+endif
+if !HAVE_NATS
+	@echo 'The benchmark needs libnats (Debian: libnats-dev). Install it, and configure again.' >&2
 	@exit 1
 endif
 if !HAVE_ICEORYX

@@ -57,6 +57,8 @@ static const struct row rows[] = {
      .about = "a busy caller's longest pause, in an upgrade with a 2 s set-up",
      .run = row_upgrade,
      .varies_nodes = true},
+    {.name = "remote", .about = "64-byte call over NATS", .run = row_remote},
+    {.name = "lockstep", .about = "a round between two supervisors", .run = row_lockstep},
 };
 
 /* Rows that vary the number of nodes run with each of these, unless --nodes picks one. */

@@ -19,6 +19,8 @@ enum {
     /* These push, or pop and check, as many records as their arg says, and return how many. */
     PAYLOAD_OP_PUSH = 1001,
     PAYLOAD_OP_POP = 1002,
+    /* Runs as many lockstep rounds as its arg says, and returns how many sums were right. */
+    PAYLOAD_OP_ROUNDS = 1010,
     PAYLOAD_PIPE_ROOM = 8192,
     /* A request with this serial asks the socket server the same. No other request has it. */
     PAYLOAD_SERIAL_PID = 0

@@ -1,5 +1,6 @@
 /* The rows that time calls: who takes part in each, with what work, and the targets. */
 #include "base/array.h"
+#include "bench/network.h"
 #include "bench/roudi.h"
 #include "bench/rounds.h"
 #include "bench/rows.h"
@@ -107,4 +108,24 @@ void row_python(unsigned nodes)
 
     if (peer_python_usable())
         compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
+}
+
+static void compare_with_echo(const struct peer *ours, struct target target)
+{
+    struct side sides[] = {{.peer = ours}, {.peer = &peer_echo, .target = target}};
+
+    network_start();
+    compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = 1});
+}
+
+void row_remote(unsigned nodes)
+{
+    (void)nodes;
+    compare_with_echo(&peer_remote, (struct target){"at most 1.3", 1.3});
+}
+
+void row_lockstep(unsigned nodes)
+{
+    (void)nodes;
+    compare_with_echo(&peer_group, (struct target){"at most 2", 2});
 }

@@ -36,5 +36,7 @@ void row_large(unsigned nodes);
 void row_sparse(unsigned nodes);
 void row_one_core(unsigned nodes);
 void row_python(unsigned nodes);
+void row_remote(unsigned nodes);
+void row_lockstep(unsigned nodes);
 
 #endif

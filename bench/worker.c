@@ -42,6 +42,24 @@ static uint32_t pop_records(const mesh_worker_ctx *ctx, uint32_t count)
     return right;
 }
 
+static uint32_t run_rounds(const mesh_worker_ctx *ctx, uint32_t count)
+{
+    static uint64_t round;
+    uint32_t rank = 0, size = 1, right = 0;
+
+    mesh_ctx_group(ctx, &rank, &size);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t value = (uint32_t)(++round % 1024),
+                 expected = size * value + size * (size - 1) / 2;
+        float mine[8] = {(float)(value + rank)}, sum[8];
+
+        while (!mesh_ctx_exchange_sum(ctx, round, mine, sum))
+            continue;
+        right += sum[0] == (float)expected;
+    }
+    return right;
+}
+
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
     (void)user;
@@ -49,6 +67,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         return (uint32_t)getpid();
     if (op == PAYLOAD_OP_PUSH || op == PAYLOAD_OP_POP)
         return (op == PAYLOAD_OP_PUSH ? push_records : pop_records)(ctx, arg);
+    if (op == PAYLOAD_OP_ROUNDS)
+        return run_rounds(ctx, arg);
     if (op != MESH_OP_REQ)
         return MESH_R_BAD_OP;
 

@@ -1,5 +1,9 @@
 #include "bridge/bridge.h"
 
+#include "base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
 bool bridge_exports(const struct bridge *bridge, const char *name)
@@ -13,4 +17,16 @@ bool bridge_exports(const struct bridge *bridge, const char *name)
 bool bridge_is_connected(const struct bridge *bridge)
 {
     return natsConnection_Status(bridge->nats) == NATS_CONN_STATUS_CONNECTED;
+}
+
+void bridge_say(const char *format, ...)
+{
+    char text[1024], line[sizeof text];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    text_escape(line, sizeof line, text, strlen(text));
+    fprintf(stderr, "meshvisor-nats: %s\n", line);
 }

@@ -18,4 +18,7 @@ struct bridge {
 bool bridge_exports(const struct bridge *bridge, const char *name);
 bool bridge_is_connected(const struct bridge *bridge);
 
+/* One line on standard error, from any thread. */
+void bridge_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 #endif

@@ -1,70 +1,157 @@
-/* meshvisor-nats: the command line, and start-up. */
+/* meshvisor-nats: the command line, start-up and shutdown. */
+#include "abi/clock.h"
 #include "base/array.h"
+#include "bridge/calls.h"
 #include "bridge/relay.h"
+#include "bridge/uplink.h"
+#include "bridge/watch.h"
+#include "manifest/folder.h"
 
-#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-static struct bridge bridge = {.prefix = "meshvisor"};
+#define STOP_NS   (30 * NS_PER_S)
+#define GLANCE_NS (5 * NS_PER_MS)
+#define PROBE_NS  (5 * NS_PER_S)
 
-static void on_connected(natsConnection *nats, void *unused)
+enum {
+    EXIT_USAGE = 2,
+    GO_ON = -1,
+    OPERAND = 1 /* what getopt calls one */
+};
+
+static struct bridge bridge;
+static struct remote_settings settings;
+
+static int help(void)
 {
-    (void)nats, (void)unused;
+    printf("Usage: meshvisor-nats --nats URL --export NAME... [OPTION]...\n"
+           "Serve a supervisor's programs to other machines, over NATS.\n\nOptions:\n"
+           "  --export NAME...           the programs to serve\n"
+           "  --socket PATH              the supervisor's; the default is $MESHVISOR_SOCKET\n"
+           "%s  --help, --version\n\nSee meshvisor-nats(8).\n",
+           remote_help);
+    return EXIT_SUCCESS;
 }
 
-static bool connect_to(const char *url, struct error *error)
+static int misused(const char *problem)
 {
-    natsOptions *options = NULL;
-    natsStatus status = natsOptions_Create(&options);
+    bridge_say("%s", problem);
+    fputs("Try meshvisor-nats --help.\n", stderr);
+    return EXIT_USAGE;
+}
 
-    if (status == NATS_OK && (status = natsOptions_SetURL(options, url)) == NATS_OK) {
-        natsOptions_SetNoEcho(options, true);
-        natsOptions_SetSendAsap(options, true);
-        natsOptions_SetMaxReconnect(options, -1);
-        natsOptions_SetReconnectWait(options, 100);
-        natsOptions_SetRetryOnFailedConnect(options, true, on_connected, NULL);
-        status = natsConnection_Connect(&bridge.nats, options);
+static int add_export(const char *name)
+{
+    struct error error;
+
+    if (bridge_exports(&bridge, name))
+        return GO_ON;
+    if (!folder_name_valid(name)) {
+        error_set(&error, "no program can be named \"%s\"", name);
+    } else if (bridge.export_count == ARRAY_LEN(bridge.exports)) {
+        error_set(&error, "at most %zu programs can be exported", ARRAY_LEN(bridge.exports));
+    } else {
+        bridge.exports[bridge.export_count++] = name;
+        return GO_ON;
     }
-    natsOptions_Destroy(options);
-    return status == NATS_OK || status == NATS_NOT_YET_CONNECTED ||
-           error_set(error, "cannot use NATS: %s", natsStatus_GetText(status));
+    return misused(error.text);
+}
+
+static int take_option(int option, bool follows_export)
+{
+    switch (option) {
+    case OPERAND: /* not quoted, since it may be a URL with a password */
+        return follows_export ? add_export(optarg) : misused("only --export takes several words");
+    case 'e':
+        return add_export(optarg);
+    case 's':
+        bridge.socket = optarg;
+        return optarg[0] ? GO_ON : misused("--socket needs a path");
+    case 'h':
+        return help();
+    case 'V':
+        puts("meshvisor-nats " PACKAGE_VERSION);
+        return EXIT_SUCCESS;
+    default:
+        return remote_take_option(&settings, option, optarg) ? GO_ON : misused("wrong option");
+    }
+}
+
+static int parse_options(int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"export", required_argument, NULL, 'e'},
+        {"socket", required_argument, NULL, 's'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        REMOTE_OPTIONS,
+        {0},
+    };
+    struct error error;
+
+    for (int option, last = 0; (option = getopt_long(argc, argv, "-h", known, NULL)) != -1;) {
+        int code = take_option(option, last == 'e');
+
+        if (code != GO_ON)
+            return code;
+        if (option != OPERAND)
+            last = option;
+    }
+    if (optind < argc)
+        return misused("nothing may follow --");
+    if (!remote_check(&settings, &error))
+        return misused(error.text);
+    bridge.prefix = remote_prefix(&settings);
+    return bridge.export_count > 0 ? GO_ON : misused("--export NAME is needed");
+}
+
+static bool await_signal(const sigset_t *signals, uint64_t ns)
+{
+    struct timespec length = clock_timespec(ns);
+
+    return sigtimedwait(signals, NULL, &length) > 0;
+}
+
+/* A second signal cuts the wait short. Without a server there is nobody to answer. */
+static void wind_down(const sigset_t *stops)
+{
+    uint64_t deadline = clock_now() + STOP_NS;
+
+    calls_close();
+    while (calls_remain() && bridge_is_connected(&bridge) && clock_now() < deadline)
+        if (await_signal(stops, GLANCE_NS))
+            break;
+    calls_abandon();
+    uplink_flush(&bridge);
 }
 
 int main(int argc, char **argv)
 {
-    static const struct option known[] = {{"nats", required_argument, NULL, 'n'},
-                                          {"export", required_argument, NULL, 'e'},
-                                          {"socket", required_argument, NULL, 's'},
-                                          {0}};
-    const char *url = NULL;
+    int code = parse_options(argc, argv);
     struct error error;
     sigset_t stops;
-    int number;
 
-    for (int option; (option = getopt_long(argc, argv, "", known, NULL)) != -1;) {
-        if (option == 'n')
-            url = optarg;
-        else if (option == 's')
-            bridge.socket = optarg;
-        else if (option == 'e' && bridge.export_count < ARRAY_LEN(bridge.exports))
-            bridge.exports[bridge.export_count++] = optarg;
-        else
-            return 2;
-    }
+    if (code != GO_ON)
+        return code;
+    /* Before there are threads, so that all inherit it. */
     sigemptyset(&stops);
     sigaddset(&stops, SIGTERM);
     sigaddset(&stops, SIGINT);
     sigprocmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
-    if (!url)
-        return 2;
-    if (!connect_to(url, &error) || !relay_start(&bridge, &error)) {
-        fprintf(stderr, "meshvisor-nats: %s\n", error.text);
-        return EXIT_FAILURE;
+
+    /* From here on it is _exit, since exit would tear OpenSSL down under libnats's threads. */
+    calls_init(&bridge);
+    if (!uplink_open(&bridge, &settings, &error) || !relay_start(&bridge, &error) ||
+        !watch_start(&bridge, &error)) {
+        bridge_say("%s", error.text);
+        _exit(EXIT_FAILURE);
     }
-    sigwait(&stops, &number);
+    while (!await_signal(&stops, PROBE_NS))
+        uplink_probe(&bridge);
+    wind_down(&stops);
     _exit(EXIT_SUCCESS);
 }

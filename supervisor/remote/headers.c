@@ -86,7 +86,12 @@ static bool take(natsMsg *message, const char *key, uint64_t max, uint64_t *valu
 bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error)
 {
     uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX;
+    const char *unused;
+    natsStatus status = natsMsgHeader_Get(message, OP, &unused);
 
+    /* Or a task would pass for a request. */
+    if (status != NATS_OK && status != NATS_NOT_FOUND)
+        return error_set(error, "the call's headers are malformed");
     if (!take(message, OP, UINT32_MAX, &op, error) ||
         !take(message, ARG, UINT32_MAX, &arg, error) ||
         !take(message, TIMEOUT, INT32_MAX, &timeout, error))
