@@ -330,6 +330,7 @@ dist_man_MANS = \
 	man/mesh-client.3 \
 	man/mesh-worker.3 \
 	man/meshadm.1 \
+	man/meshvisor-nats.8 \
 	man/meshvisord.8 \
 	man/program.toml.5
 
@@ -341,9 +342,14 @@ dist_completion_DATA = completion/meshadm.bash
 
 install-data-hook:
 	cd '$(DESTDIR)$(completiondir)' && rm -f meshvisord.bash && $(LN_S) meshadm.bash meshvisord.bash
+if HAVE_NATS
+	cd '$(DESTDIR)$(completiondir)' && rm -f meshvisor-nats.bash && \
+		$(LN_S) meshadm.bash meshvisor-nats.bash
+endif
 
 uninstall-hook:
 	rm -f '$(DESTDIR)$(completiondir)/meshvisord.bash'
+	rm -f '$(DESTDIR)$(completiondir)/meshvisor-nats.bash'
 
 ## debian/
 
@@ -355,6 +361,7 @@ EXTRA_DIST += \
 	debian/libmeshvisor-dev.examples debian/libmeshvisor-dev.install \
 	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postrm \
 	debian/meshvisor.service debian/meshvisor.sysusers \
+	debian/meshvisor-nats.default debian/meshvisor-nats.install debian/meshvisor-nats.service \
 	debian/python3-meshvisor.docs
 
 include tools/lint.mk

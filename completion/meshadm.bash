@@ -1,4 +1,4 @@
-# Completion for meshadm and meshvisord, over the bash-completion package.
+# Completion for meshadm, meshvisord and meshvisor-nats, over the bash-completion package.
 # shellcheck shell=bash disable=SC2034 # _init_completion sets cur, prev, words, cword and split
 #
 # Commands, options and what they take are read from --help, where they look like this:
@@ -115,4 +115,4 @@ _meshvisord() {
 }
 
 complete -F _meshadm meshadm
-complete -F _meshvisord meshvisord
+complete -F _meshvisord meshvisord meshvisor-nats

@@ -62,6 +62,7 @@ integration_tests = \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
 	tests/integration/test_python.py \
+	tests/integration/test_remote.py tests/integration/test_remote_access.py \
 	tests/integration/test_replay.py \
 	tests/integration/test_resources.py \
 	tests/integration/test_restarts.py \
@@ -82,7 +83,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/conftest.py \
 	tests/integration/examples.py \
 	tests/integration/lossy.py \
-	tests/integration/nats.py \
+	tests/integration/nats.py tests/integration/nats_client.py tests/integration/nats_keys.py \
 	tests/integration/ops.py \
 	tests/integration/pipes.py \
 	tests/integration/plain_host.py \

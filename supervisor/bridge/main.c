@@ -27,9 +27,9 @@ static struct remote_settings settings;
 
 static int help(void)
 {
-    printf("Usage: meshvisor-nats --nats URL --export NAME... [OPTION]...\n"
+    printf("Usage: meshvisor-nats --nats URL --export PROGRAM... [OPTION]...\n"
            "Serve a supervisor's programs to other machines, over NATS.\n\nOptions:\n"
-           "  --export NAME...           the programs to serve\n"
+           "  --export PROGRAM...        the programs to serve\n"
            "  --socket PATH              the supervisor's; the default is $MESHVISOR_SOCKET\n"
            "%s  --help, --version\n\nSee meshvisor-nats(8).\n",
            remote_help);

@@ -15,7 +15,7 @@ const char remote_help[] =
     "  --nats URL                 the NATS server, or several with commas between\n"
     "  --nats-prefix PREFIX       of every subject (meshvisor)\n"
     "  --nats-creds FILE          sign in with a credentials file,\n"
-    "  --nats-user NAME           or as this user,\n"
+    "  --nats-user USER           or as this user,\n"
     "  --nats-password-file FILE  with the password in this file,\n"
     "  --nats-token-file FILE     or with the token in this one\n"
     "  --nats-ca FILE             use TLS, and trust these certificates\n"

@@ -15,7 +15,9 @@ import processes
 from polling import wait_until
 from supervisor import Supervisor, built, die_with_parent
 
-SERVER = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin")
+# Where tools/packages puts it.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshvisor"
+SERVER = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin:{CACHE}")
 
 needs_nats = pytest.mark.skipif(not SERVER or not built("meshvisor-nats").exists(),
                                 reason="this needs nats-server, and a build with libnats")
@@ -34,6 +36,10 @@ class Server:
             preexec_fn=die_with_parent)
         self.port = wait_until(self._listening_port, "nats-server to listen")
         return self
+
+    def start_with(self, config, *flags):
+        (self.folder / "config").write_text(config)
+        return self.start("--config", self.folder / "config", *flags)
 
     def _listening_port(self):
         assert self.process.poll() is None, (self.folder / "log").read_text()
@@ -56,13 +62,17 @@ class Machine(Supervisor):
 
     bridge = None
 
-    def start_bridge(self, url, *exports, flags=()):
+    def start_bridge(self, url, *exports, flags=(), **popen):
         command = [built("meshvisor-nats"), "--nats", url, *flags]
         for name in exports:
             command += ["--export", name]
         with open(self.stderr_path, "ab") as file:
-            self.bridge = self.spawn(command, stdout=file, stderr=file, preexec_fn=die_with_parent)
+            self.bridge = self.spawn(command, stdout=file, stderr=file, preexec_fn=die_with_parent,
+                                     **popen)
         return self
+
+    def await_said(self, words, times=1):
+        wait_until(lambda: self.stderr.count(words) >= times, f"{words!r} on standard error")
 
     def stop_bridge(self, number=signal.SIGTERM):
         self.bridge.send_signal(number)

@@ -12,10 +12,11 @@ import subprocess
 import pytest
 
 from container import SOURCE, booted
+from nats import SERVER
 from polling import wait_until
 
 PACKAGES = ["meshvisor", "libmesh-client0", "libmesh-worker0", "libmeshvisor-dev",
-            "python3-meshvisor"]
+            "python3-meshvisor", "meshvisor-nats"]
 CATALOG = "/usr/local/lib/meshvisor/programs"
 SOCKET = "/run/meshvisor/control"
 OVERRIDE = "/etc/systemd/system/meshvisor.service.d/override.conf"
@@ -99,7 +100,7 @@ def test_the_service_is_enabled_and_runs_as_its_own_user(system):
 
 
 def test_systemd_finds_no_fault_with_the_unit(system):
-    verdict = system.run("systemd-analyze verify --man=no meshvisor.service")
+    verdict = system.run("systemd-analyze verify --man=no meshvisor.service meshvisor-nats.service")
     assert verdict.stdout + verdict.stderr == ""
 
 
@@ -141,6 +142,24 @@ def test_the_second_catalog_serves_a_worker_on_the_shared_library(system):
     drop_in(system, "shared", "/usr/lib/meshvisor/programs")
     require_an_answer(system, "shared")
     system.run("meshadm unload shared; rm -r /usr/lib/meshvisor/programs/shared")
+
+
+def test_the_bridge_rests_until_it_is_configured_and_then_serves_a_call(system):
+    show = "systemctl show --value --property ActiveState --property NRestarts meshvisor-nats"
+    assert set(system.output(show).split()) == {"inactive", "0"}
+    if not SERVER:
+        pytest.skip("this needs nats-server (tools/packages test)")
+    shutil.copy(SERVER, system.tree / "root")
+    system.run("systemd-run --unit hub /root/nats-server --addr 127.0.0.1 --port 14222 --auth sesame")
+    system.write("/etc/hub-token", "sesame\n")
+    options = "--nats nats://localhost:14222 --nats-token-file /etc/hub-token"
+    system.run("cat >>/etc/default/meshvisor-nats; systemctl restart meshvisor-nats",
+               input=f'OPTIONS="{options} --export hello"\n')
+    call = f"meshadm call hello {options}"
+    wait_until(lambda: system.output(call, user="stranger", input="you", code=None) == "hello, you",
+               "an answer over NATS")
+    assert "administrator" not in system.output("journalctl --unit meshvisor-nats")
+    system.run("systemctl stop hub")  # the bridge stays, for the purge to stop
 
 
 def test_a_reload_disturbs_nothing(system):
