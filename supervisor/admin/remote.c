@@ -25,8 +25,6 @@ int admin_dial(const struct invocation *in, struct remote_call *call)
     /* The answer may come while we are away, and then we would wait for ever. */
     natsOptions_SetAllowReconnect(options, false);
     natsOptions_SetPingInterval(options, PING_MS);
-    if (in->timeout_ms >= 0)
-        natsOptions_SetTimeout(options, (int64_t)in->timeout_ms + GRACE_MS);
     mesh_status status = remote_connect(&call->nats, options, &in->remote, &call->error);
     natsOptions_Destroy(options);
     return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, call->error.text);
@@ -60,11 +58,11 @@ static void explain(struct remote_call *call, natsStatus status, const char *sub
 }
 
 /* The server drops what we may not publish, and tells only the connection. */
-static bool was_denied(struct remote_call *call)
+static bool was_denied(struct remote_call *call, int64_t wait_ms)
 {
     const char *why = NULL;
 
-    natsConnection_Flush(call->nats);
+    natsConnection_FlushTimeout(call->nats, wait_ms < PING_MS ? wait_ms : PING_MS);
     if (natsConnection_GetLastError(call->nats, &why) != NATS_NOT_PERMITTED)
         return false;
     error_set(&call->error, "the NATS server says: %s", why);
@@ -90,7 +88,7 @@ void admin_call_remotely(const struct invocation *in, struct remote_call *call,
             NATS_OK &&
         (status = remote_put_order(request, order)) == NATS_OK)
         status = natsConnection_PublishMsg(call->nats, request);
-    if (status != NATS_OK || !was_denied(call)) {
+    if (status != NATS_OK || !was_denied(call, wait_ms)) {
         if (status == NATS_OK)
             status = natsSubscription_NextMsg(&call->answer, answers, wait_ms);
         if (status != NATS_OK || !remote_get_verdict(call->answer, &call->reply))

@@ -1,5 +1,6 @@
 #include "remote/headers.h"
 
+#include "base/array.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -83,15 +84,40 @@ static bool take(natsMsg *message, const char *key, uint64_t max, uint64_t *valu
            error_set(error, "%s takes a decimal number from 0 to %" PRIu64, key, max);
 }
 
+static bool check_key(const char *key, struct error *error)
+{
+    static const char *const ours[] = {OP, ARG, TIMEOUT};
+
+    /* libnats takes a line with no colon as the start of the next one's key. */
+    if (strchr(key, '\n'))
+        return error_set(error, "one of the call's headers has no colon");
+    for (size_t i = 0; i < ARRAY_LEN(ours); i++)
+        if (strcasecmp(key, ours[i]) == 0 && strcmp(key, ours[i]) != 0)
+            return error_set(error, "the header %s must be spelt %s", key, ours[i]);
+    return true;
+}
+
+/* A header that we overlooked could turn a task into a request. */
+static bool check_keys(natsMsg *message, struct error *error)
+{
+    const char **keys = NULL;
+    int count = 0;
+    natsStatus status = natsMsgHeader_Keys(message, &keys, &count);
+    bool ok = status == NATS_OK || status == NATS_NOT_FOUND ||
+              error_set(error, "the call's headers are malformed");
+
+    for (int i = 0; ok && i < count; i++)
+        ok = check_key(keys[i], error);
+    free((void *)keys);
+    return ok;
+}
+
 bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error)
 {
     uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX;
-    const char *unused;
-    natsStatus status = natsMsgHeader_Get(message, OP, &unused);
 
-    /* Or a task would pass for a request. */
-    if (status != NATS_OK && status != NATS_NOT_FOUND)
-        return error_set(error, "the call's headers are malformed");
+    if (!check_keys(message, error))
+        return false;
     if (!take(message, OP, UINT32_MAX, &op, error) ||
         !take(message, ARG, UINT32_MAX, &arg, error) ||
         !take(message, TIMEOUT, INT32_MAX, &timeout, error))

@@ -30,7 +30,8 @@ def certificate(folder, name):
 
 
 def _nkey(data):
-    return base64.b32encode(data + binascii.crc_hqx(data, 0).to_bytes(2, "little")).decode().rstrip("=")
+    check = binascii.crc_hqx(data, 0).to_bytes(2, "little")
+    return base64.b32encode(data + check).decode().rstrip("=")
 
 
 def _base64(data):
@@ -65,7 +66,8 @@ def credentials(folder):
     path = folder / "user.creds"
     path.write_text(f"-----BEGIN NATS USER JWT-----\n{account.vouch_for(user, **unlimited)}\n"
                     "------END NATS USER JWT------\n\n"
-                    f"-----BEGIN USER NKEY SEED-----\n{user.seed}\n------END USER NKEY SEED------\n")
+                    f"-----BEGIN USER NKEY SEED-----\n{user.seed}\n"
+                    "------END USER NKEY SEED------\n")
     account_jwt = operator.vouch_for(account, limits=unlimited | {"conn": -1})
     return (f'operator: "{operator.vouch_for(operator)}"\nresolver: MEMORY\n'
             f'resolver_preload: {{ {account.public}: "{account_jwt}" }}\n'), path

@@ -64,7 +64,8 @@ def test_a_build_without_libnats_says_so(unstarted):
 
 
 @needs_nats
-@pytest.mark.parametrize("keys", [{}, {"worker": "plain", "request": WINDOW, "request_bytes": None}])
+@pytest.mark.parametrize("keys", [{}, {"worker": "plain", "request": WINDOW,
+                                       "request_bytes": None}])
 def test_any_client_can_call(network, raw, keys):
     serve(network, **keys)
     for i in range(50):  # enough to take the path for quick calls
@@ -107,7 +108,8 @@ def test_a_crash_is_told_without_the_workers_output(network, raw, worker):
 def test_bad_headers_are_refused(network, raw):
     program = serve(network)
     for headers in ({"Op": "x"}, {"Op": -1}, {"Op": 2**32}, {"Op": 0, "Arg": "1 2"},
-                    {"Op": 0, "Timeout_Ms": 2**64}, {"block": "no colon\r\n", "Op": 0}):
+                    {"Op": 0, "Timeout_Ms": 2**64}, {"block": "no colon\r\n", "Op": 0},
+                    {"block": "no colon\r\n"}, {"op": 0}):
         told = raw.ask(**headers).headers
         assert (told["Mesh-Status"], told["Mesh-Started"]) == ("failed", "false"), headers
     assert program.slot.view[ops.VIEW_TASKS] == 0
@@ -131,7 +133,8 @@ def test_only_exports_are_served_and_only_under_the_prefix(network, raw):
 def test_what_passes_the_servers_limit_is_refused_by_name(network):
     program = serve(network)
     # The last two fit by themselves, and not with the request's or the response's headers.
-    for size, flags, what in ((MAX_PAYLOAD + 1, [], "request"), (MAX_PAYLOAD, ["--arg", 1], "request"),
+    for size, flags, what in ((MAX_PAYLOAD + 1, [], "request"),
+                              (MAX_PAYLOAD, ["--arg", 1], "request"),
                               (MAX_PAYLOAD, [], "response")):
         told = verdict(network, program, "call", *flags, input=bytes(size), code=1)
         assert told["status"] == "too_large" and told.get("started", False) == (what == "response")
@@ -233,10 +236,13 @@ def test_it_starts_before_both_and_outlives_both(network):
         assert program.adm("task", ops.OP_NEXT, 1).stdout == b"2\n"
         machine.stop()
         machine.await_said(LEAVING, times)
+    server.start()
+    machine.await_said("connected to the NATS", 3)
+    program.adm("call", "--nats", server.url, code=3)
     machine.stop_bridge()
     said = ["connected to the NATS", "lost the NATS", "connected to the supervisor",
             "lost the supervisor", "cannot reach", "trying again"]
-    assert list(map(machine.stderr.count, said)) == [2, 2, 2, 2, 1, 6], machine.stderr
+    assert list(map(machine.stderr.count, said)) == [3, 2, 2, 2, 1, 6], machine.stderr
 
 
 @needs_nats

@@ -55,7 +55,8 @@ def secret_file(machine, text, name="secret"):
 
 def test_the_manual_has_every_option(unstarted):
     manual = (Path(__file__).parents[2] / "man/meshvisor-nats.8").read_text()
-    options = set(re.findall(r"-(-[a-z-]+)", run_bridge(unstarted, "--help", code=0).stdout.decode()))
+    usage = run_bridge(unstarted, "--help", code=0).stdout.decode()
+    options = set(re.findall(r"-(-[a-z-]+)", usage))
     assert len(options) > 10 and options <= set(manual.split())
     assert (run_bridge(unstarted, "--version", code=0).stdout.split()[1]
             == unstarted.adm("--version").stdout.split()[1])

@@ -150,7 +150,8 @@ def test_the_bridge_rests_until_it_is_configured_and_then_serves_a_call(system):
     if not SERVER:
         pytest.skip("this needs nats-server (tools/packages test)")
     shutil.copy(SERVER, system.tree / "root")
-    system.run("systemd-run --unit hub /root/nats-server --addr 127.0.0.1 --port 14222 --auth sesame")
+    system.run("systemd-run --unit hub /root/nats-server --addr 127.0.0.1 --port 14222 "
+               "--auth sesame")
     system.write("/etc/hub-token", "sesame\n")
     options = "--nats nats://localhost:14222 --nats-token-file /etc/hub-token"
     system.run("cat >>/etc/default/meshvisor-nats; systemctl restart meshvisor-nats",
