@@ -84,6 +84,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/examples.py \
 	tests/integration/lossy.py \
 	tests/integration/nats.py tests/integration/nats_client.py tests/integration/nats_keys.py \
+	tests/integration/nats_path.py \
 	tests/integration/ops.py \
 	tests/integration/pipes.py \
 	tests/integration/plain_host.py \

@@ -2,8 +2,6 @@
 
 import contextlib
 import json
-import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -12,12 +10,9 @@ from pathlib import Path
 import pytest
 
 import processes
+from nats_path import SERVER
 from polling import wait_until
 from supervisor import Supervisor, built, die_with_parent
-
-# Where tools/packages puts it.
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "meshvisor"
-SERVER = shutil.which("nats-server", path=f"{os.environ['PATH']}:/usr/sbin:{CACHE}")
 
 needs_nats = pytest.mark.skipif(not SERVER or not built("meshvisor-nats").exists(),
                                 reason="this needs nats-server, and a build with libnats")

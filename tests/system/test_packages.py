@@ -12,7 +12,7 @@ import subprocess
 import pytest
 
 from container import SOURCE, booted
-from nats import SERVER
+from nats_path import SERVER
 from polling import wait_until
 
 PACKAGES = ["meshvisor", "libmesh-client0", "libmesh-worker0", "libmeshvisor-dev",
