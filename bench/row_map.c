@@ -19,7 +19,7 @@ enum {
     FILES = 10000,
     LARGEST_FILE = 16 * 1024,
     FILE_ROUNDS = 5,
-    LINE_ROUNDS = 3,
+    SHORT_RUNS = 3,
     MILLION = 1000000,
 };
 
@@ -165,19 +165,20 @@ static double map_lines(unsigned count, double *peak_mib)
 
 void row_map_lines(unsigned nodes)
 {
-    double seconds[2][LINE_ROUNDS], mib[2][LINE_ROUNDS], time[2], peak[2];
+    double seconds[SHORT_RUNS], mib[SHORT_RUNS], long_mib;
 
     (void)nodes;
     set_variables();
     house_add(0, "worker", 1, "request_bytes = 64\n");
-    for (int i = 0; i < 2 * LINE_ROUNDS; i++)
-        seconds[i % 2][i / 2] = map_lines(i % 2 ? 10 * MILLION : MILLION, &mib[i % 2][i / 2]);
-    for (int i = 0; i < 2; i++) {
-        time[i] = report_quantile(seconds[i], LINE_ROUNDS, 0.5);
-        peak[i] = report_quantile(mib[i], LINE_ROUNDS, 0.5);
-    }
+    seconds[0] = map_lines(MILLION, &mib[0]);
+    double long_seconds = map_lines(10 * MILLION, &long_mib);
+    for (int i = 1; i < SHORT_RUNS; i++)
+        seconds[i] = map_lines(MILLION, &mib[i]);
+
+    double short_seconds = report_quantile(seconds, SHORT_RUNS, 0.5);
+    double short_mib = report_quantile(mib, SHORT_RUNS, 0.5);
     report_amounts("1 million");
-    report_amount("seconds for 10 million", time[1], time[0], "at most 11",
-                  time[1] <= 11 * time[0]);
-    report_amount("peak memory, MiB", peak[1], peak[0], "the same", peak[1] <= 1.1 * peak[0]);
+    report_amount("seconds for 10 million", long_seconds, short_seconds, "at most 11",
+                  long_seconds <= 11 * short_seconds);
+    report_amount("peak memory, MiB", long_mib, short_mib, "the same", long_mib <= 1.1 * short_mib);
 }
