@@ -266,6 +266,8 @@ noinst_LTLIBRARIES += libremote.la
 libremote_la_SOURCES = supervisor/remote/settings.c supervisor/remote/settings.h
 if HAVE_NATS
 libremote_la_SOURCES += \
+	supervisor/remote/batch.c supervisor/remote/batch.h \
+	supervisor/remote/batch_ledger.c supervisor/remote/batch_ledger.h \
 	supervisor/remote/connect.c supervisor/remote/connect.h \
 	supervisor/remote/headers.c supervisor/remote/headers.h
 libremote_la_LIBADD = $(NATS_LIBS)
@@ -315,6 +317,7 @@ meshadm_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(JANSSON_LI
 meshadm_LDADD += $(NCURSES_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
+meshadm_SOURCES += supervisor/admin/map_nats.c
 endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
@@ -336,6 +339,10 @@ supervisor/admin/template.inc: $(template) Makefile
 if HAVE_NATS
 bin_PROGRAMS += meshvisor-nats
 meshvisor_nats_SOURCES = \
+	supervisor/bridge/batch.c supervisor/bridge/batch.h \
+	supervisor/bridge/batch_call.c supervisor/bridge/batch_call.h \
+	supervisor/bridge/batch_item.c supervisor/bridge/batch_item.h \
+	supervisor/bridge/batch_queue.c supervisor/bridge/batch_queue.h \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
 	supervisor/bridge/desk.c supervisor/bridge/desk.h \

@@ -29,6 +29,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/row_map.c \
 	bench/row_pipe.c \
 	bench/row_upgrade.c \
+	bench/row_spread.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h

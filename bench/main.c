@@ -61,6 +61,7 @@ static const struct row rows[] = {
      .varies_nodes = true},
     {.name = "remote", .about = "64-byte call over NATS", .run = row_remote},
     {.name = "lockstep", .about = "a round between two supervisors", .run = row_lockstep},
+    {.name = "spread", .about = "a batch of 10 ms sleeps on three supervisors", .run = row_spread},
 };
 
 /* Rows that vary the number of nodes run with each of these, unless --nodes picks one. */

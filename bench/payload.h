@@ -21,6 +21,8 @@ enum {
     PAYLOAD_OP_POP = 1002,
     /* Runs as many lockstep rounds as its arg says, and returns how many sums were right. */
     PAYLOAD_OP_ROUNDS = 1010,
+    /* A request with this arg is answered after a sleep of 10 ms. */
+    PAYLOAD_ARG_NAP = 1000,
     PAYLOAD_PIPE_ROOM = 8192,
     /* A request with this serial asks the socket server the same. No other request has it. */
     PAYLOAD_SERIAL_PID = 0

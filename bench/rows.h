@@ -42,5 +42,6 @@ void row_one_core(unsigned nodes);
 void row_python(unsigned nodes);
 void row_remote(unsigned nodes);
 void row_lockstep(unsigned nodes);
+void row_spread(unsigned nodes);
 
 #endif

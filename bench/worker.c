@@ -71,6 +71,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         return run_rounds(ctx, arg);
     if (op != MESH_OP_REQ)
         return MESH_R_BAD_OP;
+    if (arg == PAYLOAD_ARG_NAP)
+        nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
 
     mesh_view request = mesh_ctx_request(ctx);
     mesh_view response = mesh_ctx_response(ctx);

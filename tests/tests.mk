@@ -54,6 +54,7 @@ integration_tests = \
 	tests/integration/test_logs.py \
 	tests/integration/test_mailbox.py \
 	tests/integration/test_map.py \
+	tests/integration/test_map_nats.py \
 	tests/integration/test_metrics.py \
 	tests/integration/test_notify.py \
 	tests/integration/test_output.py \

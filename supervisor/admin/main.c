@@ -58,7 +58,7 @@ static const struct command commands[] = {
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
      ASKS(CALL), NO_LIMIT, TAKES_ARG | TAKES_NATS},
     {"map", "NAME [OPTION]...", "run a batch: a call for each line, file or item", run_map, 1, 1,
-     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP},
+     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP | TAKES_NATS},
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},

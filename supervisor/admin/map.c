@@ -41,12 +41,21 @@ static int run_loop(struct map_batch *batch)
     return fail(in, status, message.text);
 }
 
+static const struct map_runner *choose_runner(const struct invocation *in)
+{
+#ifdef HAVE_NATS
+    if (in->remote.url)
+        return &map_nats_runner;
+#endif
+    return in->map.range ? &map_job_runner : &map_call_runner;
+}
+
 static int run_on_supervisor(struct map_batch *batch)
 {
     struct invocation *in = batch->in;
     struct error error;
 
-    batch->runner = in->map.range ? map_job_runner : map_call_runner;
+    batch->runner = *choose_runner(in);
     batch->runner.in = in;
     mesh_status status = batch->runner.open(&batch->runner, &error);
     if (status != MESH_CALL_OK)
@@ -109,6 +118,8 @@ int run_map(struct invocation *in)
 
     if (!map_check_options(&in->map, in->arg, &error))
         return admin_usage(in, "%s", error.text);
+    if (is_folder && in->remote.url)
+        return admin_usage(in, "--nats takes a program's name, not its folder");
     if (!is_folder && !folder_name_valid(program))
         return fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
     in->name = is_folder ? NULL : program;

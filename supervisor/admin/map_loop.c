@@ -186,6 +186,8 @@ static bool send_input(struct loop *loop, struct flight *flight)
         !(flight->id = loop->runner->submit(loop->runner, &flight->input, body->data, body->len)))
         return false;
     TAILQ_REMOVE(&loop->unsent, flight, link);
+    if (status == MESH_CALL_TOO_LARGE && loop->runner->too_large)
+        error_set(&error, "%s", loop->runner->too_large);
     if (status != MESH_CALL_OK) {
         record_failure(loop, flight, status, false, error.text);
         release(loop, flight);
@@ -364,6 +366,16 @@ static void watch_for_stuck(struct loop *loop)
     }
 }
 
+static void tend_runner(struct loop *loop)
+{
+    struct error error;
+    mesh_status status =
+        loop->runner->tend ? loop->runner->tend(loop->runner, &error) : MESH_CALL_OK;
+
+    if (status != MESH_CALL_OK)
+        stop(loop, status, error.text);
+}
+
 static void look_at_room(struct loop *loop)
 {
     size_t room = loop->room = loop->runner->room(loop->runner);
@@ -383,8 +395,10 @@ static void do_chores(struct loop *loop)
     expire(loop);
     if (loop->now >= loop->flush_at)
         flush(loop);
-    if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK)
+    if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK) {
+        tend_runner(loop);
         look_at_room(loop);
+    }
     if (loop->now >= loop->show_at) {
         map_progress_show(&batch->progress, map_inputs_expected(&batch->inputs), loop->now);
         loop->show_at = loop->now + LOOK_NS;
@@ -451,7 +465,7 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
 {
     struct loop loop = {.batch = batch,
                         .runner = &batch->runner,
-                        .timeout_ms = batch->in->timeout_ms,
+                        .timeout_ms = batch->runner.keeps_time ? -1 : batch->in->timeout_ms,
                         .file.limit = batch->runner.request_limit,
                         .flush_at = CLOCK_NEVER,
                         .stuck_at = CLOCK_NEVER,

@@ -27,6 +27,9 @@ struct map_runner {
     /* How many inputs can run at once just now, which may be 0. It may take a round trip. */
     size_t (*room)(struct map_runner *runner);
 
+    /* Optional, and called as often as `room`. Anything but OK stops the batch. */
+    mesh_status (*tend)(struct map_runner *runner, struct error *error);
+
     /* Returns an id that gets one reply; or 0 for "not until another has its reply". */
     uint64_t (*submit)(struct map_runner *runner, const struct map_input *input, const void *bytes,
                        size_t len);
@@ -39,13 +42,17 @@ struct map_runner {
 
     void (*close)(struct map_runner *runner);
 
+    bool keeps_time; /* it sees to --timeout itself */
+
     struct invocation *in;
     size_t request_limit;
+    const char *too_large; /* what to say of an input past that, or NULL for the usual */
     void *self;
 };
 
 /* To be copied, and given `in`. */
 extern const struct map_runner map_call_runner, map_job_runner;
+extern const struct map_runner map_nats_runner; /* only in builds with libnats */
 
 /* Sends a command that takes only the program's name, over the invocation's link. */
 mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32_t timeout_ms);

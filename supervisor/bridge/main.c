@@ -1,6 +1,7 @@
 /* meshvisor-nats: the command line, start-up and shutdown. */
 #include "abi/clock.h"
 #include "base/array.h"
+#include "bridge/batch.h"
 #include "bridge/calls.h"
 #include "bridge/relay.h"
 #include "bridge/uplink.h"
@@ -120,8 +121,10 @@ static void wind_down(const sigset_t *stops)
 {
     uint64_t deadline = clock_now() + STOP_NS;
 
+    batch_close();
     calls_close();
-    while (calls_remain() && bridge_is_connected(&bridge) && clock_now() < deadline)
+    while ((calls_remain() || batch_remains()) && bridge_is_connected(&bridge) &&
+           clock_now() < deadline)
         if (await_signal(stops, GLANCE_NS))
             break;
     calls_abandon();
@@ -145,6 +148,7 @@ int main(int argc, char **argv)
 
     /* From here on it is _exit, since exit would tear OpenSSL down under libnats's threads. */
     calls_init(&bridge);
+    batch_init(&bridge);
     if (!uplink_open(&bridge, &settings, &error) || !relay_start(&bridge, &error) ||
         !watch_start(&bridge, &error)) {
         bridge_say("%s", error.text);

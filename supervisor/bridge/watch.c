@@ -1,5 +1,6 @@
 #include "bridge/watch.h"
 
+#include "bridge/batch.h"
 #include "bridge/calls.h"
 #include "proto/link.h"
 
@@ -56,12 +57,15 @@ static void judge(size_t export, const Meshpb__Program *program)
     if (program && strcmp(program->state, "running") == 0) {
         *down_since = 0;
         calls_offer(export);
+        batch_offer(export, program);
         return;
     }
     if (*down_since == 0)
         *down_since = clock_now();
-    if (!program || !is_back_soon(program, *down_since))
+    if (!program || !is_back_soon(program, *down_since)) {
+        batch_withdraw(export, program);
         calls_withdraw(export, program ? program->state : "not loaded");
+    }
 }
 
 /* Returns when the supervisor is lost. */
@@ -103,8 +107,10 @@ static void attend(void)
     follow();
     bridge_say("lost the supervisor at %s; trying again", link->path);
     watch.reported = MESHPB__STATUS__DISCONNECTED;
-    for (size_t i = 0; i < watch.bridge->export_count; i++)
+    for (size_t i = 0; i < watch.bridge->export_count; i++) {
+        batch_withdraw(i, NULL);
         calls_withdraw(i, "out of reach");
+    }
 }
 
 static void *watch_for_ever(void *unused)

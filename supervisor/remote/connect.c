@@ -13,8 +13,7 @@ enum {
     LONGEST_CREDS = 65536
 };
 
-/* libnats's last words on this thread, less the place in its source that they start with. */
-static const char *reason(natsStatus status)
+const char *remote_reason(natsStatus status)
 {
     const char *text = nats_GetLastError(NULL);
     const char *place_end = text ? strstr(text, "): ") : NULL;
@@ -24,7 +23,7 @@ static const char *reason(natsStatus status)
 
 static bool took(natsStatus status, const char *what, struct error *error)
 {
-    return status == NATS_OK || error_set(error, "cannot use %s: %s", what, reason(status));
+    return status == NATS_OK || error_set(error, "cannot use %s: %s", what, remote_reason(status));
 }
 
 static bool set_servers(natsOptions *options, const char *urls, struct error *error)
@@ -142,7 +141,7 @@ mesh_status remote_connect(natsConnection **nats, natsOptions *options,
         return MESH_CALL_OK;
     if (is_refusal(status)) {
         error_set(error, "cannot sign in to the NATS server at %s: %s", settings->url,
-                  reason(status));
+                  remote_reason(status));
         return MESH_CALL_DENIED;
     }
     error_set(error, "cannot reach the NATS server at %s: %s", settings->url,

@@ -14,6 +14,9 @@ natsOptions *remote_options(const struct remote_settings *settings, struct error
 mesh_status remote_connect(natsConnection **nats, natsOptions *options,
                            const struct remote_settings *settings, struct error *error);
 
+/* libnats's last words on this thread, less the place in its source that they start with. */
+const char *remote_reason(natsStatus status);
+
 /* Says "WHAT is larger than the NATS server's limit of N bytes", and returns false. */
 bool remote_too_large(natsConnection *nats, const char *what, struct error *error);
 

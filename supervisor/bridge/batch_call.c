@@ -1,0 +1,80 @@
+#include "bridge/batch_call.h"
+
+enum {
+    OPEN_MS = 2000
+};
+
+static bool lose(struct batch_call *call, bool started, const char *why)
+{
+    call->reply =
+        (mesh_reply){.status = MESH_CALL_DISCONNECTED, .started = started, .message = why};
+    return false;
+}
+
+bool batch_call_request(struct batch_call *call, uint32_t arg, const void *bytes, size_t len)
+{
+    call->is_job = false;
+    call->payload_len = 0;
+    if (!call->client && mesh_client_open_within(&call->client, call->socket, call->program,
+                                                 OPEN_MS) != MESH_CALL_OK)
+        return lose(call, false, mesh_client_open_error());
+    mesh_client_submit_call(call->client, arg, bytes, len, -1);
+    return true;
+}
+
+bool batch_call_job(struct batch_call *call, uint64_t item)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint64_t deadline = clock_after_ms(OPEN_MS);
+
+    call->is_job = true;
+    call->payload_len = 0;
+    request.command = MESHPB__COMMAND__JOB;
+    request.name = (char *)call->program;
+    request.item = item;
+    if ((mesh_link_alive(&call->link) ||
+         mesh_link_open(&call->link, call->socket, deadline) == MESHPB__STATUS__OK) &&
+        mesh_link_send(&call->link, &request, NULL, 0, deadline))
+        return true;
+    mesh_link_close(&call->link);
+    return lose(call, false, "cannot reach the supervisor");
+}
+
+static bool wait_for_job(struct batch_call *call, uint64_t deadline)
+{
+    struct link *link = &call->link;
+
+    if (mesh_link_receive(link, deadline) != MESHPB__STATUS__OK) {
+        lose(call, link->sent, link->error);
+        return link->broken;
+    }
+    call->reply = (mesh_reply){.status = (mesh_status)link->reply->status,
+                               .started = link->reply->started,
+                               .result = link->reply->result,
+                               .message = link->reply->message,
+                               .signal = link->reply->signal,
+                               .crash_id = link->reply->crash_id,
+                               .data = link->reply->job_out.data,
+                               .len = link->reply->job_out.len};
+    call->payload = link->payload;
+    call->payload_len = link->payload_len;
+    return true;
+}
+
+bool batch_call_wait(struct batch_call *call, uint64_t deadline)
+{
+    if (call->is_job)
+        return wait_for_job(call, deadline);
+
+    const mesh_reply *reply = mesh_client_next(call->client, clock_ms_until(deadline));
+    if (reply)
+        call->reply = *reply;
+    return reply != NULL;
+}
+
+void batch_call_close(struct batch_call *call)
+{
+    mesh_client_close(call->client);
+    call->client = NULL;
+    mesh_link_close(&call->link);
+}

@@ -1,0 +1,242 @@
+"""meshadm map --nats: a real server with JetStream, and several supervisors that share a batch."""
+
+import contextlib
+import json
+import select
+import signal
+import struct
+
+import pytest
+
+import ops
+from nats import Network, needs_nats
+from nats_client import RawClient
+from polling import PATIENCE_SECONDS, wait_until
+from test_map import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
+                      statuses, tasks_run, wait_for_lines)
+
+pytestmark = needs_nats
+
+MAX_PAYLOAD, STREAM = 4096, "meshvisor~batch~test"
+
+
+@pytest.fixture
+def network():
+    with Network() as network:
+        network.server.start_with(f"max_payload: {MAX_PAYLOAD}")
+        yield network
+
+
+def serve(network, said="taking batches", **keys):
+    machine = network.machine().start()
+    program = machine.run(**({"request_bytes": 64} | keys))
+    machine.start_bridge(network.server.url, "test").await_said(said)
+    return program
+
+
+def run(network, program, *args, **options):
+    return program.adm("map", "--nats", network.server.url, *args, **options)
+
+
+def begin(network, program, *args, input):
+    """It runs in the program's supervisor's folder, and its standard input stays open."""
+    process = program.supervisor.begin_adm("map", "test", "--nats", network.server.url, *OBEY,
+                                           *args, bufsize=0)
+    process.stdin.write(input)
+    return process
+
+
+def finish(program, process, code=0):
+    return parse(program.supervisor.finish(process, code).stdout)
+
+
+def next_complaint(process):
+    assert select.select([process.stderr], [], [], PATIENCE_SECONDS)[0]
+    return process.stderr.readline().decode()
+
+
+def await_queue(network, **wanted):
+    """Waits until the consumer has these counts."""
+    with contextlib.closing(RawClient(network.server.port)) as client:
+        def matches():
+            info = json.loads(client.ask(subject=f"$JS.API.CONSUMER.INFO.{STREAM}.machines").body)
+            return all(info.get(f"num_{key}") == value for key, value in wanted.items())
+
+        wait_until(matches, wanted)
+
+
+def await_entered(program, count=1):
+    view = program.slot.view
+    wait_until(lambda: view[ops.VIEW_ENTERED] >= count, "a node to take the item")
+
+
+def test_ten_thousand_inputs_outlive_a_poison_and_a_machine(network):
+    programs = [serve(network, retries=1) for _ in range(3)]
+    inputs = ["crash" if i == 7500 else f"input {i}" for i in range(10_000)]
+    inputs[5000] = "gate"  # so that the victim certainly dies with an item in hand
+    process = begin(network, programs[0], *RESULTS, input=lines(*inputs[:5001]))
+    victim = wait_until(lambda: next((p for p in programs if p.slot.view[ops.VIEW_ENTERED]), None))
+    survivors = [program for program in programs if program is not victim]
+    wait_for_lines(programs[0], 5000)
+    assert all(tasks_run(program) > 0 for program in programs)
+    victim.supervisor.crash()
+    for program in survivors:
+        program.open_gate(0)
+    programs[0].supervisor.finish(process, code=1, input=lines(*inputs[5001:]))
+
+    rows = recorded(programs[0])
+    assert [row["input"] for row in rows] == inputs
+    poison = rows.pop(7500)
+    assert (poison["status"], poison["signal"]) == ("crashed", signal.SIGSEGV)
+    assert all(row["output"] == row["input"][::-1] for row in rows)
+    assert sorted(program.status()["crashes"] for program in survivors) == [0, 2]
+    await_queue(network, pending=0, ack_pending=0)
+
+
+def test_a_machine_takes_as_many_as_it_has_nodes(network):
+    program = serve(network, nodes=2, isolation="process")
+    process = begin(network, program, input=lines(*["gate"] * 6))
+    await_queue(network, ack_pending=2, pending=4, waiting=0)
+    program.adm("scale", 3)
+    await_entered(program, 3)
+    await_queue(network, ack_pending=3, pending=3, waiting=0)
+    program.open_gate(0)
+    assert statuses(finish(program, process)) == ["ok"] * 6
+    program.adm("scale", 1)
+    await_queue(network, waiting=1)
+
+
+def test_a_long_task_stays_where_it_is_and_a_restart_loses_nothing(network):
+    first = serve(network)
+    process = begin(network, first, input=b"gate\n")
+    await_entered(first)
+    second = serve(network)
+    second.supervisor.wait_ticks(5)
+    await_queue(network, ack_pending=1, redelivered=0, waiting=1)
+    second.adm("stop")
+    process.stdin.write(lines(*range(20)))
+    await_queue(network, pending=20)
+    network.server.kill()
+    network.server.start()
+    second.adm("start")
+    rows = [next_row(process) for _ in range(20)]
+    assert sorted(int(row["output"][::-1]) for row in rows) == list(range(20))
+    first.open_gate(0)
+    assert [row["output"] for row in finish(first, process)] == ["etag"]
+    assert (tasks_run(first), tasks_run(second)) == (1, 20)
+
+
+def test_an_item_that_takes_machines_down_gets_a_verdict(network):
+    programs = [serve(network) for _ in range(4)]
+    process, living = begin(network, programs[0], input=b"gate\n"), list(programs)
+    for _ in range(3):
+        holder = wait_until(lambda: next((p for p in living if tasks_run(p)), None))
+        holder.supervisor.stop(signal.SIGKILL)
+        living.remove(holder)
+    (row,) = finish(programs[0], process, code=1)
+    assert row["status"] == "crashed" and "3 machines were lost" in row["error"]
+    assert tasks_run(living[0]) == 0
+
+
+def test_an_item_that_never_started_goes_back(network):
+    stopping = serve(network, stop_ms=100)
+    stopping.occupy()
+    process = begin(network, stopping, input=b"abc\n")
+    stopping.wait_for(queued=1)
+    other = serve(network)
+    stopping.adm("stop")
+    assert [row["output"] for row in finish(other, process)] == ["cba"]
+
+
+def test_a_bridge_that_is_stopped_sees_out_its_item(network):
+    program = serve(network)
+    process = begin(network, program, input=b"gate\n")
+    await_entered(program)
+    program.supervisor.bridge.terminate()
+    program.supervisor.await_said("no longer exported")
+    program.open_gate(0)
+    assert statuses(finish(program, process)) == ["ok"]
+
+
+def test_a_killed_batch_leaves_nothing_to_run_and_spares_another(network):
+    program = serve(network)
+    killed = begin(network, program, input=lines("gate", *range(30)))
+    await_entered(program)
+    other = begin(network, program, input=lines("ab", "cd"))
+    await_queue(network, pending=32)
+    killed.kill()
+    killed.wait()
+    program.open_gate(0)
+    assert [row["output"] for row in finish(program, other)] == ["ba", "dc"]
+    await_queue(network, pending=0, ack_pending=0)
+    assert tasks_run(program) == 3
+
+
+def test_an_input_that_times_out_keeps_its_node_and_others_are_not_charged(network):
+    program = serve(network)
+    process = begin(network, program, "--timeout", "1s", input=lines("gate", "ab"))
+    assert next_row(process)["status"] == "timed_out"
+    await_queue(network, pending=1, ack_pending=0, waiting=0)
+    program.open_gate(0)
+    assert [row["output"] for row in finish(program, process, code=1)] == ["ba"]
+
+
+def test_files_and_the_payload_limit(network):
+    program = serve(network, request_bytes=2 * MAX_PAYLOAD)
+    folder = program.supervisor.folder
+    for name, size in ("small", 3), ("with-headers", MAX_PAYLOAD), ("large", MAX_PAYLOAD + 1):
+        (folder / name).write_bytes((b"\0a\xff" * size)[:size])
+    small, *others = parse(run(network, program, "-0", "--files", "--out-dir", "out", code=1,
+                               input=b"small\0with-headers\0large").stdout)
+    assert (folder / small["output_file"]).read_bytes() == b"\xffa\0"
+    assert statuses(others) == ["too_large"] * 2
+    assert all(f"{MAX_PAYLOAD} bytes (max_payload)" in row["error"] for row in others)
+
+
+def test_job_items_and_no_output_of_the_worker(network):
+    program = serve(network, request_bytes=None, **JOBS)
+    first = (5 << 32) + ops.JOB_CRASHES - 2
+    done = run(network, program, "--range", f"{first}-{first + 2}", code=1)
+    even, odd, crashed = parse(done.stdout)
+    assert member(even, "output") == struct.pack("<Q", first) and "payload_base64" not in even
+    assert member(odd, "output") + member(odd, "payload") == struct.pack("<Qq", first + 1,
+                                                                         ~(first + 1))
+    printed = f"item {first + 2}"
+    program.wait_for_log(printed)
+    assert crashed["status"] == "crashed" and printed not in crashed["error"]
+    assert statuses(parse(run(network, program, input=b"a\n", code=1).stdout)) != ["ok"]
+
+
+def test_a_response_past_the_limit_fails_its_input(network):
+    program = serve(network, request_bytes=None, view_bytes=0x100000,
+                    **(JOBS | {"job_out": f"4096:{MAX_PAYLOAD}"}))
+    (row,) = parse(run(network, program, "--range", "0-0", code=1).stdout)
+    assert row["status"] == "too_large" and row["started"]
+    assert f"{MAX_PAYLOAD} bytes (max_payload)" in row["error"]
+
+
+def test_a_hundred_crashes_stop_it_resumably(network):
+    program, text = serve(network), lines(*["crash"] * 170, "a")
+    assert "100 crashes" in run(network, program, *OBEY, *RESULTS, input=text, code=5).stderr
+    assert 100 <= len(recorded(program)) < 170
+    run(network, program, *OBEY, *RESUME, input=text, code=1)
+    assert statuses(recorded(program)) == ["crashed"] * 170 + ["ok"]
+    assert "--range" not in run(network, program, "--range", "0-0", code=1).stderr
+
+
+def test_it_says_that_nobody_takes_items_and_waits(network):
+    machine = network.machine().start()
+    program = machine.run(request_bytes=64)
+    process = begin(network, program, input=b"ab\n")
+    assert "no machine takes its items" in next_complaint(process)
+    machine.start_bridge(network.server.url, "test")
+    assert [row["output"] for row in finish(program, process)] == ["ba"]
+
+
+def test_without_jetstream_calls_go_on():
+    with Network() as network:
+        network.server.start("--jetstream=false")
+        program = serve(network, said="JetStream is off")
+        assert "JetStream is off" in run(network, program, input=b"a\n", code=1).stderr
+        assert program.adm("call", "--nats", network.server.url, input=b"ab").stdout == b"ba"
+        program.supervisor.adm("map", "./test", "--nats", network.server.url, code=2)
