@@ -104,7 +104,7 @@ bool mesh_exchange_read(mesh_mailbox box, uint32_t epoch, uint32_t rank, struct 
 bool mesh_exchange_apply(mesh_mailbox box, uint32_t epoch, uint32_t rank,
                          const struct exchange_rank *copy)
 {
-    /* Before the epoch: if the host clears the page after this, the swap below fails. */
+    /* Before the epoch: if the host then clears the page the swap fails, unless this is 0. */
     uint64_t round = mesh_exchange_round(box, rank);
 
     if (copy->round <= round || !is_epoch(box, epoch))

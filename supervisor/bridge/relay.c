@@ -22,7 +22,7 @@
 #define PLAIN_NAP_NS (200 * NS_PER_US) /* a plain worker does not wake us */
 #define ASK_NS       (50 * NS_PER_MS)
 #define ASK_IDLY_NS  (500 * NS_PER_MS) /* with nothing to relay */
-#define ANSWER_NS    NS_PER_S
+#define ANSWER_NS    (30 * NS_PER_S)   /* rounds go on while the supervisor is slow */
 
 enum {
     NEWS_VERSION = 1,
@@ -35,6 +35,7 @@ static struct relay {
 
     /* The asking thread's. */
     struct link link;
+    bool has_claimed;
     natsSubscription *subscription;
 
     pthread_mutex_t lock;
@@ -76,6 +77,7 @@ static void take_news(const Meshpb__MemberNews *news)
                         .epoch = news->epoch,
                         .proposal = news->proposal,
                         .fresh = news->fresh,
+                        .stopped = news->stopped,
                         .has_of_ours = roster->rank < news->n_seen ? news->seen[roster->rank] : 0};
     for (size_t i = 0; i < news->n_doomed && i < ARRAY_LEN(them->doomed); i++)
         them->doomed[i] = news->doomed[i];
@@ -147,6 +149,7 @@ static void pack_news(struct dispatch *out)
     news.epoch = us->epoch;
     news.proposal = us->proposal;
     news.fresh = us->fresh;
+    news.stopped = us->stopped;
     news.doomed = us->doomed;
     news.n_doomed = us->doomed[0] != 0 ? news.size : 0;
     if (us->epoch != 0) {
@@ -189,6 +192,7 @@ static void *send_for_ever(void *unused)
     return unused;
 }
 
+/* Only once we write no more do we hang up, which lets another relay take our place. */
 static void stand_down(void)
 {
     pthread_mutex_lock(&relay.lock);
@@ -196,15 +200,19 @@ static void stand_down(void)
     pthread_mutex_unlock(&relay.lock);
     natsSubscription_Destroy(relay.subscription);
     relay.subscription = NULL;
+    if (relay.has_claimed)
+        mesh_link_close(&relay.link);
+    relay.has_claimed = false;
 }
 
 /* NULL unless the supervisor has a lockstep program that we are to relay. */
-static const Meshpb__Group *ask(Meshpb__GroupReport *report)
+static const Meshpb__Group *ask(char *claim, Meshpb__GroupReport *report)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
     struct link *link = &relay.link;
 
     request.command = MESHPB__COMMAND__GROUP;
+    request.name = claim;
     request.group_report = report;
     if (mesh_link_ask(link, &request, NULL, 0, clock_now() + ANSWER_NS) != MESHPB__STATUS__OK)
         return NULL;
@@ -237,6 +245,7 @@ static void learn(const Meshpb__Group *group)
     us->life = group->life;
     us->epoch = group->epoch;
     us->fresh = group->fresh;
+    us->stopped = !group->active;
     relay.slot = group->slot;
     relay.is_plain = group->plain;
     read_image();
@@ -245,11 +254,17 @@ static void learn(const Meshpb__Group *group)
 static const Meshpb__Group *stand_up(void)
 {
     struct link *link = &relay.link;
+    char name[MESH_NAME_BYTES];
 
     if (!mesh_link_alive(link) &&
         mesh_link_open(link, relay.bridge->socket, clock_now() + ANSWER_NS) != MESHPB__STATUS__OK)
         return NULL;
-    const Meshpb__Group *group = ask(NULL);
+    const Meshpb__Group *group = ask("", NULL);
+    if (!group)
+        return NULL;
+    snprintf(name, sizeof name, "%s", group->name);
+    relay.has_claimed = true;
+    group = ask(name, NULL);
     bool is_mapped = group && map_mailbox(link->passed);
     descriptors_close(&link->passed);
     if (!is_mapped)
@@ -280,8 +295,7 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     pthread_mutex_lock(&relay.lock);
     learn(group);
     roster_judge(&relay.roster, group->regroup_wanted, clock_now(), &judgement);
-    relay.is_settled = judgement.state == MESHPB__GROUP_STATE__RUNNING ||
-                       judgement.state == MESHPB__GROUP_STATE__PAUSED;
+    relay.is_settled = judgement.is_settled;
     report.regroup_ended = relay.roster.regroup_ended;
     report.regroup_failed = relay.roster.regroup_failed;
     pthread_mutex_unlock(&relay.lock);
@@ -292,7 +306,7 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     report.why = is_connected ? judgement.why : "the NATS server cannot be reached";
     report.reset = judgement.must_reset;
     report.join = judgement.join;
-    group = ask(&report);
+    group = ask("", &report);
     return group && is_the_same_program(group) ? group : NULL;
 }
 

@@ -130,15 +130,31 @@ static bool all_have_joined(const struct roster *roster, struct judgement *judge
     return true;
 }
 
+static void check_that_all_run(const struct roster *roster, struct judgement *judgement)
+{
+    for (uint32_t rank = roster->size; rank-- > 0;)
+        if (roster->members[rank].stopped)
+            hold_up(judgement, WAITING, "rank %u's program is not running", rank);
+}
+
+static bool all_heard_since(const struct roster *roster, uint64_t time)
+{
+    for (uint32_t rank = 0; rank < roster->size; rank++)
+        if (roster->members[rank].heard_at < time)
+            return false;
+    return true;
+}
+
 static void end_regroup(struct roster *roster, bool failed)
 {
     roster->regroup_ended = roster->regroup;
     roster->regroup_failed = failed;
     roster->regroup = 0;
     roster->has_doomed = false;
+    memset(roster->members[roster->rank].doomed, 0, sizeof roster->members->doomed);
 }
 
-/* Nobody is reset until all are there, and whoever asked is still waiting. */
+/* Nobody is reset until all are heard from anew, nor once whoever asked has stopped waiting. */
 static void lead_regroup(struct roster *roster, uint64_t wanted, bool all_there, uint64_t now)
 {
     uint64_t *doomed = roster->members[roster->rank].doomed;
@@ -148,12 +164,12 @@ static void lead_regroup(struct roster *roster, uint64_t wanted, bool all_there,
         roster->regroup_since = now;
         roster->has_doomed = false;
     }
-    if (roster->regroup == 0 || roster->has_doomed)
+    if (roster->regroup == 0)
         return;
     if (wanted != roster->regroup ||
-        (!all_there && now > roster->regroup_since + REGROUP_PATIENCE_NS)) {
+        (!roster->has_doomed && now > roster->regroup_since + REGROUP_PATIENCE_NS && !all_there)) {
         end_regroup(roster, true);
-    } else if (all_there) {
+    } else if (!roster->has_doomed && all_there && all_heard_since(roster, roster->regroup_since)) {
         for (uint32_t rank = 0; rank < roster->size; rank++)
             doomed[rank] = roster->members[rank].life;
         roster->has_doomed = true;
@@ -165,7 +181,7 @@ void roster_judge(struct roster *roster, uint64_t wanted_regroup, uint64_t now,
 {
     struct member *us = &roster->members[roster->rank];
 
-    *judgement = (struct judgement){.state = MESHPB__GROUP_STATE__RUNNING};
+    *judgement = (struct judgement){.state = MESHPB__GROUP_STATE__RUNNING, .is_settled = true};
     us->heard_at = now;
     us->proposal = 0;
     bool all_there = all_are_alike(roster, now, judgement);
@@ -175,6 +191,7 @@ void roster_judge(struct roster *roster, uint64_t wanted_regroup, uint64_t now,
         return;
     if (any_is_doomed(roster)) {
         hold_up(judgement, WAITING, "it is regrouping");
+        judgement->is_settled = false;
         return;
     }
     memset(us->doomed, 0, sizeof us->doomed);
@@ -185,6 +202,10 @@ void roster_judge(struct roster *roster, uint64_t wanted_regroup, uint64_t now,
     us->proposal = epoch;
     if (us->epoch == 0 && all_agree(roster, epoch))
         judgement->join = epoch;
-    if (all_have_joined(roster, judgement) && roster->has_doomed)
+    judgement->is_settled = all_have_joined(roster, judgement);
+    if (!judgement->is_settled)
+        return;
+    if (roster->has_doomed)
         end_regroup(roster, false);
+    check_that_all_run(roster, judgement);
 }

@@ -18,7 +18,7 @@ struct member {
     uint64_t heard_at; /* or 0 */
     uint32_t size;
     uint64_t image, life, epoch, proposal;
-    bool fresh;
+    bool fresh, stopped;
     uint64_t doomed[MESH_MAX_SYSTEMS];
     uint64_t has_of_ours; /* the latest of our rounds that it has, in its epoch */
 };
@@ -37,6 +37,7 @@ struct roster {
 struct judgement {
     Meshpb__GroupState state;
     char why[200];
+    bool is_settled; /* nothing is under way that quicker news would hasten */
     bool must_reset;
     uint64_t join; /* an epoch, or 0 */
 };

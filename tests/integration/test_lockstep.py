@@ -173,6 +173,51 @@ def test_persist_carries_a_member_over_one_clean_restart_and_not_over_a_kill(net
 
 
 @needs_nats
+def test_a_clean_stop_before_the_first_meeting_loses_nothing(network):
+    early = member(network, 0, 2, persist=True)
+    aim([early], 5)
+    await_published([early], 1)
+    early.supervisor.stop()
+    early.supervisor.start("--rank", early.rank)
+    require_the_reference([early, member(network, 1, 2, persist=True)], 10)
+
+
+@needs_nats
+def test_a_stopped_member_is_named_and_a_second_bridge_waits_its_turn(network):
+    group = form(network, 2)
+    machine, first = group[0].supervisor, group[0].supervisor.bridge
+    machine.start_bridge(network.server.url, "linear")
+    group[1].adm("stop")
+    await_group(group[0], "waiting", "rank 1's program is not running")
+    group[1].start()
+    require_the_reference(group, 10)
+    machine.wait_ticks()
+    assert not any("also has rank" in line for line in group[0].log())
+    first.kill()
+    require_the_reference(group, 20)
+
+
+@needs_nats
+def test_a_view_that_counted_rounds_outside_the_group_does_not_join_it(network):
+    group = form(network, 2)
+    require_the_reference(group, 10)
+    for program in group:
+        program.revise(peer=None).adm("upgrade")
+    for program in group:
+        program.adm("rollback")
+    await_group(group[0], "paused", "from no current round")
+
+
+@needs_nats
+def test_a_first_round_that_a_late_relay_wrote_into_a_cleared_page_is_not_used(network):
+    first = member(network, 0, 2)
+    first.supervisor.mailbox.set64(EX_BASE + 8, 1)
+    aim([first], 5)
+    await_published([first], 1)
+    require_the_reference([first, member(network, 1, 2)], 10)
+
+
+@needs_nats
 def test_a_regroup_resets_nobody_unless_all_are_there(network):
     group = form(network, 2)
     require_the_reference(group, 10)

@@ -129,7 +129,30 @@ START_TEST(a_group_meets_pauses_and_regroups_over_a_bad_network)
 }
 END_TEST
 
+START_TEST(a_regroup_resets_nobody_once_its_asker_has_gone_or_a_member_has)
+{
+    size = 2;
+    boot(0);
+    boot(1);
+    settle();
+    machines[0].wanted_regroup = 1;
+    now += NS_PER_MS;
+    act(0); /* rank 1 was heard from a moment ago, and may be dead by now */
+    ck_assert_uint_eq(machines[0].resets, 0);
+
+    hear(0, 1, false);
+    act(0);
+    ck_assert_uint_eq(machines[0].resets, 1);
+    machines[0].wanted_regroup = 0;
+    for (int i = 0; i < MEMORY + 1; i++)
+        act(0);
+    settle();
+    ck_assert(machines[1].resets == 0 && machines[0].roster.regroup_failed);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_regroup_resets_nobody_once_its_asker_has_gone_or_a_member_has);
     tcase_add_test(tests, a_group_meets_pauses_and_regroups_over_a_bad_network);
 }

@@ -1,9 +1,8 @@
 /* The relay's commands, and regroup. */
-#include "base/array.h"
 #include "daemon/control/commands.h"
 
 #include <stdio.h>
-#include <stdlib.h>
+#include <string.h>
 
 /* If there is no lockstep program, it replies. */
 static struct membership *group_of(struct request *request)
@@ -27,72 +26,38 @@ static void reply_with_group(struct request *request, const struct membership *g
     request_reply(request, &reply, NULL, 0);
 }
 
-/* A program does its quiet work before it is unloaded, so this never outlives it. */
-struct joining {
-    struct quiet_work work;
-    struct request *request;
-    struct program *program;
-    uint64_t life, epoch;
-};
-
-static bool abandon_joining(struct request *request)
-{
-    struct joining *joining = request->work;
-
-    quiet_withdraw(joining->program, &joining->work);
-    free(joining);
-    return false;
-}
-
-static void on_quiet(struct quiet_work *work, struct program *program)
-{
-    struct joining *joining = CONTAINER_OF(work, struct joining, work);
-    struct membership *group = group_of(joining->request);
-
-    (void)program;
-    if (group && group->life == joining->life && group_is_fresh(group))
-        group_join(group, joining->epoch);
-    if (group)
-        reply_with_group(joining->request, group);
-    free(joining);
-}
-
-static void join(struct request *request, struct membership *group, uint64_t epoch)
-{
-    struct joining *joining = malloc(sizeof *joining);
-
-    if (!joining) {
-        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
-        return;
-    }
-    *joining = (struct joining){{.run = on_quiet}, request, group->program, group->life, epoch};
-    request->work = joining;
-    request->abandon = abandon_joining;
-    quiet_add(group->program, &joining->work);
-}
-
 /* An order is about one life, so a repeated one does no harm. The relay repeats what was not done.
  */
+static void obey(struct membership *group, const Meshpb__GroupReport *report)
+{
+    group_hear(group, report);
+    if (report->life != group->life || upgrade_is_busy(group->program))
+        return;
+    if (report->reset)
+        program_wish(group->program, lifecycle_reset_view);
+    else if ((uint32_t)report->join != 0)
+        group_join(group, report->join);
+}
+
 void command_group(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__GroupReport *report = arguments->message->group_report;
     struct membership *group = group_of(request);
+    struct peer *peer = request->peer;
 
     if (!group)
         return;
-    if (!report) {
-        request->peer->passing = request->supervisor->host.mailbox.segment.fd;
-        reply_with_group(request, group);
-        return;
+    if (strcmp(request->name, program_name(group->program)) == 0) {
+        if (group->relay != 0 && group->relay != peer->number) {
+            request_fail(request, MESHPB__STATUS__BUSY, "another meshvisor-nats relays its rounds");
+            return;
+        }
+        group->relay = peer->number;
+        peer->passing = request->supervisor->host.mailbox.segment.fd;
     }
-    group_hear(group, report);
-    bool is_current = report->life == group->life && !upgrade_is_busy(group->program);
-    if (is_current && report->reset)
-        program_wish(group->program, lifecycle_reset_view);
-    if (is_current && !report->reset && (uint32_t)report->join != 0)
-        join(request, group, report->join);
-    else
-        reply_with_group(request, group);
+    if (report && group->relay == peer->number)
+        obey(group, report);
+    reply_with_group(request, group);
 }
 
 /* `mark` holds the regroup's number. */
@@ -134,7 +99,7 @@ void command_regroup(struct request *request, const struct arguments *arguments)
         command_reset_view(request, arguments);
         return;
     }
-    if (group->regroup_wanted == 0)
+    if (group->regroup_wanted <= group->regroup_ended)
         group->regroup_wanted = ++group->regroups;
     request->mark = group->regroup_wanted;
     request->abandon = abandon_regroup;

@@ -262,6 +262,8 @@ void peer_close(struct peer *peer)
     const struct program *program = program_of(peer);
 
     requests_abandon(peer);
+    if (peer->number == peer->server->supervisor->host.group.relay)
+        group_lose_relay(&peer->server->supervisor->host.group);
     if (program && peer->lease == program->crew->channel->number)
         direct_release(&program->crew->channel->direct, peer->number);
     ev_io_stop(loop_of(peer), &peer->reader);

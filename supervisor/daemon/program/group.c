@@ -3,6 +3,7 @@
 #include "abi/clock.h"
 #include "abi/exchange.h"
 #include "abi/seed.h"
+#include "base/array.h"
 #include "base/text.h"
 #include "daemon/program/program.h"
 
@@ -22,26 +23,32 @@ static void set_epoch(struct membership *group, struct mailbox *mailbox, uint64_
     mailbox_set(mailbox, MESH_H_GROUP_EPOCH, (uint32_t)epoch);
 }
 
+static void clear_ranks(const struct host *host, uint32_t but)
+{
+    for (uint32_t rank = 0; rank < MESH_MAX_SYSTEMS; rank++)
+        if (rank != but)
+            mesh_exchange_set(host->mailbox.box, rank, &(struct exchange_rank){0});
+}
+
 static void clear(struct host *host)
 {
     struct membership *group = &host->group;
 
     set_epoch(group, &host->mailbox, 0);
-    for (uint32_t rank = 0; rank < MESH_MAX_SYSTEMS; rank++)
-        mesh_exchange_set(host->mailbox.box, rank, &(struct exchange_rank){0});
+    clear_ranks(host, MESH_MAX_SYSTEMS);
     group->life = seed_next(&host->seeds);
     group->is_restored = false;
     group->state = MESHPB__GROUP_STATE__WAITING;
     snprintf(group->why, sizeof group->why, "it has yet to meet the others");
 }
 
-void group_follow(struct program *program)
+void group_follow(struct program *program, bool has_history)
 {
     if (program->crew->manifest->peer != MESH_PEER_MODE_LOCKSTEP) {
         group_forget(program);
     } else if (!is_member(program)) {
         program->host->group.program = program;
-        clear(program->host);
+        group_start_afresh(program, has_history);
     }
 }
 
@@ -61,19 +68,33 @@ void group_start_afresh(struct program *program, bool is_restored)
     program->host->group.is_restored = is_restored;
 }
 
-bool group_is_fresh(const struct membership *group)
+/* It may have published its first round, which nobody else has seen. */
+static bool is_fresh(const struct membership *group)
 {
-    mesh_mailbox box = group->program->host->mailbox.box;
+    return group->epoch == 0 && !group->is_restored &&
+           mesh_exchange_round(group->program->host->mailbox.box, group->rank) <= 1;
+}
 
-    for (uint32_t rank = 0; rank < group->size; rank++)
-        if (mesh_exchange_round(box, rank) > (rank == group->rank))
-            return false;
-    return group->epoch == 0 && !group->is_restored;
+static void join_now(struct quiet_work *work, struct program *program)
+{
+    struct membership *group = CONTAINER_OF(work, struct membership, joining);
+
+    work->run = NULL;
+    if (!is_member(program) || group->life != group->joining_life || !is_fresh(group))
+        return;
+    /* A relay that was paused while we last cleared them may have written a first round since. */
+    clear_ranks(program->host, group->rank);
+    set_epoch(group, &program->host->mailbox, group->joining_epoch);
 }
 
 void group_join(struct membership *group, uint64_t epoch)
 {
-    set_epoch(group, &group->program->host->mailbox, epoch);
+    group->joining_life = group->life;
+    group->joining_epoch = epoch;
+    if (group->joining.run || !is_fresh(group))
+        return;
+    group->joining.run = join_now;
+    quiet_add(group->program, &group->joining);
 }
 
 static const char *word_for(Meshpb__GroupState state)
@@ -105,6 +126,16 @@ void group_hear(struct membership *group, const Meshpb__GroupReport *report)
     memcpy(group->why, why, sizeof why);
 }
 
+void group_lose_relay(struct membership *group)
+{
+    group->relay = group->reported_at = 0;
+    /* Another could not tell how far this one had got, and would reset everybody again. */
+    if (group->regroup_wanted > group->regroup_ended) {
+        group->regroup_ended = group->regroup_wanted;
+        group->regroup_failed = true;
+    }
+}
+
 bool group_is_relayed(const struct membership *group)
 {
     return group->reported_at != 0 && clock_now() - group->reported_at < RELAY_SILENCE_NS;
@@ -123,7 +154,8 @@ void group_describe(const struct membership *group, Meshpb__Group *out)
     out->life = group->life;
     out->epoch = group->epoch;
     out->round = mesh_exchange_round(program->host->mailbox.box, group->rank);
-    out->fresh = group_is_fresh(group);
+    out->fresh = is_fresh(group);
+    out->active = program_is_active(program);
     out->plain = program->crew->workers_are == WORKERS_PLAIN;
     out->regroup_wanted = group->regroup_wanted;
     out->state = group->size == 1 ? "alone"
@@ -139,7 +171,7 @@ bool group_save(const struct program *program, Meshpb__StoredGroup *out, struct 
     struct exchange_rank copy;
 
     meshpb__stored_group__init(out);
-    if (!is_member(program) || group->epoch == 0)
+    if (!is_member(program) || group->size == 1 || (group->epoch == 0 && !is_fresh(group)))
         return false;
     /* The relay may still be writing, and then a rank's older slot is one that we are past. */
     for (uint32_t rank = 0; rank < group->size; rank++)
@@ -167,5 +199,5 @@ void group_resume(struct program *program, const Meshpb__StoredGroup *stored)
     }
     group->life = stored->life;
     group->is_restored = false;
-    group_join(group, stored->epoch);
+    set_epoch(group, &program->host->mailbox, stored->epoch);
 }

@@ -9,9 +9,8 @@
 #define PROGRAM_GROUP_H
 
 #include "base/record.h"
+#include "daemon/program/quiet.h"
 #include "proto/control.pb-c.h"
-
-struct program;
 
 struct membership {
     uint32_t rank, size;
@@ -19,7 +18,12 @@ struct membership {
     uint64_t life, epoch;    /* the epoch is 0 until it joins one */
     bool is_restored;        /* its view came from a checkpoint, without the page */
 
-    /* The relay's last word. */
+    struct quiet_work joining; /* `run` is set while it waits */
+    uint64_t joining_life, joining_epoch;
+
+    /* The relay's connection, or 0, and its last word. Two relays would spoil each other's writes.
+     */
+    uint64_t relay;
     uint64_t reported_at;
     Meshpb__GroupState state;
     char why[256];
@@ -30,22 +34,23 @@ struct membership {
     bool regroup_failed;
 };
 
-/* After a load or an upgrade, either of which may change whether it is the lockstep program. */
-void group_follow(struct program *program);
+/*
+ * After a load or an upgrade, either of which may change whether it is the lockstep program. A view
+ * with a history counts as a restored one.
+ */
+void group_follow(struct program *program, bool has_history);
 void group_forget(struct program *program);
 
 /* Its view has been zeroed, replaced or restored, and no node runs a task. */
 void group_start_afresh(struct program *program, bool is_restored);
 
-/* Whether it has counted no round with others, and so may join an epoch. */
-bool group_is_fresh(const struct membership *group);
-
-/* While no node runs. */
+/* Once its node has halted, if it then has the same life and has counted no round with others. */
 void group_join(struct membership *group, uint64_t epoch);
 
 /* Takes the relay's word, and logs what is news. */
 void group_hear(struct membership *group, const Meshpb__GroupReport *report);
 
+void group_lose_relay(struct membership *group);
 bool group_is_relayed(const struct membership *group);
 
 /* The message borrows from the group. There must be a lockstep program. */

@@ -74,7 +74,7 @@ struct program *program_load(struct host *host, struct image *image, struct erro
     host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
-    group_follow(program);
+    group_follow(program, false);
     TAILQ_INIT(&program->quiet.works);
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;

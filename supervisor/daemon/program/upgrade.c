@@ -291,7 +291,7 @@ static void commit(struct program *program)
     }
     dispatch_send_back_misfits(&program->dispatch);
     swap_finish(&program->upgrade.swap);
-    group_follow(program);
+    group_follow(program, kept_view && old->lifecycle.view == VIEW_READY);
     if (!kept_view)
         program_renew_view_id(program);
     succeed(program, old->image, kept_view ? "the view was kept" : "the view was replaced");
