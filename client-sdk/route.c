@@ -11,9 +11,10 @@ enum {
 
 static bool goes_direct(const mesh_client *client, const struct order *order)
 {
-    /* The supervisor has the words to refuse OP_INIT with, and it alone may touch a window. */
-    return order->op == MESH_OP_REQ ? client->direct_requests
-                                    : client->direct_tasks && order->op != MESH_OP_INIT;
+    /* Only the supervisor may touch a window or a job's records, and it has the words to refuse. */
+    if (order->op == MESH_OP_REQ)
+        return client->direct_requests;
+    return client->direct_tasks && order->op != MESH_OP_INIT && order->op != MESH_OP_JOB;
 }
 
 /* Makes sure of a live session or link, whichever the order needs, reconnecting if it must. */

@@ -348,6 +348,22 @@ def test_items_get_their_own_base_and_records(supervisor, worker, first):
     assert len(recorded(program)) == tasks_run(program) == 301
 
 
+def test_a_task_cannot_pose_as_an_item(supervisor, worker):
+    program = supervisor.run(worker=worker, **JOBS)
+    assert "map --range" in program.adm("task", 254, 0, code=4).stderr
+    assert tasks_run(program) == 0
+
+
+def test_a_pool_whose_job_areas_change_does_not_roll(supervisor):
+    program = supervisor.run(nodes=2, isolation="process", **JOBS)
+    held = program.occupy(ops.OP_GATE, 1)
+    waiting = program.revise(job_payload=None).begin_adm("upgrade")
+    program.wait_for(online=0)
+    program.open_gate(1)
+    assert held.reply().status == "ok"
+    supervisor.finish(waiting)
+
+
 def test_an_item_waits_for_those_of_another_high_half(supervisor, worker):
     last = 2**32 - 1
     program = supervisor.run(worker=worker, nodes=2, env=[f"TASK_GATE={last}"], **JOBS)
