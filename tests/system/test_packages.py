@@ -58,7 +58,7 @@ def system(container):
     # Together the tests restart the service more often than systemd allows.
     container.run("systemctl reset-failed meshvisor")
     yield container
-    print(container.output("journalctl --unit meshvisor --lines 40"))  # shown after a failure
+    print(container.output("journalctl --unit 'meshvisor*' -n 40"))  # shown after a failure
 
 
 def unit(system, name):
@@ -153,13 +153,15 @@ def test_the_bridge_rests_until_it_is_configured_and_then_serves_a_call(system):
     system.run("systemd-run --unit hub /root/nats-server --addr 127.0.0.1 --port 14222 "
                "--auth sesame")
     system.write("/etc/hub-token", "sesame\n")
-    options = "--nats nats://localhost:14222 --nats-token-file /etc/hub-token"
+    options = "--nats nats://127.0.0.1:14222 --nats-token-file /etc/hub-token"
     system.run("cat >>/etc/default/meshvisor-nats; systemctl restart meshvisor-nats",
                input=f'OPTIONS="{options} --export hello"\n')
     call = f"meshadm call hello {options}"
-    wait_until(lambda: system.output(call, user="stranger", input="you", code=None) == "hello, you",
-               "an answer over NATS")
-    assert "administrator" not in system.output("journalctl --unit meshvisor-nats")
+    journal = "journalctl --unit meshvisor-nats"
+    wait_until(lambda: system.run(call, code=None).returncode == 0, "an answer over NATS")
+    assert system.output(call, user="stranger", input="you") == "hello, you"
+    wait_until(lambda: "taking calls" in system.output(journal), "the journal")
+    assert "administrator" not in system.output(journal)
     system.run("systemctl stop hub")  # the bridge stays, for the purge to stop
 
 
