@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define ANSWER_NS (2 * NS_PER_S)
+#define HUNG_NS   (10 * NS_PER_S)
 
 struct export_lanes {
     struct batch_queue queue;
@@ -14,7 +15,7 @@ struct export_lanes {
 
     /* Under the lock. A lane whose number is not below `wanted` is parked. */
     unsigned wanted, threads, numbered;
-    bool is_down;
+    uint64_t down_at; /* from when a call is not worth waiting for */
 };
 
 static struct {
@@ -80,7 +81,7 @@ static void end_holding(void)
 static bool is_down(const struct lane *lane)
 {
     pthread_mutex_lock(&batch.lock);
-    bool down = lane->export->is_down;
+    bool down = clock_now() >= lane->export->down_at;
     pthread_mutex_unlock(&batch.lock);
     return down;
 }
@@ -120,7 +121,7 @@ static void *run_lane(void *export)
 }
 
 /* A thread that cannot be had now is tried for again at the next offer. */
-static void set_lanes(struct export_lanes *export, unsigned count, bool down)
+static void set_lanes(struct export_lanes *export, unsigned count, uint64_t down)
 {
     pthread_t thread;
 
@@ -128,7 +129,7 @@ static void set_lanes(struct export_lanes *export, unsigned count, bool down)
     if (export->wanted != count)
         pthread_cond_broadcast(&batch.changed);
     export->wanted = count;
-    export->is_down = down;
+    export->down_at = down;
     for (; export->threads < count && pthread_create(&thread, NULL, run_lane, export) == 0;
          export->threads++)
         pthread_detach(thread);
@@ -160,16 +161,23 @@ void batch_offer(size_t export, const Meshpb__Program *program)
 
     if (lanes->image != program->image)
         learn_route(lanes, program);
-    set_lanes(lanes, lanes->is_serial ? 1 : program->nodes, false);
+    set_lanes(lanes, lanes->is_serial ? 1 : program->nodes, CLOCK_NEVER);
+}
+
+static uint64_t down_at(const Meshpb__Program *program)
+{
+    /* A supervisor that is shutting down may yet answer, and one that hangs will not. */
+    if (!program)
+        return clock_now() + HUNG_NS;
+    /* In these states nothing runs, and calls wait without end. In the others they get verdicts. */
+    if (strcmp(program->state, "backoff") == 0 || strcmp(program->state, "starting") == 0)
+        return 0;
+    return CLOCK_NEVER;
 }
 
 void batch_withdraw(size_t export, const Meshpb__Program *program)
 {
-    /* In these states nothing runs, and calls wait without end. In the others they get verdicts. */
-    bool down = program &&
-                (strcmp(program->state, "backoff") == 0 || strcmp(program->state, "starting") == 0);
-
-    set_lanes(&batch.exports[export], 0, down);
+    set_lanes(&batch.exports[export], 0, down_at(program));
 }
 
 void batch_close(void)

@@ -23,7 +23,7 @@ void batch_hand_init(struct batch_hand *hand, const struct bridge *bridge, const
 /* False if the item is done with already. */
 bool batch_hand_begin(struct batch_hand *hand, natsMsg *item);
 
-/* Waits a moment, and says whether it is done with. `is_down` if the call cannot be running. */
+/* Waits a moment, and says whether it is done with. If `is_down`, it goes back. */
 bool batch_hand_await(struct batch_hand *hand, bool is_down);
 
 /* After either: waits until the node is fit for another. */

@@ -28,7 +28,6 @@ bool batch_goes_back(const mesh_reply *reply)
     case MESH_CALL_NOT_RUNNING:
     case MESH_CALL_NO_PROGRAM:
     case MESH_CALL_BUSY:
-    case MESH_CALL_DENIED:
         return !reply->started;
     default:
         return false;

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import select
 import signal
 import struct
@@ -111,9 +112,10 @@ def test_a_long_task_stays_where_it_is_and_a_restart_loses_nothing(network):
     process = begin(network, first, input=b"gate\n")
     await_entered(first)
     second = serve(network)
-    second.supervisor.wait_ticks(5)
+    second.supervisor.wait_ticks(4)  # longer than a silent machine may keep it
     await_queue(network, ack_pending=1, redelivered=0, waiting=1)
     second.adm("stop")
+    await_queue(network, waiting=0)
     process.stdin.write(lines(*range(20)))
     await_queue(network, pending=20)
     network.server.kill()
@@ -124,6 +126,36 @@ def test_a_long_task_stays_where_it_is_and_a_restart_loses_nothing(network):
     first.open_gate(0)
     assert [row["output"] for row in finish(first, process)] == ["etag"]
     assert (tasks_run(first), tasks_run(second)) == (1, 20)
+
+
+def test_an_item_that_is_delivered_twice_runs_once(network):
+    program = serve(network, nodes=2)
+    with contextlib.closing(RawClient(network.server.port)) as client:
+        client.socket.sendall(b"SUB meshvisor.batch.test.> 2\r\n")
+        client.ask(subject="nobody")
+        process = begin(network, program, input=b"gate\n")
+        item = client.receive()
+        await_entered(program)
+        client.send(item.body, "meshvisor.batch.test.copy.1", Arg=ops.REQ_OBEY,
+                    Reply_To=item.headers["Mesh-Reply-To"])
+        await_queue(network, redelivered=1)
+    program.open_gate(0)
+    assert next_row(process)["output"] == "etag"
+    await_queue(network, pending=0, ack_pending=0)
+    assert finish(program, process) == [] and tasks_run(program) == 1
+
+
+def test_a_paused_batch_holds_up_no_other_and_goes_on(network):
+    program = serve(network)
+    paused = begin(network, program, input=lines("gate", *range(30)))
+    await_queue(network, ack_pending=1, pending=30)
+    await_entered(program)
+    paused.send_signal(signal.SIGSTOP)
+    os.waitpid(paused.pid, os.WUNTRACED)
+    program.open_gate(0)
+    assert statuses(parse(run(network, program, input=b"ab\n").stdout)) == ["ok"]
+    paused.send_signal(signal.SIGCONT)
+    assert statuses(finish(program, paused)) == ["ok"] * 31 and tasks_run(program) == 31
 
 
 def test_an_item_that_takes_machines_down_gets_a_verdict(network):
@@ -193,23 +225,27 @@ def test_files_and_the_payload_limit(network):
     assert all(f"{MAX_PAYLOAD} bytes (max_payload)" in row["error"] for row in others)
 
 
-def test_job_items_and_no_output_of_the_worker(network):
+def test_job_items(network):
     program = serve(network, request_bytes=None, **JOBS)
     first = (5 << 32) + ops.JOB_CRASHES - 2
     done = run(network, program, "--range", f"{first}-{first + 2}", code=1)
     even, odd, crashed = parse(done.stdout)
-    assert member(even, "output") == struct.pack("<Q", first) and "payload_base64" not in even
+    assert member(even, "output") == struct.pack("<Q", first)
     assert member(odd, "output") + member(odd, "payload") == struct.pack("<Qq", first + 1,
                                                                          ~(first + 1))
-    printed = f"item {first + 2}"
-    program.wait_for_log(printed)
-    assert crashed["status"] == "crashed" and printed not in crashed["error"]
-    assert statuses(parse(run(network, program, input=b"a\n", code=1).stdout)) != ["ok"]
+    assert (crashed["status"], crashed["crash_id"]) == ("crashed", 1)
+
+
+def test_the_workers_output_stays_on_its_machine(network):
+    program, flags = serve(network), ("--arg", ops.REQ_TELL)
+    assert b"request 97" in program.adm("map", *flags, input=b"a\n", code=1).stdout
+    (row,) = parse(run(network, program, *flags, input=b"a\n", code=1).stdout)
+    assert row["status"] == "crashed" and "request 97" not in row["error"]
 
 
 def test_a_response_past_the_limit_fails_its_input(network):
     program = serve(network, request_bytes=None, view_bytes=0x100000,
-                    **(JOBS | {"job_out": f"4096:{MAX_PAYLOAD}"}))
+                    **(JOBS | {"job_payload": f"4096:{MAX_PAYLOAD}"}))
     (row,) = parse(run(network, program, "--range", "0-0", code=1).stdout)
     assert row["status"] == "too_large" and row["started"]
     assert f"{MAX_PAYLOAD} bytes (max_payload)" in row["error"]
@@ -221,7 +257,11 @@ def test_a_hundred_crashes_stop_it_resumably(network):
     assert 100 <= len(recorded(program)) < 170
     run(network, program, *OBEY, *RESUME, input=text, code=1)
     assert statuses(recorded(program)) == ["crashed"] * 170 + ["ok"]
-    assert "--range" not in run(network, program, "--range", "0-0", code=1).stderr
+
+
+def test_a_program_without_job_items_stops_a_range(network):
+    done = run(network, serve(network), "--range", "0-999999999", code=4)
+    assert "no job items" in done.stderr and not done.stdout
 
 
 def test_it_says_that_nobody_takes_items_and_waits(network):
