@@ -11,7 +11,8 @@
 #include <string.h>
 
 #define AUDIT_NS   NS_PER_S
-#define TRANSIT_NS (200 * NS_PER_MS) /* for which an item may be on its way into the stream */
+#define TRANSIT_NS (200 * NS_PER_MS)  /* for which an item may be on its way into the stream */
+#define REMAKE_NS  (3 * NS_PER_S / 2) /* for machines to make the stream, after a restart */
 #define QUIET_NS   (5 * NS_PER_S)
 
 enum {
@@ -214,8 +215,9 @@ static bool audit(struct spread *spread, struct error *error)
 
     if (natsConnection_Status(spread->nats) != NATS_CONN_STATUS_CONNECTED)
         return error_set(error, "lost the NATS server at %s", spread->in->remote.url);
-    if (list_queued(spread, ASK_MS, queued, error) != NATS_OK)
-        return false;
+    natsStatus status = list_queued(spread, ASK_MS, queued, error);
+    if (status != NATS_OK)
+        return status == NATS_NOT_FOUND && ledger_quiet_ns(&spread->ledger) < REMAKE_NS;
     for (size_t i = 0; i < LEDGER_PLACES; i++) {
         struct item *item = &spread->items[i];
 

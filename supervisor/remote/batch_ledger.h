@@ -44,9 +44,9 @@ uint64_t ledger_add(struct ledger *ledger);
 /* A verdict of the batch's own. What it points to must last. */
 void ledger_refuse(struct ledger *ledger, uint64_t id, const mesh_reply *verdict);
 
-/* A natsMsgHandler, for subjects that end in an id. */
+/* A natsMsgHandler, for subjects that end in an id. Its argument is the ledger. */
 void ledger_hear(natsConnection *nats, natsSubscription *subscription, natsMsg *message,
-                 void *ledger);
+                 void *argument);
 
 /* Moves out an entry that is done, whose message the caller then owns. False if there is none. */
 bool ledger_take(struct ledger *ledger, struct ledger_entry *taken);
