@@ -337,9 +337,13 @@ if HAVE_NATS
 bin_PROGRAMS += meshvisor-nats
 meshvisor_nats_SOURCES = \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
+	supervisor/bridge/calls.c supervisor/bridge/calls.h \
+	supervisor/bridge/desk.c supervisor/bridge/desk.h \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
-	supervisor/bridge/roster.c supervisor/bridge/roster.h
+	supervisor/bridge/roster.c supervisor/bridge/roster.h \
+	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
+	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(NATS_LIBS)
 endif
 
@@ -350,6 +354,7 @@ dist_man_MANS = \
 	man/mesh-client.3 \
 	man/mesh-worker.3 \
 	man/meshadm.1 \
+	man/meshvisor-nats.8 \
 	man/meshvisord.8 \
 	man/program.toml.5
 
@@ -361,9 +366,14 @@ dist_completion_DATA = completion/meshadm.bash
 
 install-data-hook:
 	cd '$(DESTDIR)$(completiondir)' && rm -f meshvisord.bash && $(LN_S) meshadm.bash meshvisord.bash
+if HAVE_NATS
+	cd '$(DESTDIR)$(completiondir)' && rm -f meshvisor-nats.bash && \
+		$(LN_S) meshadm.bash meshvisor-nats.bash
+endif
 
 uninstall-hook:
 	rm -f '$(DESTDIR)$(completiondir)/meshvisord.bash'
+	rm -f '$(DESTDIR)$(completiondir)/meshvisor-nats.bash'
 
 ## debian/
 
@@ -375,6 +385,7 @@ EXTRA_DIST += \
 	debian/libmeshvisor-dev.examples debian/libmeshvisor-dev.install \
 	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postrm \
 	debian/meshvisor.service debian/meshvisor.sysusers \
+	debian/meshvisor-nats.default debian/meshvisor-nats.install debian/meshvisor-nats.service \
 	debian/python3-meshvisor.docs
 
 include tools/lint.mk
