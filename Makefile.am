@@ -9,6 +9,8 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS
 AM_LDFLAGS = -Wl,--gc-sections
 
 EXTRA_DIST = LICENSE README.md docs
+# What no shared library contains is a plain archive, since libtool would compile it twice.
+noinst_LIBRARIES =
 noinst_LTLIBRARIES =
 
 ## abi/
@@ -125,8 +127,8 @@ EXTRA_DIST += \
 
 ## supervisor/base/
 
-noinst_LTLIBRARIES += libbase.la
-libbase_la_SOURCES = \
+noinst_LIBRARIES += libbase.a
+libbase_a_SOURCES = \
 	supervisor/base/array.h \
 	supervisor/base/buffer.c supervisor/base/buffer.h \
 	supervisor/base/cpus.c supervisor/base/cpus.h \
@@ -142,8 +144,8 @@ libbase_la_SOURCES = \
 
 ## supervisor/manifest/
 
-noinst_LTLIBRARIES += libmanifest.la
-libmanifest_la_SOURCES = \
+noinst_LIBRARIES += libmanifest.a
+libmanifest_a_SOURCES = \
 	supervisor/manifest/catalog.c supervisor/manifest/catalog.h \
 	supervisor/manifest/executable.c supervisor/manifest/executable.h \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
@@ -161,8 +163,8 @@ libmanifest_la_SOURCES = \
 
 ## supervisor/daemon/
 
-noinst_LTLIBRARIES += libdaemon.la
-libdaemon_la_SOURCES = \
+noinst_LIBRARIES += libdaemon.a
+libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/call.c supervisor/daemon/calls/call.h \
 	supervisor/daemon/calls/channel.c supervisor/daemon/calls/channel.h \
 	supervisor/daemon/calls/culprit.c supervisor/daemon/calls/culprit.h \
@@ -250,7 +252,7 @@ libdaemon_la_SOURCES = \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
 	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
-libdaemon_la_LIBADD = libmanifest.la libbase.la libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
+daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
@@ -258,17 +260,16 @@ meshvisord_SOURCES = \
 	supervisor/daemon/main.c \
 	supervisor/daemon/notify.c supervisor/daemon/notify.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h
-meshvisord_LDADD = libdaemon.la $(SYSTEMD_LIBS)
+meshvisord_LDADD = $(daemon_libs) $(SYSTEMD_LIBS)
 
 ## supervisor/remote/
 
-noinst_LTLIBRARIES += libremote.la
-libremote_la_SOURCES = supervisor/remote/settings.c supervisor/remote/settings.h
+noinst_LIBRARIES += libremote.a
+libremote_a_SOURCES = supervisor/remote/settings.c supervisor/remote/settings.h
 if HAVE_NATS
-libremote_la_SOURCES += \
+libremote_a_SOURCES += \
 	supervisor/remote/connect.c supervisor/remote/connect.h \
 	supervisor/remote/headers.c supervisor/remote/headers.h
-libremote_la_LIBADD = $(NATS_LIBS)
 endif
 
 ## supervisor/admin/
@@ -311,8 +312,8 @@ meshadm_SOURCES = \
 	supervisor/admin/top_model.c supervisor/admin/top_model.h \
 	supervisor/admin/top_pen.c supervisor/admin/top_pen.h \
 	supervisor/admin/trace.c
-meshadm_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
-meshadm_LDADD += $(NCURSES_LIBS)
+meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
 endif
@@ -344,7 +345,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
 	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
 	supervisor/bridge/watch.c supervisor/bridge/watch.h
-meshvisor_nats_LDADD = libremote.la libmanifest.la libbase.la libclient.la $(NATS_LIBS)
+meshvisor_nats_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(NATS_LIBS)
 endif
 
 ## man/

@@ -32,7 +32,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h
-bench_bench_LDADD = libremote.la libclient.la libbase.la $(ZMQ_LIBS) $(ICEORYX_LIBS)
+bench_bench_LDADD = libremote.a libclient.la libbase.a $(ZMQ_LIBS) $(ICEORYX_LIBS) $(NATS_LIBS)
 
 .PHONY: bench bench-programs
 
