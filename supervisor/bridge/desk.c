@@ -9,7 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define QUICK_NS (200 * NS_PER_US)
+/* With room for the shared client's wake-ups on a busy machine, or no call would seem quick. */
+#define QUICK_NS (500 * NS_PER_US)
 
 enum {
     LONE_WAIT_MS = 1, /* for which a lone call may hold up the next */
