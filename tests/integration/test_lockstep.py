@@ -71,7 +71,8 @@ def await_published(programs, round_):
 
 def require_the_reference(group, rounds):
     aim(group, rounds)
-    reference = subprocess.check_output([examples.executable("linear"), str(len(group)), str(rounds)])
+    command = [examples.executable("linear"), str(len(group)), str(rounds)]
+    reference = subprocess.check_output(command)
     for program in group:
         wait_until(lambda: done(program) == rounds, f"round {rounds}")
         assert program.call(b"") == reference
@@ -253,9 +254,11 @@ def test_a_plain_worker_takes_part_and_a_published_slot_stands(network, worker):
     for round_ in 1, 2, 3:
         assert group[0].task(ops.OP_EXCHANGE, ops.pair(round_, 10)) == ops.REFUSED
         for program, value in (group[1], round_), (group[0], 99), (group[1], 99):
-            wait_until(lambda: program.task(ops.OP_EXCHANGE, ops.pair(round_, value)) == 10 + round_)
+            arg = ops.pair(round_, value)
+            wait_until(lambda: program.task(ops.OP_EXCHANGE, arg) == 10 + round_)
     for round_ in 0, 2, 5:
-        assert "cannot follow round 3" in group[1].client.task(ops.OP_EXCHANGE, round_ << 16).message
+        reply = group[1].client.task(ops.OP_EXCHANGE, round_ << 16)
+        assert "cannot follow round 3" in reply.message
 
 
 def test_with_one_machine_the_sum_is_the_programs_own(supervisor):
