@@ -401,3 +401,7 @@ include tests/tests.mk
 include bench/bench.mk
 include tests/model/model.mk
 include tests/vm/vm.mk
+include tests/compat/compat.mk
+include tests/faults/faults.mk
+include tests/fuzz/fuzz.mk
+include tests/soak/soak.mk

@@ -1,0 +1,1 @@
+## What later releases and other machines must keep: ABIs, stored formats, arm64.

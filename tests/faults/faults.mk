@@ -1,0 +1,1 @@
+## Failing the Nth allocation or system call.

@@ -1,0 +1,1 @@
+## libFuzzer targets for everything that we parse.
