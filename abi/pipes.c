@@ -5,7 +5,6 @@
 #include <mesh/abi/header.h>
 #include <mesh/abi/program_table.h>
 #include <mesh/abi/view_heap.h>
-#include <string.h>
 
 /* How far ahead lines are fetched: a cell's lap word and its sum each share one with 15 others. */
 enum {
@@ -84,9 +83,37 @@ static void free_cell(const struct ring *ring, uint32_t position)
     STORE_RELEASE(&ring->laps[cell_of(ring, position)], free_lap(ring, position + ring->cells));
 }
 
-static uint32_t term(uint32_t word, uint32_t i)
+/* What the word at index i adds to a record's sum. Either may be a vector. */
+#define TERM(word, i) (((word) ^ (i)*0x9e3779b9) * (2 * (i) + 1) + (i))
+
+/* Records may be unaligned. */
+typedef uint32_t one_word __attribute__((aligned(1), may_alias));
+typedef uint32_t four_words __attribute__((vector_size(16), aligned(1), may_alias));
+
+/*
+ * Returns the terms of exactly what it stored. A consumer may be copying a cell that another has
+ * taken and a producer is filling again. That race is meant: its CAS of the tail then fails.
+ */
+__attribute__((no_sanitize_thread)) static uint32_t
+copy_words(volatile void *to, const volatile void *from, uint32_t count)
 {
-    return (word ^ i * 0x9e3779b9) * (2 * i + 1) + i;
+    four_words index = {0, 1, 2, 3}, terms = {0};
+
+    for (uint32_t i = 0; i < count / 4; i++, index += 4) {
+        four_words words = ((const volatile four_words *)from)[i];
+
+        ((volatile four_words *)to)[i] = words;
+        terms += TERM(words, index);
+    }
+
+    uint32_t sum = terms[0] + terms[1] + terms[2] + terms[3];
+    for (uint32_t i = count / 4 * 4; i < count; i++) {
+        uint32_t word = ((const volatile one_word *)from)[i];
+
+        ((volatile one_word *)to)[i] = word;
+        sum += TERM(word, i);
+    }
+    return sum;
 }
 
 /* The position goes through MurmurHash3's finaliser. */
@@ -196,15 +223,10 @@ bool mesh_pipe_has_landed(mesh_mailbox box, uint32_t slot, uint32_t parity)
 
 static void fill_cell(const struct ring *ring, uint32_t position, uint32_t from, const void *record)
 {
-    uint32_t *words = record_of(ring, position), *sum = &ring->sums[cell_of(ring, position)];
-    uint32_t terms = 0;
+    uint32_t *sum = &ring->sums[cell_of(ring, position)];
 
     STORE_RELAXED(sum, MESH_PIPE_OWNER_TAG | from);
-    for (uint32_t i = 0, word; i < ring->words; i++) {
-        memcpy(&word, (const char *)record + 4 * i, sizeof word);
-        STORE_RELAXED(&words[i], word);
-        terms += term(word, i);
-    }
+    uint32_t terms = copy_words(record_of(ring, position), record, ring->words);
     STORE_RELAXED(sum, seal(terms, position));
     STORE_RELEASE(&ring->laps[cell_of(ring, position)], free_lap(ring, position) + 1);
 }
@@ -237,15 +259,8 @@ bool mesh_inbox_push(const struct inbox *inbox, uint32_t from, const void *recor
 /* True if the sum is right. Another consumer may have let a producer at the cell meanwhile. */
 static bool copy_cell(const struct ring *ring, uint32_t position, void *record)
 {
-    const uint32_t *words = record_of(ring, position);
-    uint32_t terms = 0;
+    uint32_t terms = copy_words(record, record_of(ring, position), ring->words);
 
-    for (uint32_t i = 0; i < ring->words; i++) {
-        uint32_t word = LOAD_RELAXED(&words[i]);
-
-        memcpy((char *)record + 4 * i, &word, sizeof word);
-        terms += term(word, i);
-    }
     return LOAD_RELAXED(&ring->sums[cell_of(ring, position)]) == seal(terms, position);
 }
 
