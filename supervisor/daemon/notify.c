@@ -5,20 +5,45 @@
 #include <stdint.h>
 
 #ifdef HAVE_LIBSYSTEMD
+#include <dlfcn.h>
+#include <stdlib.h>
 #include <systemd/sd-daemon.h>
+
+static __typeof__(sd_notify) *notify;
+static __typeof__(sd_watchdog_enabled) *watchdog_enabled;
+
+/* Only under systemd: elsewhere, it and the five that it needs would be a fifth of our memory. */
+static bool load_libsystemd(struct error *error)
+{
+    if (!getenv("NOTIFY_SOCKET"))
+        return true;
+
+    void *library = dlopen("libsystemd.so.0", RTLD_NOW);
+    if (library && (*(void **)&notify = dlsym(library, "sd_notify")) &&
+        (*(void **)&watchdog_enabled = dlsym(library, "sd_watchdog_enabled")))
+        return true;
+    return error_set(error, "NOTIFY_SOCKET is set, but libsystemd cannot be used: %s", dlerror());
+}
 
 static void tell(const char *state)
 {
-    sd_notify(0, state);
+    if (notify)
+        notify(0, state);
 }
 
 static double watchdog_seconds(void)
 {
-    uint64_t microseconds;
+    uint64_t period_us;
 
-    return sd_watchdog_enabled(0, &microseconds) > 0 ? (double)microseconds / 1e6 : 0;
+    return watchdog_enabled && watchdog_enabled(0, &period_us) > 0 ? (double)period_us / 1e6 : 0;
 }
 #else
+static bool load_libsystemd(struct error *error)
+{
+    (void)error;
+    return true;
+}
+
 static void tell(const char *state)
 {
     (void)state;
@@ -59,6 +84,9 @@ static void on_feeding_time(struct ev_loop *loop, ev_timer *watcher, int events)
 
 bool notify_start(struct ev_loop *loop, struct error *error)
 {
+    if (!load_libsystemd(error))
+        return false;
+
     /* Half of the time allowed, as sd_watchdog_enabled(3) recommends. */
     double period = watchdog_seconds() / 2;
 
