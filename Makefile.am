@@ -289,17 +289,17 @@ meshadm_SOURCES = \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \
-	supervisor/admin/map.c \
-	supervisor/admin/map_calls.c supervisor/admin/map_jobs.c \
-	supervisor/admin/map_inputs.c supervisor/admin/map_inputs.h \
-	supervisor/admin/map_line.c supervisor/admin/map_line.h \
-	supervisor/admin/map_loop.c supervisor/admin/map_loop.h \
-	supervisor/admin/map_options.c supervisor/admin/map_options.h \
-	supervisor/admin/map_outputs.c supervisor/admin/map_outputs.h \
-	supervisor/admin/map_progress.c supervisor/admin/map_progress.h \
-	supervisor/admin/map_results.c supervisor/admin/map_results.h \
-	supervisor/admin/map_resume.c supervisor/admin/map_resume.h \
-	supervisor/admin/map_runner.c supervisor/admin/map_runner.h \
+	supervisor/admin/map/map.c \
+	supervisor/admin/map/calls.c supervisor/admin/map/jobs.c \
+	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
+	supervisor/admin/map/line.c supervisor/admin/map/line.h \
+	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
+	supervisor/admin/map/options.c supervisor/admin/map/options.h \
+	supervisor/admin/map/outputs.c supervisor/admin/map/outputs.h \
+	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
+	supervisor/admin/map/results.c supervisor/admin/map/results.h \
+	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
+	supervisor/admin/map/runner.c supervisor/admin/map/runner.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
@@ -309,16 +309,16 @@ meshadm_SOURCES = \
 	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
 	supervisor/admin/status.c supervisor/admin/status.h \
-	supervisor/admin/top.c \
-	supervisor/admin/top_draw.c supervisor/admin/top_draw.h \
-	supervisor/admin/top_model.c supervisor/admin/top_model.h \
-	supervisor/admin/top_pen.c supervisor/admin/top_pen.h \
+	supervisor/admin/top/top.c \
+	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \
+	supervisor/admin/top/model.c supervisor/admin/top/model.h \
+	supervisor/admin/top/pen.c supervisor/admin/top/pen.h \
 	supervisor/admin/trace.c
 meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
-meshadm_SOURCES += supervisor/admin/map_nats.c
+meshadm_SOURCES += supervisor/admin/map/nats.c
 endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \

@@ -2,7 +2,7 @@
 #ifndef ADMIN_ADMIN_H
 #define ADMIN_ADMIN_H
 
-#include "admin/map_options.h"
+#include "admin/map/options.h"
 #include "proto/link.h"
 #include "remote/settings.h"
 

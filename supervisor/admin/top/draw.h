@@ -3,7 +3,7 @@
 #ifndef ADMIN_TOP_DRAW_H
 #define ADMIN_TOP_DRAW_H
 
-#include "admin/top_model.h"
+#include "admin/top/model.h"
 
 void top_draw(struct top_model *model);
 

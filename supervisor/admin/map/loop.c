@@ -3,7 +3,7 @@
  * an input is sent only when a node is free, so that its time is its own. One that runs out of time
  * is recorded at once but stays in flight, as `late`, since its node is not free until it ends.
  */
-#include "admin/map_loop.h"
+#include "admin/map/loop.h"
 
 #include "base/array.h"
 

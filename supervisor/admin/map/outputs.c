@@ -1,4 +1,4 @@
-#include "admin/map_outputs.h"
+#include "admin/map/outputs.h"
 
 #include "abi/clock.h"
 #include "base/files.h"

@@ -2,7 +2,7 @@
 #ifndef ADMIN_MAP_RESULTS_H
 #define ADMIN_MAP_RESULTS_H
 
-#include "admin/map_line.h"
+#include "admin/map/line.h"
 
 struct map_results {
     const char *path; /* NULL for standard output */

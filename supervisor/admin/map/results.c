@@ -1,4 +1,4 @@
-#include "admin/map_results.h"
+#include "admin/map/results.h"
 
 #include "base/files.h"
 

@@ -1,7 +1,7 @@
 /* top: the terminal, the keys, and a request each second. It never waits for the supervisor. */
 #include "admin/admin.h"
-#include "admin/top_draw.h"
-#include "admin/top_pen.h"
+#include "admin/top/draw.h"
+#include "admin/top/pen.h"
 #include "base/array.h"
 
 #include <curses.h>

@@ -1,4 +1,4 @@
-#include "admin/map_resume.h"
+#include "admin/map/resume.h"
 
 #include "base/hash.h"
 #include "base/text.h"

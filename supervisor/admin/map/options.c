@@ -1,4 +1,4 @@
-#include "admin/map_options.h"
+#include "admin/map/options.h"
 
 #include "admin/parse.h"
 

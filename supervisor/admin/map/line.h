@@ -7,7 +7,7 @@
 #ifndef ADMIN_MAP_LINE_H
 #define ADMIN_MAP_LINE_H
 
-#include "admin/map_runner.h"
+#include "admin/map/runner.h"
 
 bool map_line_append(struct buffer *out, const struct map_input *input,
                      const struct map_reply *reply);

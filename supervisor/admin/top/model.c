@@ -1,4 +1,4 @@
-#include "admin/top_model.h"
+#include "admin/top/model.h"
 
 #include "abi/clock.h"
 #include "admin/histogram.h"

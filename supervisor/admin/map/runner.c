@@ -1,4 +1,4 @@
-#include "admin/map_runner.h"
+#include "admin/map/runner.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
 /* map: opens what a batch needs, runs its loop, and says how it ended. */
-#include "admin/map_loop.h"
+#include "admin/map/loop.h"
 #include "admin/print.h"
 #include "admin/private.h"
 #include "manifest/folder.h"

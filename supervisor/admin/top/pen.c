@@ -1,4 +1,4 @@
-#include "admin/top_pen.h"
+#include "admin/top/pen.h"
 
 #include "base/text.h"
 

@@ -1,4 +1,4 @@
-#include "admin/map_line.h"
+#include "admin/map/line.h"
 
 #include "admin/print.h"
 #include "base/text.h"

@@ -8,7 +8,7 @@
 #ifndef ADMIN_MAP_RESUME_H
 #define ADMIN_MAP_RESUME_H
 
-#include "admin/map_results.h"
+#include "admin/map/results.h"
 
 /* Start from zeros, which is a batch with nothing recorded. */
 struct map_resume {

@@ -1,4 +1,4 @@
-#include "admin/map_progress.h"
+#include "admin/map/progress.h"
 
 #include "abi/clock.h"
 #include "admin/print.h"

@@ -7,7 +7,7 @@
 #ifndef ADMIN_MAP_OUTPUTS_H
 #define ADMIN_MAP_OUTPUTS_H
 
-#include "admin/map_inputs.h"
+#include "admin/map/inputs.h"
 
 #include <limits.h>
 

@@ -2,9 +2,9 @@
 #ifndef ADMIN_MAP_LOOP_H
 #define ADMIN_MAP_LOOP_H
 
-#include "admin/map_outputs.h"
-#include "admin/map_progress.h"
-#include "admin/map_resume.h"
+#include "admin/map/outputs.h"
+#include "admin/map/progress.h"
+#include "admin/map/resume.h"
 
 /* All is open before the loop runs, and stays its maker's. */
 struct map_batch {

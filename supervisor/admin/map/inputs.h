@@ -2,7 +2,7 @@
 #ifndef ADMIN_MAP_INPUTS_H
 #define ADMIN_MAP_INPUTS_H
 
-#include "admin/map_options.h"
+#include "admin/map/options.h"
 #include "base/buffer.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* The runner that makes each input a request, through libmesh-client. */
-#include "admin/map_runner.h"
+#include "admin/map/runner.h"
 
 enum {
     OPEN_MS = 10000

@@ -7,7 +7,7 @@
 #define ADMIN_MAP_RUNNER_H
 
 #include "admin/admin.h"
-#include "admin/map_inputs.h"
+#include "admin/map/inputs.h"
 
 enum {
     MAP_MAX_FLIGHTS = MESH_CLIENT_MAX_CALLS

@@ -1,5 +1,5 @@
 /* The runner that sends each input as a job item, over a link of its own. */
-#include "admin/map_runner.h"
+#include "admin/map/runner.h"
 
 #include <mesh/abi/ring.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* The runner that puts each input in a JetStream work queue, for any machine to take. */
-#include "admin/map_runner.h"
+#include "admin/map/runner.h"
 #include "admin/print.h"
 #include "remote/batch_ledger.h"
 #include "remote/connect.h"

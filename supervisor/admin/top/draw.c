@@ -1,8 +1,8 @@
-#include "admin/top_draw.h"
+#include "admin/top/draw.h"
 
 #include "abi/clock.h"
 #include "admin/status.h"
-#include "admin/top_pen.h"
+#include "admin/top/pen.h"
 #include "base/array.h"
 #include "base/date.h"
 

@@ -1,4 +1,4 @@
-#include "admin/map_inputs.h"
+#include "admin/map/inputs.h"
 
 #include "base/files.h"
 #include "base/text.h"
