@@ -265,7 +265,9 @@ meshvisord_LDADD = $(daemon_libs) $(SYSTEMD_LIBS)
 ## supervisor/remote/
 
 noinst_LIBRARIES += libremote.a
-libremote_a_SOURCES = supervisor/remote/settings.c supervisor/remote/settings.h
+libremote_a_SOURCES = \
+	supervisor/remote/job.c supervisor/remote/job.h \
+	supervisor/remote/settings.c supervisor/remote/settings.h
 if HAVE_NATS
 libremote_a_SOURCES += \
 	supervisor/remote/batch.c supervisor/remote/batch.h \

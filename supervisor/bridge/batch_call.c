@@ -1,5 +1,7 @@
 #include "bridge/batch_call.h"
 
+#include "remote/job.h"
+
 enum {
     OPEN_MS = 2000
 };
@@ -24,17 +26,12 @@ bool batch_call_request(struct batch_call *call, uint32_t arg, const void *bytes
 
 bool batch_call_job(struct batch_call *call, uint64_t item)
 {
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-    uint64_t deadline = clock_after_ms(OPEN_MS);
-
     call->is_job = true;
     call->payload_len = 0;
-    request.command = MESHPB__COMMAND__JOB;
-    request.name = (char *)call->program;
-    request.item = item;
     if ((mesh_link_alive(&call->link) ||
-         mesh_link_open(&call->link, call->socket, deadline) == MESHPB__STATUS__OK) &&
-        mesh_link_send(&call->link, &request, NULL, 0, deadline))
+         mesh_link_open(&call->link, call->socket, clock_after_ms(OPEN_MS)) ==
+             MESHPB__STATUS__OK) &&
+        remote_job_send(&call->link, call->program, item))
         return true;
     mesh_link_close(&call->link);
     return lose(call, false, "cannot reach the supervisor");
@@ -48,14 +45,7 @@ static bool wait_for_job(struct batch_call *call, uint64_t deadline)
         lose(call, link->sent, link->error);
         return link->broken;
     }
-    call->reply = (mesh_reply){.status = (mesh_status)link->reply->status,
-                               .started = link->reply->started,
-                               .result = link->reply->result,
-                               .message = link->reply->message,
-                               .signal = link->reply->signal,
-                               .crash_id = link->reply->crash_id,
-                               .data = link->reply->job_out.data,
-                               .len = link->reply->job_out.len};
+    call->reply = remote_job_verdict(link);
     call->payload = link->payload;
     call->payload_len = link->payload_len;
     return true;

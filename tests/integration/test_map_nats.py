@@ -236,6 +236,15 @@ def test_job_items(network):
     assert (crashed["status"], crashed["crash_id"]) == ("crashed", 1)
 
 
+def test_a_job_item_may_take_as_long_as_it_needs(network):
+    program = serve(network, request_bytes=None, env=["TASK_GATE=3"], **JOBS)
+    process = program.begin_adm("map", "--nats", network.server.url, "--range", "3-3")
+    await_entered(program)
+    program.supervisor.wait_ticks(3)  # longer than the bridge waits for a connection
+    program.open_gate(3)
+    assert statuses(finish(program, process)) == ["ok"]
+
+
 def test_the_workers_output_stays_on_its_machine(network):
     program, flags = serve(network), ("--arg", ops.REQ_TELL)
     assert b"request 97" in program.adm("map", *flags, input=b"a\n", code=1).stdout

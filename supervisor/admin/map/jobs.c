@@ -1,5 +1,6 @@
 /* The runner that sends each input as a job item, over a link of its own. */
 #include "admin/map/runner.h"
+#include "remote/job.h"
 
 #include <mesh/abi/ring.h>
 #include <stdlib.h>
@@ -79,19 +80,16 @@ static bool would_wait(const struct jobs *jobs, uint64_t item)
 static uint64_t submit(struct map_runner *runner, const struct map_input *input, const void *bytes,
                        size_t len)
 {
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
     struct jobs *jobs = runner->self;
 
     (void)bytes, (void)len;
     if (jobs->count == MAP_MAX_FLIGHTS ||
         (runner->in->timeout_ms >= 0 && would_wait(jobs, input->item)))
         return 0;
-    request.command = MESHPB__COMMAND__JOB;
-    request.name = (char *)runner->in->name;
-    request.item = jobs->latest_item = input->item;
-    if (!mesh_link_send(&jobs->link, &request, NULL, 0, CLOCK_NEVER) && jobs->unsent_from == 0)
-        jobs->unsent_from = request.id;
-    return jobs->ids[jobs->count++] = request.id;
+    jobs->latest_item = input->item;
+    if (!remote_job_send(&jobs->link, runner->in->name, input->item) && jobs->unsent_from == 0)
+        jobs->unsent_from = jobs->link.last_id;
+    return jobs->ids[jobs->count++] = jobs->link.last_id;
 }
 
 static void forget(struct jobs *jobs, uint64_t id)
@@ -99,23 +97,6 @@ static void forget(struct jobs *jobs, uint64_t id)
     for (size_t i = 0; i < jobs->count; i++)
         if (jobs->ids[i] == id)
             memmove(jobs->ids + i, jobs->ids + i + 1, (--jobs->count - i) * sizeof id);
-}
-
-static struct map_reply reply_of(const struct link *link)
-{
-    const Meshpb__Reply *reply = link->reply;
-
-    return (struct map_reply){.call = {.id = reply->id,
-                                       .status = (mesh_status)reply->status,
-                                       .started = reply->started,
-                                       .result = reply->result,
-                                       .message = reply->message,
-                                       .signal = reply->signal,
-                                       .crash_id = reply->crash_id,
-                                       .data = reply->job_out.data,
-                                       .len = reply->job_out.len},
-                              .payload = link->payload,
-                              .payload_len = link->payload_len};
 }
 
 static struct map_reply oldest_is_lost(const struct jobs *jobs)
@@ -136,7 +117,9 @@ static bool next(struct map_runner *runner, int wait_ms, struct map_reply *reply
         return false;
     if (mesh_link_receive(&jobs->link, clock_after_ms(jobs->link.broken ? 0 : wait_ms)) ==
         MESHPB__STATUS__OK)
-        *reply = reply_of(&jobs->link);
+        *reply = (struct map_reply){.call = remote_job_verdict(&jobs->link),
+                                    .payload = jobs->link.payload,
+                                    .payload_len = jobs->link.payload_len};
     else if (jobs->link.broken)
         *reply = oldest_is_lost(jobs);
     else
