@@ -353,6 +353,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
 	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
+	supervisor/bridge/verdict.c supervisor/bridge/verdict.h \
 	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(NATS_LIBS)
 endif

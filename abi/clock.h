@@ -12,17 +12,37 @@
 /* A deadline that never comes. */
 #define CLOCK_NEVER UINT64_MAX
 
+static inline uint64_t clock_ns(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
+}
+
 static inline uint64_t clock_now(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+    return clock_ns(now);
 }
 
 static inline struct timespec clock_timespec(uint64_t ns)
 {
     return (struct timespec){.tv_sec = (time_t)(ns / NS_PER_S), .tv_nsec = (long)(ns % NS_PER_S)};
+}
+
+/* A signal's handler cuts these two short. */
+static inline void clock_sleep(uint64_t ns)
+{
+    struct timespec length = clock_timespec(ns);
+
+    nanosleep(&length, NULL);
+}
+
+static inline void clock_sleep_until(uint64_t deadline)
+{
+    struct timespec until = clock_timespec(deadline);
+
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 }
 
 static inline uint64_t clock_earlier(uint64_t a, uint64_t b)

@@ -73,7 +73,7 @@ uint64_t family_cpu_ns(const struct family *family)
         struct timespec used;
 
         if (clock_getcpuclockid(family->pids[i], &clock) == 0 && clock_gettime(clock, &used) == 0)
-            sum += (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+            sum += clock_ns(used);
     }
     return sum;
 }

@@ -1,6 +1,7 @@
 #include "bench/keeper.h"
 
 #include "abi/clock.h"
+#include "base/array.h"
 #include "base/files.h"
 #include "bench/family.h"
 #include "bench/report.h"
@@ -32,7 +33,7 @@ void keeper_begin(void)
     static const int signals[] = {SIGCHLD, SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};
 
     sigemptyset(&awaited);
-    for (size_t i = 0; i < sizeof signals / sizeof signals[0]; i++)
+    for (size_t i = 0; i < ARRAY_LEN(signals); i++)
         sigaddset(&awaited, signals[i]);
     sigprocmask(SIG_BLOCK, &awaited, NULL);
     /* Orphans become our children, whose ids cannot be reused until we reap them. */

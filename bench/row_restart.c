@@ -120,7 +120,7 @@ static void run_pass(const struct plan *plan, unsigned pass, struct victim victi
         unsigned first = (pass + i) % 2;
 
         for (int side = 0; side < 2; side++)
-            run_sleep_until(victims[i][side].born + plan->age_ms * NS_PER_MS);
+            clock_sleep_until(victims[i][side].born + plan->age_ms * NS_PER_MS);
         restart(&victims[i][first], &results[first]);
         restart(&victims[i][!first], &results[!first]);
     }

@@ -76,16 +76,9 @@ void run_read_text(const char *path, char *text, size_t size)
     text[len] = '\0';
 }
 
-void run_sleep_until(uint64_t deadline)
-{
-    struct timespec until = clock_timespec(deadline);
-
-    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
-}
-
 void run_sleep_ms(unsigned ms)
 {
-    run_sleep_until(clock_now() + ms * NS_PER_MS);
+    clock_sleep(ms * NS_PER_MS);
 }
 
 void run_await(bool (*ready)(void *), void *arg, const char *what)

@@ -36,7 +36,6 @@ void run_write_file(const char *path, const char *text);
 /* As much of the file as fits, with a NUL. Empty if there is no such file. */
 void run_read_text(const char *path, char *text, size_t size);
 
-void run_sleep_until(uint64_t deadline);
 void run_sleep_ms(unsigned ms);
 
 /* Asks `ready` every few milliseconds, and fails if it stays false for too long. */

@@ -72,7 +72,7 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
     if (op != MESH_OP_REQ)
         return MESH_R_BAD_OP;
     if (arg == PAYLOAD_ARG_NAP)
-        nanosleep(&(struct timespec){.tv_nsec = 10 * NS_PER_MS}, NULL);
+        clock_sleep(10 * NS_PER_MS);
 
     mesh_view request = mesh_ctx_request(ctx);
     mesh_view response = mesh_ctx_response(ctx);
@@ -89,10 +89,7 @@ int main(int argc, char **argv)
 {
     const mesh_worker_program program = {.task = task};
 
-    if (argc > 1) {
-        struct timespec set_up = clock_timespec(strtoul(argv[1], NULL, 10) * NS_PER_MS);
-
-        nanosleep(&set_up, NULL);
-    }
+    if (argc > 1)
+        clock_sleep(strtoul(argv[1], NULL, 10) * NS_PER_MS);
     mesh_worker_run(&program);
 }

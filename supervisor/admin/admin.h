@@ -55,8 +55,8 @@ enum {
     TAKES_BENCH = 4,
     TAKES_LINES = 8,
     TAKES_CRASH = 16,
-    TAKES_NATS = 256,
-    TAKES_MAP = 1024,
+    TAKES_NATS = 32,
+    TAKES_MAP = 64,
 };
 
 struct command {
@@ -92,8 +92,7 @@ int run_bench(struct invocation *in);
 int run_crashes(struct invocation *in);
 int run_replay(struct invocation *in);
 
-/* Sends the command's request, with the program's name. Returns the reply's status or the link's.
- */
+/* Sends the command's request for the program. Returns the reply's status, or the link's. */
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline);
 

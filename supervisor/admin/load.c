@@ -115,13 +115,12 @@ static void collect(struct run *run, int wait_ms)
 static void wait_for_schedule(struct run *run, uint64_t due)
 {
     uint64_t until = clock_earlier(due, run->now + LONGEST_WAIT_MS * NS_PER_MS);
-    struct timespec when = clock_timespec(until);
 
     /* The library waits in whole milliseconds, so for the last fraction of one we poll. */
     if (mesh_client_in_flight(run->client) > 0)
         collect(run, (int)((until - run->now) / NS_PER_MS));
     else
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &when, NULL);
+        clock_sleep_until(until);
     run->woke = run->now = clock_now();
 }
 

@@ -1,4 +1,4 @@
-/* load, unload, start, stop, restart, reset-view, scale, upgrade, rollback and wait. */
+/* load, unload, start, stop, restart, reset-view, scale, upgrade, rollback, regroup and wait. */
 #include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/parse.h"
@@ -53,9 +53,8 @@ static int give_up(const struct invocation *in, mesh_status status, const Meshpb
 int run_wait(struct invocation *in)
 {
     uint64_t deadline = clock_after_ms(in->timeout_ms);
-    const struct timespec pause = clock_timespec(WAIT_POLL_NS);
 
-    for (;; nanosleep(&pause, NULL)) {
+    for (;; clock_sleep(WAIT_POLL_NS)) {
         Meshpb__Request request = MESHPB__REQUEST__INIT;
         mesh_status status = admin_ask(in, &request, NULL, 0, deadline);
         const Meshpb__Program *program = status == MESH_CALL_OK && in->link.reply->n_programs == 1

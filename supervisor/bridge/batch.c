@@ -123,16 +123,13 @@ static void *run_lane(void *export)
 /* A thread that cannot be had now is tried for again at the next offer. */
 static void set_lanes(struct export_lanes *export, unsigned count, uint64_t down)
 {
-    pthread_t thread;
-
     pthread_mutex_lock(&batch.lock);
     if (export->wanted != count)
         pthread_cond_broadcast(&batch.changed);
     export->wanted = count;
     export->down_at = down;
-    for (; export->threads < count && pthread_create(&thread, NULL, run_lane, export) == 0;
-         export->threads++)
-        pthread_detach(thread);
+    while (export->threads < count && bridge_start_thread(run_lane, export))
+        export->threads++;
     pthread_mutex_unlock(&batch.lock);
 }
 

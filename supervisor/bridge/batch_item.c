@@ -1,9 +1,8 @@
 #include "bridge/batch_item.h"
 
-#include "base/buffer.h"
 #include "base/hash.h"
 #include "bridge/batch_queue.h"
-#include "remote/connect.h"
+#include "bridge/verdict.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -29,41 +28,11 @@ void batch_hand_init(struct batch_hand *hand, const struct bridge *bridge, const
         .call = {.socket = bridge->socket, .program = program, .link = LINK_CLOSED}};
 }
 
-static natsStatus publish(const struct batch_hand *hand, const mesh_reply *reply,
-                          const uint8_t *payload, size_t payload_len)
-{
-    struct buffer body = {.limit = (size_t)natsConnection_GetMaxPayload(hand->bridge->nats)};
-    natsStatus status = NATS_NO_MEMORY;
-    natsMsg *message = NULL;
-
-    if (reply->len + payload_len > body.limit)
-        return NATS_MAX_PAYLOAD;
-    if (buffer_append(&body, reply->data, reply->len) &&
-        buffer_append(&body, payload, payload_len) &&
-        (status = natsMsg_Create(&message, hand->reply_to, NULL, body.data, (int)body.len)) ==
-            NATS_OK &&
-        (status = remote_put_verdict(message, reply)) == NATS_OK &&
-        (payload_len == 0 ||
-         (status = remote_put_number(message, BATCH_PAYLOAD_BYTES, payload_len)) == NATS_OK))
-        status = natsConnection_PublishMsg(hand->bridge->nats, message);
-    natsMsg_Destroy(message);
-    buffer_free(&body);
-    return status;
-}
-
 /* The batch hears first. If only the queue did, the item would be sent and run again. */
 static void conclude(struct batch_hand *hand, const mesh_reply *reply, const uint8_t *payload,
                      size_t payload_len)
 {
-    struct error error;
-
-    if (publish(hand, reply, payload, payload_len) == NATS_MAX_PAYLOAD) {
-        remote_too_large(hand->bridge->nats, "the response", &error);
-        publish(
-            hand,
-            &(mesh_reply){.status = MESH_CALL_TOO_LARGE, .message = error.text, .started = true},
-            NULL, 0);
-    }
+    verdict_send(hand->bridge, hand->reply_to, reply, payload, payload_len);
     hand->was_given_back = batch_goes_back(reply);
     batch_queue_answer(hand->bridge, hand->item,
                        hand->was_given_back ? QUEUE_GIVE_BACK : QUEUE_DONE);
@@ -99,7 +68,8 @@ static void shun(struct batch_hand *hand)
 {
     hand->silent_batch = batch_of(hand->item);
     hand->silent_until = clock_now() + SHUN_NS;
-    publish(hand, &not_run, NULL, 0); /* since it may yet grant the claim */
+    /* It may yet grant the claim. */
+    verdict_send(hand->bridge, hand->reply_to, &not_run, NULL, 0);
 }
 
 /* If it is not to run, this has told the queue. */
@@ -190,12 +160,10 @@ bool batch_hand_await(struct batch_hand *hand, bool is_down)
 
 void batch_hand_recover(struct batch_hand *hand)
 {
-    const struct timespec pause = clock_timespec(PAUSE_NS);
-
     while (hand->is_late && !batch_call_wait(&hand->call, CLOCK_NEVER))
         continue;
     if (hand->was_given_back)
-        nanosleep(&pause, NULL);
+        clock_sleep(PAUSE_NS);
 }
 
 void batch_hand_rest(struct batch_hand *hand)

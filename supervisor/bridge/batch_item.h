@@ -1,5 +1,4 @@
-/* A lane's hand, which sees out one item at a time: from its claim, through a call, to its verdict.
- */
+/* A lane's hand, which sees out one item at a time: its claim, its call and its verdict. */
 #ifndef BRIDGE_BATCH_ITEM_H
 #define BRIDGE_BATCH_ITEM_H
 

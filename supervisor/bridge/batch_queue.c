@@ -168,7 +168,6 @@ static bool receive(struct batch_puller *puller, natsMsg **item)
 
 natsMsg *batch_queue_pull(struct batch_puller *puller)
 {
-    const struct timespec pause = clock_timespec(GLANCE_MS * NS_PER_MS);
     uint64_t session = session_of(puller->queue->bridge);
     natsMsg *item = NULL;
 
@@ -181,7 +180,7 @@ natsMsg *batch_queue_pull(struct batch_puller *puller)
         doubt(puller->queue);
     }
     batch_queue_leave(puller);
-    nanosleep(&pause, NULL);
+    clock_sleep(GLANCE_MS * NS_PER_MS);
     return NULL;
 }
 

@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,6 +19,16 @@ bool bridge_exports(const struct bridge *bridge, const char *name)
 bool bridge_is_connected(const struct bridge *bridge)
 {
     return natsConnection_Status(bridge->nats) == NATS_CONN_STATUS_CONNECTED;
+}
+
+bool bridge_start_thread(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+
+    if ((errno = pthread_create(&thread, NULL, run, argument)) != 0)
+        return false;
+    pthread_detach(thread);
+    return true;
 }
 
 void bridge_say(const char *format, ...)

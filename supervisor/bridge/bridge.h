@@ -18,6 +18,9 @@ struct bridge {
 bool bridge_exports(const struct bridge *bridge, const char *name);
 bool bridge_is_connected(const struct bridge *bridge);
 
+/* Nobody joins it. False with errno. */
+bool bridge_start_thread(void *(*run)(void *), void *argument);
+
 /* One line on standard error, from any thread. */
 void bridge_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -2,7 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
-#include "remote/connect.h"
+#include "bridge/verdict.h"
 #include "remote/headers.h"
 
 #include <poll.h>
@@ -24,34 +24,10 @@ void desk_init(struct desk *desk, const struct bridge *bridge, const char *name)
     pthread_mutex_init(&desk->lock, NULL);
 }
 
-static natsStatus publish(const struct desk *desk, const char *to, const mesh_reply *reply)
-{
-    natsMsg *message = NULL;
-    natsStatus status = NATS_MAX_PAYLOAD;
-
-    /* Before it is copied, since a response may have a gigabyte. */
-    if ((int64_t)reply->len <= natsConnection_GetMaxPayload(desk->bridge->nats) &&
-        (status = natsMsg_Create(&message, to, NULL, (const char *)reply->data, (int)reply->len)) ==
-            NATS_OK &&
-        (status = remote_put_verdict(message, reply)) == NATS_OK)
-        status = natsConnection_PublishMsg(desk->bridge->nats, message);
-    natsMsg_Destroy(message);
-    return status;
-}
-
 static void answer(const struct desk *desk, const char *to, const mesh_reply *reply)
 {
-    natsStatus status = to ? publish(desk, to, reply) : NATS_OK;
-    struct error error;
+    natsStatus status = to ? verdict_send(desk->bridge, to, reply, NULL, 0) : NATS_OK;
 
-    if (status == NATS_MAX_PAYLOAD) {
-        remote_too_large(desk->bridge->nats, "the response", &error);
-        status = publish(desk, to,
-                         &(mesh_reply){.status = MESH_CALL_TOO_LARGE,
-                                       .result = reply->result,
-                                       .message = error.text,
-                                       .started = reply->started});
-    }
     if (status != NATS_OK)
         bridge_say("%s: cannot send an answer: %s", desk->name, natsStatus_GetText(status));
 }
@@ -105,18 +81,11 @@ static void *see_out_lone_call(void *argument)
     return NULL;
 }
 
-static bool start_thread(void *(*run)(void *), struct desk *desk)
-{
-    pthread_t thread;
-
-    return pthread_create(&thread, NULL, run, desk) == 0 && pthread_detach(thread) == 0;
-}
-
 static void await_lone_call(struct desk *desk)
 {
     const mesh_reply *reply = mesh_client_next(desk->lone, LONE_WAIT_MS);
 
-    if (reply || !start_thread(see_out_lone_call, desk))
+    if (reply || !bridge_start_thread(see_out_lone_call, desk))
         end_call(desk, desk->lone, reply ? reply : mesh_client_next(desk->lone, -1));
 }
 
@@ -128,7 +97,7 @@ static bool open_client(struct desk *desk, mesh_client **client, natsMsg *messag
     if (status != MESH_CALL_OK) {
         refuse(desk, message, status, mesh_client_open_error());
     } else if (client == &desk->shared && ((desk->shared_fd = mesh_client_fd(*client)) < 0 ||
-                                           !start_thread(collect_for_ever, desk))) {
+                                           !bridge_start_thread(collect_for_ever, desk))) {
         mesh_client_close(*client);
         *client = NULL;
         refuse(desk, message, MESH_CALL_BUSY, "meshvisor-nats is out of descriptors or threads");

@@ -7,8 +7,8 @@
 #include "bridge/roster.h"
 #include "proto/group.pb-c.h"
 #include "proto/link.h"
+#include "remote/settings.h"
 
-#include <errno.h>
 #include <mesh/abi/program_table.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -41,7 +41,7 @@ static struct relay {
     pthread_mutex_t lock;
     pthread_cond_t became_active;
     bool is_active; /* the rest means something */
-    char subject[256];
+    char subject[REMOTE_SUBJECT_SIZE];
     uint32_t slot;
     bool is_plain, is_settled;
     struct roster roster;
@@ -137,8 +137,7 @@ static void pack_news(struct dispatch *out)
     struct exchange_rank copy;
     uint64_t seen[MESH_MAX_SYSTEMS];
 
-    /* If the page has been cleared, we say nothing until the supervisor has told us our new life.
-     */
+    /* If the page has been cleared, we say nothing until the supervisor tells us our new life. */
     bool is_current = mesh_exchange_read(relay.box, (uint32_t)us->epoch, relay.roster.rank, &copy);
     read_image();
     news.version = NEWS_VERSION;
@@ -271,7 +270,7 @@ static const Meshpb__Group *stand_up(void)
         return NULL;
 
     pthread_mutex_lock(&relay.lock);
-    snprintf(relay.subject, sizeof relay.subject, "%s.group.%s", relay.bridge->prefix, group->name);
+    remote_subject(relay.subject, relay.bridge->prefix, "group", group->name);
     relay.roster = (struct roster){.rank = group->rank, .size = group->size};
     learn(group);
     relay.is_active = natsConnection_Subscribe(&relay.subscription, relay.bridge->nats,
@@ -310,17 +309,10 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     return group && is_the_same_program(group) ? group : NULL;
 }
 
-static void nap(uint64_t ns)
-{
-    struct timespec length = clock_timespec(ns);
-
-    nanosleep(&length, NULL);
-}
-
 static void *ask_for_ever(void *unused)
 {
-    for (;; nap(ASK_IDLY_NS)) {
-        for (const Meshpb__Group *group = stand_up(); group; nap(ASK_NS))
+    for (;; clock_sleep(ASK_IDLY_NS)) {
+        for (const Meshpb__Group *group = stand_up(); group; clock_sleep(ASK_NS))
             group = confer(group);
         stand_down();
     }
@@ -330,15 +322,12 @@ static void *ask_for_ever(void *unused)
 bool relay_start(const struct bridge *bridge, struct error *error)
 {
     void *room = mmap(NULL, MESH_MAILBOX_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    pthread_t thread;
 
     if (room == MAP_FAILED)
         return error_errno(error, "cannot make room for the mailbox");
     relay.bridge = bridge;
     relay.box.base = room;
     relay.link = LINK_CLOSED;
-    if ((errno = pthread_create(&thread, NULL, send_for_ever, NULL)) != 0 ||
-        (errno = pthread_create(&thread, NULL, ask_for_ever, NULL)) != 0)
-        return error_errno(error, "cannot start a thread");
-    return true;
+    return (bridge_start_thread(send_for_ever, NULL) && bridge_start_thread(ask_for_ever, NULL)) ||
+           error_errno(error, "cannot start a thread");
 }

@@ -4,8 +4,6 @@
 #include "bridge/calls.h"
 #include "proto/link.h"
 
-#include <errno.h>
-#include <pthread.h>
 #include <string.h>
 
 #define ANSWER_NS (2 * NS_PER_S)
@@ -115,7 +113,7 @@ static void attend(void)
 
 static void *watch_for_ever(void *unused)
 {
-    for (const struct timespec pause = clock_timespec(RETRY_NS);; nanosleep(&pause, NULL)) {
+    for (;; clock_sleep(RETRY_NS)) {
         attend();
         mesh_link_close(&watch.link);
     }
@@ -124,10 +122,7 @@ static void *watch_for_ever(void *unused)
 
 bool watch_start(const struct bridge *bridge, struct error *error)
 {
-    pthread_t thread;
-
     watch.bridge = bridge;
     watch.link = LINK_CLOSED;
-    return (errno = pthread_create(&thread, NULL, watch_for_ever, NULL)) == 0 ||
-           error_errno(error, "cannot start a thread");
+    return bridge_start_thread(watch_for_ever, NULL) || error_errno(error, "cannot start a thread");
 }

@@ -1,5 +1,4 @@
-/* Follows the supervisor, and has each exported program take calls for as long as it can run them.
- */
+/* Follows the supervisor, and has each exported program take calls while it can run them. */
 #ifndef BRIDGE_WATCH_H
 #define BRIDGE_WATCH_H
 

@@ -167,7 +167,7 @@ static bool is_leftover(const struct map_outputs *outputs, const struct output *
     struct stat absolute, relative;
     bool has_absolute = stat(output->rooted, &absolute) == 0;
     bool has_relative = stat(output->rooted + 1, &relative) == 0;
-    uint64_t made = (uint64_t)there->st_ctim.tv_sec * NS_PER_S + (uint64_t)there->st_ctim.tv_nsec;
+    uint64_t made = clock_ns(there->st_ctim);
 
     if (has_absolute && has_relative && !is_same_file(&absolute, &relative))
         return false;

@@ -54,8 +54,7 @@ bool map_results_open(struct map_results *results, const struct map_options *opt
     if (status.st_size > 0 && !options->resume)
         return error_set(error, "%s exists; add --resume to go on with it, or remove it",
                          results->path);
-    results->born_ns =
-        (uint64_t)status.st_mtim.tv_sec * NS_PER_S + (uint64_t)status.st_mtim.tv_nsec;
+    results->born_ns = clock_ns(status.st_mtim);
     if (statx(results->fd, "", AT_EMPTY_PATH, STATX_BTIME, &times) == 0 &&
         times.stx_mask & STATX_BTIME)
         results->born_ns = (uint64_t)times.stx_btime.tv_sec * NS_PER_S + times.stx_btime.tv_nsec;

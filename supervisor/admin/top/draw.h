@@ -1,5 +1,4 @@
-/* The layout of top's screen, which is worked out afresh for each frame from the terminal's size.
- */
+/* The layout of top's screen, which is worked out for each frame from the terminal's size. */
 #ifndef ADMIN_TOP_DRAW_H
 #define ADMIN_TOP_DRAW_H
 
