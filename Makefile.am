@@ -154,7 +154,6 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \
-	supervisor/manifest/supported.c \
 	supervisor/manifest/toml.c supervisor/manifest/toml.h \
 	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \

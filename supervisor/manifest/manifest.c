@@ -235,6 +235,19 @@ bool manifest_parse(struct manifest *manifest, const char *text, size_t len, con
     return ok;
 }
 
+bool manifest_supported(const struct manifest *manifest, const char *path, struct error *error)
+{
+    struct reading place = {.path = path, .error = error, .line = keys_line(manifest, "backends")};
+
+    if (manifest->native)
+        return true;
+    if (place.line == 0)
+        return value_fail(&place, "without a backends key this is a \"cuda\" program, which "
+                                  "meshvisor does not run; add backends = [\"native\"]");
+    return value_fail(&place, "this program is for another backend, which meshvisor does not run; "
+                              "a native one has backends = [\"native\"]");
+}
+
 static void free_list(struct manifest_list *list)
 {
     for (size_t i = 0; i < list->count; i++)
