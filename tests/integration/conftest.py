@@ -6,6 +6,7 @@ import pytest
 
 pytest.register_assert_rewrite("client", "supervisor")
 
+from plain_host import PlainHost  # noqa: E402
 from supervisor import Supervisor  # noqa: E402
 
 # A shell ignores it for a job in the background, and our children would inherit that.
@@ -22,6 +23,13 @@ def unstarted():
 @pytest.fixture
 def supervisor(unstarted):
     return unstarted.start()
+
+
+@pytest.fixture
+def host(tmp_path):
+    """A host written from the contract, for running a worker without meshvisord."""
+    with PlainHost(tmp_path) as started:
+        yield started
 
 
 @pytest.fixture(params=["plain", "probe"])

@@ -33,12 +33,6 @@ each_spelling = pytest.mark.parametrize("target", [ops.TARGET_VIEW, ops.TARGET_C
 
 
 @pytest.fixture
-def host(tmp_path):
-    with abi.PlainHost(tmp_path) as started:
-        yield started
-
-
-@pytest.fixture
 def slot(host):
     return host.start("probe")[1]
 

@@ -1,7 +1,5 @@
 """meshadm map, and the job items that it sends."""
 
-import base64
-import json
 import os
 import pty
 import random
@@ -13,48 +11,16 @@ from pathlib import Path
 import pytest
 
 import ops
+from batches import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
+                     statuses, tasks_run, wait_for_lines)
 from polling import PATIENCE_SECONDS, wait_until
 from supervisor import WINDOW
 
-OBEY = ("--arg", ops.REQ_OBEY)
-RESULTS = ("--results", "results")
-RESUME = (*RESULTS, "--resume")
 POOL = {"request_bytes": 4096, "nodes": 2, "isolation": "process"}
-JOBS = {"policy": "job", "job_base": ops.VIEW_JOB_BASE, "job_out": f"{ops.VIEW_JOB_OUT}:8",
-        "job_payload": f"{ops.VIEW_JOB_PAYLOAD}:8"}
-
-
-def parse(text):
-    """In the order of the inputs, none of which may have two lines."""
-    assert text.isascii()
-    rows = sorted(map(json.loads, text.splitlines()), key=lambda row: row["index"])
-    assert len({row["index"] for row in rows}) == len(rows)
-    return rows
-
-
-def member(row, key):
-    exact = row.get(f"{key}_base64")
-    return row[key].encode() if exact is None else base64.b64decode(exact)
-
-
-def statuses(rows):
-    return [row["status"] for row in rows]
-
-
-def lines(*inputs):
-    return "".join(f"{text}\n" for text in inputs).encode()
 
 
 def run(program, *args, **options):
     return parse(program.adm("map", *args, **options).stdout)
-
-
-def recorded(program):
-    return parse((program.supervisor.folder / "results").read_bytes())
-
-
-def tasks_run(program):
-    return program.slot.view[ops.VIEW_TASKS]
 
 
 def begin(program, *args, input):
@@ -62,16 +28,6 @@ def begin(program, *args, input):
     process = program.supervisor.begin_adm("map", program.name, *args, bufsize=0)
     process.stdin.write(input)
     return process
-
-
-def next_row(process):
-    assert select.select([process.stdout], [], [], PATIENCE_SECONDS)[0]
-    return json.loads(process.stdout.readline())
-
-
-def wait_for_lines(program, count):
-    path = program.supervisor.folder / "results"
-    wait_until(lambda: path.exists() and path.read_bytes().count(b"\n") >= count, "the results")
 
 
 @pytest.fixture

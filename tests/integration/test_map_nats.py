@@ -10,11 +10,12 @@ import struct
 import pytest
 
 import ops
+from batches import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
+                     statuses, tasks_run, wait_for_lines)
 from nats import Network, needs_nats
 from nats_client import RawClient
 from polling import PATIENCE_SECONDS, wait_until
-from test_map import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
-                      statuses, tasks_run, wait_for_lines)
+from submitter import await_entered
 
 pytestmark = needs_nats
 
@@ -66,11 +67,6 @@ def await_queue(network, **wanted):
         wait_until(matches, wanted)
 
 
-def await_entered(program, count=1):
-    view = program.slot.view
-    wait_until(lambda: view[ops.VIEW_ENTERED] >= count, "a node to take the item")
-
-
 def test_ten_thousand_inputs_outlive_a_poison_and_a_machine(network):
     programs = [serve(network, retries=1) for _ in range(3)]
     inputs = ["crash" if i == 7500 else f"input {i}" for i in range(10_000)]
@@ -110,7 +106,7 @@ def test_a_machine_takes_as_many_as_it_has_nodes(network):
 def test_a_long_task_stays_where_it_is_and_a_restart_loses_nothing(network):
     first = serve(network)
     process = begin(network, first, input=b"gate\n")
-    await_entered(first)
+    await_entered(first, 1)
     second = serve(network)
     second.supervisor.wait_ticks(4)  # longer than a silent machine may keep it
     await_queue(network, ack_pending=1, redelivered=0, waiting=1)
@@ -135,7 +131,7 @@ def test_an_item_that_is_delivered_twice_runs_once(network):
         client.ask(subject="nobody")
         process = begin(network, program, input=b"gate\n")
         item = client.receive()
-        await_entered(program)
+        await_entered(program, 1)
         client.send(item.body, "meshvisor.batch.test.copy.1", Arg=ops.REQ_OBEY,
                     Reply_To=item.headers["Mesh-Reply-To"])
         await_queue(network, redelivered=1)
@@ -149,7 +145,7 @@ def test_a_paused_batch_holds_up_no_other_and_goes_on(network):
     program = serve(network)
     paused = begin(network, program, input=lines("gate", *range(30)))
     await_queue(network, ack_pending=1, pending=30)
-    await_entered(program)
+    await_entered(program, 1)
     paused.send_signal(signal.SIGSTOP)
     os.waitpid(paused.pid, os.WUNTRACED)
     program.open_gate(0)
@@ -183,7 +179,7 @@ def test_an_item_that_never_started_goes_back(network):
 def test_a_bridge_that_is_stopped_sees_out_its_item(network):
     program = serve(network)
     process = begin(network, program, input=b"gate\n")
-    await_entered(program)
+    await_entered(program, 1)
     program.supervisor.bridge.terminate()
     program.supervisor.await_said("no longer exported")
     program.open_gate(0)
@@ -193,7 +189,7 @@ def test_a_bridge_that_is_stopped_sees_out_its_item(network):
 def test_a_killed_batch_leaves_nothing_to_run_and_spares_another(network):
     program = serve(network)
     killed = begin(network, program, input=lines("gate", *range(30)))
-    await_entered(program)
+    await_entered(program, 1)
     other = begin(network, program, input=lines("ab", "cd"))
     await_queue(network, pending=32)
     killed.kill()
@@ -239,7 +235,7 @@ def test_job_items(network):
 def test_a_job_item_may_take_as_long_as_it_needs(network):
     program = serve(network, request_bytes=None, env=["TASK_GATE=3"], **JOBS)
     process = program.begin_adm("map", "--nats", network.server.url, "--range", "3-3")
-    await_entered(program)
+    await_entered(program, 1)
     program.supervisor.wait_ticks(3)  # longer than the bridge waits for a connection
     program.open_gate(3)
     assert statuses(finish(program, process)) == ["ok"]

@@ -38,11 +38,6 @@ def lease_every_page(program, *holders):
     return holders
 
 
-def pause(pid):
-    os.kill(pid, signal.SIGSTOP)
-    wait_until(lambda: processes.proc_status(pid)["State"][0] == "T", "it to stop")
-
-
 @pytest.mark.parametrize("limit", [1, 1024, 1025, 100_000])
 def test_requests_work_up_to_the_limit_which_a_refusal_names(supervisor, limit):
     program = supervisor.run(request_bytes=limit)
@@ -111,7 +106,7 @@ def test_a_dead_callers_memory_goes_back(supervisor):
 def test_calls_go_on_while_the_supervisor_is_paused(supervisor):
     program = supervisor.run(request_bytes=100_000, task_ms=60_000)
     program.call(b"")
-    pause(supervisor.pid)
+    processes.pause(supervisor.pid)
     for length in range(0, 100_000, 2000):
         body = os.urandom(length)
         assert program.call(body) == body[::-1]
@@ -177,7 +172,7 @@ def test_pages_that_are_leased_too_late_for_their_call_are_not_lost(supervisor, 
     program = supervisor.run(request_bytes=64)
     submitter = Submitter(program)
     submitter.submit_task(ops.OP_NEXT)
-    pause(supervisor.pid)
+    processes.pause(supervisor.pid)
     submitter.submit_task(ops.OP_NEXT, timeout_ms=0)  # which needs a second page
     os.kill(supervisor.pid, signal.SIGCONT)
     assert sorted(reply.status for reply in submitter.drain().values()) == ["ok", "timed_out"]

@@ -14,12 +14,6 @@ from polling import wait_until
 WINDOW = {"req_off": 1024, "req_max": 64, "resp_off": 2048, "resp_max": 64}
 
 
-@pytest.fixture
-def host(tmp_path):
-    with abi.PlainHost(tmp_path) as started:
-        yield started
-
-
 @pytest.fixture(params=["plain", "probe"])
 def name(request):
     return request.param

@@ -1,146 +1,34 @@
-"""The Python module, against a real supervisor."""
+"""The Python module's calls, verdicts and installation, against a real supervisor."""
 
 import array
 import asyncio
-import contextlib
 import gc
 import importlib.util
-import itertools
 import math
-import multiprocessing
 import os
 import pickle
 import re
-import select
 import shutil
 import signal
 import subprocess
 import sys
-import threading
 import venv
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
 
 import ops
-import pytest
 from polling import PATIENCE_SECONDS, wait_until
-from supervisor import Program, built
+from python_module import (LIBRARY, LIMIT, MARKS, MAX_CALLS, NAME, NEEDS_ASAN, SOURCE,
+                           all_pages_taken, bumps, descriptors, entered, meshvisor, node_held, run,
+                           run_with_asan_preloaded, serve, start_again, started)
 
-SOURCE = Path(__file__).resolve().parents[2] / "client-sdk" / "python"
-LIBRARY = built(".libs/libmesh-client.so.0")
-sys.path.insert(0, str(SOURCE))
-
-import meshvisor  # noqa: E402
-from meshvisor import _errors  # noqa: E402
-from meshvisor._library import MAX_CALLS  # noqa: E402
-
-# Python only prints an exception that a finalizer raises.
-pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
-
-NAME = "echo"
-LIMIT = 256 * 1024
-TASK_PAGES = 1024
-HELD = 99  # the gate of node_held
-FORK = multiprocessing.get_context("fork")
-
-# Python cannot load a sanitized library unless ASan's own came first.
-NEEDS_ASAN = bool(os.environ.get("SANITIZERS")) and "asan" not in os.environ.get("LD_PRELOAD", "")
-
-
-@pytest.fixture(autouse=True)
-def library(request, monkeypatch):
-    if NEEDS_ASAN and request.function is not test_everything_with_asan_preloaded:
-        pytest.skip("it runs inside test_everything_with_asan_preloaded")
-    monkeypatch.setenv("MESHVISOR_LIBRARY", str(LIBRARY))
-
+pytest_plugins = "python_module"
+pytestmark = MARKS
 
 if NEEDS_ASAN:
     def test_everything_with_asan_preloaded():
-        needed = subprocess.check_output(["ldd", LIBRARY], text=True)
-        runtime = re.search(r"=> (\S*/libasan\S*)", needed)
-        if not runtime:
-            pytest.skip("this compiler's ASan is not a shared library that Python could preload")
-        # Python does not free everything at exit.
-        env = dict(os.environ, LD_PRELOAD=runtime[1], ASAN_OPTIONS="detect_leaks=0")
-        subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider",
-                        __file__], env=env, check=True)
-
-
-def serve(supervisor, plain=False, nodes=1, limit=LIMIT):
-    """Runs the program NAME, and returns a client of it."""
-    if plain:
-        start = ops.VIEW_BYTES
-        supervisor.run(NAME, "plain", nodes=nodes, view_bytes=start + 2 * limit,
-                       request=f"{start}:{limit},{start + limit}:{limit}")
-    else:
-        supervisor.run(NAME, nodes=nodes, request_bytes=limit)
-    return meshvisor.Client(NAME, supervisor.socket)
-
-
-def program(supervisor):
-    return Program(supervisor, NAME, supervisor.catalog / NAME)
-
-
-def entered(supervisor):
-    """How many calls have reached a gate or a hang."""
-    return program(supervisor).slot.view[ops.VIEW_ENTERED]
-
-
-def start_again(supervisor):
-    program(supervisor.start()).start()
-
-
-@pytest.fixture(params=["pages", "socket"])
-def client(request, supervisor):
-    """Once for each way that calls can travel."""
-    with serve(supervisor, plain=request.param == "socket") as client:
-        yield client
-
-
-@pytest.fixture
-def direct(supervisor):
-    """Only a call on a task page can always be withdrawn."""
-    with serve(supervisor) as client:
-        yield client
-
-
-@contextlib.contextmanager
-def node_held(supervisor, client, threads):
-    """Keeps a node busy, so that calls queue behind it."""
-    before = entered(supervisor)
-    holder = threads.submit(client.task, ops.OP_GATE, HELD, PATIENCE_SECONDS)
-    try:
-        wait_until(lambda: entered(supervisor) > before)
-        yield
-    finally:
-        program(supervisor).open_gate(HELD)
-    assert holder.result() == HELD
-
-
-def bumps(client):
-    """How often OP_BUMP ran. A node takes pages in rotation, so two calls pass any that wait."""
-    client.task(ops.OP_NEXT)
-    return client.task(ops.OP_LOAD, ops.VIEW_BUMPS)
-
-
-def answers(supervisor):
-    with contextlib.suppress(meshvisor.Busy), meshvisor.Client(NAME, supervisor.socket) as client:
-        return client.task(ops.OP_NEXT) == 1
-
-
-def descriptors():
-    return sorted(os.listdir("/proc/self/fd"))
-
-
-def run(coroutine):
-    return asyncio.run(asyncio.wait_for(coroutine, PATIENCE_SECONDS))
-
-
-async def started(coroutines):
-    """Tasks that have each run as far as their first wait."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    await asyncio.sleep(0)
-    return tasks
+        run_with_asan_preloaded(__file__)
 
 
 # Calls and their arguments
@@ -306,20 +194,6 @@ def test_denied(client):
     assert not verdict_of(meshvisor.Denied, client, "task", ops.OP_INIT).started
 
 
-@contextlib.asynccontextmanager
-async def all_pages_taken(supervisor):
-    """By clients that stay open until the pages have come back."""
-    with contextlib.ExitStack() as stack:
-        calls = []
-        for _ in range(TASK_PAGES // MAX_CALLS):
-            hog = stack.enter_context(meshvisor.Client(NAME, supervisor.socket))
-            calls += await started(hog.task_async(ops.OP_GATE, 1) for _ in range(MAX_CALLS))
-        yield
-        program(supervisor).open_gate(1)
-        await asyncio.gather(*calls)
-        wait_until(lambda: answers(supervisor))
-
-
 def test_busy(direct, supervisor):
     async def main():
         async with all_pages_taken(supervisor):
@@ -367,324 +241,18 @@ def test_an_idle_client_does_not_notice_a_restart(client, supervisor):
 def test_each_status_in_the_header_has_its_class():
     header = (SOURCE.parent / "mesh" / "client.h").read_text()
     names = re.findall(r"^ +MESH_CALL_(\w+)", header, re.MULTILINE)
-    assert _errors.VERDICTS == {
+    assert meshvisor._errors.VERDICTS == {
         number: getattr(meshvisor, name.title().replace("_", ""))
         for number, name in enumerate(names) if name != "OK"}
     assert f"#define MESH_CLIENT_MAX_CALLS {MAX_CALLS}\n" in header
 
 
-@pytest.mark.parametrize("kind", _errors.VERDICTS.values())
+@pytest.mark.parametrize("kind", meshvisor._errors.VERDICTS.values())
 def test_errors_pickle(kind):
     error = pickle.loads(pickle.dumps(kind("why", True, 11, 2**40, 7)))
     assert type(error) is kind and isinstance(error, meshvisor.CallError)
     assert str(error) == "why"
     assert vars(error) == dict(message="why", started=True, signal=11, crash_id=2**40, result=7)
-
-
-# Threads and processes
-
-
-def echoes(client, who, count=100):
-    requests = [f"{who}:{i}".encode() for i in range(count)]
-    return all(client.call(data, timeout=PATIENCE_SECONDS) == data[::-1] for data in requests)
-
-
-def test_threads_get_their_own_answers(client):
-    with ThreadPoolExecutor(8) as threads:
-        assert all(threads.map(lambda who: echoes(client, who), range(8)))
-
-
-def test_threads_wait_at_once(supervisor):
-    with serve(supervisor, nodes=4) as client, ThreadPoolExecutor(4) as threads:
-        calls = [threads.submit(client.task, ops.OP_GATE, i, PATIENCE_SECONDS) for i in range(4)]
-        wait_until(lambda: entered(supervisor) == 4)
-        for i in reversed(range(4)):
-            program(supervisor).open_gate(i)
-            assert calls[i].result() == i
-
-
-def test_a_child_and_its_parent_share_a_client(client):
-    def both_ways(who):
-        assert echoes(client, who)
-        assert run(client.call_async(b"ab")) == b"ba"
-
-    both_ways("before")
-    child = FORK.Process(target=both_ways, args=["child"], daemon=True)
-    child.start()
-    both_ways("parent")
-    child.join(PATIENCE_SECONDS)
-    assert child.exitcode == 0
-    both_ways("after")
-
-
-def test_a_fork_leaves_the_parents_calls_alone(supervisor):
-    def in_child():
-        assert echoes(client, "child")
-        assert run(client.call_async(b"ab")) == b"ba"
-        client.close()
-        gc.collect()
-
-    async def main():
-        [awaited] = await started([client.task_async(ops.OP_GATE, 1)])
-        wait_until(lambda: entered(supervisor) == 2)
-        child = FORK.Process(target=in_child, daemon=True)
-        child.start()
-        child.join(PATIENCE_SECONDS)
-        assert child.exitcode == 0
-        program(supervisor).open_gate(1)
-        assert await awaited == 1
-
-    with serve(supervisor, nodes=3) as client, ThreadPoolExecutor() as threads:
-        with node_held(supervisor, client, threads):
-            run(main())
-
-
-def test_clients_and_errors_cross_a_process_pool(direct):
-    with ProcessPoolExecutor(2, FORK) as processes:
-        assert list(processes.map(direct.call, [b"ab", b"cd"])) == [b"ba", b"dc"]
-        error = processes.submit(direct.task, ops.OP_ABORT).exception()
-    assert isinstance(error, meshvisor.Crashed) and error.signal == signal.SIGABRT
-
-
-# Ctrl-C
-
-INTERRUPTED_SCRIPT = """
-import asyncio, signal, sys, meshvisor
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
-client = meshvisor.Client(sys.argv[1])
-try:
-    {call}
-except KeyboardInterrupt:
-    print("interrupted", flush=True)
-print(client.call(b"ab").decode())
-"""
-
-
-def interrupt(script):
-    script.send_signal(signal.SIGINT)
-    assert select.select([script.stdout], [], [], PATIENCE_SECONDS)[0]
-    assert script.stdout.readline() == "interrupted\n"
-
-
-@contextlib.contextmanager
-def running_script(supervisor, call):
-    command = [sys.executable, "-B", "-c", INTERRUPTED_SCRIPT.format(call=call), NAME]
-    env = dict(os.environ, PYTHONPATH=str(SOURCE), MESHVISOR_SOCKET=str(supervisor.socket))
-    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as script:
-        try:
-            yield script
-            assert script.communicate(timeout=PATIENCE_SECONDS) == ("ba\n", None)
-        finally:
-            script.kill()
-
-
-each_way = pytest.mark.parametrize(
-    "way", ["client.task({})", "asyncio.run(client.task_async({}))"], ids=["blocking", "asyncio"])
-
-
-@each_way
-def test_ctrl_c_interrupts_a_running_call(client, supervisor, way):
-    with running_script(supervisor, way.format(f"{ops.OP_GATE}, 1")) as script:
-        wait_until(lambda: entered(supervisor) == 1)
-        interrupt(script)
-        program(supervisor).open_gate(1)
-
-
-@each_way
-def test_ctrl_c_withdraws_a_queued_call(direct, supervisor, way):
-    with ThreadPoolExecutor() as threads, contextlib.ExitStack() as scripts:
-        with node_held(supervisor, direct, threads):
-            script = scripts.enter_context(running_script(supervisor, way.format(ops.OP_BUMP)))
-            program(supervisor).wait_for(queued=1)
-            interrupt(script)
-    assert bumps(direct) == 0
-
-
-@contextlib.contextmanager
-def interrupt_at(step):
-    """Raises KeyboardInterrupt before the module's step-th bytecode. Yields [True] if it did."""
-    steps, fired, folder = itertools.count(), [], str(SOURCE)
-
-    def on_call(frame, *_):
-        # Python drops what a finalizer raises.
-        if frame.f_code.co_filename.startswith(folder) and not in_finalizer(frame):
-            frame.f_trace_opcodes = True
-            return on_step
-
-    def on_step(frame, event, _):
-        if event == "opcode" and next(steps) == step:
-            fired.append(True)
-            raise KeyboardInterrupt
-        return on_step
-
-    before = sys.gettrace()
-    sys.settrace(on_call)
-    try:
-        yield fired
-    except KeyboardInterrupt:
-        assert fired
-    finally:
-        sys.settrace(before)
-
-
-def in_finalizer(frame):
-    return "__del__" in (frame.f_code.co_name, frame.f_back.f_code.co_name)
-
-
-def test_an_interrupt_between_any_two_bytecodes_of_a_call(client, supervisor):
-    gc.collect()
-    before = descriptors()
-    for step in itertools.count():
-        with meshvisor.Client(NAME, supervisor.socket) as fresh:
-            with interrupt_at(step) as fired:
-                fresh.call(b"lost")
-                fresh.call(bytearray(b"lost"))
-            assert fresh.call(b"ab", timeout=PATIENCE_SECONDS) == b"ba"
-        if not fired:
-            break
-    gc.collect()
-    assert step > 50 and descriptors() == before
-
-
-# Interrupted in the right place, any coroutine is never awaited.
-@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-def test_an_interrupt_between_any_two_bytecodes_of_an_await(direct):
-    with contextlib.closing(asyncio.new_event_loop()) as loop:
-        def finish(awaitable):
-            return loop.run_until_complete(asyncio.wait_for(awaitable, PATIENCE_SECONDS))
-
-        for step in itertools.count():
-            calls = [loop.create_task(direct.task_async(ops.OP_NEXT, i)) for i in range(2)]
-            everything = asyncio.gather(*calls, return_exceptions=True)
-            with interrupt_at(step) as fired:
-                loop.run_until_complete(everything)
-            for i, outcome in enumerate(finish(everything)):
-                assert outcome == i + 1 or isinstance(
-                    outcome, (KeyboardInterrupt, meshvisor.Disconnected))
-            assert finish(direct.call_async(b"ab")) == b"ba"
-            if not fired:
-                break
-    assert step > 50
-
-
-# asyncio
-
-
-def test_many_awaits_over_successive_loops(client):
-    requests = [str(i).encode() for i in range(MAX_CALLS + 50)]
-
-    async def main():
-        responses = await asyncio.gather(*map(client.call_async, requests))
-        assert responses == [data[::-1] for data in requests]
-        assert await client.task_async(ops.OP_NEXT, 1) == 2
-        assert threading.active_count() == threads
-
-    threads = threading.active_count()
-    for _ in range(3):
-        run(main())
-
-
-def test_more_large_awaits_than_the_supervisor_has_room_for(supervisor):
-    data = os.urandom(1024 * 1024)
-    expected = data[::-1]
-
-    async def echo():
-        return await client.call_async(data) == expected
-
-    async def main():
-        return await asyncio.gather(*(echo() for _ in range(MAX_CALLS + 10)))
-
-    with serve(supervisor, plain=True, limit=len(data)) as client:
-        assert all(run(main()))
-
-
-def test_loops_in_several_threads(client):
-    async def main(base):
-        numbers = range(base, base + 100)
-        results = await asyncio.gather(*(client.task_async(ops.OP_NEXT, n) for n in numbers))
-        return results == [n + 1 for n in numbers]
-
-    with ThreadPoolExecutor(3) as threads:
-        assert all(threads.map(lambda base: run(main(base)), [0, 1000, 2000]))
-
-
-def test_cancelled_calls_never_run(direct, supervisor):
-    async def main():
-        calls = await started(direct.task_async(ops.OP_BUMP) for _ in range(MAX_CALLS + 10))
-        [last] = await started([direct.task_async(ops.OP_NEXT, 1)])
-        for call in calls:
-            call.cancel()
-        await asyncio.wait(calls)
-        assert all(call.cancelled() for call in calls)
-        program(supervisor).open_gate(HELD)
-        assert await last == 2
-
-    with ThreadPoolExecutor() as threads, node_held(supervisor, direct, threads):
-        run(main())
-    assert bumps(direct) == 0
-
-
-def test_a_cancelled_calls_late_reply_reaches_nobody(client, supervisor):
-    async def main():
-        [first] = await started([client.call_async(b"first", ops.REQ_GATE)])
-        wait_until(lambda: entered(supervisor) == 1)
-        [second] = await started([client.call_async(b"ab")])
-        first.cancel()
-        await asyncio.wait([first])
-        program(supervisor).open_gate(ops.REQ_GATE)
-        assert await second == b"ba"
-
-    run(main())
-
-
-def test_a_timeout_runs_while_a_call_waits_its_turn(direct, supervisor):
-    async def main():
-        calls = await started(direct.task_async(ops.OP_GATE, 1) for _ in range(MAX_CALLS))
-        with pytest.raises(meshvisor.TimedOut) as caught:
-            await direct.task_async(ops.OP_BUMP, timeout=0.01)
-        assert not caught.value.started
-        program(supervisor).open_gate(1)
-        await asyncio.gather(*calls)
-
-    run(main())
-    assert bumps(direct) == 0
-
-
-def test_pages_held_by_cancelled_calls_make_others_wait_rather_than_fail(supervisor):
-    async def main():
-        running = await started(client.task_async(ops.OP_GATE, 1) for _ in range(4))
-        wait_until(lambda: entered(supervisor) == 4)
-        calls = await started(client.task_async(ops.OP_NEXT, i) for i in range(2 * MAX_CALLS))
-        for call in running:
-            call.cancel()
-        await asyncio.wait(running)
-        program(supervisor).open_gate(1)
-        assert await asyncio.gather(*calls) == list(range(1, 2 * MAX_CALLS + 1))
-
-    with serve(supervisor, nodes=4) as client:
-        run(main())
-
-
-def test_awaits_end_when_there_is_never_room(direct, supervisor):
-    async def main():
-        async with all_pages_taken(supervisor):
-            calls = [direct.task_async(ops.OP_NEXT) for _ in range(20)]
-            errors = await asyncio.gather(*calls, return_exceptions=True)
-        assert {type(error) for error in errors} == {meshvisor.Busy}
-
-    run(main())
-
-
-def test_a_loop_that_is_dropped_with_its_calls(direct, supervisor):
-    with ThreadPoolExecutor() as threads, node_held(supervisor, direct, threads):
-        loop = asyncio.new_event_loop()
-        loop.set_exception_handler(lambda *_: None)  # it would report the pending tasks
-        loop.run_until_complete(started(direct.task_async(ops.OP_BUMP) for _ in range(3)))
-        loop.close()
-        del loop
-        gc.collect()
-    assert run(direct.task_async(ops.OP_NEXT, 1)) == 2
-    assert bumps(direct) == 0
 
 
 # Installation

@@ -11,6 +11,7 @@ import ops
 from nats import Network, needs_nats
 from nats_client import RawClient
 from polling import wait_until
+from submitter import await_entered
 from supervisor import ENDLESS_BACKOFF, WINDOW, built
 
 MAX_PAYLOAD, MOST_IN_FLIGHT = 4096, 256
@@ -40,11 +41,6 @@ def serve(network, **keys):
 def verdict(network, program, command, *args, **options):
     return json.loads(program.adm(command, *args, "--nats", network.server.url, "--json",
                                   **options).stdout)
-
-
-def await_entered(program, count=1):
-    view = program.slot.view
-    wait_until(lambda: view[ops.VIEW_ENTERED] >= count, "a node to take the call")
 
 
 def test_the_daemon_links_no_network_code():
@@ -159,7 +155,7 @@ def test_a_slow_call_after_quick_ones_holds_up_no_other(network, raw):
     for _ in range(50):
         raw.ask(Op=ops.OP_NEXT)
     slow = raw.send(Op=ops.OP_GATE, Arg=7)
-    await_entered(program)
+    await_entered(program, 1)
     assert raw.ask(b"abc").body == b"cba"
     program.open_gate(7)
     assert raw.receive()[:2] == (slow, {"Mesh-Status": "ok", "Mesh-Result": "7"})
@@ -170,7 +166,7 @@ def test_a_timeout_no_responders_and_a_dead_server_are_told_apart(network, raw):
     program = serve(network)
     machine, url = program.supervisor, network.server.url
     waiting = program.begin_adm("task", ops.OP_GATE, 1, "--nats", url)
-    await_entered(program)
+    await_entered(program, 1)
     told = raw.ask(Op=ops.OP_TASK, Timeout_Ms=10).headers
     assert (told["Mesh-Status"], told["Mesh-Started"]) == ("timed_out", "false")
     assert verdict(network, program, "task", 0, 0, "--timeout", "200ms", code=6)

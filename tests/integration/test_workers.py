@@ -12,12 +12,6 @@ import plain_host as abi
 from polling import wait_until
 
 
-@pytest.fixture
-def host(tmp_path):
-    with abi.PlainHost(tmp_path) as started:
-        yield started
-
-
 @pytest.fixture(params=["plain", "probe"])
 def name(request):
     return request.param
