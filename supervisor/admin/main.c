@@ -193,6 +193,18 @@ static int take_bench_option(struct invocation *in, enum bench_option option)
     return GO_ON;
 }
 
+/* getopt sets optopt for a letter that it does not know, and for a long option that it does. */
+static int refuse_option(const struct invocation *in, const char *word)
+{
+    if (optopt == 0)
+        return admin_usage(in, "unknown option %s", word);
+    if (strncmp(word, "--", 2) == 0)
+        return admin_usage(in, "%.*s takes no value", (int)strcspn(word, "="), word);
+    if (optopt >= '0' && optopt <= '9')
+        return admin_usage(in, "numbers cannot be negative");
+    return admin_usage(in, "unknown option -%c", optopt);
+}
+
 static int take_option(struct invocation *in, struct given *given, int option, const char *word)
 {
     if (map_take_option(&in->map, option, optarg)) {
@@ -247,10 +259,7 @@ static int take_option(struct invocation *in, struct given *given, int option, c
     case ':':
         return admin_usage(in, "%s needs a value", word);
     default:
-        if (optopt >= '0' && optopt <= '9')
-            return admin_usage(in, "numbers cannot be negative");
-        return optopt ? admin_usage(in, "unknown option -%c", optopt)
-                      : admin_usage(in, "unknown option %s", word);
+        return refuse_option(in, word);
     }
 }
 
@@ -282,9 +291,11 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
     };
     int code = GO_ON;
 
-    for (int option;
-         code == GO_ON && (option = getopt_long(argc, argv, ":0fhn:", known, NULL)) != -1;)
-        code = take_option(in, given, option, argv[optind - 1]);
+    /* optind stays put while there are more letters in a word. */
+    for (int option, before = optind;
+         code == GO_ON && (option = getopt_long(argc, argv, ":0fhn:", known, NULL)) != -1;
+         before = optind)
+        code = take_option(in, given, option, optind > before ? argv[optind - 1] : "");
     return code;
 }
 

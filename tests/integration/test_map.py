@@ -342,6 +342,15 @@ def test_an_item_that_fails_or_crashes_is_named_and_replays(supervisor, worker):
     assert f"item {item}".encode() in supervisor.adm("replay", crashed["crash_id"], code=5).stdout
 
 
+@pytest.mark.parametrize("options, complaint", [
+    ("--files=yes", "--files takes no value"), ("--null=1", "--null takes no value"),
+    ("--json=1", "--json takes no value"), ("--arg=1 -j0", "unknown option -j"),
+    ("--fast=1", "unknown option --fast=1"), ("-1", "numbers cannot be negative")])
+def test_a_wrong_option_is_named(unstarted, options, complaint):
+    said = unstarted.adm("map", "test", *options.split(), code=2).stderr
+    assert said.startswith(f"meshadm: {complaint}\n")
+
+
 def test_items_run_once_each_through_upgrades(supervisor):
     program = supervisor.run(nodes=2, isolation="process", **JOBS)
     first = 2**32 - 20_000
