@@ -1,5 +1,6 @@
 #include "admin/private.h"
 
+#include "base/descriptors.h"
 #include "base/files.h"
 #include "proto/link.h"
 
@@ -12,7 +13,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -57,14 +57,6 @@ static bool make_catalog(const struct private_plan *plan, const char *folder, st
            (symlink(plan->program, link) == 0 || error_errno(error, "cannot create %s", link));
 }
 
-static void close_from(int first)
-{
-    if (syscall(SYS_close_range, first, ~0U, 0) == 0)
-        return;
-    for (long fd = first, limit = sysconf(_SC_OPEN_MAX); fd < limit; fd++)
-        close((int)fd);
-}
-
 /* The keeper holds nothing else of ours, or a connection that we close would stay open. */
 static bool arrange_descriptors(const struct private_plan *plan, int tie)
 {
@@ -81,7 +73,7 @@ static bool arrange_descriptors(const struct private_plan *plan, int tie)
     for (int i = 0; i <= TIE_FD; i++)
         if (dup2(fds[i], i) < 0)
             return false;
-    close_from(TIE_FD + 1);
+    descriptors_close_from(TIE_FD + 1);
     return true;
 }
 
@@ -111,7 +103,7 @@ __attribute__((noreturn)) static void be_the_daemon(const struct private_plan *p
     snprintf(catalog, sizeof catalog, "%s/catalog", folder);
     memcpy(argv + OWN_ARGUMENTS, plan->flags, sizeof plan->flags);
     dup2(complaints, STDERR_FILENO);
-    close_from(FIRST_FD + plan->fd_count);
+    descriptors_close_from(FIRST_FD + plan->fd_count);
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     unsetenv("NOTIFY_SOCKET"); /* it must not speak for a service that runs us */
     execute_daemon((char *const *)argv);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Inherited descriptors above this are not counted. */
@@ -41,4 +42,14 @@ void descriptors_close(int *fd)
     if (*fd >= 0)
         close(*fd);
     *fd = -1;
+}
+
+void descriptors_close_from(int first)
+{
+    struct rlimit limit;
+
+    if (syscall(SYS_close_range, first, ~0U, 0) == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    for (int fd = first; (rlim_t)fd < limit.rlim_cur; fd++)
+        close(fd);
 }

@@ -34,4 +34,7 @@ void descriptors_release(struct descriptors *budget, size_t n);
 /* Closes *fd unless it is -1, and makes it -1. */
 void descriptors_close(int *fd);
 
+/* Closes this one and all above it. A child may call it between vfork and exec. */
+void descriptors_close_from(int first);
+
 #endif

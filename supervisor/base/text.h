@@ -8,6 +8,9 @@
 /* Room for any n bytes once escaped, with the NUL. */
 #define TEXT_ESCAPED_SIZE(n) (4 * (n) + 1)
 
+/* In a verdict for an administrator, a worker's output follows this. The bridge cuts it there. */
+#define TEXT_BEFORE_OUTPUT "; its last output:\n"
+
 /* The length of the UTF-8 character that starts `bytes`, or 0 if it is malformed or cut short. */
 size_t text_decode(const char *bytes, size_t len, uint32_t *character);
 

@@ -20,9 +20,6 @@
 #define CRASH_ID "Mesh-Crash-Id"
 #define STARTED  "Mesh-Started"
 
-/* What the supervisor puts before a worker's output, in a message for an administrator. */
-#define BEFORE_OUTPUT "; its last output:\n"
-
 static const char *get(natsMsg *message, const char *key)
 {
     const char *value;
@@ -131,7 +128,7 @@ bool remote_get_order(natsMsg *message, struct remote_order *order, struct error
 
 static void put_failure(natsStatus *status, natsMsg *message, const mesh_reply *reply)
 {
-    const char *output = strstr(reply->message, BEFORE_OUTPUT);
+    const char *output = strstr(reply->message, TEXT_BEFORE_OUTPUT);
     size_t len = output ? (size_t)(output - reply->message) : strlen(reply->message);
     char line[1024];
 

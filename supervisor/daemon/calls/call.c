@@ -1,5 +1,7 @@
 #include "daemon/calls/call.h"
 
+#include "base/text.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -16,5 +18,5 @@ void verdict_describe(const struct verdict *verdict, bool with_output, char *out
                                                                            : "";
     with_output = with_output && crash->output[0];
     snprintf(out, size, "%s%s (crash %" PRIu64 ")%s%s", preface, crash->message, crash->id,
-             with_output ? "; its last output:\n" : "", with_output ? crash->output : "");
+             with_output ? TEXT_BEFORE_OUTPUT : "", with_output ? crash->output : "");
 }

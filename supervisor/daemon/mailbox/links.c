@@ -12,7 +12,7 @@ static const struct manifest_feed *feed_for(const struct manifest *producer,
     return NULL;
 }
 
-bool links_feeds(const struct manifest *producer, const struct manifest *consumer)
+static bool feeds_inbox(const struct manifest *producer, const struct manifest *consumer)
 {
     const struct manifest_feed *feed = feed_for(producer, consumer);
 
@@ -24,7 +24,7 @@ static bool check_pair(const struct manifest *producer, const struct manifest *c
 {
     const struct manifest_feed *feed = feed_for(producer, consumer);
 
-    return !feed || links_feeds(producer, consumer) ||
+    return !feed || feeds_inbox(producer, consumer) ||
            error_set(error,
                      "%s feeds %s records of type \"%s\", and its inbox_type is \"%s\"; make them "
                      "agree, or unload the other program",
@@ -82,7 +82,7 @@ static bool is_reader_of(const struct slot *reader, const struct slot *other)
 
 static bool is_feeder_of(const struct slot *producer, const struct slot *consumer)
 {
-    return links_feeds(producer->manifest,
+    return feeds_inbox(producer->manifest,
                        consumer->inbox_is_leaving ? consumer->other_manifest : consumer->manifest);
 }
 

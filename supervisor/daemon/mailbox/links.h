@@ -15,7 +15,4 @@ bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
 bool links_update_reads(struct slot *slot);
 bool links_update_feeds(struct slot *slot);
 
-/* Whether a producer's manifest sends to a consumer's inbox. */
-bool links_feeds(const struct manifest *producer, const struct manifest *consumer);
-
 #endif

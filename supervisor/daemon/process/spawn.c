@@ -1,6 +1,8 @@
 #include "daemon/process/spawn.h"
 
+#include "abi/clock.h"
 #include "base/array.h"
+#include "base/descriptors.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +12,6 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 /*
@@ -99,16 +100,6 @@ static bool leave_supervisor(pid_t supervisor)
     return true;
 }
 
-static void close_from(int first)
-{
-    struct rlimit limit;
-
-    if (syscall(SYS_close_range, first, ~0U, 0) == 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    for (int fd = first; (rlim_t)fd < limit.rlim_cur; fd++)
-        close(fd);
-}
-
 static bool place_descriptors(int fds[SPAWN_FDS])
 {
     /* First out of the way, so that placing one cannot overwrite another. */
@@ -120,7 +111,7 @@ static bool place_descriptors(int fds[SPAWN_FDS])
             close(i);
         else if (dup2(fds[i], i) < 0)
             return false;
-    close_from(SPAWN_FDS);
+    descriptors_close_from(SPAWN_FDS);
     return true;
 }
 
@@ -131,7 +122,7 @@ static void execute(const struct spawn_plan *plan)
         execve(plan->argv[0], plan->argv, plan->envp);
         if (errno != ETXTBSY)
             return;
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+        clock_sleep(NS_PER_MS);
     }
 }
 

@@ -27,7 +27,7 @@ static void read_clock(struct usage *usage, struct process_usage *process,
     if (child->dead || clock_getcpuclockid(child->pid, &clock) != 0 ||
         clock_gettime(clock, &used) < 0)
         return;
-    uint64_t ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+    uint64_t ns = clock_ns(used);
     usage->cpu_ns += ns > process->cpu_ns ? ns - process->cpu_ns : 0;
     process->cpu_ns = ns;
 }

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/descriptors.h"
+#include "base/files.h"
 #include "daemon/store/log_folder.h"
 #include "daemon/store/log_packed.h"
 
@@ -38,14 +39,12 @@ static bool write_part(const char *folder, const struct log_file *file, const st
     return ok;
 }
 
-/* Or a power cut could keep the unlink and lose the rename. Some file systems cannot do it. */
+/* Or a power cut could keep the unlink and lose the rename. */
 static bool sync_folder(const char *folder)
 {
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = fd >= 0 && (fsync(fd) == 0 || errno == EINVAL);
+    struct error unused;
 
-    descriptors_close(&fd);
-    return ok;
+    return files_sync(folder, &unused);
 }
 
 static bool compress(struct log_tidier *tidier, const struct log_file *file)
