@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("client", "supervisor")
+pytest.register_assert_rewrite("client", "python_module", "supervisor")
 
 from plain_host import PlainHost  # noqa: E402
 from supervisor import Supervisor  # noqa: E402
