@@ -90,12 +90,15 @@ class Container:
         return self.run("systemctl is-system-running", code=None).stdout in ("running\n",
                                                                              "degraded\n")
 
+    def as_user(self, user):
+        """The command that runs another inside."""
+        return ["nsenter", "--all", f"--target={self.init}", "setpriv", f"--reuid={user}",
+                f"--regid={user}", "--init-groups", "--reset-env"]
+
     def run(self, script, user="root", code=0, input=""):
         """Runs shell text inside. Requires that exit code, unless it is None."""
-        done = subprocess.run(
-            ["nsenter", "--all", f"--target={self.init}", "setpriv", f"--reuid={user}",
-             f"--regid={user}", "--init-groups", "--reset-env", "sh", "-ec", script],
-            input=input, capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
+        done = subprocess.run([*self.as_user(user), "sh", "-ec", script], input=input,
+                              capture_output=True, text=True, timeout=2 * PATIENCE_SECONDS)
         assert code in (None, done.returncode), f"{script}\n{done.stdout}{done.stderr}"
         return done
 

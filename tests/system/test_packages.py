@@ -11,6 +11,7 @@ import subprocess
 
 import pytest
 
+import readme
 from container import SOURCE, booted
 from nats_path import SERVER
 from polling import wait_until
@@ -18,6 +19,7 @@ from polling import wait_until
 PACKAGES = ["meshvisor", "libmesh-client0", "libmesh-worker0", "libmeshvisor-dev",
             "python3-meshvisor", "meshvisor-nats"]
 CATALOG = "/usr/local/lib/meshvisor/programs"
+DEBS = "/home/member/build/deb"
 SOCKET = "/run/meshvisor/control"
 OVERRIDE = "/etc/systemd/system/meshvisor.service.d/override.conf"
 
@@ -39,17 +41,25 @@ def drop_in(system, name, catalog=CATALOG):
     system.run(f"meshadm wait {name}")
 
 
+def follow_the_readme(container):
+    """It installs the packages, makes this user a member, and leaves `hello` running."""
+    container.run("useradd --create-home member")
+    container.write("/etc/sudoers.d/member", "member ALL=(ALL) NOPASSWD: ALL\n")
+    shutil.copytree(SOURCE / "build/deb", container.tree / DEBS.lstrip("/"))
+    with readme.Shell(container.as_user("member")) as shell:
+        shell.run("cd")
+        for command in readme.SECTIONS[readme.PACKAGES]:
+            if command != "./bootstrap deb":  # which made what was just copied
+                shell.run(command)
+
+
 @pytest.fixture(scope="module")
 def container():
     debs = [find_deb(package) for package in PACKAGES]
-    needed = {"gcc", "libc6-dev", "make", "pkgconf"}.union(*map(dependencies, debs))
+    needed = {"gcc", "libc6-dev", "make", "pkgconf", "sudo"}.union(*map(dependencies, debs))
     with booted(sorted(needed)) as container:
-        for deb in debs:
-            shutil.copy(deb, container.tree / "root")
-        container.run("dpkg --install /root/*.deb")
-        container.run("useradd --create-home --groups meshvisor member; useradd stranger")
-        container.run("cd; meshadm new hello; make -C hello", user="member")
-        drop_in(container, "hello")
+        follow_the_readme(container)
+        container.run("useradd stranger")
         yield container
 
 
@@ -222,7 +232,7 @@ def test_the_watchdog_restarts_a_paused_daemon(system):
 
 def test_the_program_runs_again_after_an_upgrade_of_the_package(system):
     before = unit(system, "MainPID")
-    system.run("""cd; dpkg-deb --raw-extract meshvisor_*.deb newer
+    system.run(f"""cd; dpkg-deb --raw-extract {DEBS}/meshvisor_*.deb newer
                   sed -i '/^Version:/ s/$/+1/' newer/DEBIAN/control
                   dpkg-deb -Znone --build newer newer.deb; dpkg --install newer.deb""")
     assert system.output("dpkg-query --show meshvisor").endswith("+1")

@@ -27,8 +27,11 @@ static uint32_t greet(const mesh_worker_ctx *ctx)
     mesh_view response = mesh_ctx_response(ctx);
     uint32_t len = mesh_view_len(request);
 
-    if (len > mesh_view_len(response) - start)
-        len = mesh_view_len(response) - start;
+    if (start + len > mesh_view_len(response)) {
+        /* The caller gets this message, and the worker goes on. */
+        mesh_ctx_fail(ctx, "a name of %u bytes leaves no room for the greeting", len);
+        return MESH_R_NONE;
+    }
     mesh_view_write(response, 0, hello, start);
     mesh_view_write(response, start, mesh_view_ptr(request), len);
     mesh_ctx_respond(ctx, start + len);

@@ -1,0 +1,81 @@
+"""The code blocks of README.md, and a shell to type them into.
+
+A command must succeed. If it ends in `# prints TEXT`, one line of its output must be that text, in
+which `...` stands for anything.
+"""
+
+import contextlib
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from polling import PATIENCE_SECONDS
+from processes import PipeReader
+
+SOURCE = Path(__file__).resolve().parents[2]
+TEXT = (SOURCE / "README.md").read_text()
+# tests/system follows this section, and test_readme.py follows all the others.
+PACKAGES = "Install it as a service"
+END = "end of the command, status "
+
+
+def commands_of(section):
+    commands = []
+    for language, block in re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", section, re.M):
+        assert language == "sh", f"nothing runs this block of the README:\n{block}"
+        commands += re.findall(r"^\S(?:.*[\\|]\n)*.*", block, re.M)
+    return commands
+
+
+def sections(text):
+    """{heading: commands}, for the sections that have any."""
+    assert not re.search(r"^\n {4}|^~~~", text, re.M), "code in the README goes between ```sh lines"
+    parts = re.split(r"^## ", text, flags=re.M)
+    return {part.partition("\n")[0]: commands for part in parts if (commands := commands_of(part))}
+
+
+SECTIONS = sections(TEXT)
+
+
+def require_what_it_shows(command, output):
+    if shown := command.partition("# prints ")[2]:
+        pattern = ".*".join(map(re.escape, shown.split("...")))
+        assert any(re.fullmatch(pattern, line.strip()) for line in output), (command, output)
+
+
+class Shell(contextlib.AbstractContextManager):
+    """One bash, which keeps its variables and jobs. Leaving the `with` block ends those jobs."""
+
+    def __init__(self, wrapper=(), **popen):
+        self._stderr = tempfile.NamedTemporaryFile()
+        self._process = subprocess.Popen([*wrapper, "bash", "-o", "pipefail"], bufsize=0,
+                                         stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                         stderr=self._stderr, **popen)
+        self._stdout = PipeReader(self._process.stdout)
+        # Even if the tests are killed, since that too closes its input.
+        self.run("trap 'for job in $(jobs -p); do kill $job; done; wait' EXIT")
+
+    def __exit__(self, *exception):
+        with self._stderr, self._process:
+            try:
+                self._process.stdin.close()
+                self._process.wait(PATIENCE_SECONDS)
+            finally:
+                self._process.kill()
+                print(self.stderr)  # shown after a failure
+
+    @property
+    def stderr(self):
+        return Path(self._stderr.name).read_text(errors="replace")
+
+    def run(self, command):
+        """Returns the lines of its output."""
+        self._process.stdin.write(f"{{ {command}\n}} </dev/null; echo \"\n{END}$?\"\n".encode())
+        output = []
+        while not (line := self._stdout.line()).startswith(END):
+            output.append(line)
+        output = "\n".join(output).splitlines()
+        assert line == f"{END}0", (command, line, output)
+        require_what_it_shows(command, output)
+        return output
