@@ -26,12 +26,12 @@ class Machine:
         self.replacements = {
             # .ci/run runs the demo, and another prefix would mean another build.
             './bootstrap demo --prefix="$HOME/.local"': f"ln -s '{built('.')}' build",
-            "make -C build install": f"ln -s '{installation.bin.parent}' ~/.local",
+            "make -C build install": f"mkdir ~/.local && ln -s '{installation.bin}' ~/.local/bin"
+                                     f" && ln -s '{installation.lib}' ~/.local/lib",
         }
         tree = site.folder / "source"
         tree.mkdir()
-        for name in "man", "worker-sdk", "client-sdk":
-            (tree / name).symlink_to(SOURCE / name)
+        (tree / "man").symlink_to(SOURCE / "man")
         variables = {name: value for name, value in site.env.items() if not name.startswith("MAKE")}
         self.shell = stack.enter_context(Shell(cwd=tree, env={
             **variables, **installation.variables, "TEST_SUPERVISOR": str(site.folder),

@@ -5,13 +5,13 @@ if HAVE_STB
 example_names += thumbnail
 endif
 
-# Only what differs is written, since a supervisor may be watching.
+# Only what is newer is written, since a supervisor may be watching.
 all-local: $(noinst_PROGRAMS)
 	@for name in $(example_names); do \
 		from=worker-sdk/examples/$$name to=examples/$$name; \
 		$(MKDIR_P) $$to/$(host_cpu)-unknown-linux-gnu && \
-		$(install_sh) -C -m 644 $(srcdir)/$$from/program.toml $$to && \
-		$(install_sh) -C $$from/$$name $$to/$(host_cpu)-unknown-linux-gnu || exit; \
+		cp -fu $(srcdir)/$$from/program.toml $$to && \
+		cp -fu $$from/$$name $$to/$(host_cpu)-unknown-linux-gnu || exit; \
 	done
 
 mostlyclean-local:
