@@ -245,7 +245,9 @@ def test_a_purge_leaves_nothing_but_the_operators_program(system):
         return "_meshvisor" in system.output("stat -c %U /proc/[0-9]*", code=None).split()
 
     assert running()
-    system.run(f"dpkg --purge {' '.join(PACKAGES)}")
+    # The README's command also installs the packages of debug symbols.
+    installed = [deb.name.partition("_")[0] for deb in SOURCE.glob("build/deb/*.deb")]
+    system.run(f"dpkg --purge {' '.join(installed)}")
     assert not running()
     assert unit(system, "LoadState") == "not-found"
     left = system.output("find /etc /run /tmp /usr /var -name '*meshvisor*' -prune -print")
