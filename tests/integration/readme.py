@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from polling import PATIENCE_SECONDS
-from processes import PipeReader
+from processes import SANITIZER_REPORT, PipeReader
 
 SOURCE = Path(__file__).resolve().parents[2]
 TEXT = (SOURCE / "README.md").read_text()
@@ -64,6 +64,7 @@ class Shell(contextlib.AbstractContextManager):
             finally:
                 self._process.kill()
                 print(self.stderr)  # shown after a failure
+            assert not SANITIZER_REPORT.search(self.stderr.encode())
 
     @property
     def stderr(self):
