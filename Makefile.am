@@ -79,6 +79,8 @@ worker_sdk_examples_thumbnail_thumbnail_LDADD = libworker.la $(STB_LIBS)
 endif
 EXTRA_DIST += worker-sdk/examples/thumbnail/program.toml
 
+include worker-sdk/examples/catalog.mk
+
 ## proto/
 
 noinst_LTLIBRARIES += libproto.la
@@ -259,7 +261,7 @@ meshvisord_SOURCES = \
 	supervisor/daemon/main.c \
 	supervisor/daemon/notify.c supervisor/daemon/notify.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h
-meshvisord_LDADD = $(daemon_libs) $(SYSTEMD_LIBS)
+meshvisord_LDADD = $(daemon_libs)
 
 ## supervisor/remote/
 
@@ -400,6 +402,7 @@ EXTRA_DIST += \
 
 include tools/lint.mk
 include tests/tests.mk
+include tests/readme.mk
 include bench/bench.mk
 include tests/model/model.mk
 include tests/vm/vm.mk
