@@ -7,6 +7,8 @@
 #include <string.h>
 
 #define WAIT_POLL_NS (10 * NS_PER_MS)
+/* Long enough for a folder that was just copied to settle and load. */
+#define WAIT_EXPLAIN_MS 3000
 
 int run_manage(struct invocation *in)
 {
@@ -49,10 +51,32 @@ static int give_up(const struct invocation *in, mesh_status status, const Meshpb
     return admin_fail(in, status, message);
 }
 
+/* Says what keeps a folder from loading, if the catalog has it and we may look. */
+static void explain_absence(struct invocation *in, uint64_t deadline)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+
+    request.command = MESHPB__COMMAND__CATALOG;
+    if (mesh_link_ask(&in->link, &request, NULL, 0, deadline) != MESHPB__STATUS__OK)
+        return;
+    for (size_t i = 0; i < in->link.reply->n_entries; i++) {
+        const Meshpb__CatalogEntry *entry = in->link.reply->entries[i];
+
+        if (strcmp(entry->name, in->name) != 0)
+            continue;
+        if (entry->problem[0])
+            print_complaint(in->name, entry->problem);
+        else if (!entry->autostart)
+            print_complaint(in->name, "it has no autostart, so it waits for meshadm start");
+        return;
+    }
+}
+
 /* It polls, because the supervisor may not be there yet. */
 int run_wait(struct invocation *in)
 {
     uint64_t deadline = clock_after_ms(in->timeout_ms);
+    uint64_t explain_at = clock_after_ms(WAIT_EXPLAIN_MS);
 
     for (;; clock_sleep(WAIT_POLL_NS)) {
         Meshpb__Request request = MESHPB__REQUEST__INIT;
@@ -69,5 +93,9 @@ int run_wait(struct invocation *in)
             return give_up(in, status, NULL);
         if (clock_now() + WAIT_POLL_NS >= deadline)
             return give_up(in, MESH_CALL_TIMED_OUT, program);
+        if (status == MESH_CALL_NO_PROGRAM && clock_now() >= explain_at) {
+            explain_absence(in, deadline);
+            explain_at = UINT64_MAX;
+        }
     }
 }
