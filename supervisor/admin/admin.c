@@ -83,8 +83,9 @@ int admin_fail(const struct invocation *in, mesh_status status, const char *mess
 int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply)
 {
     return report(in, status, reply->message,
-                  json_pack("{s:b, s:i, s:o}", "started", reply->started, "signal", reply->signal,
-                            "crash_id", print_json_u64(reply->crash_id)));
+                  json_pack("{s:b, s:o, s:o}", "started", reply->started, "signal",
+                            reply->signal ? json_integer(reply->signal) : json_null(), "crash_id",
+                            reply->crash_id ? print_json_u64(reply->crash_id) : json_null()));
 }
 
 int admin_fail_too_large(const struct invocation *in, size_t limit)

@@ -140,7 +140,7 @@ static json_t *report_json(const Meshpb__CrashReport *report, bool in_full)
     json_object_set_new(object, "pid", report->pid > 0 ? json_integer(report->pid) : json_null());
     json_object_set_new(object, "signal",
                         report->signal ? json_integer(report->signal) : json_null());
-    json_object_set_new(object, "status",
+    json_object_set_new(object, "exit_status",
                         report->status >= 0 ? json_integer(report->status) : json_null());
     json_object_set_new(object, "in_a_row", print_json_u64(report->in_a_row));
     json_object_set_new(object, "image", json_sprintf("%016" PRIx64, report->identity));

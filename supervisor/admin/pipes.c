@@ -17,7 +17,7 @@ static json_t *pipe_json(const Meshpb__Pipe *pipe)
         json_array_append_new(producers, json_string(pipe->producers[i]));
     return json_pack("{s:s, s:s, s:s, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "consumer",
                      pipe->consumer, "type", pipe->type, "state", state_of(pipe), "producers",
-                     producers, "record_bytes", (json_int_t)pipe->record_bytes, "room",
+                     producers, "record_bytes", (json_int_t)pipe->record_bytes, "capacity",
                      (json_int_t)pipe->room, "waiting", (json_int_t)pipe->waiting, "pushed",
                      (json_int_t)pipe->pushed, "full", (json_int_t)pipe->full, "empty",
                      (json_int_t)pipe->empty, "skipped", print_json_u64(pipe->skipped), "dropped",

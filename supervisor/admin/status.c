@@ -65,7 +65,7 @@ static json_t *crash_json(const Meshpb__Crash *crash)
     json_object_set_new(object, "message", print_json_text(crash->message));
     json_object_set_new(object, "pid", number_or_null(crash->pid > 0, crash->pid));
     json_object_set_new(object, "signal", number_or_null(crash->signal > 0, crash->signal));
-    json_object_set_new(object, "status", number_or_null(crash->status >= 0, crash->status));
+    json_object_set_new(object, "exit_status", number_or_null(crash->status >= 0, crash->status));
     json_object_set_new(object, "output", print_json_text(crash->output));
     return object;
 }

@@ -168,7 +168,8 @@ def test_task_prints_its_result_in_decimal(supervisor):
     program = supervisor.run()
     assert program.adm("task", hex(ops.OP_NEXT), "0xfffffff0").stdout == b"4294967281\n"
     assert supervisor.json("task", "test", ops.OP_NEXT, 1) == {"status": "ok", "result": 2}
-    assert supervisor.json("task", "test", 9999, 0, code=1)["status"] == "failed"
+    assert supervisor.json("task", "test", 9999, 0, code=1).items() >= {
+        "status": "failed", "signal": None, "crash_id": None}.items()
 
 
 def test_call_carries_any_bytes(supervisor):

@@ -70,7 +70,7 @@ def test_a_report_has_the_cause_input_view_output_and_trace(supervisor, worker):
     found = report(supervisor, number)
     assert found.items() >= {
         "id": number, "program": "test", "cause": "signal", "signal": signal.SIGSEGV, "pid": pid,
-        "status": None, "in_a_row": 1, "image": program.status()["image"], "replayable": True,
+        "exit_status": None, "in_a_row": 1, "image": program.status()["image"], "replayable": True,
         "input_state": "kept", "view_state": "kept"}.items()
     assert found["input"].items() >= {"kind": "task", "op": ops.OP_SEGV, "arg": 77,
                                       "direct": worker == "probe"}.items()

@@ -25,8 +25,8 @@ def test_records_arrive_in_order_and_a_full_inbox_refuses(supervisor, mix):
         assert drain(sink) == [10 * lap + n for n in range(ROOM)]
     assert listing(supervisor)["sink"] == {
         "consumer": "sink", "type": "msg", "state": "open", "producers": ["source"],
-        "record_bytes": 64, "room": ROOM, "waiting": 0, "pushed": 3 * ROOM, "full": 3, "empty": 3,
-        "skipped": 0, "dropped": 0}
+        "record_bytes": 64, "capacity": ROOM, "waiting": 0, "pushed": 3 * ROOM, "full": 3,
+        "empty": 3, "skipped": 0, "dropped": 0}
     assert re.search(rb"\nsink +msg +open +0/4 +12 +3 +0  source\n", supervisor.adm("pipes").stdout)
 
 
