@@ -14,6 +14,7 @@ STATUS_NAMES = ("ok failed crashed interrupted timed_out not_running no_program 
 REQUEST_FIELDS = {"version": 1, "id": 2, "command": 3, "name": 4, "timeout": 5, "op": 6, "arg": 7,
                   "offset": 8, "length": 9}
 NO_TIMEOUT = 1  # -1, zigzag encoded
+VARINT, FIXED64 = 0, 1
 
 
 def varint(number):
@@ -34,8 +35,9 @@ def encode_field(number, value):
 def decode(message):
     data, fields = bytearray(message), {}
     while data:
-        key, value = take_varint(data), take_varint(data)
-        if key & 7 == 2:
+        key = take_varint(data)
+        value = 8 if key & 7 == FIXED64 else take_varint(data)
+        if key & 7 != VARINT:
             value, data = bytes(data[:value]), data[value:]
         fields[key >> 3] = value
     return fields
@@ -75,7 +77,7 @@ class Connection:
             return None
         return SimpleNamespace(id=fields.get(2, 0), status=STATUS_NAMES[fields.get(3, 0)],
                                message=fields.get(4, b"").decode(), result=fields.get(5, 0),
-                               started=bool(fields.get(6)), data=data)
+                               started=bool(fields.get(6)), data=data, fields=fields)
 
     def receive_all(self, count):
         """That many replies, in the order of their requests."""

@@ -1,0 +1,195 @@
+/*
+ * Version 1 of the task file, in plain numbers. Workers and callers that are built already have
+ * these inside them, so none may change while TASK_FILE_VERSION stays. Padding may gain members.
+ */
+#include "abi/pages.h"
+#include "abi/tickets.h"
+#include "tests/unit/unit.h"
+
+#include <mesh/abi/control_block.h>
+
+#define IS(expression, number) _Static_assert((expression) == (number), #expression " has changed")
+#define AT(type, member, off, bytes)                                                               \
+    IS(offsetof(struct type, member), off);                                                        \
+    IS(sizeof(((struct type *)0)->member), bytes)
+
+IS(TASK_FILE_MAGIC, 0x4b534154);
+IS(TASK_FILE_VERSION, 1);
+IS(TASK_FILE_FD, 5);
+IS(TASK_FILE_WAKE_FD, 6);
+IS(TASK_FILE_SCRATCH_FD, 7);
+IS(DEBUGGER_COMMANDS_FD, 8);
+
+IS(PAGE_FREE, 0);
+IS(PAGE_QUEUED, 'Q');
+IS(PAGE_RUNNING, 'R');
+IS(PAGE_HELD, 'H');
+IS(PAGE_ACCEPTED, 'A');
+IS(PAGE_ERROR, 'E');
+IS(PAGE_FAILED, 1);
+IS(PAGE_CRASHED, 2);
+IS(PAGE_INTERRUPTED, 3);
+IS(PAGE_TIMED_OUT, 4);
+IS(PAGE_NOT_RUNNING, 5);
+IS(PAGE_IS_REQUEST, 1);
+IS(PAGE_REQUEST_IN_AREA, 2);
+IS(GATE_PAUSED, 0);
+IS(GATE_OPEN, 1);
+IS(GATE_STOPPED, 2);
+IS(GATE_FAILED, 3);
+IS(GATE_GONE, 4);
+IS(GATE_MOVED, 5);
+
+AT(task_limits, request_bytes, 0, 4);
+AT(task_limits, response_bytes, 4, 4);
+AT(task_limits, scratch_bytes, 8, 4);
+AT(task_limits, max_tasks, 12, 4);
+IS(sizeof(struct task_limits), 16);
+
+AT(process_words, halt, 0, 4);
+AT(process_words, online, 4, 4);
+AT(process_words, fault, 8, 4);
+AT(process_words, spent, 12, 4);
+AT(process_words, blamed, 16, 32);
+IS(sizeof(struct process_words), 64);
+
+AT(node_words, done, 0, 8);
+IS(sizeof(struct node_words), 64);
+
+AT(ticket_words, claim, 0, 8);
+AT(ticket_words, seed, 8, 8);
+AT(ticket_words, failed, 16, 4);
+IS(sizeof(struct ticket_words), 24);
+
+AT(mesh_doorbell, nodes, 0, 64);
+AT(mesh_doorbell, rings, 64, 4);
+IS(sizeof(struct mesh_doorbell), 128);
+
+AT(page_error, status, 0, 4);
+AT(page_error, started, 4, 4);
+AT(page_error, signal, 8, 4);
+AT(page_error, crash_id, 16, 8);
+AT(page_error, message, 24, 512);
+IS(sizeof(struct page_error), 536);
+
+AT(page, state, 0, 8);
+AT(page, deadline, 8, 8);
+AT(page, seed, 16, 8);
+AT(page, op, 24, 4);
+AT(page, arg, 28, 4);
+AT(page, request_len, 32, 4);
+AT(page, flags, 36, 4);
+AT(page, result, 40, 4);
+AT(page, response_len, 44, 4);
+AT(page, bell_page, 48, 4);
+AT(page, cpu, 52, 4);
+AT(page, tries, 56, 4);
+AT(page, use, 128, 4);
+AT(page, waiting, 256, 4);
+AT(page, rings, 260, 4);
+AT(page, error, 384, 536);
+AT(page, request, 2048, 1024);
+AT(page, response, 3072, 1024);
+IS(sizeof(struct page), 4096);
+
+AT(task_file, magic, 0, 4);
+AT(task_file, version, 4, 4);
+AT(task_file, limits, 8, 16);
+AT(task_file, slot, 24, 4);
+AT(task_file, nodes, 28, 4);
+AT(task_file, gate, 32, 4);
+AT(task_file, host_waiting, 128, 4);
+AT(task_file, host_not_watching, 256, 4);
+AT(task_file, inbox_has_holes, 260, 4);
+AT(task_file, bell, 384, 128);
+AT(task_file, hints, 512, 128);
+AT(task_file, tickets, 640, 1536);
+AT(task_file, processes, 2176, 32768);
+AT(task_file, node_words, 34944, 16384);
+AT(task_file, ticket_messages, 51328, 32768);
+AT(task_file, pages, 86016, 4194304);
+IS(sizeof(struct task_file), 4280320);
+
+static struct task_file file;
+
+START_TEST(a_state_word_holds_the_letter_the_node_the_retries_and_the_call)
+{
+    struct page_cursor cursor = {0};
+    uint32_t index;
+    uint64_t state;
+
+    file.gate = GATE_OPEN;
+    ck_assert(mesh_page_take(&file.pages[65]));
+    mesh_page_queue(&file, 65);
+    ck_assert_uint_eq(file.pages[65].state, 0x100000051);
+    ck_assert_uint_eq(file.hints[1], 2);
+    ck_assert(mesh_pages_claim(&file, &cursor, 0xab, &index, &state));
+    ck_assert_uint_eq(file.pages[65].state, 0x10000ab52);
+    ck_assert(mesh_page_retry(&file, index, state));
+    ck_assert_uint_eq(file.pages[65].state, 0x100010051);
+}
+END_TEST
+
+START_TEST(the_use_word_holds_three_flags_and_a_count)
+{
+    struct page *page = &file.pages[0];
+    uint32_t keep;
+
+    ck_assert(mesh_page_take(page));
+    ck_assert_uint_eq(page->use, 8 | 1);
+    mesh_page_keep_response(page);
+    ck_assert_uint_eq(page->use, 8 | 2);
+    ck_assert(mesh_page_borrow_area(page, page->use, &keep));
+    ck_assert_uint_eq(page->use, 8 | 4 | 2);
+}
+END_TEST
+
+static bool note_the_word(void *word)
+{
+    *(uint64_t *)word = file.bell.nodes[1];
+    return true;
+}
+
+START_TEST(a_node_searches_in_the_low_half_and_sleeps_in_the_high)
+{
+    uint64_t asleep = 0;
+
+    mesh_doorbell_sleep(&file.bell, 34, note_the_word, &asleep);
+    ck_assert_uint_eq(asleep, 0x400000000);
+    ck_assert_uint_eq(file.bell.nodes[1], 4);
+}
+END_TEST
+
+START_TEST(a_claim_word_holds_the_ticket_and_the_node)
+{
+    static uint64_t control[MESH_PROG_CTL_BYTES / 8];
+    struct ticket_host host = {.ring = {{(uint8_t *)control}, &file}};
+    struct ticket ticket;
+
+    mesh_tickets_publish(&host, 0, 0, 0);
+    ck_assert_uint_eq(file.tickets[0].claim, 0x100000000);
+    ck_assert(mesh_tickets_claim(&host.ring, 6, &ticket));
+    ck_assert_uint_eq(file.tickets[0].claim, 0x100000007);
+}
+END_TEST
+
+START_TEST(areas_follow_the_pages_at_multiples_of_64_kib)
+{
+    struct page_area area = mesh_page_area(&(struct task_limits){1025, 0x10001, 0, 0}, 2);
+
+    ck_assert_uint_eq(area.off, 0x420000 + 2 * 0x30000);
+    ck_assert_uint_eq(area.request_bytes, 0x10000);
+    ck_assert_uint_eq(area.response_bytes, 0x20000);
+    area = mesh_page_area(&(struct task_limits){1024, 1024, 0, 0}, 2);
+    ck_assert_uint_eq(area.request_bytes + area.response_bytes, 0);
+}
+END_TEST
+
+void unit_add_tests(TCase *tests)
+{
+    tcase_add_test(tests, a_state_word_holds_the_letter_the_node_the_retries_and_the_call);
+    tcase_add_test(tests, the_use_word_holds_three_flags_and_a_count);
+    tcase_add_test(tests, a_node_searches_in_the_low_half_and_sleeps_in_the_high);
+    tcase_add_test(tests, a_claim_word_holds_the_ticket_and_the_node);
+    tcase_add_test(tests, areas_follow_the_pages_at_multiples_of_64_kib);
+}
