@@ -21,7 +21,20 @@ describe() {
         --no-elf-needed --no-show-locs --short-locs --no-parameter-names --type-id-style hash "$1"
 }
 
+# The library owns every mesh_reply, so that may grow at its end. abidiff's own rule for this would
+# hide any other change to the struct as well.
+without_new_reply_members() {
+    awk -F "'" -v OFS="'" '
+        /<class-decl name=.mesh_reply. size/ { if (NR == FNR) size = $4; else inside = 1 }
+        NR == FNR { next }
+        inside && /<class-decl/ && $4 > size { $4 = size }
+        inside && /<data-member/ { new = $4 >= size }
+        /<\/class-decl>/ { inside = new = 0 }
+        !new' "$stored" -
+}
+
 check() {
+    echo "$description" | without_new_reply_members >"$built"
     abidiff --no-default-suppression --no-added-syms "$stored" "$built" ||
         fail "this change to $name would break programs that are built already"
     echo "$name keeps its ABI."
@@ -39,10 +52,10 @@ trap 'rm -f "$built"' EXIT
 for library; do
     name=$(basename "$library" .so)
     stored=$here/$name.abi
-    describe "$library" >"$built"
+    description=$(describe "$library")
     if [ "$action" = check ]; then
         check
     else
-        cat "$built" >"$stored"
+        echo "$description" >"$stored"
     fi
 done
