@@ -28,8 +28,8 @@ samples: all
 	$(AM_V_at)$(AM_TESTS_ENVIRONMENT) PYTHONPATH=$(srcdir)/tests/integration \
 		$(PYTHON) -B $(srcdir)/tests/compat/make_samples.py $(VERSION)
 
-## `make arm64-check` builds both libraries, the examples and the tests of abi/ for arm64, and runs
-## them in qemu-user. That shows nothing about memory ordering, which `make tsan` checks.
+## `make arm64-check` builds the code of both libraries, the examples and the tests of abi/ for
+## arm64, and runs them in qemu-user. That shows nothing about memory ordering: see `make tsan`.
 
 ARM64_CC = aarch64-linux-gnu-gcc
 ARM64_LIBC = /usr/aarch64-linux-gnu

@@ -76,9 +76,7 @@ def make_state(folder):
     with Network() as network:
         network.server.start()
         site = network.enter_context(Site()).start(*flags)
-        jobs = site.add("jobs", policy="job", job_base=ops.VIEW_JOB_BASE,
-                        job_out=f"{ops.VIEW_JOB_OUT}:8", job_payload=f"{ops.VIEW_JOB_PAYLOAD}:8")
-        jobs.start()
+        jobs = site.run("jobs", **samples.JOBS)
         keeper = add_keeper(site)
         keeper.adm("save", folder / "keeper.checkpoint")
         for name, (args, input) in samples.BATCHES.items():

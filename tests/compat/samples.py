@@ -2,10 +2,13 @@
 
 from pathlib import Path
 
+import ops
 from nats import Machine
 from plain_host import worker_path
 
 FOLDER = Path(__file__).resolve().parent / "samples"
+JOBS = {"policy": "job", "job_base": ops.VIEW_JOB_BASE, "job_out": f"{ops.VIEW_JOB_OUT}:8",
+        "job_payload": f"{ops.VIEW_JOB_PAYLOAD}:8"}
 
 # Each file of results, with the arguments and the input of the batch that made it.
 BATCHES = {
@@ -15,18 +18,19 @@ BATCHES = {
 
 # What `keeper` was left with.
 WORD, RECORD, CRASHING_REQUEST = 0x5A17, 77, b"the request\x00\xff"
-# The second is the other machine's.
+# The last round of `member`, and what it and the other machine put in.
 ROUND, VALUES = 3, (5, 6)
 
 
 class Site(Machine):
-    """Nothing that it stores depends on its folder, or on the machine's CPU."""
+    """Its workers are scripts, so that what it stores opens on any machine."""
 
     def __init__(self):
         super().__init__()
         self.env["SAMPLE_WORKERS"] = str(worker_path("probe").parent)
 
     def command(self, *flags):
+        """The catalog's path is stored, and this one holds wherever the samples are copied."""
         return ["/proc/self/cwd/catalog" if word == self.catalog else word
                 for word in super().command(*flags)]
 

@@ -19,11 +19,10 @@ import pipes
 from nats import Network, needs_nats
 from nats_client import RawClient
 from polling import wait_until
+from samples import JOBS
 from supervisor import Supervisor, built
 
 SOURCE = Path(__file__).resolve().parents[2]
-JOBS = {"policy": "job", "job_base": ops.VIEW_JOB_BASE, "job_out": f"{ops.VIEW_JOB_OUT}:8",
-        "job_payload": f"{ops.VIEW_JOB_PAYLOAD}:8"}
 
 
 def promised(section):
@@ -181,16 +180,18 @@ def test_nats_subjects_and_headers():
         machine.adm("map", "test", "--arg", 1, *remote, input=b"line")
         wait_until(lambda: machine.adm("task", "test", ops.OP_SEGV, 1, *remote,
                                        code=None).returncode == 5, "the bridge to take calls")
-        listener.socket.settimeout(10)
         heard = []
+        for line in promised("nats"):
+            wait_until(lambda: listen_for(listener, heard, *line.split()), line)
 
-        def missing():
-            return [line for line in promised("nats") if not was_heard(heard, *line.split())]
 
-        with contextlib.suppress(TimeoutError):
-            while missing() and len(heard) < 1000:
-                heard.append(overhear(listener))
-        assert missing() == []
+def listen_for(listener, heard, *promise):
+    """The relay repeats itself, so there is always another message."""
+    for _ in range(10):
+        if was_heard(heard, *promise):
+            return True
+        heard.append(overhear(listener))
+    return False
 
 
 def was_heard(heard, pattern, *headers):
