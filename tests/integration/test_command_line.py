@@ -164,6 +164,16 @@ def test_wait_gives_up_on_a_failed_program(supervisor):
     assert "status 9" in program.adm("wait", code=1).stderr
 
 
+def test_wait_says_why_a_program_is_not_loaded_and_waits_on(supervisor):
+    programs = {"restrat": supervisor.add("misspelt", restrat="never"),
+                "no autostart": supervisor.add("manual")}
+    waiting = {reason: program.begin_adm("wait") for reason, program in programs.items()}
+    for reason, process in waiting.items():
+        assert reason in PipeReader(process.stderr).line()
+        programs[reason].revise(restrat=None).start()
+        supervisor.finish(process)
+
+
 def test_task_prints_its_result_in_decimal(supervisor):
     program = supervisor.run()
     assert program.adm("task", hex(ops.OP_NEXT), "0xfffffff0").stdout == b"4294967281\n"
