@@ -169,7 +169,6 @@ tests_workers_victim_SOURCES = tests/workers/victim.c $(ledger)
 tests_workers_victim_LDADD = libworker.la
 
 KILLS = 100000
-.PHONY: chaos
 chaos: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) meshvisord tests/tools/chaos tests/workers/victim
 	tests/tools/chaos ./meshvisord tests/workers/victim $(KILLS) $(SEED)
@@ -181,3 +180,5 @@ check-local:
 	@exit 1
 
 endif
+
+.PHONY: chaos

@@ -1,1 +1,24 @@
-## Failing the Nth allocation or system call.
+## Failing the Nth allocation or system call. `make check` takes a sample, and `make faults` all.
+
+if CAN_TEST
+
+integration_tests += tests/integration/test_faults.py
+EXTRA_DIST += \
+	tests/integration/hooked.py tests/integration/interceptor.py tests/integration/sweep.py
+
+check_PROGRAMS += tests/faults/hooked
+tests_faults_hooked_SOURCES = \
+	tests/faults/census.c tests/faults/hooks.c tests/faults/hooks.h $(meshvisord_SOURCES)
+tests_faults_hooked_LDADD = $(meshvisord_LDADD)
+tests_faults_hooked_LDFLAGS = \
+	-Wl,--wrap=ev_set_allocator,--wrap=lane_start,--wrap=mmap,--wrap=munmap \
+	-Wl,--wrap=supervisor_start
+
+faults: $(BUILT_SOURCES)
+	$(MAKE) $(AM_MAKEFLAGS) meshadm tests/faults/hooked tests/workers/probe
+	$(AM_TESTS_ENVIRONMENT) FAULTS=all $(PY_LOG_COMPILER) $(AM_PY_LOG_FLAGS) -s \
+		$(srcdir)/tests/integration/test_faults.py
+
+endif
+
+.PHONY: faults

@@ -1,0 +1,136 @@
+/* Takes orders from the socket $HOOKS_FD, and answers each with what the daemon holds, as JSON. */
+#include "abi/clock.h"
+#include "base/array.h"
+#include "daemon/program/supervisor.h"
+#include "tests/faults/hooks.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef bool lane_starter(struct lane *, struct ev_loop *, struct error *);
+typedef bool supervisor_starter(struct supervisor *, struct ev_loop *,
+                                const struct supervisor_places *, struct error *);
+lane_starter __real_lane_start, __wrap_lane_start;
+supervisor_starter __real_supervisor_start, __wrap_supervisor_start;
+
+static const struct supervisor *supervisor;
+static const struct lane *lanes[16];
+static size_t lane_count;
+
+static bool is_busy(void)
+{
+    bool busy = !reaper_is_idle(&supervisor->host.reaper) || supervisor->host.reports.backlog > 0;
+
+    for (size_t i = 0; i < lane_count; i++)
+        busy |= lanes[i]->unfinished > 0;
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        const struct program *program = supervisor->programs[i];
+
+        busy |= program && (program->touched || program->deadline != CLOCK_NEVER ||
+                            upgrade_is_busy(program) ||
+                            (program_is_active(program) &&
+                             !lifecycle_complete(&program->crew->lifecycle)));
+    }
+    return busy;
+}
+
+static int64_t lines_in(const struct log *log)
+{
+    int64_t count = 0;
+
+    for (const struct log_line *line = TAILQ_FIRST(&log->lines); line;
+         line = TAILQ_NEXT(line, link))
+        count++;
+    return count;
+}
+
+/* Of the latest lines and crashes, which are kept on purpose and within limits. */
+static int64_t blocks_of_history(void)
+{
+    const struct host *host = &supervisor->host;
+    int64_t count = lines_in(&host->logs.own) + (host->reports.archive.entries != NULL);
+
+    for (size_t i = 0; i < LOG_MAX_LOGS; i++)
+        count += host->logs.programs[i] ? lines_in(host->logs.programs[i]) : 0;
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        for (size_t j = 0; supervisor->programs[i] && j < CRASHES_KEPT; j++)
+            count += supervisor->programs[i]->crashes.earlier[j] != NULL;
+    return count;
+}
+
+/* How many names the archive believes that it has in its folder. */
+static size_t archived_names(const struct archive *archive)
+{
+    size_t count = archive->count;
+
+    for (size_t i = 0; i < archive->count; i++) {
+        size_t first = 0;
+
+        while (strcmp(archive->entries[first].image, archive->entries[i].image) != 0)
+            first++;
+        if (archive->entries[i].image[0])
+            count += first == i ? 2 : 1;
+    }
+    return count;
+}
+
+static void describe(char *out, size_t size)
+{
+    const struct host *host = &supervisor->host;
+    uint32_t slots = 0, view_bytes = 0;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        const struct slot *slot = &host->mailbox.slots[i];
+
+        slots += slot->manifest != NULL;
+        view_bytes += slot->row.entry[WORD(MESH_PT_VIEW_BYTES)] + slot->reserved.bytes;
+    }
+    snprintf(out, size,
+             "{\"heap blocks\": %" PRId64 ", \"mapped bytes\": %" PRId64 ", \"slots\": %u, "
+             "\"view bytes\": %u, \"booked descriptors\": %zu, \"archived\": %zu}",
+             hooks_blocks - blocks_of_history(), (int64_t)hooks_mapped_bytes, slots, view_bytes,
+             host->descriptors.booked, archived_names(&host->reports.archive));
+}
+
+static void on_orders(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct orders orders;
+    char answer[256] = "null";
+
+    (void)events;
+    if (read(watcher->fd, &orders, sizeof orders) != sizeof orders) {
+        ev_io_stop(loop, watcher);
+        return;
+    }
+    hooks_asks = orders.asks;
+    hooks_days = orders.days;
+    if (!is_busy())
+        describe(answer, sizeof answer);
+    if (write(watcher->fd, answer, strlen(answer)) < 0)
+        ev_io_stop(loop, watcher);
+}
+
+bool __wrap_lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
+{
+    if (lane_count == ARRAY_LEN(lanes))
+        return error_set(error, "the census has no room for another lane");
+    lanes[lane_count++] = lane;
+    return __real_lane_start(lane, loop, error);
+}
+
+bool __wrap_supervisor_start(struct supervisor *started, struct ev_loop *loop,
+                             const struct supervisor_places *places, struct error *error)
+{
+    static ev_io orders;
+    const char *fd = getenv("HOOKS_FD");
+
+    if (!fd)
+        return error_set(error, "HOOKS_FD is not set");
+    supervisor = started;
+    ev_io_init(&orders, on_orders, (int)strtol(fd, NULL, 10), EV_READ);
+    ev_io_start(loop, &orders);
+    return __real_supervisor_start(started, loop, places, error);
+}

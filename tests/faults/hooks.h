@@ -1,0 +1,20 @@
+/*
+ * What tests/faults/hooked has, and meshvisord has not. It is otherwise linked from the same files.
+ * tests/integration/hooked.py is the other end.
+ */
+#ifndef TESTS_FAULTS_HOOKS_H
+#define TESTS_FAULTS_HOOKS_H
+
+#include <stdint.h>
+
+struct orders {
+    int64_t asks; /* whether each allocation first asks the test if it may succeed */
+    int64_t days; /* by which the wall clock is off */
+};
+
+extern _Atomic int64_t hooks_asks, hooks_days;
+
+/* What is allocated now. libev's arrays are left out: they only ever grow, when first needed. */
+extern _Atomic int64_t hooks_blocks, hooks_mapped_bytes;
+
+#endif

@@ -1,0 +1,186 @@
+"""The supervisor goes on, tells the truth and leaks nothing, whichever of its calls fails.
+
+With FAULTS=all in the environment every call is failed in turn, and otherwise a sample that SEED
+chooses.
+"""
+
+import contextlib
+import itertools
+import os
+import random
+from pathlib import Path
+
+import pytest
+
+import cgroups
+import ops
+from hooked import HookedSupervisor
+from polling import wait_until
+from sweep import ALLOCATIONS, Sweep
+from wire import STATUS, TASK
+
+LOAD, UNLOAD, START, RESTART, UPGRADE = 6, 7, 8, 10, 19
+SAMPLE = 30
+TAKES_ALL = os.environ.get("FAULTS") == "all"
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.stat().st_size
+            for path in folder.rglob("*") if path.is_file()}
+
+
+class Operation:
+    """`attempt` returns whether it was done. After `require_done` all is as it was before."""
+
+    KEYS = {"args": ["one"], "env": ["A=b"], "scratch_bytes": 4096, "request_bytes": 4096,
+            "backoff_ms": 1, "backoff_max_ms": 1}
+
+    def __init__(self, **keys):
+        self.keys = self.KEYS | keys
+
+    def add(self, sweep):
+        self.param = 1
+        self.program = sweep.supervisor.add(param=self.param, **self.keys)
+        (self.program.executable.parent / "data").mkdir()
+        (self.program.executable.parent / "data" / "table").write_text("beside the executable")
+
+    def set_up(self, sweep):
+        self.add(sweep)
+        sweep.require(START)
+
+    def prepare(self, sweep):
+        self.pid = sweep.require(TASK, op=ops.OP_PID)
+
+    def revise(self, **keys):
+        self.param += 1
+        self.program.revise(param=self.param, **keys)
+
+    def require_serving(self, sweep, param):
+        assert sweep.require(TASK, op=ops.OP_FACT, arg=ops.FACT_PARAM) == param
+        pid = sweep.require(TASK, op=ops.OP_PID)
+        image = Path(os.readlink(f"/proc/{pid}/exe")).parent
+        assert files_in(image) == files_in(self.program.executable.parent)
+        return pid
+
+    def require_undone(self, sweep):
+        self.require_serving(sweep, self.param)
+
+    def require_done(self, sweep):
+        assert self.require_serving(sweep, self.param) != self.pid
+
+
+class Load(Operation):
+    set_up = Operation.add
+
+    def prepare(self, sweep):
+        self.pid = None
+
+    def attempt(self, sweep):
+        self.loaded = sweep.succeeded(sweep.ask(LOAD))
+        return self.loaded and sweep.succeeded(sweep.ask(START))
+
+    def require_undone(self, sweep):
+        assert sweep.ask(STATUS).status == ("ok" if self.loaded else "no_program")
+
+    def require_done(self, sweep):
+        super().require_done(sweep)
+        sweep.require(UNLOAD)
+
+
+class Upgrade(Operation):
+    def prepare(self, sweep):
+        super().prepare(sweep)
+        self.revise()
+        sweep.require(TASK, op=ops.OP_STORE, arg=ops.pair(ops.VIEW_BUMPS, self.param))
+
+    def attempt(self, sweep):
+        return sweep.succeeded(sweep.ask(UPGRADE))
+
+    def require_undone(self, sweep):
+        self.require_serving(sweep, self.param - 1)
+        assert sweep.require(TASK, op=ops.OP_LOAD, arg=ops.VIEW_BUMPS) == self.param
+
+
+class Replace(Upgrade):
+    """With a new task file, and a new view that has to lie over the old one."""
+
+    def revise(self):
+        super().revise(view_abi=self.param + 1, request_bytes=8192 << self.param % 2)
+
+
+class Restart(Operation):
+    def attempt(self, sweep):
+        return sweep.succeeded(sweep.ask(RESTART))
+
+
+class Crash(Operation):
+    """Of a worker that leaves an orphan, and whose image the crash reports do not have yet."""
+
+    def prepare(self, sweep):
+        self.revise()
+        sweep.require(UPGRADE)
+        super().prepare(sweep)
+        sweep.require(TASK, op=ops.OP_GRANDCHILD)
+
+    def attempt(self, sweep):
+        return (sweep.succeeded(sweep.ask(TASK, op=ops.OP_ABORT), "crashed") and
+                sweep.succeeded(sweep.ask(TASK, op=ops.OP_NEXT)))
+
+
+OPERATIONS = {
+    "load": lambda: Load(),
+    "upgrade": lambda: Upgrade(),
+    "upgrade of the view": lambda: Replace(view_bytes=4 << 20),
+    "upgrade of a pool": lambda: Upgrade(isolation="process", nodes=2, standby=True),
+    "restart": lambda: Restart(),
+    "restart in a cgroup": lambda: Restart(mem_mb=1 << 30, nice=1),
+    "crash": lambda: Crash(),
+}
+
+
+def rehearse(sweep):
+    """Returns what the supervisor holds between two runs."""
+    for _ in range(3):
+        sweep.run()
+    return wait_until(sweep.holdings, "the supervisor to rest")
+
+
+def fail_each(name, counts, fail):
+    """`fail` takes a (series, number), and returns whether the operation came to it."""
+    def tell_which(series, number):
+        try:
+            return fail((series, number))
+        except Exception as error:
+            error.add_note(f"after failing number {number} of {series}")
+            raise
+
+    struck = []
+    if TAKES_ALL:
+        for series, count in sorted(counts.items()):
+            for number in itertools.count(1):
+                if tell_which(series, number):
+                    struck.append(series)
+                elif number > count:
+                    break
+    else:
+        points = [(series, n + 1) for series, count in sorted(counts.items()) for n in range(count)]
+        sample = random.Random(os.environ.get("SEED") or "1").sample(points, SAMPLE)
+        struck = [series for series, number in sample if tell_which(series, number)]
+    allocations = sum(series.name in ALLOCATIONS for series in struck)
+    print(f"\n{name}: failed {allocations} allocations and {len(struck) - allocations} other calls")
+    assert struck
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_any_call_may_fail(name):
+    with (cgroups.temporary() if "cgroup" in name else contextlib.nullcontext() as group,
+          HookedSupervisor() as supervisor):
+        sweep = Sweep(supervisor, OPERATIONS[name](), group)
+        holdings = rehearse(sweep)
+
+        def fail(chosen):
+            struck = sweep.run(chosen)
+            sweep.require_holdings(holdings)
+            return struck
+
+        fail_each(name, dict(sweep.counts), fail)
