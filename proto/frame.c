@@ -46,6 +46,11 @@ bool mesh_frame_pack(struct outgoing_frame *frame, const ProtobufCMessage *messa
     return true;
 }
 
+bool mesh_frame_may_retry(int code)
+{
+    return code == EAGAIN || code == EINTR || code == ENOMEM || code == ENOBUFS;
+}
+
 bool mesh_frame_send(struct outgoing_frame *frame, int fd)
 {
     struct msghdr message = {.msg_iov = frame->parts, .msg_iovlen = 2};
@@ -61,7 +66,7 @@ bool mesh_frame_send(struct outgoing_frame *frame, int fd)
     }
     ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
-        return errno == EAGAIN || errno == EINTR;
+        return mesh_frame_may_retry(errno);
     frame->descriptor = -1;
     for (struct iovec *part = frame->parts; sent > 0; part++) {
         size_t n = (size_t)sent < part->iov_len ? (size_t)sent : part->iov_len;

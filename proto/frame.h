@@ -59,6 +59,9 @@ struct outgoing_frame {
 bool mesh_frame_pack(struct outgoing_frame *frame, const ProtobufCMessage *message,
                      const void *payload, size_t payload_len);
 
+/* Whether a socket is still sound after a call on it has failed with this errno. */
+bool mesh_frame_may_retry(int code);
+
 /* Sends what the socket takes without waiting. False, with errno, if the socket is broken. */
 bool mesh_frame_send(struct outgoing_frame *frame, int fd);
 

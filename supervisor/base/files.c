@@ -165,5 +165,8 @@ static int remove_one(const char *path, const struct stat *status, int kind, str
 
 bool files_remove_tree(const char *path)
 {
-    return nftw(path, remove_one, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0;
+    struct stat status;
+
+    return nftw(path, remove_one, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
+           (lstat(path, &status) < 0 && errno == ENOENT);
 }

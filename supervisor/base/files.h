@@ -43,7 +43,7 @@ bool files_make_folder(const char *path, mode_t mode, struct error *error);
 /* Whether a path is on one of the usual file systems that the kernel serves by itself. */
 bool files_are_local(const char *path);
 
-/* Like rm -r: it follows no link. */
+/* Like rm -r: it follows no link. What is not there counts as removed. */
 bool files_remove_tree(const char *path);
 
 #endif

@@ -3,10 +3,13 @@
 #include "base/array.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
 
-#define LATE_WAKE_SECONDS 0.003
+#define LATE_WAKE_SECONDS   0.003
+#define FIRST_PAUSE_SECONDS 0.01
+
+enum {
+    CHORE_RETRIES = 16
+};
 
 static struct job *pop(struct job_list *list)
 {
@@ -103,29 +106,38 @@ void lane_add_unhurried(struct lane *lane, struct job *job)
     ev_timer_start(lane->loop, &lane->late_wake);
 }
 
-struct closing {
-    struct job job;
-    int fd;
-};
-
-static void close_descriptor(struct job *job)
+static void attempt_chore(struct job *job)
 {
-    close(CONTAINER_OF(job, struct closing, job)->fd);
+    struct chore *chore = CONTAINER_OF(job, struct chore, job);
+
+    chore->succeeded = chore->attempt(chore);
 }
 
-static void free_closing(struct job *job)
+static void on_chore_due(struct ev_loop *loop, ev_timer *watcher, int events)
 {
-    free(CONTAINER_OF(job, struct closing, job));
+    struct chore *chore = CONTAINER_OF(watcher, struct chore, pause);
+
+    (void)loop, (void)events;
+    lane_add(chore->lane, &chore->job);
 }
 
-void lane_close(struct lane *lane, int fd)
+static void on_chore_attempted(struct job *job)
 {
-    struct closing *closing = malloc(sizeof *closing);
+    struct chore *chore = CONTAINER_OF(job, struct chore, job);
 
-    if (closing) {
-        *closing = (struct closing){{.work = close_descriptor, .done = free_closing}, fd};
-        lane_add(lane, &closing->job);
-    } else if (lane->unfinished == 0) { /* otherwise a leak is safer: a job may be using it */
-        close(fd);
+    if (chore->succeeded || chore->failures == CHORE_RETRIES) {
+        chore->end(chore);
+        return;
     }
+    ev_timer_init(&chore->pause, on_chore_due, FIRST_PAUSE_SECONDS * (1U << chore->failures), 0);
+    ev_timer_start(chore->lane->loop, &chore->pause);
+    chore->failures++;
+}
+
+void lane_add_chore(struct lane *lane, struct chore *chore)
+{
+    chore->job = (struct job){.work = attempt_chore, .done = on_chore_attempted};
+    chore->lane = lane;
+    chore->failures = 0;
+    lane_add_unhurried(lane, &chore->job);
 }

@@ -1,6 +1,7 @@
 /* meshvisord: start-up, and the order in which it stops. */
 #include "base/files.h"
 #include "daemon/control/server.h"
+#include "daemon/loop.h"
 #include "daemon/notify.h"
 #include "daemon/options.h"
 #include "daemon/process/spawn.h"
@@ -108,8 +109,7 @@ static void on_autostarted(struct survey *done)
 
 static bool serve(struct error *error)
 {
-    /* Not the default loop, which would reap children itself. */
-    struct ev_loop *loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_SIGNALFD | EVFLAG_NOENV);
+    struct ev_loop *loop = loop_open();
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");

@@ -29,10 +29,9 @@ static bool is_busy(void)
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         const struct program *program = supervisor->programs[i];
 
-        busy |= program && (program->touched || program->deadline != CLOCK_NEVER ||
-                            upgrade_is_busy(program) ||
-                            (program_is_active(program) &&
-                             !lifecycle_complete(&program->crew->lifecycle)));
+        busy |= program &&
+                (program->touched || program->deadline != CLOCK_NEVER || upgrade_is_busy(program) ||
+                 (program_is_active(program) && !lifecycle_complete(&program->crew->lifecycle)));
     }
     return busy;
 }

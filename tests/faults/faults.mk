@@ -1,5 +1,7 @@
 ## Failing the Nth allocation or system call. `make check` takes a sample, and `make faults` all.
 
+meshvisord_SOURCES += supervisor/daemon/loop.c supervisor/daemon/loop.h
+
 if CAN_TEST
 
 integration_tests += tests/integration/test_faults.py
@@ -15,7 +17,8 @@ tests_faults_hooked_LDFLAGS = \
 	-Wl,--wrap=supervisor_start
 
 faults: $(BUILT_SOURCES)
-	$(MAKE) $(AM_MAKEFLAGS) meshadm tests/faults/hooked tests/workers/probe
+	$(MAKE) $(AM_MAKEFLAGS) meshadm meshvisord tests/faults/hooked tests/tools/caller \
+		tests/workers/probe
 	$(AM_TESTS_ENVIRONMENT) FAULTS=all $(PY_LOG_COMPILER) $(AM_PY_LOG_FLAGS) -s \
 		$(srcdir)/tests/integration/test_faults.py
 

@@ -131,7 +131,7 @@ class Sweep:
         if not (census := self.supervisor.order()):
             return None
         state, pid = self.supervisor.state, self.supervisor.pid
-        descriptors = sorted(re.sub(r"\d+", "", target)
+        descriptors = sorted(re.sub(r"\d+", "", target.replace(str(self.supervisor.folder), ""))
                              for target in processes.descriptors(pid).values())
         found = {"descriptors": descriptors, "processes": self._count_processes(),
                  "images": len(os.listdir(state / "images")),
@@ -139,6 +139,9 @@ class Sweep:
                  "strays among the crashes": len(os.listdir(state / "crashes")) - census["archived"],
                  "cgroups": len(cgroups.below(self.group)) if self.group else 0}
         return census | found | {"archived": None} if census == self.supervisor.order() else None
+
+    def holdings_at_rest(self):
+        return wait_until(self.holdings, "the supervisor to rest")
 
     def require_holdings(self, wanted):
         found = None
@@ -150,7 +153,10 @@ class Sweep:
         try:
             wait_until(match)
         except AssertionError:
-            assert found == wanted
+            assert found, "the supervisor never came to rest"
+            differences = {key: (wanted[key], found[key]) for key in wanted
+                           if wanted[key] != found[key]}
+            raise AssertionError(f"what it held before and after: {differences}") from None
 
     def run(self, chosen=None):
         """Fails that (series, number), and returns whether the operation came to it."""

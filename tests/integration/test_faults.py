@@ -5,6 +5,7 @@ chooses.
 """
 
 import contextlib
+import errno
 import itertools
 import os
 import random
@@ -15,12 +16,12 @@ import pytest
 import cgroups
 import ops
 from hooked import HookedSupervisor
-from polling import wait_until
-from sweep import ALLOCATIONS, Sweep
+from interceptor import Interceptor
+from supervisor import FOREVER_MS
+from sweep import ALLOCATIONS, SPARED, Sweep
 from wire import STATUS, TASK
 
 LOAD, UNLOAD, START, RESTART, UPGRADE = 6, 7, 8, 10, 19
-SAMPLE = 30
 TAKES_ALL = os.environ.get("FAULTS") == "all"
 
 
@@ -142,10 +143,10 @@ def rehearse(sweep):
     """Returns what the supervisor holds between two runs."""
     for _ in range(3):
         sweep.run()
-    return wait_until(sweep.holdings, "the supervisor to rest")
+    return sweep.holdings_at_rest()
 
 
-def fail_each(name, counts, fail):
+def fail_each(name, counts, fail, sample=30):
     """`fail` takes a (series, number), and returns whether the operation came to it."""
     def tell_which(series, number):
         try:
@@ -164,8 +165,8 @@ def fail_each(name, counts, fail):
                     break
     else:
         points = [(series, n + 1) for series, count in sorted(counts.items()) for n in range(count)]
-        sample = random.Random(os.environ.get("SEED") or "1").sample(points, SAMPLE)
-        struck = [series for series, number in sample if tell_which(series, number)]
+        chosen = random.Random(os.environ.get("SEED") or "1").sample(points, sample)
+        struck = [series for series, number in chosen if tell_which(series, number)]
     allocations = sum(series.name in ALLOCATIONS for series in struck)
     print(f"\n{name}: failed {allocations} allocations and {len(struck) - allocations} other calls")
     assert struck
@@ -184,3 +185,63 @@ def test_any_call_may_fail(name):
             return struck
 
         fail_each(name, dict(sweep.counts), fail)
+
+
+def test_any_allocation_of_the_first_load_may_fail():
+    """Some are made only once, so each needs a new supervisor."""
+    with HookedSupervisor() as supervisor:
+        sweep = Sweep(supervisor, Load())
+        sweep.run()
+        counts = {series: count for series, count in sweep.counts.items()
+                  if series.thread == "loop" and series.name in ALLOCATIONS}
+        holdings = sweep.holdings_at_rest()
+
+    def fail(chosen):
+        with HookedSupervisor() as supervisor:
+            sweep = Sweep(supervisor, Load())
+            # What a lane happens to have open at the start is booked too.
+            booked = sweep.holdings_at_rest()["booked descriptors"]
+            struck = sweep.run(chosen)
+            sweep.require_holdings(holdings | {"booked descriptors": booked})
+        return struck
+
+    fail_each("first load", counts, fail, sample=8)
+
+
+def test_the_loop_grows_though_libev_gets_no_memory():
+    refused = []
+
+    def refuse(call):
+        if call.name == "getsid" and ALLOCATIONS[call.args[1]] == "libev allocation":
+            refused.append(call)
+            return -errno.ENOMEM
+
+    with HookedSupervisor() as supervisor:
+        supervisor.start(prepare=Interceptor(refuse, sparing=SPARED).install)
+        supervisor.order(asks=True)
+        program = supervisor.run()
+        program.occupy(ops.OP_GATE, 1)
+        connections = [supervisor.connect() for _ in range(100)]
+        for connection, arg in itertools.product(connections, range(5)):
+            connection.send(TASK, name="test", op=ops.OP_NEXT, arg=arg, timeout=2 * FOREVER_MS)
+        program.wait_for(queued=500)
+        program.open_gate(1)
+        for connection in connections:
+            assert [reply.result for reply in connection.receive_all(5)] == [1, 2, 3, 4, 5]
+    assert len(refused) > 5
+
+
+def test_the_loop_watches_again_what_the_kernel_had_no_room_for(unstarted):
+    """The second refusals are of libev's own watchers too, without which no lane is heard."""
+    refusals = {"epoll_ctl": 0, "epoll_create1": 0}
+
+    def refuse(call):
+        if refusals.get(call.name):
+            refusals[call.name] -= 1
+            return -(errno.ENOSPC if call.name == "epoll_ctl" else errno.ENFILE)
+
+    supervisor = unstarted.start(prepare=Interceptor(refuse, sparing=SPARED).install)
+    refusals.update(epoll_ctl=20, epoll_create1=1)
+    program = supervisor.run()
+    assert program.client.task(ops.OP_ABORT).status == "crashed"
+    assert program.task(ops.OP_NEXT, 1) == 2 and not any(refusals.values())

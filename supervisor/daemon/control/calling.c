@@ -60,17 +60,19 @@ static bool abandon_call(struct request *request)
 
 static void submit(struct request *request, struct program *program, struct call call)
 {
-    struct socket_call *pending = NULL;
-
     if (!program_is_active(program)) {
         request_fail(request, MESHPB__STATUS__NOT_RUNNING, "%s", program_why_inactive(program));
         return;
     }
-    if (!dispatch_has_room(&program->dispatch, call.len) ||
-        !(pending = malloc(sizeof *pending + call.len))) {
+    if (!dispatch_has_room(&program->dispatch, call.len)) {
         request_fail(request, MESHPB__STATUS__BUSY,
                      "its queue is full: the limit is %d calls or %d bytes", DISPATCH_MAX_CALLS,
                      DISPATCH_MAX_BYTES);
+        return;
+    }
+    struct socket_call *pending = malloc(sizeof *pending + call.len);
+    if (!pending) {
+        request_fail(request, MESHPB__STATUS__BUSY, "out of memory");
         return;
     }
     *pending = (struct socket_call){call, request, program};

@@ -116,11 +116,15 @@ static bool abandon_lookup(struct request *request)
 void command_crashes(struct request *request, const struct arguments *arguments)
 {
     struct reports *reports = &request->supervisor->host.reports;
-    struct lookup *lookup = reports->lookups < MOST_LOOKUPS ? malloc(sizeof *lookup) : NULL;
 
-    if (!lookup) {
+    if (reports->lookups >= MOST_LOOKUPS) {
         request_fail(request, MESHPB__STATUS__BUSY,
                      "%zu others are waiting to read crash reports; try again", reports->lookups);
+        return;
+    }
+    struct lookup *lookup = malloc(sizeof *lookup);
+    if (!lookup) {
+        request_fail(request, MESHPB__STATUS__BUSY, "out of memory");
         return;
     }
     *lookup = (struct lookup){.turn.job = {.work = look_up, .done = on_looked_up},

@@ -3,6 +3,8 @@
 #include "abi/seed.h"
 #include "daemon/control/commands.h"
 
+#include <errno.h>
+
 enum {
     MOST_PAGES_AT_ONCE = 256
 };
@@ -63,8 +65,13 @@ void command_lease(struct request *request, const struct arguments *arguments)
         return;
     }
     lease.pages = pages;
+    errno = 0;
     lease.n_pages = direct_lease(&program->crew->channel->direct, peer->number, !peer->lease, pages,
                                  clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
+    if (lease.n_pages == 0 && errno == ENOMEM) {
+        request_fail(request, MESHPB__STATUS__BUSY, "out of memory");
+        return;
+    }
     if (lease.n_pages == 0) {
         request_fail(request, MESHPB__STATUS__BUSY,
                      "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#define NO_MEMORY_MESSAGE "the supervisor is out of memory"
+
 /* Small reads keep a flood of requests from holding the loop. A payload needs larger ones. */
 enum {
     SMALL_READ = 4096,
@@ -90,14 +92,26 @@ static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char
     drop(peer);
 }
 
+/* A refusal tells a peer that none of its open calls has run, so one that has any gets none. */
+static void drop_for_lack_of_memory(struct peer *peer)
+{
+    if (peer->request_count == 0 && !peer->lease)
+        refuse_and_drop(peer, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
+    else
+        drop(peer);
+}
+
 static void handle_frame(struct peer *peer, const struct frame *frame)
 {
-    Meshpb__Request *message = meshpb__request__unpack(NULL, frame->message_len, frame->message);
     char why[100];
 
+    errno = 0;
+    Meshpb__Request *message = meshpb__request__unpack(NULL, frame->message_len, frame->message);
     if (message && message->version == FRAME_VERSION && message->id != 0) {
         peer->has_spoken = true;
         commands_run(peer, message, frame->payload, frame->payload_len);
+    } else if (!message && errno == ENOMEM) {
+        drop_for_lack_of_memory(peer);
     } else {
         snprintf(why, sizeof why, "that is not a request in version %d of the protocol",
                  FRAME_VERSION);
@@ -145,7 +159,8 @@ static ssize_t receive(struct peer *peer)
 
     if (size > 0 && buffer_reserve(&peer->in, size))
         return recv(peer->fd, peer->in.data + peer->in.len, size, 0);
-    drop(peer);
+    if (!peer->dropped)
+        drop_for_lack_of_memory(peer);
     return peer->lease ? recv(peer->fd, ignored, sizeof ignored, 0) : 0;
 }
 
@@ -160,7 +175,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
         handle_frames(peer);
         if (peer->out.len == 0)
             restart_stall_timer(peer);
-    } else if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR)) {
+    } else if (n == 0 || (n < 0 && !mesh_frame_may_retry(errno))) {
         peer_close(peer);
     }
 }
@@ -173,7 +188,7 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
 
     (void)events;
     if (n < 0) {
-        if (errno != EAGAIN && errno != EINTR)
+        if (!mesh_frame_may_retry(errno))
             drop(peer);
         return;
     }
@@ -199,6 +214,7 @@ void peer_open(struct server *server, int fd, bool admin)
     struct peer *peer = malloc(sizeof *peer);
 
     if (!peer) {
+        peer_refuse(fd, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
         descriptors_release(&server->supervisor->host.descriptors, 1);
         close(fd);
         return;

@@ -37,8 +37,8 @@ static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
 
 struct request *request_open(struct peer *peer, const Meshpb__Request *message)
 {
-    struct request *request =
-        peer->request_count < REQUEST_MAX_PER_PEER ? malloc(sizeof *request) : NULL;
+    bool has_room = peer->request_count < REQUEST_MAX_PER_PEER;
+    struct request *request = has_room ? malloc(sizeof *request) : NULL;
 
     if (!request) {
         Meshpb__Reply reply = MESHPB__REPLY__INIT;
@@ -47,7 +47,7 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message)
         snprintf(why, sizeof why, "a connection may have %d requests open", REQUEST_MAX_PER_PEER);
         reply.id = message->id;
         reply.status = MESHPB__STATUS__BUSY;
-        reply.message = why;
+        reply.message = has_room ? "out of memory" : why;
         peer_send(peer, &reply, NULL, 0);
         return NULL;
     }

@@ -1,15 +1,22 @@
 #include "daemon/mailbox/segment.h"
 
 #include "abi/clock.h"
+#include "base/array.h"
 #include "base/descriptors.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+struct closing {
+    struct job job;
+    int fd;
+};
 
 static bool open_memfd(struct segment *segment, const char *name, off_t bytes)
 {
@@ -48,8 +55,8 @@ bool segment_open(struct segment *segment, enum segment_kind kind, const char *n
 {
     bool memfd = kind == SEGMENT_MEMFD;
 
-    *segment = (struct segment){.kind = kind};
-    if ((memfd ? open_memfd : open_posix)(segment, name, (off_t)bytes) &&
+    *segment = (struct segment){.kind = kind, .fd = -1, .closing = malloc(sizeof(struct closing))};
+    if (segment->closing && (memfd ? open_memfd : open_posix)(segment, name, (off_t)bytes) &&
         (mapped == 0 || map(segment, mapped)))
         return true;
     error_errno(error, "cannot make %" PRIu64 " bytes of shared memory for %s with %s%s", bytes,
@@ -75,15 +82,27 @@ void segment_close(struct segment *segment)
     if (segment->base)
         munmap(segment->base, segment->mapped);
     descriptors_close(&segment->fd);
+    free(segment->closing);
     *segment = SEGMENT_CLOSED;
+}
+
+static void close_file(struct job *job)
+{
+    close(CONTAINER_OF(job, struct closing, job)->fd);
+}
+
+static void on_closed(struct job *job)
+{
+    free(CONTAINER_OF(job, struct closing, job));
 }
 
 void segment_close_later(struct segment *segment, struct lane *lane)
 {
-    int fd = segment->fd;
-
-    segment->fd = -1;
+    if (segment->fd >= 0) {
+        *segment->closing = (struct closing){{.work = close_file, .done = on_closed}, segment->fd};
+        lane_add(lane, &segment->closing->job);
+        segment->closing = NULL;
+        segment->fd = -1;
+    }
     segment_close(segment);
-    if (fd >= 0)
-        lane_close(lane, fd);
 }

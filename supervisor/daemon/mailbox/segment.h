@@ -17,6 +17,7 @@ struct segment {
     int fd;
     uint8_t *base; /* NULL until it is mapped */
     size_t mapped;
+    struct closing *closing; /* made ahead, so that segment_close_later cannot fail */
 };
 
 #define SEGMENT_CLOSED ((struct segment){.fd = -1})

@@ -3,6 +3,7 @@
 #include "base/array.h"
 #include "base/descriptors.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
 #include <signal.h>
@@ -104,14 +105,16 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
     return true;
 }
 
-void process_tell(const struct process *process, const char *format, ...)
+bool process_tell(const struct process *process, const char *format, ...)
 {
+    char line[128];
     va_list args;
 
     va_start(args, format);
-    if (process->commands >= 0)
-        vdprintf(process->commands, format, args);
+    vsnprintf(line, sizeof line, format, args);
     va_end(args);
+    return process->commands < 0 || write(process->commands, line, strlen(line)) >= 0 ||
+           errno == EPIPE || errno == EAGAIN;
 }
 
 void process_close_commands(struct process *process)

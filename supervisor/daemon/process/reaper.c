@@ -4,6 +4,7 @@
 #include "base/array.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -56,23 +57,31 @@ static DIR *list_processes(void)
     return opendir("/proc");
 }
 
-/* Not /proc/self/task/N/children, which many kernels lack. Returns how many `act` accepted. */
-static size_t for_each_orphan(struct reaper *reaper, orphan_action *act)
+/* Not /proc/self/task/N/children, which many kernels lack. False if it may have missed some. */
+static bool for_each_listed_orphan(struct reaper *reaper, orphan_action *act, size_t *count)
 {
     DIR *listing = list_processes();
-    size_t count = 0;
 
-    if (!listing) {
-        for (pid_t pid = 2; pid < reaper->newest + BLIND_SEARCH; pid++)
-            count += is_orphan(reaper, pid) && act(reaper, pid);
-        return count;
-    }
-    for (struct dirent *entry; (entry = readdir(listing));) {
+    if (!listing)
+        return false;
+    for (struct dirent *entry; (errno = 0, entry = readdir(listing));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-        count += is_orphan(reaper, pid) && act(reaper, pid);
+        *count += is_orphan(reaper, pid) && act(reaper, pid);
     }
+    bool whole = errno == 0;
     closedir(listing);
+    return whole;
+}
+
+/* Returns how often `act` accepted one. */
+static size_t for_each_orphan(struct reaper *reaper, orphan_action *act)
+{
+    size_t count = 0;
+
+    if (!for_each_listed_orphan(reaper, act, &count))
+        for (pid_t pid = 2; pid < reaper->newest + BLIND_SEARCH; pid++)
+            count += is_orphan(reaper, pid) && act(reaper, pid);
     return count;
 }
 

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define LEAF "supervisor"
 
@@ -118,27 +119,29 @@ void subtree_close(struct subtree *subtree)
 }
 
 struct removal {
-    struct job job;
+    struct chore chore;
     char group[CGROUP_PATH_BYTES];
 };
 
-static void remove_group(struct job *job)
+static bool remove_group(struct chore *chore)
 {
-    cgroup_remove(CONTAINER_OF(job, struct removal, job)->group);
+    return cgroup_remove(CONTAINER_OF(chore, struct removal, chore)->group);
 }
 
-static void free_removal(struct job *job)
+static void free_removal(struct chore *chore)
 {
-    free(CONTAINER_OF(job, struct removal, job));
+    free(CONTAINER_OF(chore, struct removal, chore));
 }
 
 void subtree_remove_later(struct subtree *subtree, const char *group)
 {
     struct removal *removal = malloc(sizeof *removal);
 
-    if (!removal)
+    if (!removal) {
+        rmdir(group); /* it is nearly always empty, and this does not wait for it to be */
         return;
-    removal->job = (struct job){.work = remove_group, .done = free_removal};
+    }
+    removal->chore = (struct chore){.attempt = remove_group, .end = free_removal};
     snprintf(removal->group, sizeof removal->group, "%s", group);
-    lane_add_unhurried(&subtree->removals, &removal->job);
+    lane_add_chore(&subtree->removals, &removal->chore);
 }

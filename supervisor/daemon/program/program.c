@@ -6,6 +6,7 @@
 #include "daemon/mailbox/inbox.h"
 #include "daemon/program/worker.h"
 
+#include <errno.h>
 #include <mesh/abi/ops.h>
 #include <stdlib.h>
 
@@ -46,8 +47,10 @@ static bool acquire(struct program *program, struct image *image, struct error *
     program->crew = program->installed = crew_open(program, image, image->nodes, NULL, error);
     if (!program->crew || !policy_prepare(&program->policy, program->crew->manifest, error))
         return false;
+    errno = 0;
     program->log = logs_hold(&program->host->logs, program_name(program));
-    return program->log || error_set(error, "there is no room for its log");
+    return program->log ||
+           error_set(error, errno == ENOMEM ? "out of memory" : "there is no room for its log");
 }
 
 struct program *program_load(struct host *host, struct image *image, struct error *error)

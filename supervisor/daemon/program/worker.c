@@ -7,6 +7,7 @@
 #include "daemon/program/launch.h"
 #include "daemon/program/replay.h"
 
+#include <errno.h>
 #include <mesh/abi/native.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -268,6 +269,16 @@ void worker_adopt(struct crew *crew, uint32_t member)
     crew_show(crew);
 }
 
+static bool tell_to_run(const struct worker *worker)
+{
+    uint32_t slot = worker->program->slot->index;
+
+    if (!worker->extended)
+        return process_tell(&worker->process, "run %u %u\n", worker->gen, slot);
+    return process_tell(&worker->process, "run %u %u %u %u %u\n", worker->gen, slot,
+                        process_number(worker), worker->first_node, worker->node_count);
+}
+
 void worker_run(struct worker *worker)
 {
     struct program *program = worker->program;
@@ -286,14 +297,10 @@ void worker_run(struct worker *worker)
     worker->gen = slot_get(slot, MESH_P_LAUNCHES) + 1;
     slot_set(slot, MESH_P_LAUNCHES, worker->gen);
     program->last_progress = clock_now();
-
-    if (worker->extended) {
+    if (worker->extended)
         extension_prepare_run(&worker->crew->channel->extension, process_number(worker));
-        process_tell(&worker->process, "run %u %u %u %u %u\n", worker->gen, slot->index,
-                     process_number(worker), worker->first_node, worker->node_count);
-    } else {
-        process_tell(&worker->process, "run %u %u\n", worker->gen, slot->index);
-    }
+    if (!tell_to_run(worker))
+        condemn(worker, CRASH_SPAWN, "could not be told to run: %s", strerror(errno));
 }
 
 void worker_halt(struct worker *worker)
@@ -309,6 +316,7 @@ void worker_halt(struct worker *worker)
 
 void worker_exit(struct worker *worker, bool terminate)
 {
+    /* If this is lost, the end of its commands means the same. */
     process_tell(&worker->process, "exit\n");
     process_close_commands(&worker->process);
     if (terminate)

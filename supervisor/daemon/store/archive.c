@@ -101,26 +101,25 @@ bool archive_has(const struct archive *archive, uint64_t id)
     return false;
 }
 
-static void remove_file(const struct archive *archive, uint64_t id, const char *suffix)
+static bool remove_file(const struct archive *archive, uint64_t id, const char *suffix)
 {
     char path[PATH_MAX];
     struct error unused;
 
-    if (path_of(path, archive->folder, id, suffix, &unused))
-        unlink(path);
+    return !path_of(path, archive->folder, id, suffix, &unused) || unlink(path) == 0 ||
+           errno == ENOENT;
 }
 
-/* For an entry that is not in the list. */
-static void remove_files(const struct archive *archive, const struct archive_entry *entry)
+/* For an entry that is not in the list, and whose report has gone. */
+static void remove_the_rest(struct archive *archive, const struct archive_entry *entry)
 {
     char path[PATH_MAX];
     struct error unused;
 
-    remove_file(archive, entry->id, REPORT);
-    remove_file(archive, entry->id, DATA);
+    archive->is_untidy |= !remove_file(archive, entry->id, DATA);
     if (entry->image[0] && !user_of(archive, entry->image) &&
         files_join(path, archive->folder, entry->image, &unused))
-        files_remove_tree(path);
+        archive->is_untidy |= !files_remove_tree(path);
 }
 
 /* What an entry that is not in the list would add. */
@@ -145,10 +144,14 @@ static void prune(struct archive *archive)
         size_t i = next_to_go(archive);
         struct archive_entry gone = archive->entries[i];
 
+        if (!remove_file(archive, gone.id, REPORT)) {
+            archive->is_untidy = true;
+            return;
+        }
         memmove(&archive->entries[i], &archive->entries[i + 1],
                 (--archive->count - i) * sizeof gone);
         archive->bytes -= cost_of(archive, &gone);
-        remove_files(archive, &gone);
+        remove_the_rest(archive, &gone);
     }
 }
 
@@ -202,40 +205,54 @@ static bool recall(struct archive *archive, uint64_t id)
 }
 
 /* Only names that we make: the folder may have been given other uses. */
-static bool is_leftover(const struct archive *archive, const char *name, bool all_understood)
+static bool is_leftover(const struct archive *archive, const char *name)
 {
     uint64_t data = crash_ids_parse(name, DATA);
 
     if (data)
         return measure_file(archive, data, REPORT) == 0 && !archive_has(archive, data);
     if (is_image_name(name))
-        return all_understood && !user_of(archive, name);
+        return archive->all_understood && !user_of(archive, name);
     return crash_ids_parse(name, REPORT FILES_UNFINISHED) ||
            crash_ids_parse(name, DATA FILES_UNFINISHED);
+}
+
+bool archive_tidy(struct archive *archive)
+{
+    struct dirent **names = NULL;
+    int count = scandir(archive->folder, &names, NULL, NULL);
+    char path[PATH_MAX];
+    struct error unused;
+
+    archive->is_untidy = count < 0;
+    for (int i = 0; i < count; i++) {
+        if (is_leftover(archive, names[i]->d_name) &&
+            files_join(path, archive->folder, names[i]->d_name, &unused))
+            archive->is_untidy |= !files_remove_tree(path);
+        free(names[i]);
+    }
+    free(names);
+    prune(archive);
+    return !archive->is_untidy;
 }
 
 void archive_open(struct archive *archive)
 {
     struct dirent **names = NULL;
     int count = scandir(archive->folder, &names, NULL, versionsort);
-    bool all_understood = true;
-    char path[PATH_MAX];
-    struct error unused;
 
+    if (count < 0) /* then nothing can be told from a leftover */
+        return;
+    archive->all_understood = true;
     for (int i = 0; i < count; i++) {
         uint64_t id = crash_ids_parse(names[i]->d_name, REPORT);
 
         if (id)
-            all_understood &= recall(archive, id);
-    }
-    for (int i = 0; i < count; i++) {
-        if (is_leftover(archive, names[i]->d_name, all_understood) &&
-            files_join(path, archive->folder, names[i]->d_name, &unused))
-            files_remove_tree(path);
+            archive->all_understood &= recall(archive, id);
         free(names[i]);
     }
     free(names);
-    prune(archive);
+    archive_tidy(archive);
 }
 
 /* By what it holds, so that loading the same program again costs no second copy. */
@@ -324,7 +341,8 @@ bool archive_add(struct archive *archive, Meshpb__CrashReport *report,
     const struct archive_entry *user = user_of(archive, entry.image);
     entry.image_bytes = user ? user->image_bytes : measure_tree(image->path);
     if (!write_files(archive, &entry, report, data, image, error)) {
-        remove_files(archive, &entry);
+        remove_file(archive, entry.id, REPORT);
+        remove_the_rest(archive, &entry);
         return false;
     }
     append(archive, &entry);

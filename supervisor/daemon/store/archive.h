@@ -30,10 +30,15 @@ struct archive {
     uint64_t budget, bytes;
     struct archive_entry *entries; /* by id */
     size_t count;
+    bool all_understood; /* otherwise a report that could not be read may need any image */
+    bool is_untidy;      /* something that was to be removed is still there */
 };
 
 /* Set `folder` and `budget` first. Finds the reports, removes leftovers, and prunes. */
 void archive_open(struct archive *archive);
+
+/* Removes leftovers, and prunes. Returns whether all went that should. */
+bool archive_tidy(struct archive *archive);
 
 /* Ids must rise. It amends the report if the data cannot fit. A failure leaves nothing. */
 bool archive_add(struct archive *archive, Meshpb__CrashReport *report,

@@ -211,22 +211,22 @@ struct image *image_hold(struct image *image)
     return image;
 }
 
-static void remove_copy(struct job *job)
+static bool remove_copy(struct chore *chore)
 {
-    files_remove_tree(CONTAINER_OF(job, struct image, removal)->path);
+    return files_remove_tree(CONTAINER_OF(chore, struct image, removal)->path);
 }
 
-static void on_removed(struct job *job)
+static void on_removed(struct chore *chore)
 {
-    image_free(CONTAINER_OF(job, struct image, removal));
+    image_free(CONTAINER_OF(chore, struct image, removal));
 }
 
 void image_release(struct image *image, struct lane *lane)
 {
     if (!image || --image->holders > 0)
         return;
-    image->removal = (struct job){.work = remove_copy, .done = on_removed};
-    lane_add_unhurried(lane, &image->removal);
+    image->removal = (struct chore){.attempt = remove_copy, .end = on_removed};
+    lane_add_chore(lane, &image->removal);
 }
 
 void image_replace(struct image **holder, struct image *image, struct lane *lane)

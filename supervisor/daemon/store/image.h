@@ -20,7 +20,7 @@ struct image {
 
     /* The loop's. */
     unsigned holders;
-    struct job removal;
+    struct chore removal;
     uint64_t last_named; /* state.c's */
     LIST_ENTRY(image) among_named;
 };

@@ -42,6 +42,16 @@ static void on_reserved(struct job *job)
     CONTAINER_OF(job, struct reports, reserving)->is_reserving = false;
 }
 
+static bool tidy_archive(struct chore *chore)
+{
+    return archive_tidy(&CONTAINER_OF(chore, struct reports, tidying)->archive);
+}
+
+static void on_tidied(struct chore *chore)
+{
+    CONTAINER_OF(chore, struct reports, tidying)->is_tidying = false;
+}
+
 /* So that the next run goes on from the last id, and not from the last that was reserved. */
 static void give_back_ids(struct job *job)
 {
@@ -59,6 +69,7 @@ bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
                                 .opening = {.work = open_archive, .done = do_nothing},
                                 .reserving = {.work = reserve_ids, .done = on_reserved},
                                 .closing = {.work = give_back_ids, .done = do_nothing},
+                                .tidying = {.attempt = tidy_archive, .end = on_tidied},
                                 .archive = {.folder = folder, .budget = budget}};
     STAILQ_INIT(&reports->turns);
     if (!files_make_folder(folder, 0700, error) ||
@@ -109,6 +120,7 @@ static void write_report(struct job *job)
     keep_ids_ahead(reports);
     report->is_stored = archive_add(&reports->archive, &report->facts, &report->data, report->image,
                                     &report->error);
+    report->left_a_mess = reports->archive.is_untidy;
     free(report->data.request.data);
     if (report->data.view.data)
         munmap(report->data.view.data, report->facts.view_bytes);
@@ -125,6 +137,10 @@ static void on_written(struct job *job)
         drop(reports, report->crash.id, report->error.text);
     else if (reports->backlog == 0)
         reports->is_dropping = false;
+    if (report->left_a_mess && !reports->is_tidying) {
+        reports->is_tidying = true;
+        lane_add_chore(&reports->lane, &reports->tidying);
+    }
     image_release(report->image, reports->image_lane);
     free(report);
 }

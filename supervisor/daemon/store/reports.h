@@ -39,7 +39,8 @@ struct reports {
     uint64_t dropped;
     bool is_dropping;
     struct job opening, reserving, closing;
-    bool is_reserving, is_closing;
+    struct chore tidying;
+    bool is_reserving, is_closing, is_tidying;
 
     /* The lane's. */
     struct archive archive;
@@ -57,7 +58,7 @@ struct draft {
     uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
     size_t bytes; /* of memory, for the backlog */
 
-    bool is_stored;
+    bool is_stored, left_a_mess;
     struct error error;
 };
 

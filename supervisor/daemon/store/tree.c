@@ -4,10 +4,11 @@
 #include "base/files.h"
 #include "base/hash.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <fts.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -24,55 +25,97 @@ static bool is_leftover(const char *name)
     return false;
 }
 
-static int by_bytes(const FTSENT **a, const FTSENT **b)
+static int is_wanted(const struct dirent *entry)
 {
-    return strcmp((*a)->fts_name, (*b)->fts_name);
+    const char *name = entry->d_name;
+
+    return strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && !is_leftover(name);
 }
 
-static bool check_entry(const FTSENT *entry, struct error *error)
+static int by_bytes(const struct dirent **a, const struct dirent **b)
 {
-    if (entry->fts_level > TREE_MAX_DEPTH)
-        return error_set(error, "%s is deeper than the limit of %d folders", entry->fts_path,
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+/* Not fts(3): glibc's takes a failed read for a folder's end, and can crash when memory is short.
+ */
+struct walk {
+    const char *root;
+    tree_visitor *visit;
+    void *context;
+    struct error *error;
+    int files, depth;
+    struct stat folders[TREE_MAX_DEPTH + 1]; /* from the root down to where it is */
+};
+
+static bool is_dangling(const char *path)
+{
+    struct stat status;
+
+    return (errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES) &&
+           lstat(path, &status) == 0;
+}
+
+static bool is_inside(const struct walk *walk, const struct stat *folder)
+{
+    for (int i = 0; i < walk->depth; i++)
+        if (walk->folders[i].st_dev == folder->st_dev && walk->folders[i].st_ino == folder->st_ino)
+            return true;
+    return false;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): no deeper than TREE_MAX_DEPTH */
+static bool walk_from(struct walk *walk, const char *path);
+
+static bool walk_contents(struct walk *walk, const struct tree_entry *folder)
+{
+    char path[PATH_MAX];
+    struct dirent **names;
+    int count = scandir(folder->path, &names, is_wanted, by_bytes);
+    bool ok = true;
+
+    if (count < 0)
+        return error_errno(walk->error, "cannot read %s", folder->path);
+    walk->folders[walk->depth++] = *folder->status;
+    for (int i = 0; i < count; i++) {
+        ok = ok && files_join(path, folder->path, names[i]->d_name, walk->error) &&
+             walk_from(walk, path);
+        free(names[i]);
+    }
+    walk->depth--;
+    free(names);
+    return ok;
+}
+
+static bool walk_from(struct walk *walk, const char *path)
+{
+    struct stat status;
+    struct tree_entry entry = {path, path + strlen(walk->root), &status, false};
+
+    if (++walk->files > TREE_MAX_FILES)
+        return error_set(walk->error, "%s has more than the limit of %d files; keep data beside it",
+                         walk->root, TREE_MAX_FILES);
+    if (walk->depth > TREE_MAX_DEPTH)
+        return error_set(walk->error, "%s is deeper than the limit of %d folders", path,
                          TREE_MAX_DEPTH);
-    if (entry->fts_info == FTS_DC)
-        return error_set(error, "%s is a link to a folder that contains it", entry->fts_path);
-    if (entry->fts_info != FTS_DNR && entry->fts_info != FTS_ERR && entry->fts_info != FTS_NS)
-        return true;
-    errno = entry->fts_errno;
-    return error_errno(error, "cannot read %s", entry->fts_path);
+    if (stat(path, &status) < 0)
+        return is_dangling(path) || error_errno(walk->error, "cannot read %s", path);
+    if (!S_ISDIR(status.st_mode)) /* a socket or a device has no bytes */
+        return !S_ISREG(status.st_mode) || walk->visit(&entry, walk->context, walk->error);
+    if (is_inside(walk, &status))
+        return error_set(walk->error, "%s is a link to a folder that contains it", path);
+    if (!walk->visit(&entry, walk->context, walk->error) || !walk_contents(walk, &entry))
+        return false;
+    entry.leaving = true;
+    return walk->visit(&entry, walk->context, walk->error);
 }
-
-/* A socket, a device or a dangling link has no bytes. */
-static bool has_contents(const FTSENT *entry)
-{
-    return entry->fts_info == FTS_D || entry->fts_info == FTS_DP || entry->fts_info == FTS_F;
-}
+/* NOLINTEND(misc-no-recursion) */
 
 bool tree_walk(const char *root, tree_visitor *visit, void *context, struct error *error)
 {
-    FTS *walk = fts_open((char *[]){(char *)root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_bytes);
-    bool ok = true;
-    int files = 0;
+    struct walk walk = {.root = root, .visit = visit, .context = context, .error = error};
 
-    if (!walk)
-        return error_errno(error, "cannot read %s", root);
-    for (FTSENT *found; ok && (errno = 0, found = fts_read(walk));) {
-        struct tree_entry entry = {found->fts_path, found->fts_path + strlen(root),
-                                   found->fts_statp, found->fts_info == FTS_DP};
-
-        if (found->fts_level > 0 && is_leftover(found->fts_name))
-            fts_set(walk, found, entry.leaving ? FTS_NOINSTR : FTS_SKIP);
-        else if (!entry.leaving && ++files > TREE_MAX_FILES)
-            ok = error_set(error, "%s has more than the limit of %d files; keep data beside it",
-                           root, TREE_MAX_FILES);
-        else
-            ok = check_entry(found, error) &&
-                 (!has_contents(found) || visit(&entry, context, error));
-    }
-    if (ok && errno != 0)
-        ok = error_errno(error, "cannot read %s", root);
-    fts_close(walk);
-    return ok;
+    return walk_from(&walk, root);
 }
 
 static int open_entry(const struct tree_entry *entry, struct error *error)
