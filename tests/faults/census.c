@@ -1,4 +1,7 @@
-/* Takes orders from the socket $HOOKS_FD, and answers each with what the daemon holds, as JSON. */
+/*
+ * Each byte on the socket $HOOKS_FD is the new value of `hooks_asks`. The answer is what the daemon
+ * holds, as JSON, or null while it is at work.
+ */
 #include "abi/clock.h"
 #include "base/array.h"
 #include "daemon/program/supervisor.h"
@@ -94,18 +97,17 @@ static void describe(char *out, size_t size)
              host->descriptors.booked, archived_names(&host->reports.archive));
 }
 
-static void on_orders(struct ev_loop *loop, ev_io *watcher, int events)
+static void on_order(struct ev_loop *loop, ev_io *watcher, int events)
 {
-    struct orders orders;
+    char asks;
     char answer[256] = "null";
 
     (void)events;
-    if (read(watcher->fd, &orders, sizeof orders) != sizeof orders) {
+    if (read(watcher->fd, &asks, 1) != 1) {
         ev_io_stop(loop, watcher);
         return;
     }
-    hooks_asks = orders.asks;
-    hooks_days = orders.days;
+    hooks_asks = asks;
     if (!is_busy())
         describe(answer, sizeof answer);
     if (write(watcher->fd, answer, strlen(answer)) < 0)
@@ -129,7 +131,7 @@ bool __wrap_supervisor_start(struct supervisor *started, struct ev_loop *loop,
     if (!fd)
         return error_set(error, "HOOKS_FD is not set");
     supervisor = started;
-    ev_io_init(&orders, on_orders, (int)strtol(fd, NULL, 10), EV_READ);
+    ev_io_init(&orders, on_order, (int)strtol(fd, NULL, 10), EV_READ);
     ev_io_start(loop, &orders);
     return __real_supervisor_start(started, loop, places, error);
 }

@@ -1,5 +1,5 @@
 /*
- * The allocator and the clock, for the daemon and all of its libraries.
+ * The allocator, for the daemon and all of its libraries.
  *
  * An allocation asks leave through a system call that nothing else makes, so that the test can fail
  * it like any other.
@@ -12,7 +12,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
@@ -35,7 +34,8 @@ void *__real_mmap(void *at, size_t len, int access, int flags, int fd, off_t off
 void *__wrap_mmap(void *at, size_t len, int access, int flags, int fd, off_t off);
 int __real_munmap(void *at, size_t len), __wrap_munmap(void *at, size_t len);
 
-_Atomic int64_t hooks_asks, hooks_days, hooks_blocks, hooks_mapped_bytes;
+_Atomic bool hooks_asks;
+_Atomic int64_t hooks_blocks, hooks_mapped_bytes;
 
 static allocator *libev_allocator;
 static _Thread_local bool is_for_libev;
@@ -92,15 +92,6 @@ EXPORTED UNCHECKED char *strdup(const char *text)
     char *copy = malloc(size);
 
     return copy ? memcpy(copy, text, size) : NULL;
-}
-
-EXPORTED UNCHECKED int clock_gettime(clockid_t clock, struct timespec *now)
-{
-    int result = (int)syscall(SYS_clock_gettime, clock, now);
-
-    if (clock == CLOCK_REALTIME)
-        now->tv_sec += hooks_days * 24 * 3600;
-    return result;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 

@@ -5,14 +5,11 @@
 #ifndef TESTS_FAULTS_HOOKS_H
 #define TESTS_FAULTS_HOOKS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
-struct orders {
-    int64_t asks; /* whether each allocation first asks the test if it may succeed */
-    int64_t days; /* by which the wall clock is off */
-};
-
-extern _Atomic int64_t hooks_asks, hooks_days;
+/* Whether each allocation first asks the test if it may succeed. */
+extern _Atomic bool hooks_asks;
 
 /* What is allocated now. libev's arrays are left out: they only ever grow, when first needed. */
 extern _Atomic int64_t hooks_blocks, hooks_mapped_bytes;

@@ -1,8 +1,7 @@
-"""The supervisor with the hooks of tests/faults/, which count what it holds and move its clock."""
+"""The supervisor with the hooks of tests/faults/, which count and fail its allocations."""
 
 import json
 import socket
-import struct
 
 from polling import PATIENCE_SECONDS
 from supervisor import Supervisor, built
@@ -21,9 +20,9 @@ class HookedSupervisor(Supervisor):
             return super().start(*flags, env={"HOOKS_FD": str(self.hooks_fd)},
                                  pass_fds=[self.hooks_fd], **options)
 
-    def order(self, asks=False, days=0):
-        """See `struct orders`. Returns the census, or None while the supervisor is at work."""
-        self._hooks.send(struct.pack("=qq", asks, days))
+    def order(self, asks=False):
+        """Returns the census, or None while it is at work. With `asks`, allocations can be failed."""
+        self._hooks.send(bytes([asks]))
         answer = self._hooks.recv(1024)
         assert answer, f"the supervisor has died: {self.stderr[-4000:]}"
         return json.loads(answer)

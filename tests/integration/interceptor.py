@@ -7,12 +7,14 @@ always go on.
 
 import contextlib
 import ctypes
+import errno
 import fcntl
 import functools
 import os
 import re
 import select
 import shlex
+import signal
 import socket
 import struct
 import subprocess
@@ -145,6 +147,12 @@ class Interceptor:
     def install(self):
         socket.send_fds(self._theirs, [str(os.getpid()).encode()], [_install(self._program)])
 
+    def strike(self, how):
+        """For `decide` to return: "fail" is a full disk, and "kill" a SIGKILL at this very call."""
+        if how == "kill":
+            os.kill(self.pid, signal.SIGKILL)
+        return -errno.ENOSPC
+
     def release(self):
         """Lets every call go on, from those that are held onwards."""
         with self._deciding:
@@ -185,7 +193,8 @@ class Interceptor:
 
     def _is_the_supervisors(self, thread):
         if not self._executable:
-            if (executable := os.readlink(f"/proc/{self.pid}/exe")) == os.readlink("/proc/self/exe"):
+            executable = os.readlink(f"/proc/{self.pid}/exe")
+            if executable == os.readlink("/proc/self/exe"):  # it is yet to exec
                 return False
             self._executable = executable
         return os.readlink(f"/proc/{thread}/exe") == self._executable

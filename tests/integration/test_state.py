@@ -1,6 +1,7 @@
 """What survives a restart of the supervisor, however it ended and whichever write failed."""
 
 import itertools
+import re
 import resource
 import shutil
 import signal
@@ -9,8 +10,9 @@ import subprocess
 import pytest
 
 import ops
+from interceptor import Interceptor
 from polling import wait_until
-from supervisor import FOREVER_MS, built
+from supervisor import FOREVER_MS
 
 ENDINGS = [signal.SIGTERM, signal.SIGKILL]
 
@@ -138,11 +140,32 @@ def test_a_wish_that_a_shutdown_would_forget_is_refused(supervisor):
         assert each.returncode == 1 and "the supervisor is stopping" in each.stderr
 
 
-def run_sabotaged(supervisor, program, sabotage):
-    """An upgrade, a stop and a shutdown. Returns the steps that were confirmed as stored."""
-    daemon = supervisor.spawn([built("tests/tools/sabotaged"), *supervisor.command()[1:]],
-                              env={**supervisor.env, "SABOTAGE": sabotage,
-                                   "TEST_SUPERVISOR": str(supervisor.folder)})
+def run_sabotaged(supervisor, program, how, step):
+    """An upgrade, a stop and a shutdown. Returns the steps that were confirmed as stored.
+
+    That change to the images, the views or the state file meets a full disk or a SIGKILL. A write
+    does half of its work first.
+    """
+    concerned = re.compile(rf"{supervisor.state}(/images/.+|/views/.+|/programs.*)?")
+    changes = []
+
+    def spoil(call):
+        if call.change not in ("open", "write", "fsync", "rename", "mkdir"):
+            return None
+        # Not the making of the state folder, without which the daemon rightly does not start.
+        if not concerned.fullmatch(call.path) or (call.change == "mkdir" and
+                                                  ".image-" not in call.path):
+            return None
+        changes.append(call)
+        if len(changes) != step:
+            return None
+        if call.change == "write":
+            call.write(0.5)
+        return interceptor.strike(how)
+
+    interceptor = Interceptor(spoil)
+    daemon = supervisor.spawn(supervisor.command(), preexec_fn=interceptor.install,
+                              env={**supervisor.env, "TEST_SUPERVISOR": str(supervisor.folder)})
     wait_until(lambda: daemon.poll() is not None or not program.adm("status", code=None).returncode)
     supervisor.adm("task", "test", ops.OP_BUMP, 0, code=None)
     program.revise(param=2)
@@ -153,7 +176,7 @@ def run_sabotaged(supervisor, program, sabotage):
     assert daemon.returncode in (0, -signal.SIGKILL), stderr
     wait_until(lambda: not supervisor.processes(), "the workers to go")
     stored = {name for name, done in steps.items() if done.returncode == 0 and not done.stderr}
-    return stored, "sabotaged" in stderr
+    return stored, len(changes) >= step
 
 
 @pytest.mark.parametrize("how", ["fail", "kill"])
@@ -166,7 +189,7 @@ def test_each_write_in_turn_leaves_the_old_state_or_the_new(supervisor, how):
     for step in itertools.count(1):
         shutil.rmtree(supervisor.state)
         shutil.copytree(pristine, supervisor.state)
-        stored, was_hit = run_sabotaged(supervisor, program.revise(param=1), f"{how} {step}")
+        stored, was_hit = run_sabotaged(supervisor, program.revise(param=1), how, step)
         program.manifest.write_text("broken, so that only the state can bring it back")
         seen = wishes(supervisor.start())
         assert seen["test"] == ("running", 1) and len(seen) == 2, step
