@@ -21,7 +21,7 @@ class HookedSupervisor(Supervisor):
                                  pass_fds=[self.hooks_fd], **options)
 
     def order(self, asks=False):
-        """Returns the census, or None while it is at work. With `asks`, allocations can be failed."""
+        """Returns the census, or None while it is at work. With `asks`, allocations can fail."""
         self._hooks.send(bytes([asks]))
         answer = self._hooks.recv(1024)
         assert answer, f"the supervisor has died: {self.stderr[-4000:]}"

@@ -150,6 +150,7 @@ class Interceptor:
     def strike(self, how):
         """For `decide` to return: "fail" is a full disk, and "kill" a SIGKILL at this very call."""
         if how == "kill":
+            self.decide = None
             os.kill(self.pid, signal.SIGKILL)
         return -errno.ENOSPC
 

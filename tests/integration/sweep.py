@@ -133,10 +133,11 @@ class Sweep:
         state, pid = self.supervisor.state, self.supervisor.pid
         descriptors = sorted(re.sub(r"\d+", "", target.replace(str(self.supervisor.folder), ""))
                              for target in processes.descriptors(pid).values())
+        strays = len(os.listdir(state / "crashes")) - census["archived"]
         found = {"descriptors": descriptors, "processes": self._count_processes(),
                  "images": len(os.listdir(state / "images")),
                  "files of the state": sorted(os.listdir(state)),
-                 "strays among the crashes": len(os.listdir(state / "crashes")) - census["archived"],
+                 "strays among the crashes": strays,
                  "cgroups": len(cgroups.below(self.group)) if self.group else 0}
         return census | found | {"archived": None} if census == self.supervisor.order() else None
 
