@@ -40,21 +40,4 @@ void lane_add(struct lane *lane, struct job *job);
 /* The same, but a sleeping thread is woken a moment later, when the CPUs may be less needed. */
 void lane_add_unhurried(struct lane *lane, struct job *job);
 
-/*
- * A job that clears something away, which nobody waits for. If it fails it is tried again, after
- * pauses that double, for about ten minutes. Embed it, and set the first two members.
- */
-struct chore {
-    bool (*attempt)(struct chore *chore); /* on the lane's thread */
-    void (*end)(struct chore *chore);     /* on the loop's, after the last attempt */
-
-    struct job job;
-    struct lane *lane;
-    ev_timer pause;
-    unsigned failures;
-    bool succeeded;
-};
-
-void lane_add_chore(struct lane *lane, struct chore *chore);
-
 #endif

@@ -25,7 +25,9 @@ static size_t lane_count;
 
 static bool is_busy(void)
 {
-    bool busy = !reaper_is_idle(&supervisor->host.reaper) || supervisor->host.reports.backlog > 0;
+    const struct host *host = &supervisor->host;
+    bool busy = !reaper_is_idle(&host->reaper) || host->reports.backlog > 0 ||
+                host->state.written != host->changes;
 
     for (size_t i = 0; i < lane_count; i++)
         busy |= lanes[i]->unfinished > 0;

@@ -4,6 +4,7 @@ import collections
 import errno
 import os
 import re
+import time
 from typing import NamedTuple
 
 import cgroups
@@ -30,7 +31,10 @@ ON_DISK = set("""
 """.split())
 CAUSES = {errno.ENOMEM: re.compile("out of memory|Cannot allocate memory"),
           errno.EIO: re.compile("Input/output error")}
-ALLOCATIONS = ("allocation", "libev allocation")
+SHORTAGE_SECONDS = 0.05
+
+# The call by which tests/faults/hooks.c asks for memory, and what its second argument means.
+ASKING, ALLOCATIONS = "getsid", ("allocation", "libev allocation")
 
 
 class Series(NamedTuple):
@@ -38,6 +42,20 @@ class Series(NamedTuple):
     thread: str
     name: str
     code: int
+    lasts: bool = False  # whether all allocations fail from then on, for SHORTAGE_SECONDS
+
+
+def series_of(thread, name):
+    yield Series(thread, name, errno.ENOMEM)
+    if name in ON_DISK:
+        yield Series(thread, name, errno.EIO)
+    if name in ALLOCATIONS:
+        yield Series(thread, name, errno.ENOMEM, lasts=True)
+
+
+def shortage():
+    end = time.monotonic() + SHORTAGE_SECONDS
+    return lambda call: -errno.ENOMEM if call.name == ASKING and time.monotonic() < end else None
 
 
 class Sweep:
@@ -93,9 +111,9 @@ class Sweep:
 
     def _name_of(self, call):
         """None if it is not to be failed."""
-        if not any(call.address in code for code in self._libc):
-            return None  # a sanitizer's own
-        if call.name == "getsid":
+        if os.environ.get("SANITIZERS") and not any(call.address in code for code in self._libc):
+            return None  # the sanitizer's own, which it cannot do without
+        if call.name == ASKING:
             return ALLOCATIONS[call.args[1]]
         if call.name not in ("read", "write"):
             return call.name
@@ -110,12 +128,12 @@ class Sweep:
         if not (name := self._name_of(call)):
             return None
         thread = self._threads.get(call.thread, "child")
-        for code in CAUSES if name in ON_DISK else [errno.ENOMEM]:
-            series = Series(thread, name, code)
+        for series in series_of(thread, name):
             self.counts[series] += 1
             if (series, self.counts[series]) == self._chosen:
-                self._cause, self.interceptor.decide = CAUSES[code], None
-                return -code
+                self._cause = CAUSES[series.code]
+                self.interceptor.decide = shortage() if series.lasts else None
+                return -series.code
         return None
 
     def _count_processes(self):

@@ -18,7 +18,7 @@ import ops
 from hooked import HookedSupervisor
 from interceptor import Interceptor
 from supervisor import FOREVER_MS
-from sweep import ALLOCATIONS, SPARED, Sweep
+from sweep import ALLOCATIONS, ASKING, SPARED, Sweep
 from wire import STATUS, TASK
 
 LOAD, UNLOAD, START, RESTART, UPGRADE = 6, 7, 8, 10, 19
@@ -146,6 +146,17 @@ def rehearse(sweep):
     return sweep.holdings_at_rest()
 
 
+def choose(counts, sample):
+    """Half are allocations. A call that is made once is as likely as one that is made often."""
+    chance = random.Random(os.environ.get("SEED") or "1")
+    allocations = [(series, n + 1) for series in sorted(counts) if series.name in ALLOCATIONS
+                   for n in range(counts[series])]
+    others = [(series, chance.randint(1, counts[series])) for series in sorted(counts)
+              if series.name not in ALLOCATIONS]
+    return [point for points in (allocations, others)
+            for point in chance.sample(points, min(len(points), sample // 2))]
+
+
 def fail_each(name, counts, fail, sample=30):
     """`fail` takes a (series, number), and returns whether the operation came to it."""
     def tell_which(series, number):
@@ -164,9 +175,7 @@ def fail_each(name, counts, fail, sample=30):
                 elif number > count:
                     break
     else:
-        points = [(series, n + 1) for series, count in sorted(counts.items()) for n in range(count)]
-        chosen = random.Random(os.environ.get("SEED") or "1").sample(points, sample)
-        struck = [series for series, number in chosen if tell_which(series, number)]
+        struck = [series for series, number in choose(counts, sample) if tell_which(series, number)]
     allocations = sum(series.name in ALLOCATIONS for series in struck)
     print(f"\n{name}: failed {allocations} allocations and {len(struck) - allocations} other calls")
     assert struck
@@ -178,6 +187,9 @@ def test_any_call_may_fail(name):
           HookedSupervisor() as supervisor):
         sweep = Sweep(supervisor, OPERATIONS[name](), group)
         holdings = rehearse(sweep)
+        assert {("loop", "allocation"), ("lane", "write"), ("child", "execve")} <= {
+            (series.thread.split()[0], series.name) for series in sweep.counts}
+        assert holdings["slots"] == (name != "load")
 
         def fail(chosen):
             struck = sweep.run(chosen)
@@ -205,14 +217,14 @@ def test_any_allocation_of_the_first_load_may_fail():
             sweep.require_holdings(holdings | {"booked descriptors": booked})
         return struck
 
-    fail_each("first load", counts, fail, sample=8)
+    fail_each("first load", counts, fail, sample=16)
 
 
 def test_the_loop_grows_though_libev_gets_no_memory():
     refused = []
 
     def refuse(call):
-        if call.name == "getsid" and ALLOCATIONS[call.args[1]] == "libev allocation":
+        if call.name == ASKING and ALLOCATIONS[call.args[1]] == "libev allocation":
             refused.append(call)
             return -errno.ENOMEM
 

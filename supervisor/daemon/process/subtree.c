@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
+#include "base/chore.h"
 #include "base/descriptors.h"
 #include "daemon/process/delegation.h"
 
@@ -143,5 +144,5 @@ void subtree_remove_later(struct subtree *subtree, const char *group)
     }
     removal->chore = (struct chore){.attempt = remove_group, .end = free_removal};
     snprintf(removal->group, sizeof removal->group, "%s", group);
-    lane_add_chore(&subtree->removals, &removal->chore);
+    chore_start(&removal->chore, &subtree->removals);
 }

@@ -34,7 +34,7 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
 /* At the exit. It kills whatever is left, and waits for that. */
 void subtree_close(struct subtree *subtree);
 
-/* As cgroup_remove, off the loop and in order. What stays goes with the group above it. */
+/* As cgroup_remove, as a chore. What stays even so goes with the group above it. */
 void subtree_remove_later(struct subtree *subtree, const char *group);
 
 #endif

@@ -36,7 +36,8 @@ static void get_image(struct job *job)
     if (fetch->known && image_matches(fetch->known, fetch->folder))
         fetch->image = fetch->known;
     else
-        fetch->image = image_create(fetch->supervisor->places.images, fetch->folder, &fetch->error);
+        fetch->image = image_create(fetch->supervisor->places.images, fetch->folder,
+                                    &fetch->remains, &fetch->error);
 }
 
 static void on_got_image(struct job *job)
@@ -45,6 +46,7 @@ static void on_got_image(struct job *job)
     struct lane *lane = &fetch->supervisor->host.disk;
     struct image *known = fetch->known, *copy = fetch->image != known ? fetch->image : NULL;
 
+    image_release(fetch->remains, lane);
     fetch->done(fetch); /* which may free it, or use it again */
     image_release(known, lane);
     image_release(copy, lane);

@@ -25,7 +25,7 @@ struct fetch {
     struct job job;
     void (*done)(struct fetch *fetch);
     struct folder *folder;
-    struct image *known;
+    struct image *known, *remains;
 
     struct image *image; /* held during `done`; NULL if the copy failed */
     struct error error;

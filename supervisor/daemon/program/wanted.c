@@ -72,6 +72,7 @@ static struct program *load_from_catalog(struct supervisor *supervisor, const ch
                                          struct error *error)
 {
     struct program *program = NULL;
+    struct image *remains = NULL;
     struct folder folder;
 
     if (!folder_read(&folder, path)) {
@@ -79,11 +80,12 @@ static struct program *load_from_catalog(struct supervisor *supervisor, const ch
         return NULL;
     }
     struct image *image = loader_admits(supervisor, &folder, error)
-                              ? image_create(supervisor->places.images, &folder, error)
+                              ? image_create(supervisor->places.images, &folder, &remains, error)
                               : NULL;
     if (image)
         program = loader_install(supervisor, image, error);
     image_release(image, &supervisor->host.disk);
+    image_release(remains, &supervisor->host.disk);
     folder_free(&folder);
     return program;
 }

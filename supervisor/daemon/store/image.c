@@ -89,10 +89,12 @@ static bool fill(struct image *image, const struct folder *folder, struct error 
            write_record(image, folder, error);
 }
 
-struct image *image_create(const char *store, struct folder *folder, struct error *error)
+struct image *image_create(const char *store, struct folder *folder, struct image **remains,
+                           struct error *error)
 {
     struct image *image = calloc(1, sizeof *image);
 
+    *remains = NULL;
     if (!image || asprintf(&image->path, "%s/%s.image-XXXXXX", store, folder->name) < 0) {
         error_errno(error, "cannot copy %s", folder->path);
         free(image);
@@ -100,12 +102,14 @@ struct image *image_create(const char *store, struct folder *folder, struct erro
     }
     if (!mkdtemp(image->path)) {
         error_errno(error, "cannot create a folder in %s", store);
-    } else if (!fill(image, folder, error) || !files_sync(store, error)) {
-        files_remove_tree(image->path);
-    } else {
+    } else if (fill(image, folder, error) && files_sync(store, error)) {
         image->folder = *folder;
         *folder = (struct folder){0};
         return image;
+    } else if (!files_remove_tree(image->path)) {
+        image->holders = 1;
+        *remains = image;
+        return NULL;
     }
     image_free(image);
     return NULL;
@@ -226,7 +230,7 @@ void image_release(struct image *image, struct lane *lane)
     if (!image || --image->holders > 0)
         return;
     image->removal = (struct chore){.attempt = remove_copy, .end = on_removed};
-    lane_add_chore(lane, &image->removal);
+    chore_start(&image->removal, lane);
 }
 
 void image_replace(struct image **holder, struct image *image, struct lane *lane)

@@ -8,7 +8,7 @@
 #ifndef STORE_IMAGE_H
 #define STORE_IMAGE_H
 
-#include "base/lane.h"
+#include "base/chore.h"
 #include "manifest/folder.h"
 
 struct image {
@@ -27,8 +27,12 @@ struct image {
 
 /* These four block. An image that they return has one holder, the caller. */
 
-/* On success the image has taken over `folder`, and the caller's struct is empty. */
-struct image *image_create(const char *store, struct folder *folder, struct error *error);
+/*
+ * On success the image has taken over `folder`, and the caller's struct is empty. If half
+ * a copy cannot be removed just now, *remains is an image that is good only for image_release.
+ */
+struct image *image_create(const char *store, struct folder *folder, struct image **remains,
+                           struct error *error);
 
 /* Opens the folder of an earlier image, and checks that it is whole. */
 struct image *image_open(const char *path, struct error *error);

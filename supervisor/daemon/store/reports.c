@@ -139,7 +139,7 @@ static void on_written(struct job *job)
         reports->is_dropping = false;
     if (report->left_a_mess && !reports->is_tidying) {
         reports->is_tidying = true;
-        lane_add_chore(&reports->lane, &reports->tidying);
+        chore_start(&reports->tidying, &reports->lane);
     }
     image_release(report->image, reports->image_lane);
     free(report);

@@ -6,6 +6,7 @@
 #ifndef STORE_REPORTS_H
 #define STORE_REPORTS_H
 
+#include "base/chore.h"
 #include "daemon/store/archive.h"
 #include "daemon/store/crash.h"
 #include "daemon/store/crash_ids.h"
