@@ -98,10 +98,12 @@ struct catalog_entry *loader_find_entry(const struct catalog *catalog,
     struct catalog_entry *entry;
 
     /* A manifest that is broken cannot say whose it is. */
-    for (entry = catalog->entries; entry < catalog->entries + catalog->count; entry++)
+    for (size_t i = 0; i < catalog->count; i++) {
+        entry = &catalog->entries[i];
         if (!entry->folder.manifest.native && !entry->folder.bare &&
             strcmp(entry->folder.path, path) == 0)
             return entry;
+    }
     entry = catalog_find(catalog, name);
     return entry && !entry->folder.bare && strcmp(entry->folder.name, name) == 0 ? entry : NULL;
 }
