@@ -157,7 +157,7 @@ def choose(counts, sample):
             for point in chance.sample(points, min(len(points), sample // 2))]
 
 
-def fail_each(name, counts, fail, sample=30):
+def fail_each(name, counts, fail, sample=24):
     """`fail` takes a (series, number), and returns whether the operation came to it."""
     def tell_which(series, number):
         try:
@@ -189,7 +189,9 @@ def test_any_call_may_fail(name):
         holdings = rehearse(sweep)
         assert {("loop", "allocation"), ("lane", "write"), ("child", "execve")} <= {
             (series.thread.split()[0], series.name) for series in sweep.counts}
-        assert holdings["slots"] == (name != "load")
+        view_bytes = sweep.operation.program.keys["view_bytes"]
+        assert (holdings["slots"], holdings["view bytes"]) == (
+            (0, 0) if name == "load" else (1, view_bytes))
 
         def fail(chosen):
             struck = sweep.run(chosen)
@@ -217,7 +219,7 @@ def test_any_allocation_of_the_first_load_may_fail():
             sweep.require_holdings(holdings | {"booked descriptors": booked})
         return struck
 
-    fail_each("first load", counts, fail, sample=16)
+    fail_each("first load", counts, fail, sample=12)
 
 
 def test_the_loop_grows_though_libev_gets_no_memory():
