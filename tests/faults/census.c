@@ -18,10 +18,11 @@ typedef bool supervisor_starter(struct supervisor *, struct ev_loop *,
                                 const struct supervisor_places *, struct error *);
 lane_starter __real_lane_start, __wrap_lane_start;
 supervisor_starter __real_supervisor_start, __wrap_supervisor_start;
+void __real_ev_loop_fork(struct ev_loop *loop), __wrap_ev_loop_fork(struct ev_loop *loop);
 
 static const struct supervisor *supervisor;
 static const struct lane *lanes[16];
-static size_t lane_count;
+static size_t lane_count, rebuilds;
 
 static bool is_busy(void)
 {
@@ -92,11 +93,12 @@ static void describe(char *out, size_t size)
         slots += slot->manifest != NULL;
         view_bytes += slot->row.entry[WORD(MESH_PT_VIEW_BYTES)] + slot->reserved.bytes;
     }
-    snprintf(out, size,
-             "{\"heap blocks\": %" PRId64 ", \"mapped bytes\": %" PRId64 ", \"slots\": %u, "
-             "\"view bytes\": %u, \"booked descriptors\": %zu, \"archived\": %zu}",
-             hooks_blocks - blocks_of_history(), (int64_t)hooks_mapped_bytes, slots, view_bytes,
-             host->descriptors.booked, archived_names(&host->reports.archive));
+    snprintf(
+        out, size,
+        "{\"heap blocks\": %" PRId64 ", \"mapped bytes\": %" PRId64 ", \"slots\": %u, "
+        "\"view bytes\": %u, \"booked descriptors\": %zu, \"archived\": %zu, \"rebuilds\": %zu}",
+        hooks_blocks - blocks_of_history(), (int64_t)hooks_mapped_bytes, slots, view_bytes,
+        host->descriptors.booked, archived_names(&host->reports.archive), rebuilds);
 }
 
 static void on_order(struct ev_loop *loop, ev_io *watcher, int events)
@@ -114,6 +116,12 @@ static void on_order(struct ev_loop *loop, ev_io *watcher, int events)
         describe(answer, sizeof answer);
     if (write(watcher->fd, answer, strlen(answer)) < 0)
         ev_io_stop(loop, watcher);
+}
+
+void __wrap_ev_loop_fork(struct ev_loop *loop)
+{
+    rebuilds++;
+    __real_ev_loop_fork(loop);
 }
 
 bool __wrap_lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)

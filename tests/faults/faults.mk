@@ -15,7 +15,7 @@ tests_faults_hooked_SOURCES = \
 tests_faults_hooked_LDADD = $(meshvisord_LDADD)
 tests_faults_hooked_LDFLAGS = \
 	-Wl,--wrap=ev_set_allocator,--wrap=lane_start,--wrap=mmap,--wrap=munmap \
-	-Wl,--wrap=supervisor_start
+	-Wl,--wrap=ev_loop_fork,--wrap=supervisor_start
 
 faults: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) meshadm meshvisord tests/faults/hooked tests/tools/caller \

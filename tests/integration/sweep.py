@@ -157,10 +157,15 @@ class Sweep:
                  "files of the state": sorted(os.listdir(state)),
                  "strays among the crashes": strays,
                  "cgroups": len(cgroups.below(self.group)) if self.group else 0}
-        return census | found | {"archived": None} if census == self.supervisor.order() else None
+        if census != self.supervisor.order():
+            return None
+        del census["archived"], census["rebuilds"]
+        return census | found
 
     def holdings_at_rest(self):
-        return wait_until(self.holdings, "the supervisor to rest")
+        """Twice the same, since a tick's job may come and go during one look."""
+        return wait_until(lambda: (found := self.holdings()) == self.holdings() and found,
+                          "the supervisor to rest")
 
     def require_holdings(self, wanted):
         found = None
@@ -183,7 +188,7 @@ class Sweep:
         self._hang_up()
         self._chosen, self._cause = chosen, None
         self.counts.clear()
-        wait_until(lambda: self.supervisor.order(asks=True), "the supervisor to rest")
+        before = wait_until(lambda: self.supervisor.order(asks=True), "the supervisor to rest")
         self.interceptor.decide = self._decide
         done = self.operation.attempt(self)
         self._hang_up()
@@ -191,6 +196,9 @@ class Sweep:
         self.interceptor.release()
         self.supervisor.order()
         struck, self._cause = self._cause is not None, None
+        if struck and chosen[0].name == "epoll_ctl":  # or the next run's fault might hit this
+            wait_until(lambda: (self.supervisor.order() or before)["rebuilds"] > before["rebuilds"],
+                       "the epoll set to be rebuilt")
 
         if not done:
             self.operation.require_undone(self)
