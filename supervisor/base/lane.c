@@ -3,8 +3,6 @@
 #include "base/array.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #define LATE_WAKE_SECONDS 0.003
 
@@ -101,31 +99,4 @@ void lane_add_unhurried(struct lane *lane, struct job *job)
         return;
     ev_timer_set(&lane->late_wake, LATE_WAKE_SECONDS, 0);
     ev_timer_start(lane->loop, &lane->late_wake);
-}
-
-struct closing {
-    struct job job;
-    int fd;
-};
-
-static void close_descriptor(struct job *job)
-{
-    close(CONTAINER_OF(job, struct closing, job)->fd);
-}
-
-static void free_closing(struct job *job)
-{
-    free(CONTAINER_OF(job, struct closing, job));
-}
-
-void lane_close(struct lane *lane, int fd)
-{
-    struct closing *closing = malloc(sizeof *closing);
-
-    if (closing) {
-        *closing = (struct closing){{.work = close_descriptor, .done = free_closing}, fd};
-        lane_add(lane, &closing->job);
-    } else if (lane->unfinished == 0) { /* otherwise a leak is safer: a job may be using it */
-        close(fd);
-    }
 }

@@ -40,7 +40,4 @@ void lane_add(struct lane *lane, struct job *job);
 /* The same, but a sleeping thread is woken a moment later, when the CPUs may be less needed. */
 void lane_add_unhurried(struct lane *lane, struct job *job);
 
-/* Closes a descriptor once the jobs before it have run. */
-void lane_close(struct lane *lane, int fd);
-
 #endif

@@ -89,10 +89,12 @@ static bool fill(struct image *image, const struct folder *folder, struct error 
            write_record(image, folder, error);
 }
 
-struct image *image_create(const char *store, struct folder *folder, struct error *error)
+struct image *image_create(const char *store, struct folder *folder, struct image **remains,
+                           struct error *error)
 {
     struct image *image = calloc(1, sizeof *image);
 
+    *remains = NULL;
     if (!image || asprintf(&image->path, "%s/%s.image-XXXXXX", store, folder->name) < 0) {
         error_errno(error, "cannot copy %s", folder->path);
         free(image);
@@ -100,12 +102,14 @@ struct image *image_create(const char *store, struct folder *folder, struct erro
     }
     if (!mkdtemp(image->path)) {
         error_errno(error, "cannot create a folder in %s", store);
-    } else if (!fill(image, folder, error) || !files_sync(store, error)) {
-        files_remove_tree(image->path);
-    } else {
+    } else if (fill(image, folder, error) && files_sync(store, error)) {
         image->folder = *folder;
         *folder = (struct folder){0};
         return image;
+    } else if (!files_remove_tree(image->path)) {
+        image->holders = 1;
+        *remains = image;
+        return NULL;
     }
     image_free(image);
     return NULL;
@@ -211,22 +215,22 @@ struct image *image_hold(struct image *image)
     return image;
 }
 
-static void remove_copy(struct job *job)
+static bool remove_copy(struct chore *chore)
 {
-    files_remove_tree(CONTAINER_OF(job, struct image, removal)->path);
+    return files_remove_tree(CONTAINER_OF(chore, struct image, removal)->path);
 }
 
-static void on_removed(struct job *job)
+static void on_removed(struct chore *chore)
 {
-    image_free(CONTAINER_OF(job, struct image, removal));
+    image_free(CONTAINER_OF(chore, struct image, removal));
 }
 
 void image_release(struct image *image, struct lane *lane)
 {
     if (!image || --image->holders > 0)
         return;
-    image->removal = (struct job){.work = remove_copy, .done = on_removed};
-    lane_add_unhurried(lane, &image->removal);
+    image->removal = (struct chore){.attempt = remove_copy, .end = on_removed};
+    chore_start(&image->removal, lane);
 }
 
 void image_replace(struct image **holder, struct image *image, struct lane *lane)
