@@ -133,6 +133,7 @@ noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	supervisor/base/array.h \
 	supervisor/base/buffer.c supervisor/base/buffer.h \
+	supervisor/base/chore.c supervisor/base/chore.h \
 	supervisor/base/cpus.c supervisor/base/cpus.h \
 	supervisor/base/date.c supervisor/base/date.h \
 	supervisor/base/descriptors.c supervisor/base/descriptors.h \
@@ -258,6 +259,7 @@ daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIB
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
 meshvisord_SOURCES = \
+	supervisor/daemon/loop.c supervisor/daemon/loop.h \
 	supervisor/daemon/main.c \
 	supervisor/daemon/notify.c supervisor/daemon/notify.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h

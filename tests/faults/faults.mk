@@ -1,8 +1,5 @@
 ## Failing the Nth allocation or system call. `make check` takes a sample, and `make faults` all.
 
-libbase_a_SOURCES += supervisor/base/chore.c supervisor/base/chore.h
-meshvisord_SOURCES += supervisor/daemon/loop.c supervisor/daemon/loop.h
-
 if CAN_TEST
 
 integration_tests += tests/integration/test_faults.py tests/integration/test_images.py
