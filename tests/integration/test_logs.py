@@ -16,7 +16,7 @@ import ops
 import processes
 from polling import wait_until
 from processes import PipeReader
-from supervisor import FOREVER_MS
+from supervisor import ENDLESS_BACKOFF, FOREVER_MS
 
 ALL = ("--log-size", "64K", "--log-keep", "1000", "--log-rate", "0")
 NUMBER = re.compile(rb"\]: (\d+)\n")
@@ -324,6 +324,35 @@ def test_the_wall_clock_decides_nothing(unstarted, faults):
     assert found == sorted(found) and found[-350:] == span(1251, 1600) and 1 not in found
     times = [datetime.fromisoformat(line["time"]) for line in lines]
     assert (times[-350] - times[-1]).total_seconds() > 23 * 3600
+
+
+@pytest.mark.parametrize("days", [1, -1])
+def test_a_jump_of_the_wall_clock_moves_no_deadline(unstarted, faults, days):
+    supervisor = unstarted.start(env=faults)
+    busy = supervisor.run("busy", task_ms=FOREVER_MS, stop_ms=FOREVER_MS)
+    held, stop = busy.occupy(ops.OP_GATE, 1), busy.begin_adm("stop")
+    busy.wait_for(state="stopping")
+    supervisor.add("early", env=["START_AWAITS=never"], ready_ms=FOREVER_MS,
+                   stop_ms=1).begin_start()
+    supervisor.add("patient", script="exit 1", **ENDLESS_BACKOFF).adm("start", code=5)
+    hasty = supervisor.add("hasty", script="exit 1", backoff_ms=50, backoff_max_ms=50)
+    hasty.adm("start", code=5)
+    before = supervisor.status()
+
+    (supervisor.folder / "days").symlink_to(str(days))
+    spawns = hasty.status()["spawns"]
+    wait_until(lambda: hasty.status()["spawns"] > spawns + 2, "short delays to go on ending")
+    supervisor.wait_ticks()
+    after = supervisor.status()
+    told = datetime.fromisoformat(after["hasty"]["last_crash"]["time"]).timestamp()
+    assert round((told - time.time()) / 86400) == days
+    assert 0 < after["patient"]["next_start_ms"] < before["patient"]["next_start_ms"]
+    for name in "busy", "early", "patient":
+        for key in "state", "pids", "spawns", "crashes":
+            assert after[name][key] == before[name][key]
+    busy.open_gate(1)
+    assert held.reply().status == "ok"
+    supervisor.finish(stop)
 
 
 def test_a_flood_is_held_back_and_loses_nothing(unstarted):

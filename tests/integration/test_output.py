@@ -96,6 +96,8 @@ def test_binary_output_stays_text_everywhere(supervisor, worker):
     for text in texts:
         assert re.search(r"before .*x1b.*x00.*xff.* after", text)
         assert text.replace("\n", "").isprintable()
+    metrics = supervisor.adm("metrics").stdout.decode()
+    assert "before" not in metrics and metrics.replace("\n", "").isprintable()
 
 
 def require_logging_to_resume(program, log, make_room):

@@ -4,6 +4,8 @@ import os
 import resource
 import signal
 import struct
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -85,14 +87,28 @@ def test_a_killed_supervisor_takes_even_hung_workers_with_it(supervisor, worker)
     assert len(list(supervisor.state.glob("images/*"))) == len(supervisor.status())
 
 
-def test_a_supervisor_killed_in_mid_spawn_leaves_nothing(unstarted):
+def test_a_supervisor_killed_amid_restarts_leaves_nothing(unstarted):
+    """The workers never get ready, and would not end by themselves."""
     for number in range(8):
-        unstarted.add(f"p{number}", script="exit 1", autostart=True, backoff_ms=1, backoff_max_ms=1)
+        unstarted.add(f"p{number}", script="exec sleep 600", autostart=True, ready_ms=1,
+                      backoff_ms=1, backoff_max_ms=1)
     for _ in range(10):
         unstarted.start()
         assert len(unstarted.status()) == 8
         unstarted.stop(signal.SIGKILL)
     wait_until(lambda: not unstarted.processes(), "the workers to go")
+
+
+def test_a_supervisor_killed_in_mid_spawn_leaves_nothing(unstarted):
+    library = unstarted.folder / "orphaner.so"
+    subprocess.run([*os.environ["CC"].split(), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
+                    Path(__file__).parent / "../tools/orphaner.c"], check=True)
+    options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+    supervisor = unstarted.start(env={"LD_PRELOAD": str(library), "ASAN_OPTIONS": options})
+    supervisor.add(script="exec sleep 600", stop_ms=1).adm("start", code=4)
+    supervisor.wait(-signal.SIGKILL)
+    wait_until(lambda: not supervisor.processes(), "the child to go")
+    assert supervisor.start().run("next").task(ops.OP_NEXT, 1) == 2
 
 
 @pytest.mark.parametrize("other, shared", [("--state", "control"), ("--socket", "state")])
@@ -161,6 +177,7 @@ def test_broken_executables_are_named_and_others_run(unstarted):
         assert result.returncode in (1, 5) and words in result.stderr
         wait_until(lambda: name in supervisor.stderr, f"the log to name {name}")
     assert all(status["spawns"] <= 2 for status in supervisor.status().values())
+    supervisor.require_rest()
 
 
 def test_a_worker_comes_back_unaided_once_its_file_appears(supervisor, worker):

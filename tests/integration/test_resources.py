@@ -144,6 +144,19 @@ def test_each_process_has_a_cgroup_that_ends_with_it(managing):
     wait_until(lambda: not shared.exists(), "the program's cgroup to go")
 
 
+@pytest.mark.parametrize("end", ["stop", "crash"])
+@pytest.mark.parametrize("keys", [{}, {"cpu": 1}], ids=["in-the-leaf", "in-its-own"])
+def test_a_detached_grandchild_ends_under_cgroups_too(managing, keys, end):
+    program = managing.run(**keys)
+    grandchild = program.task(ops.OP_GRANDCHILD)
+    assert cgroups.of(grandchild) == cgroups.of(program.pid) != cgroups.of(os.getpid())
+    if end == "stop":
+        program.adm("stop")
+    else:
+        assert program.client.task(ops.OP_SEGV).status == "crashed"
+    wait_until(lambda: not processes.exists(grandchild), "the grandchild to go")
+
+
 def test_all_that_is_in_a_workers_cgroup_ends_with_it(managing):
     """The reaper would find a descendant, so this one is none."""
     program = managing.run(cpu=1)

@@ -10,6 +10,7 @@ import pytest
 import ops
 import plain_host
 import processes
+import wire
 from polling import wait_until
 from submitter import Submitter, await_entered
 from supervisor import FOREVER_MS, WINDOW, built
@@ -234,6 +235,23 @@ def test_a_pause_of_everything_for_longer_than_task_ms_kills_no_idle_worker(supe
     assert program.status()["crashes"] == 0
     program.task(ops.OP_NEXT)
     assert program.status()["pids"] == pids
+
+
+def test_a_pause_of_everything_does_not_count_against_a_running_task(supervisor):
+    task_ms = 4 * TASK_MS
+    program, connection = supervisor.run(task_ms=task_ms, **PAGES), supervisor.connect()
+    pid, held = program.pid, program.occupy(ops.OP_GATE, 1)
+    time.sleep(task_ms / 8000)  # over one round of the watchdog, which then has the task in hand
+    processes.pause(supervisor.pid)
+    processes.pause(pid)
+    program.open_gate(1)
+    time.sleep(task_ms / 1000)  # the pause is the fault under test
+    os.kill(supervisor.pid, signal.SIGCONT)
+    for _ in range(2):  # and so through a whole turn of its loop, with the task still running
+        connection.send(wire.STATUS)
+        connection.receive()
+    os.kill(pid, signal.SIGCONT)
+    assert held.reply().status == "ok" and program.pid == pid
 
 
 def test_an_idle_program_with_task_ms_wakes_the_supervisor_only_for_its_tick(supervisor):

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +78,32 @@ def test_a_slow_copy_over_the_executable_is_one_upgrade_at_the_end(watching):
     wait_until(lambda: program.status()["previous_image"], "the upgrade")
     await_survey(supervisor)
     assert program.slot.entry[PT_LOADS] == 2 and program.status()["last_crash"] is None
+
+
+@pytest.mark.parametrize("pieces", [1, 10])
+def test_a_running_executable_can_be_overwritten_in_place(watching, pieces):
+    """As by cp, which the kernel would refuse if the worker ran from this very file."""
+    program = watching.start().run()
+    pid, new = program.pid, program.executable.read_bytes() + b"another build"
+    size = len(new) // pieces + 1
+    with open(program.executable, "wb", buffering=0) as file:
+        for start in range(0, len(new), size):
+            assert program.task(ops.OP_PID) == pid
+            file.write(new[start:start + size])
+    wait_until(lambda: program.status()["previous_image"], "the upgrade")
+    status = program.wait_for(upgrading=False, upgrade_error=None, last_crash=None)
+    assert Path(f"/proc/{status['pids'][0]}/exe").read_bytes() == new
+    assert program.slot.entry[PT_LOADS] == 2
+
+
+def test_a_truncated_executable_leaves_the_old_image_to_serve_and_restart(watching):
+    program = watching.start().run()
+    pid, image = program.pid, program.status()["image"]
+    program.executable.write_bytes(program.executable.read_bytes()[:1000])
+    assert str(program.executable) in wait_until(lambda: program.status()["upgrade_error"])
+    assert program.task(ops.OP_PID) == pid
+    assert program.client.task(ops.OP_SEGV).status == "crashed"
+    assert program.task(ops.OP_PID) != pid and program.status()["image"] == image
 
 
 def test_a_broken_folder_leaves_the_old_image_until_it_is_mended(watching):
