@@ -1,7 +1,7 @@
 ## `make lint` runs every linter. `tools/packages lint` installs them.
 
 scripts = bootstrap .ci/run worker-sdk/examples/demo \
-	tools/lint-includes tools/lint-man tools/packages tools/run-tests
+	tools/lint-cited-tests tools/lint-includes tools/lint-man tools/packages tools/run-tests
 scripts += completion/meshadm.bash debian/meshvisor.postrm tools/debian-tree
 EXTRA_DIST += $(scripts) .clang-format .clang-tidy .flake8
 
@@ -9,9 +9,13 @@ EXTRA_DIST += $(scripts) .clang-format .clang-tidy .flake8
 find_sources = find $(wildcard $(addprefix $(srcdir)/,$(linted_folders))) ! -name '*.pb-c.*'
 linted_folders = abi bench client-sdk proto supervisor tests worker-sdk
 
-linters = lint-format lint-includes lint-man lint-python lint-shell lint-tidy lint-types
+linters = lint-cited-tests lint-format lint-includes lint-man lint-python lint-shell lint-tidy \
+	lint-types
 .PHONY: lint $(linters)
 lint: $(linters)
+
+lint-cited-tests:
+	$(AM_V_GEN)cd $(srcdir) && tools/lint-cited-tests docs/*.md
 
 lint-format:
 	$(AM_V_GEN)$(find_sources) -name '*.[ch]' -exec clang-format --dry-run --Werror {} +

@@ -130,24 +130,12 @@ static void states(const struct writer *writer)
         write_count(writer, "state", names[i], strcmp(writer->program->state, names[i]) == 0);
 }
 
-/* Prometheus refuses a series that comes twice, so counters that share a name are added up. */
 static void counters(const struct writer *writer)
 {
     Meshpb__Value *const *list = writer->program->counters;
 
-    for (size_t i = 0; i < writer->program->n_counters; i++) {
-        bool is_first = true;
-        uint64_t sum = 0;
-
-        for (size_t j = 0; j < writer->program->n_counters; j++) {
-            if (strcmp(list[i]->name, list[j]->name) == 0) {
-                is_first &= j >= i;
-                sum += list[j]->bits;
-            }
-        }
-        if (is_first)
-            write_count(writer, "name", list[i]->name, sum);
-    }
+    for (size_t i = 0; i < writer->program->n_counters; i++)
+        write_count(writer, "name", list[i]->name, list[i]->bits);
 }
 
 static const char *spell_for_prometheus(const char *number)
@@ -209,7 +197,7 @@ static const struct metric of_programs[] = {
 static const struct metric of_supervisor[] = {
     {"meshvisor_supervisor_log_lines_dropped_total",
      "Lines that the supervisor's own log could not take.", NULL, REPLY(log_lines_dropped)},
-    {"meshvisor_crash_reports_dropped_total", "Crash reports that found their queue full.", NULL,
+    {"meshvisor_crash_reports_dropped_total", "Crash reports that could not be stored.", NULL,
      REPLY(crash_reports_dropped)},
 };
 

@@ -49,7 +49,8 @@ def odd(supervisor):
     """Names that need escaping or come twice, and fields of every kind."""
     program = supervisor.run(
         counters=['a"b\\c', "\x1b[2J\n", "twice", "twice"], **pipes.INBOX,
-        fields=["nan:f32:0x200", "low:f32:0x204", "signed:i32:0x208", "wide:u64:0x210"])
+        fields=["nan:f32:0x200", "low:f32:0x204", "signed:i32:0x208", "wide:u64:0x210",
+                "signed:u32:0x208"])
     view = program.slot.view
     view[0x200], view[0x204], view[0x208] = 0xFFC00000, 0xFF800000, -5
     view.set64(0x210, 2**64 - 1)
@@ -70,7 +71,7 @@ def test_labels_are_escaped_and_values_keep_their_types(supervisor, odd):
     for series, value in {
         r'program_events_total{program="test",name="a\"b\\c"}': "1",
         r'program_events_total{program="test",name="\\x1b[2J\\x0a"}': "2",
-        'program_events_total{program="test",name="twice"}': "7",
+        'program_events_total{program="test",name="twice"}': "3",
         'program_field{program="test",name="nan"}': "NaN",
         'program_field{program="test",name="low"}': "-Inf",
         'program_field{program="test",name="signed"}': "-5",
@@ -83,6 +84,8 @@ def test_labels_are_escaped_and_values_keep_their_types(supervisor, odd):
         assert found[series] == value
     assert supervisor.json("metrics")["meshvisor_program_events_total"][0] == {
         "program": "test", "name": 'a"b\\c', "value": 1}
+    status = odd.status()
+    assert (status["counters"]["twice"], status["fields"]["signed"]) == (3, -5)
 
 
 def test_a_counter_survives_wraps_that_nobody_asks_about(supervisor):

@@ -27,6 +27,15 @@ static uint64_t read_field(mesh_mailbox view, const struct manifest_field *field
                                       : mesh_mailbox_get(view, field->off);
 }
 
+/* Names become JSON keys and Prometheus series, so one that comes again is left out. */
+static void list_once(Meshpb__Value **list, size_t *count, Meshpb__Value *value)
+{
+    for (size_t i = 0; i < *count; i++)
+        if (strcmp(list[i]->name, value->name) == 0)
+            return;
+    list[(*count)++] = value;
+}
+
 static void add_values(struct status_report *report, const struct program *program)
 {
     const struct manifest *manifest = program->slot->manifest;
@@ -39,15 +48,16 @@ static void add_values(struct status_report *report, const struct program *progr
 
         if (text_escape(name, sizeof report->counter_names[i], manifest->counters[i],
                         strlen(manifest->counters[i])) > 0)
-            out->counters[out->n_counters++] =
-                set_value(&report->counters[i], name, MESH_FT_U32, count);
+            list_once(out->counters, &out->n_counters,
+                      set_value(&report->counters[i], name, MESH_FT_U32, count));
     }
     out->fields = report->field_list;
     for (size_t i = 0; i < manifest->field_count; i++) {
         const struct manifest_field *field = &manifest->fields[i];
 
-        out->fields[out->n_fields++] = set_value(&report->fields[i], field->name, field->type,
-                                                 read_field(slot_view(program->slot), field));
+        list_once(out->fields, &out->n_fields,
+                  set_value(&report->fields[i], field->name, field->type,
+                            read_field(slot_view(program->slot), field)));
     }
 }
 
