@@ -11,7 +11,8 @@ mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const voi
 {
     Meshpb__Status status = MESHPB__STATUS__OK;
 
-    request->command = in->command->request;
+    if (request->command == MESHPB__COMMAND__NO_COMMAND)
+        request->command = in->command->request;
     if (in->name)
         request->name = (char *)in->name;
     if (in->link.fd < 0 || in->link.broken)

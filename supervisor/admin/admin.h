@@ -92,7 +92,7 @@ int run_bench(struct invocation *in);
 int run_crashes(struct invocation *in);
 int run_replay(struct invocation *in);
 
-/* Sends the command's request for the program. Returns the reply's status, or the link's. */
+/* Sends a request, the command's if it names none. Returns the reply's status, or the link's. */
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline);
 
