@@ -67,7 +67,7 @@ integration_tests = \
 	tests/integration/test_pools.py \
 	tests/integration/test_processes.py \
 	tests/integration/test_public_api.py \
-	tests/integration/test_python.py \
+	tests/integration/test_python.py tests/integration/test_python_concurrency.py \
 	tests/integration/test_remote.py tests/integration/test_remote_access.py \
 	tests/integration/test_replay.py \
 	tests/integration/test_resources.py \
@@ -85,6 +85,7 @@ TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
 	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
+	tests/integration/batches.py \
 	tests/integration/cgroups.py \
 	tests/integration/client.py \
 	tests/integration/conftest.py \
@@ -97,9 +98,11 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/plain_host.py \
 	tests/integration/polling.py \
 	tests/integration/processes.py \
+	tests/integration/python_module.py \
 	tests/integration/submitter.py \
 	tests/integration/supervisor.py \
-	tests/integration/wire.py
+	tests/integration/wire.py \
+	tests/tools/orphaner.c
 
 check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
@@ -121,7 +124,6 @@ tests_unit_test_handover_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_record_LDADD = libunit.la libbase.a libproto.la $(ZSTD_LIBS)
 tests_unit_test_lifecycle_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_logs_LDADD = libunit.la $(daemon_libs)
-EXTRA_DIST += tests/tools/log_faults.c
 tests_unit_test_parse_SOURCES = tests/unit/test_parse.c supervisor/admin/parse.c
 tests_unit_test_parse_LDADD = libunit.la
 tests_unit_test_direct_LDADD = libunit.la libclient.la
@@ -147,15 +149,8 @@ check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la
 tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=calloc,--wrap=realloc
 
-check_PROGRAMS += tests/tools/sabotaged
-tests_tools_sabotaged_SOURCES = tests/tools/sabotage.c $(meshvisord_SOURCES)
-tests_tools_sabotaged_LDADD = $(meshvisord_LDADD)
-tests_tools_sabotaged_LDFLAGS = \
-	-Wl,--wrap=open,--wrap=write,--wrap=sendfile,--wrap=fsync,--wrap=rename \
-	-Wl,--wrap=mkdir,--wrap=mkdtemp
-
-# test_crashes.py compiles it, as a shared object without sanitizers.
-EXTRA_DIST += tests/tools/tripwire.c
+# test_logs.py compiles it, as a shared object without sanitizers.
+EXTRA_DIST += tests/tools/wall_clock.c
 
 ## The kill test. `make check` has a short run of it.
 

@@ -6,13 +6,13 @@ import random
 import shlex
 import signal
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
 
 import ops
 import processes
+from interceptor import HOLD, Interceptor
 from polling import wait_until
 from supervisor import ENDLESS_BACKOFF, WINDOW, Supervisor
 from test_permissions import as_nobody
@@ -270,38 +270,35 @@ def test_a_damaged_report_is_named_and_hides_no_other(supervisor):
     assert "1.report is damaged" in supervisor.adm("crashes", "--id", 1, code=1).stderr
 
 
-@pytest.fixture(scope="module")
-def tripwire(tmp_path_factory):
-    library = tmp_path_factory.mktemp("tripwire") / "tripwire.so"
-    source = Path(__file__).resolve().parent.parent / "tools/tripwire.c"
-    subprocess.run([*shlex.split(os.environ.get("CC", "cc")), "-shared", "-fPIC", "-o", library,
-                    source], check=True)
-    return library
+def arm(supervisor, interceptor, action, step):
+    """At that change to the crashes' folder. Returns a list of those so far."""
+    changes = []
 
+    def trip(call):
+        if call.change in (None, "open") or f"{supervisor.state}/crashes" not in call.path:
+            return None
+        changes.append(call)
+        if len(changes) != step:
+            return None
+        return HOLD if action == "hold" else interceptor.strike(action)
 
-def start_wired(supervisor, tripwire, *flags):
-    options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
-    return supervisor.start(*flags, env={"LD_PRELOAD": str(tripwire), "ASAN_OPTIONS": options,
-                                         "TRIPWIRE": str(supervisor.folder / "wire")})
-
-
-def arm(supervisor, action, step):
     supervisor.adm("crashes")
-    (supervisor.folder / "wire").write_text(f"{action} {step} {supervisor.state}/crashes")
-    return supervisor.folder / "wire"
+    interceptor.decide = trip
+    return changes
 
 
 @pytest.mark.parametrize("action", ["kill", "fail"])
-def test_trouble_at_any_step_leaves_a_whole_report_or_none(tripwire, action):
+def test_trouble_at_any_step_leaves_a_whole_report_or_none(action):
     outcomes = set()
     for step in itertools.count(1):
         with Supervisor() as supervisor:
-            program = start_wired(supervisor, tripwire).run(request_bytes=100)
-            wire = arm(supervisor, action, step)
+            interceptor = Interceptor()
+            program = supervisor.start(prepare=interceptor.install).run(request_bytes=100)
+            changes = arm(supervisor, interceptor, action, step)
             program.client.call(b"input", ops.REQ_CRASH)
             supervisor.adm("crashes", code=None)
-            if wire.exists():
-                wire.unlink()
+            interceptor.release()
+            if len(changes) < step:
                 break
             if action == "kill":
                 supervisor.wait(-signal.SIGKILL)
@@ -319,17 +316,18 @@ def test_trouble_at_any_step_leaves_a_whole_report_or_none(tripwire, action):
     assert outcomes == {0, 1} and step > 15
 
 
-def test_a_stuck_disk_costs_a_bounded_backlog_and_holds_up_no_restart(unstarted, tripwire):
-    supervisor = start_wired(unstarted, tripwire)
+def test_a_stuck_disk_costs_a_bounded_backlog_and_holds_up_no_restart(unstarted):
+    interceptor = Interceptor()
+    supervisor = unstarted.start(prepare=interceptor.install)
     program = supervisor.run(**ENDLESS_BACKOFF)
-    wire = arm(supervisor, "hold", 1)
+    arm(supervisor, interceptor, "hold", 1)
     for _ in range(BACKLOG + 10):
         crash(program)
     program.task(ops.OP_NEXT)
     program.wait_for(crashes_in_a_row=0)
     first_of_next = crash(program)
     supervisor.adm("crashes", "--timeout", "10ms", code=6)
-    wire.unlink()
+    interceptor.release()
     assert ids(supervisor) == [*range(1, BACKLOG + 1), first_of_next]
     assert supervisor.json("crashes")["dropped"] == 10
     wait_until(lambda: "the disk cannot keep up" in supervisor.stderr, "the complaint")

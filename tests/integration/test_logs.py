@@ -14,6 +14,7 @@ import pytest
 
 import ops
 import processes
+from interceptor import HOLD, Interceptor
 from polling import wait_until
 from processes import PipeReader
 from supervisor import ENDLESS_BACKOFF, FOREVER_MS
@@ -25,11 +26,11 @@ MANY = 12_000
 
 
 @pytest.fixture(scope="module")
-def faults(tmp_path_factory):
-    """The environment that preloads tests/tools/log_faults.c."""
-    library = tmp_path_factory.mktemp("faults") / "log_faults.so"
+def wall_clock(tmp_path_factory):
+    """The environment that preloads tests/tools/wall_clock.c."""
+    library = tmp_path_factory.mktemp("clock") / "wall_clock.so"
     subprocess.run([*os.environ["CC"].split(), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    Path(__file__).parent / "../tools/log_faults.c"], check=True)
+                    Path(__file__).parent / "../tools/wall_clock.c"], check=True)
     return {"LD_PRELOAD": str(library),
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
 
@@ -219,14 +220,42 @@ def test_what_else_gets_into_a_file_stays_text(unstarted):
     unstarted.adm("logs", "../logs/test", code=3)
 
 
-@pytest.mark.parametrize("effect", ["kill", "full"])
+def concerns(call, change, ending):
+    return call.change == change and "/logs/test." in call.path and call.path.endswith(ending)
+
+
+def hold_first_write(ending):
+    interceptor = Interceptor(
+        lambda call: HOLD if not interceptor.held and concerns(call, "write", ending) else None)
+    return interceptor
+
+
+@pytest.mark.parametrize("effect", ["kill", "fail"])
 @pytest.mark.parametrize("step", ["write .log 5", "rename .log 3", "write .part 4", "fsync .part 2",
                                   "rename .part 2", "unlink .log 2", "unlink .zst 1"])
-def test_a_fault_at_any_step_loses_no_written_line(unstarted, faults, effect, step):
+def test_a_fault_at_any_step_loses_no_written_line(unstarted, effect, step):
+    """A write first does half of its work, and a disk that is full stays so."""
+    change, ending, count = step.split()
+    calls, written = [], bytearray()
+
+    def spoil(call):
+        if matches := concerns(call, change, ending):
+            calls.append(call)
+        is_due = matches and len(calls) >= int(count)
+        is_first = is_due and len(calls) == int(count)
+        if is_due and not (is_first and change == "write"):
+            return interceptor.strike(effect)
+        if not is_due and not concerns(call, "write", "test.log"):
+            return None
+        data = call.write(0.5 if is_due else 1)
+        written.extend(data if call.path.endswith("test.log") else b"")
+        return interceptor.strike(effect) if is_due and effect == "kill" else len(data)
+
+    interceptor = Interceptor(spoil)
     pruning = ".zst" in step
     flags = "--log-size", "4K", "--log-keep", "2" if pruning else "1000"
     supervisor, folder = unstarted, unstarted.state / "logs"
-    supervisor.start(*flags, env=faults | {"FAULT": f"{effect} {step}"})
+    supervisor.start(*flags, prepare=interceptor.install)
     printer, sent = Printer(supervisor), 0
 
     def struck():
@@ -235,11 +264,15 @@ def test_a_fault_at_any_step_loses_no_written_line(unstarted, faults, effect, st
             printer.send(sent + 1, sent := sent + 30)
         except BrokenPipeError:
             pass
-        return (supervisor.folder / "struck").exists()
+        return len(calls) >= int(count)
 
     wait_until(struck)
     supervisor.stop(signal.SIGKILL if effect == "kill" else signal.SIGTERM)
-    written = numbers(read(supervisor.folder / "written"))
+    interceptor.release()  # which waits for a write that is under way
+    # Or the FIFO would keep what was never read, for the next run to print after a gap.
+    printer.pipe.close()
+    wait_until(lambda: not supervisor.processes(), "the worker to go")
+    written = numbers(bytes(written))
     assert len(written) > 30
 
     keep = 2 if pruning else None
@@ -247,7 +280,6 @@ def test_a_fault_at_any_step_loses_no_written_line(unstarted, faults, effect, st
     if step != "write .log 5":  # which comes before any rotation
         rotated(folder, keep)
     found = numbers(supervisor.adm("logs", "test").stdout)
-    # The kill may have come between a write and its copy.
     assert found == span(found[0] if pruning else 1, found[-1]) and found[-1] >= written[-1]
 
     Printer(supervisor).print(sent + 1, sent + 100).unload()
@@ -257,24 +289,26 @@ def test_a_fault_at_any_step_loses_no_written_line(unstarted, faults, effect, st
     assert all(line.count(b"Z #") == 1 for line in text.splitlines())
 
 
-def test_compression_that_hangs_holds_up_no_writer_or_reader(unstarted, faults):
-    supervisor = unstarted.start(*ALL, env=faults | {"FAULT": "hang write .part 1"})
+def test_compression_that_hangs_holds_up_no_writer_or_reader(unstarted):
+    interceptor = hold_first_write(".part")
+    supervisor = unstarted.start(*ALL, prepare=interceptor.install)
     printer = Printer(supervisor)
     printer.print(1, 4000)
-    wait_until((supervisor.folder / "struck").exists)
+    wait_until(lambda: interceptor.held, "the compression")
     Printer(supervisor, "other").print(4001, 8000)
     printer.print(8001, 8000 + MANY)
     assert numbers(supervisor.adm("logs").stdout) == span(1, 8000 + MANY)
 
 
-def test_a_reader_waits_for_lines_between_memory_and_a_slow_disk(unstarted, faults):
-    supervisor = unstarted.start(*ALL, env=faults | {"FAULT": "hang write .log 1"})
+def test_a_reader_waits_for_lines_between_memory_and_a_slow_disk(unstarted):
+    interceptor = hold_first_write(".log")
+    supervisor = unstarted.start(*ALL, prepare=interceptor.install)
     printer = Printer(supervisor)
     printer.send(1, MANY)
     wait_until(lambda: numbers(printer.program.adm("logs", "-n", 1).stdout) == [MANY])
     assert not numbers(printer.program.adm("logs", "--timeout", "200ms", code=6).stdout)
     reader = supervisor.begin_adm("logs", "test", "--timeout", "60s")
-    (supervisor.folder / "struck").unlink()
+    interceptor.release()
     assert numbers(supervisor.finish(reader).stdout) == span(1, MANY)
 
 
@@ -305,9 +339,9 @@ def test_a_full_disk_is_read_around_and_tidied_later(unstarted):
     wait_until(lambda: b"lines here" in printer.program.adm("logs").stdout, "the gap's report")
 
 
-def test_the_wall_clock_decides_nothing(unstarted, faults):
+def test_the_wall_clock_decides_nothing(unstarted, wall_clock):
     flags = "--log-size", "4K", "--log-keep", "5"
-    supervisor = unstarted.start(*flags, env=faults)
+    supervisor = unstarted.start(*flags, env=wall_clock)
     server = supervisor.run("server", task_ms=FOREVER_MS)
     printers = [Printer(supervisor), Printer(supervisor, "other")]
     for turn, days in enumerate([0, 1, 0, 1, -1, 1, 0, -1]):
@@ -327,8 +361,8 @@ def test_the_wall_clock_decides_nothing(unstarted, faults):
 
 
 @pytest.mark.parametrize("days", [1, -1])
-def test_a_jump_of_the_wall_clock_moves_no_deadline(unstarted, faults, days):
-    supervisor = unstarted.start(env=faults)
+def test_a_jump_of_the_wall_clock_moves_no_deadline(unstarted, wall_clock, days):
+    supervisor = unstarted.start(env=wall_clock)
     busy = supervisor.run("busy", task_ms=FOREVER_MS, stop_ms=FOREVER_MS)
     held, stop = busy.occupy(ops.OP_GATE, 1), busy.begin_adm("stop")
     busy.wait_for(state="stopping")

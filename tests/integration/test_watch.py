@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import ops
+from interceptor import HOLD, Interceptor
 from polling import wait_until
-from supervisor import built
 
 PT_LOADS = 0x7C
 
@@ -148,23 +148,20 @@ def test_a_folder_that_follows_a_rollback_under_way_can_go_forward_again(supervi
 
 
 def test_a_folder_that_changes_during_a_long_survey_is_one_upgrade(watching):
-    command = [built("tests/tools/sabotaged"), *watching.command()[1:]]
-    watching.command = lambda: command
-    go, held = watching.folder / "go", watching.folder / "held"
-    go.touch()
     programs = [watching.add(name, autostart=True, param=1) for name in ("a", "b", "c")]
     for program in programs[:2]:  # so that they can change unseen, and wait for the SIGHUP
         os.link(program.executable, watching.folder / program.name)
-    watching.start(env={"SABOTAGE": "hold"})
-    go.unlink(), held.unlink()
+    interceptor = Interceptor()
+    watching.start(prepare=interceptor.install)
+    interceptor.decide = lambda call: HOLD if call.change == "mkdir" else None
     for program in programs[:2]:
         with open(watching.folder / program.name, "ab") as file:
             file.write(b"new")
     os.kill(watching.pid, signal.SIGHUP)
-    wait_until(held.exists, "the first copy")
+    wait_until(lambda: interceptor.held, "the first copy")
     last = programs[2].rebuild().revise(param=2)
     watching.wait_ticks(3)
-    go.touch()
+    interceptor.release()
     await_param(last, 2)
     assert sum("has begun" in line for line in last.log()) == 1
 
