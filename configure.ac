@@ -8,6 +8,8 @@ AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+dnl The tests link C++ to our libraries, and the sanitizers of two compilers do not mix.
+AS_CASE([$CC], [*clang], [: "${CXX=$CC++}"])
 AC_PROG_CXX
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
@@ -91,9 +93,22 @@ AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
 AC_SUBST([WARNINGS])
 
 AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
-AS_IF([test "$enable_sanitizers" = yes],
+AC_ARG_ENABLE([fuzzers],
+  [AS_HELP_STRING([--enable-fuzzers], [as --enable-sanitizers, and for make fuzz; needs clang])])
+AS_IF([test "$enable_sanitizers" = yes || test "$enable_fuzzers" = yes],
   [SANITIZERS="-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AS_IF([test "$enable_fuzzers" = yes],
+  [AC_CACHE_CHECK([for libFuzzer], [mesh_cv_libfuzzer],
+    [saved_CFLAGS=$CFLAGS
+     CFLAGS="$CFLAGS $SANITIZERS -fsanitize=fuzzer"
+     AC_LINK_IFELSE([AC_LANG_SOURCE([[int LLVMFuzzerTestOneInput(void) { return 0; }]])],
+       [mesh_cv_libfuzzer=yes], [mesh_cv_libfuzzer=no])
+     CFLAGS=$saved_CFLAGS])
+   AS_IF([test "$mesh_cv_libfuzzer" = no],
+     [AC_MSG_ERROR([--enable-fuzzers needs CC=clang (Debian: clang libclang-rt-dev)])])
+   SANITIZERS="$SANITIZERS -fsanitize=fuzzer-no-link"])
 AC_SUBST([SANITIZERS])
+AM_CONDITIONAL([FUZZERS], [test "$enable_fuzzers" = yes])
 
 AC_CONFIG_FILES([Makefile worker-sdk/mesh-worker.pc client-sdk/mesh-client.pc])
 AC_OUTPUT

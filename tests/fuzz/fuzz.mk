@@ -1,1 +1,80 @@
-## libFuzzer targets for everything that we parse.
+## libFuzzer targets for everything that we parse. They need `configure CC=clang --enable-fuzzers`.
+##
+##     make fuzz                             a short run, which is the same every time
+##     make fuzz FUZZ_SECONDS=600            that long for each target
+##     make fuzz-control FUZZ_SECONDS=600    or for one
+
+fuzz_targets = manifest control status records mailbox task_file
+EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds.py
+scripts += tests/fuzz/run
+
+.PHONY: fuzz fuzz-programs
+
+if FUZZERS
+
+fuzzers = \
+	tests/fuzz/fuzz_manifest tests/fuzz/fuzz_control tests/fuzz/fuzz_status \
+	tests/fuzz/fuzz_records tests/fuzz/fuzz_mailbox tests/fuzz/fuzz_task_file
+EXTRA_PROGRAMS += $(fuzzers)
+CLEANFILES += $(fuzzers) libfuzz.a
+
+# Without coverage, so that only the product's paths guide the search.
+EXTRA_LIBRARIES = libfuzz.a
+libfuzz_a_SOURCES = \
+	tests/fuzz/callers.c tests/fuzz/callers.h \
+	tests/fuzz/catalog.c tests/fuzz/catalog.h \
+	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
+	tests/fuzz/machine.c tests/fuzz/machine.h \
+	tests/fuzz/node.c tests/fuzz/node.h \
+	tests/fuzz/peers.c tests/fuzz/peers.h \
+	tests/fuzz/results.c tests/fuzz/results.h \
+	tests/fuzz/rig.c tests/fuzz/rig.h \
+	tests/fuzz/workers.c tests/fuzz/workers.h
+libfuzz_a_CFLAGS = $(AM_CFLAGS) -fno-sanitize=fuzzer-no-link
+
+fuzz_flags = $(AM_LDFLAGS) -fsanitize=fuzzer \
+	-Wl,--wrap=open,--wrap=opendir,--wrap=mkdtemp,--wrap=fsync
+rig_flags = $(fuzz_flags) \
+	-Wl,--wrap=spawn_child,--wrap=kill,--wrap=usage_resident_bytes \
+	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
+	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
+	-Wl,--wrap=date_now_ms,--wrap=getrandom,--wrap=files_write_all
+# libfuzz.a comes first, since it takes the place of the lanes and the reaper.
+rig_libs = libfuzz.a libclient.la libworker.la $(daemon_libs)
+
+tests_fuzz_fuzz_manifest_LDADD = libfuzz.a $(daemon_libs)
+tests_fuzz_fuzz_manifest_LDFLAGS = $(fuzz_flags)
+tests_fuzz_fuzz_control_LDADD = libremote.a $(rig_libs) $(NATS_LIBS)
+tests_fuzz_fuzz_control_LDFLAGS = $(rig_flags)
+tests_fuzz_fuzz_status_LDADD = $(rig_libs)
+tests_fuzz_fuzz_status_LDFLAGS = $(rig_flags)
+tests_fuzz_fuzz_records_SOURCES = tests/fuzz/fuzz_records.c \
+	supervisor/admin/map_inputs.c supervisor/admin/map_line.c supervisor/admin/map_results.c \
+	supervisor/admin/map_resume.c supervisor/admin/print.c
+tests_fuzz_fuzz_records_LDADD = $(rig_libs) $(JANSSON_LIBS)
+tests_fuzz_fuzz_records_LDFLAGS = $(rig_flags)
+tests_fuzz_fuzz_mailbox_LDADD = $(rig_libs)
+tests_fuzz_fuzz_mailbox_LDFLAGS = $(rig_flags)
+tests_fuzz_fuzz_task_file_LDADD = $(rig_libs)
+tests_fuzz_fuzz_task_file_LDFLAGS = $(rig_flags)
+
+fuzz_runs = 200
+fuzz-manifest: fuzz_runs = 20000
+
+fuzz: $(addprefix fuzz-,$(fuzz_targets))
+
+fuzz-programs: $(BUILT_SOURCES)
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) $(fuzzers)
+	$(AM_V_at)rm -rf tests/fuzz/work/seeds
+	$(AM_V_at)$(PYTHON) -B $(srcdir)/tests/fuzz/seeds.py tests/fuzz/work/seeds
+
+$(addprefix fuzz-,$(fuzz_targets)): fuzz-%: fuzz-programs
+	$(AM_V_at)$(srcdir)/tests/fuzz/run $* $(fuzz_runs) $(FUZZ_SECONDS)
+
+else
+
+fuzz:
+	@echo 'make fuzz needs a build from: configure CC=clang --enable-fuzzers' >&2
+	@exit 1
+
+endif

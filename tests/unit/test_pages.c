@@ -201,7 +201,7 @@ static struct page *page_of(const struct caller *self, uint32_t slot)
 
 static void end_call(struct caller *self, uint32_t slot, enum outcome outcome)
 {
-    STORE_RELAXED(&accounts[self->calls[slot].id].outcome, outcome);
+    STORE_RELAXED(&accounts[self->calls[slot].id].outcome, (uint8_t)outcome);
     self->calls[slot].id = 0;
     self->in_flight--;
 }

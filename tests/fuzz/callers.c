@@ -1,0 +1,215 @@
+#include "tests/fuzz/callers.h"
+
+#include "abi/clock.h"
+#include "daemon/control/peer.h"
+#include "tests/fuzz/node.h"
+#include "tests/fuzz/peers.h"
+#include "tests/fuzz/rig.h"
+
+#include <mesh/abi/ops.h>
+#include <mesh/client.h>
+#include <poll.h>
+#include <string.h>
+
+enum {
+    TIMEOUT_MS = 900,
+    MOST_CALLS = 128,
+    MOST_DESCRIPTORS = 1024,
+    LONGEST_REQUEST = 0x2100 /* a little more than any program takes */
+};
+
+static struct caller {
+    mesh_client *client;
+    uint64_t last_id;
+    struct sent {
+        bool is_due;
+        uint32_t arg, len;
+    } sent[MOST_CALLS]; /* by id */
+} callers[RIG_PROGRAMS];
+
+static uint64_t peer_numbers[MOST_DESCRIPTORS]; /* by the client's descriptor */
+
+static struct {
+    struct input bytes;
+    uint32_t reads_before, flags;
+} forgery;
+
+static const uint8_t *request_bytes(void)
+{
+    static uint8_t bytes[LONGEST_REQUEST];
+
+    if (bytes[0] == 0)
+        for (size_t i = 0; i < sizeof bytes; i++)
+            bytes[i] = (uint8_t)(i % 251 + 1);
+    return bytes;
+}
+
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len);
+int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
+{
+    int end = peers_connect(true);
+
+    (void)address, (void)len;
+    CHECK(fd < MOST_DESCRIPTORS && dup2(end, fd) == fd);
+    close(end);
+    peer_numbers[fd] = rig.server.peers_ever;
+    return 0;
+}
+
+static void send_forgery(const struct peer *peer)
+{
+    struct frame_header header = {(uint32_t)forgery.bytes.len, 0};
+    const struct program *program = supervisor_find(&rig.supervisor, "pool");
+    struct outgoing_frame frame = {
+        .parts = {{&header, forgery.flags & FORGE_UNFRAMED ? 0 : sizeof header},
+                  {(void *)forgery.bytes.bytes, forgery.bytes.len}},
+        .descriptor = program && forgery.flags & FORGE_WITH_TASK_FILE
+                          ? program->crew->channel->extension.tasks.fd
+                          : -1};
+
+    mesh_frame_send(&frame, peer->fd);
+    forgery.bytes.len = 0;
+}
+
+static void before_read(int fd)
+{
+    const struct peer *peer;
+
+    if (forgery.bytes.len == 0 || forgery.reads_before-- > 0)
+        return;
+    forgery.reads_before = 0;
+    TAILQ_FOREACH (peer, &rig.server.peers, link)
+        if (peer->number == peer_numbers[fd])
+            send_forgery(peer);
+}
+
+int __real_poll(struct pollfd *fds, nfds_t count, int timeout_ms);
+int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms);
+int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
+{
+    CHECK(timeout_ms >= 0); /* since every call has a timeout */
+    if (fds->events == POLLIN)
+        before_read(fds->fd);
+    if (timeout_ms > 0)
+        rig_settle();
+    if (timeout_ms > 0 && __real_poll(fds, count, 0) == 0)
+        rig_wait((uint64_t)timeout_ms * NS_PER_MS);
+    return __real_poll(fds, count, 0);
+}
+
+static bool open_client(mesh_client **client, const char *name)
+{
+    mesh_status status = mesh_client_open_within(client, "no-socket", name, TIMEOUT_MS);
+
+    CHECK(status <= MESH_CALL_DISCONNECTED && (status == MESH_CALL_OK) == (*client != NULL));
+    return status == MESH_CALL_OK;
+}
+
+static void check_reply(struct caller *caller, const mesh_reply *reply)
+{
+    CHECK(reply->id <= caller->last_id && caller->sent[reply->id].is_due);
+    caller->sent[reply->id].is_due = false;
+    CHECK(reply->status <= MESH_CALL_DISCONNECTED && reply->data && reply->message);
+    CHECK(reply->len <= LONGEST_REQUEST && strlen(reply->message) < FRAME_MAX_REPLY);
+
+    const struct sent *sent = &caller->sent[reply->id];
+    bool is_right = memcmp(reply->data, request_bytes(), reply->len) == 0 &&
+                    reply->len == sent->len && reply->result == node_result(sent->arg);
+    CHECK(reply->status != MESH_CALL_OK || is_right || rig.is_damaged);
+}
+
+static void collect(struct caller *caller)
+{
+    for (const mesh_reply *reply; caller->client && (reply = mesh_client_next(caller->client, 0));)
+        check_reply(caller, reply);
+}
+
+static void close_client(struct caller *caller)
+{
+    mesh_client_close(caller->client);
+    *caller = (struct caller){0};
+}
+
+bool callers_try(const char *name)
+{
+    mesh_client *client;
+
+    forgery.bytes.len = 0;
+    if (!open_client(&client, name))
+        return false;
+    mesh_client_submit_task(client, 16, ACT_ECHO, TIMEOUT_MS);
+    rig_settle();
+
+    const mesh_reply *reply = mesh_client_next(client, 0);
+    if (!reply) {
+        rig_wait(NS_PER_S);
+        reply = mesh_client_next(client, 0);
+    }
+    bool ok = reply && reply->status == MESH_CALL_OK && reply->result == node_result(ACT_ECHO);
+    mesh_client_close(client);
+    return ok;
+}
+
+void callers_finish(void)
+{
+    for (struct caller *caller = callers; caller < callers + RIG_PROGRAMS; caller++) {
+        collect(caller);
+        if (caller->client && mesh_client_in_flight(caller->client) > 0) {
+            rig_wait(2 * NS_PER_S);
+            collect(caller);
+        }
+        for (uint64_t id = 1; id <= caller->last_id; id++)
+            CHECK(!caller->sent[id].is_due);
+        close_client(caller);
+    }
+    forgery.bytes.len = 0;
+}
+
+static struct caller *choose(struct input *input)
+{
+    return &callers[input_choice(input, RIG_PROGRAMS)];
+}
+
+void callers_submit(struct input *input)
+{
+    struct caller *caller = choose(input);
+    uint32_t op = input_number(input, 1), arg = input_number(input, 1);
+    uint32_t len = op == MESH_OP_REQ ? input_number(input, 2) % LONGEST_REQUEST : 0;
+
+    if (!caller->client && !open_client(&caller->client, rig_name((size_t)(caller - callers))))
+        return;
+    caller->last_id =
+        op == MESH_OP_REQ
+            ? mesh_client_submit_call(caller->client, arg, request_bytes(), len, TIMEOUT_MS)
+            : mesh_client_submit_task(caller->client, op, arg, TIMEOUT_MS);
+    CHECK(caller->last_id > 0 && caller->last_id < MOST_CALLS);
+    caller->sent[caller->last_id] = (struct sent){true, arg, len};
+}
+
+void callers_collect(struct input *input)
+{
+    collect(choose(input));
+}
+
+void callers_cancel(struct input *input)
+{
+    struct caller *caller = choose(input);
+    uint32_t id = input_choice(input, MOST_CALLS);
+
+    if (caller->client)
+        mesh_client_cancel(caller->client, id);
+    caller->sent[id].is_due = false;
+}
+
+void callers_close(struct input *input)
+{
+    close_client(choose(input));
+}
+
+void callers_forge(struct input *input)
+{
+    forgery.reads_before = input_choice(input, 4);
+    forgery.flags = input_number(input, 1);
+    forgery.bytes = *input;
+    rig.is_damaged = true;
+}

@@ -1,0 +1,33 @@
+/*
+ * libmesh-client, with one client for each of the rig's programs. It connects to no socket: it gets
+ * one end of a pair. Whenever it would wait, the rig runs.
+ */
+#ifndef FUZZ_CALLERS_H
+#define FUZZ_CALLERS_H
+
+#include "tests/fuzz/fuzz.h"
+
+/* Whether a new client gets the right answer to a task within a second. */
+bool callers_try(const char *name);
+
+/* After the supervisor's stop. Every call must get exactly one reply. */
+void callers_finish(void);
+
+/* Steps. The first byte chooses a program. */
+void callers_submit(struct input *input); /* an op, an arg, and two bytes of length */
+void callers_collect(struct input *input);
+void callers_cancel(struct input *input);
+void callers_close(struct input *input);
+
+/*
+ * A step: a client reads these bytes ahead of whatever the supervisor sends. The first says how
+ * many reads to let pass, and the second has the FORGE_ flags.
+ */
+void callers_forge(struct input *input);
+
+enum {
+    FORGE_UNFRAMED = 1,
+    FORGE_WITH_TASK_FILE = 2
+};
+
+#endif

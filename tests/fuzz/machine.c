@@ -1,0 +1,174 @@
+#include "tests/fuzz/machine.h"
+
+#include "abi/clock.h"
+#include "base/files.h"
+#include "base/lane.h"
+#include "tests/fuzz/fuzz.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* So far ahead of the real clock that the supervisor's timerfd never fires. */
+#define START_NS (100000000 * NS_PER_S)
+
+enum {
+    MOST_JOBS = 4096,
+    MOST_DESCRIPTORS = 512
+};
+
+static uint64_t now = START_NS;
+
+static struct {
+    struct lane *lane;
+    struct job *job;
+} jobs[MOST_JOBS];
+static size_t jobs_added, jobs_run;
+
+long __real_syscall(long number, ...);
+
+void machine_reset_clock(void)
+{
+    now = START_NS;
+}
+
+void machine_pass_time(uint64_t ns)
+{
+    now += ns;
+}
+
+/* Not wrapped, since libev must see it too. Each reading moves it, so that a timed loop ends. */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    if (clock != CLOCK_MONOTONIC)
+        return (int)__real_syscall(SYS_clock_gettime, clock, time);
+    *time = clock_timespec(now += NS_PER_US);
+    return 0;
+}
+
+int __wrap_nanosleep(const struct timespec *length, struct timespec *left);
+int __wrap_nanosleep(const struct timespec *length, struct timespec *left)
+{
+    (void)left;
+    now += (uint64_t)length->tv_nsec;
+    return 0;
+}
+
+/* Nobody could wake a futex, so a wait for one lasts until its deadline. */
+long __wrap_syscall(long number, ...);
+long __wrap_syscall(long number, ...)
+{
+    va_list args;
+
+    CHECK(number == SYS_futex);
+    va_start(args, number);
+    (void)va_arg(args, uint32_t *);
+    int op = va_arg(args, int);
+    (void)va_arg(args, uint32_t);
+    const struct timespec *until = va_arg(args, const struct timespec *);
+    va_end(args);
+    if (op == FUTEX_WAIT_BITSET) {
+        CHECK(until);
+        uint64_t then = (uint64_t)until->tv_sec * NS_PER_S + (uint64_t)until->tv_nsec;
+        now = then > now ? then : now;
+    }
+    return 0;
+}
+
+uint64_t __wrap_date_now_ms(void);
+uint64_t __wrap_date_now_ms(void)
+{
+    return now / NS_PER_MS;
+}
+
+ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags);
+ssize_t __wrap_getrandom(void *bytes, size_t len, unsigned flags)
+{
+    (void)flags;
+    memset(bytes, 1, len);
+    return (ssize_t)len;
+}
+
+/* The supervisor's own lines appear only with FUZZ_LOG set. */
+size_t __real_files_write_all(int fd, const void *bytes, size_t len);
+size_t __wrap_files_write_all(int fd, const void *bytes, size_t len);
+size_t __wrap_files_write_all(int fd, const void *bytes, size_t len)
+{
+    return fd == STDERR_FILENO && !getenv("FUZZ_LOG") ? len
+                                                      : __real_files_write_all(fd, bytes, len);
+}
+
+bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
+{
+    (void)error;
+    *lane = (struct lane){.loop = loop};
+    return true;
+}
+
+void lane_add(struct lane *lane, struct job *job)
+{
+    CHECK(jobs_added - jobs_run < MOST_JOBS);
+    lane->unfinished++;
+    jobs[jobs_added % MOST_JOBS].lane = lane;
+    jobs[jobs_added++ % MOST_JOBS].job = job;
+}
+
+void lane_add_unhurried(struct lane *lane, struct job *job)
+{
+    lane_add(lane, job);
+}
+
+struct closing {
+    struct job job;
+    int fd;
+};
+
+static void close_descriptor(struct job *job)
+{
+    CHECK(close(CONTAINER_OF(job, struct closing, job)->fd) == 0);
+}
+
+static void free_closing(struct job *job)
+{
+    free(CONTAINER_OF(job, struct closing, job));
+}
+
+void lane_close(struct lane *lane, int fd)
+{
+    struct closing *closing = malloc(sizeof *closing);
+
+    *closing = (struct closing){{.work = close_descriptor, .done = free_closing}, fd};
+    lane_add(lane, &closing->job);
+}
+
+bool machine_run_jobs(void)
+{
+    size_t first = jobs_run;
+
+    for (size_t end = jobs_added; jobs_run < end; jobs_run++) {
+        struct job *job = jobs[jobs_run % MOST_JOBS].job;
+
+        job->work(job);
+        jobs[jobs_run % MOST_JOBS].lane->unfinished--;
+        jobs[jobs_run % MOST_JOBS].job = NULL; /* or it would hide a leak */
+        job->done(job);
+    }
+    return jobs_run > first;
+}
+
+int machine_descriptors(void)
+{
+    struct pollfd all[MOST_DESCRIPTORS];
+    int count = 0;
+
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
+        all[fd] = (struct pollfd){.fd = fd};
+    CHECK(poll(all, MOST_DESCRIPTORS, 0) >= 0);
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++)
+        count += !(all[fd].revents & POLLNVAL);
+    return count;
+}

@@ -1,0 +1,149 @@
+#include "tests/fuzz/node.h"
+
+#include "abi/pages.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/rig.h"
+
+/* The SDK and the supervisor each have a struct of this name. */
+#define worker sdk_worker
+#include "worker-sdk/sdk.h"
+#undef worker
+
+#include <setjmp.h>
+#include <string.h>
+#include <sys/mman.h>
+
+static jmp_buf out_of_task;
+
+static void echo(const mesh_worker_ctx *ctx)
+{
+    mesh_view request = mesh_ctx_request(ctx), response = mesh_ctx_response(ctx);
+    uint32_t len = request.len < response.len ? request.len : response.len;
+
+    if (len > 0)
+        memmove(response.base, request.base, len);
+    mesh_ctx_respond(ctx, len);
+}
+
+static void take_input(const mesh_worker_ctx *ctx)
+{
+    uint64_t record;
+    uint8_t byte;
+
+    mesh_ctx_count(ctx, 0, mesh_ctx_pop(ctx, &record, sizeof record));
+    mesh_ctx_count(ctx, 1, mesh_ctx_input_pop(ctx, &byte));
+}
+
+static void steer(const mesh_worker_ctx *ctx, uint32_t number)
+{
+    float mine[8] = {1}, sum[8];
+
+    if (mesh_ctx_peer_mode(ctx) == MESH_PEER_MODE_LOCKSTEP)
+        mesh_ctx_exchange_sum(ctx, number, mine, sum);
+    else
+        mesh_ctx_request_run(ctx, number / 2, number % 2);
+}
+
+static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
+{
+    enum act act = rig.is_mending ? ACT_ECHO : (enum act)(arg % ACTS);
+    uint64_t record = arg;
+
+    (void)user;
+    if (act == ACT_HANG || act == ACT_CRASH)
+        longjmp(out_of_task, (int)act);
+    if (act == ACT_FAIL)
+        mesh_ctx_fail(ctx, "it was told to fail");
+    if (act == ACT_FAULT)
+        mesh_ctx_view_u32(ctx, mesh_ctx_view_len(ctx));
+    if (act == ACT_PUSH)
+        mesh_ctx_push(ctx, arg / ACTS, &record, sizeof record);
+    if (act == ACT_POP)
+        take_input(ctx);
+    if (act == ACT_STEER)
+        steer(ctx, arg / ACTS);
+    if (op == MESH_OP_REQ)
+        echo(ctx);
+    return node_result(arg);
+}
+
+/* Where a node would sleep, ours leaves its loop. */
+void __wrap_mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
+                                void *arg);
+void __wrap_mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
+                                void *arg)
+{
+    (void)bell, (void)node;
+    mesh_sdk.leaving = !wanted(arg);
+}
+
+enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg);
+enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
+{
+    (void)spin;
+    return done(arg) ? SPIN_DONE : SPIN_FAILED;
+}
+
+/* As `run` leaves the SDK, but on the supervisor's own mappings. */
+static mesh_worker_ctx *become(const struct worker *worker)
+{
+    const struct extension *extension = &worker->crew->channel->extension;
+    const struct slot *slot = worker->program->slot;
+    mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->first_node];
+
+    mesh_sdk.program = (mesh_worker_program){.task = task};
+    mesh_sdk.box = slot->mailbox->box;
+    mesh_sdk.file = worker->extended ? extension->file : NULL;
+    mesh_sdk.words = worker->extended ? worker_words(worker) : NULL;
+    mesh_sdk.limits = extension->limits;
+    mesh_sdk.order = (struct run_order){.slot = slot->index, .node_count = worker->node_count};
+    mesh_sdk.row = slot->row;
+    mesh_sdk.ring = (struct ticket_ring){slot_control(slot), mesh_sdk.file};
+    mesh_sdk.view = slot_view(slot).base;
+    mesh_sdk.input = (struct input_queue){{mesh_sdk.view + slot->manifest->input.off},
+                                          slot->manifest->input.len};
+    mesh_sdk.opened = UINT32_MAX;
+    mesh_sdk.nodes_running = 2; /* so that it does not say `halted` */
+    mesh_sdk.leaving = !worker->extended;
+    dup2(extension->tasks.fd, TASK_FILE_FD);
+    dup2(extension->wake_fd, TASK_FILE_WAKE_FD);
+    *ctx = (mesh_worker_ctx){.node = worker->first_node, .task = &ctx->own_task};
+    return ctx;
+}
+
+static void unmap_areas(void)
+{
+    struct page_area area = mesh_page_area(&mesh_sdk.limits, 0);
+
+    for (size_t i = 0; i < TASK_FILE_PAGES; i++) {
+        if (mesh_sdk.areas[i])
+            munmap(mesh_sdk.areas[i], area.request_bytes + area.response_bytes);
+        mesh_sdk.areas[i] = NULL;
+    }
+}
+
+enum act node_serve(const struct worker *worker, uint32_t *credits)
+{
+    enum act act = ACT_ECHO;
+
+    mesh_sdk.credits_used = *credits;
+    /* A damaged table may send a producer anywhere in the heap, as it is allowed to. */
+    rig_fence_views(false);
+    switch (setjmp(out_of_task)) {
+    case 0:
+        mesh_sdk_node_main(become(worker));
+        break;
+    case ACT_HANG:
+        act = ACT_HANG;
+        break;
+    default:
+        worker_words(worker)->blamed[worker->first_node / 64] |= 1ULL << worker->first_node % 64;
+        act = ACT_CRASH;
+    }
+    if (act != ACT_ECHO && worker->extended)
+        mesh_sdk_unwatch_node();
+    rig_fence_views(true);
+    unmap_areas();
+    *credits = mesh_sdk.credits_used;
+    return act;
+}

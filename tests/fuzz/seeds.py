@@ -1,0 +1,344 @@
+"""Writes the fuzzers' first inputs to FOLDER/TARGET/, and their words to FOLDER/TARGET.dict.
+
+    seeds.py FOLDER
+
+A seed is a script of the steps in rig.c and in its target. Each is a test as well: one that is
+named for a fault has shown that fault.
+"""
+
+import re
+import struct
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[2]
+
+PROGRAMS = ["plain", "pool", "jobs", "lockstep"]
+PLAIN, POOL, JOBS, LOCKSTEP = range(4)
+ECHO, FAIL, HANG, CRASH, FAULT, PUSH, POP, STEER = range(8)
+ADMIN, OTHER_ADMIN, USER = range(3)
+OP_REQ, OP = 2, 16
+
+
+def varint(number):
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
+
+
+class Schema:
+    """Encodes the messages of a .proto file, as in `schema.Request(name="x")`."""
+
+    def __init__(self, name):
+        self._text = re.sub(r"//.*", "", (SOURCE / "proto" / name).read_text())
+
+    def __getitem__(self, constant):
+        return int(re.search(rf"\b{constant} = (\d+);", self._text)[1])
+
+    def __getattr__(self, message):
+        body = re.search(rf"^message {message} {{(.*?)^}}", self._text, re.S | re.M)[1]
+        fields = {name: (kind, int(number))
+                  for kind, name, number in re.findall(r"(\w+) (\w+) = (\d+);", body)}
+        return lambda **values: b"".join(
+            encode(*fields[name], item) for name, value in values.items()
+            for item in (value if isinstance(value, list) else [value]))
+
+
+def encode(kind, number, value):
+    if isinstance(value, (str, bytes)):
+        value = value.encode() if isinstance(value, str) else value
+        return varint(number << 3 | 2) + varint(len(value)) + value
+    if kind == "fixed64":
+        return varint(number << 3 | 1) + struct.pack("<Q", value)
+    return varint(number << 3) + varint(value << 1 ^ value >> 63 if kind == "sint32" else value)
+
+
+control, stored = Schema("control.proto"), Schema("stored.proto")
+
+
+def step(letter, *parts):
+    return b"\n@" + letter.encode() + b"".join(
+        bytes([part]) if isinstance(part, int) else part for part in parts)
+
+
+def u16(number):
+    return struct.pack("<H", number)
+
+
+def u32(*numbers):
+    return struct.pack(f"<{len(numbers)}I", *numbers)
+
+
+def load(*programs):
+    return b"".join(step("l", program) for program in programs)
+
+
+def message(command, program=None, **fields):
+    name = {} if program is None else {"name": PROGRAMS[program]}
+    return control.Request(command=control[command], **{"timeout_ms": -1, **name, **fields})
+
+
+def ask(command, program=None, by=ADMIN, payload=b"", **fields):
+    if payload:
+        fields["length"] = len(payload)
+    return (step("p", 0, payload) if payload else b"") + step(
+        "r", by, message(command, program, **fields))
+
+
+def task(program, act=ECHO, **fields):
+    return ask("TASK", program, op=OP, arg=act, **fields)
+
+
+def call(program, act=ECHO, length=8):
+    """With libmesh-client. Nobody else runs until the next step that waits."""
+    return step("c", program, OP_REQ, act, u16(length))
+
+
+def collect(program):
+    return step("n", program)
+
+
+MOMENT, SECOND = step("t", 0), step("t", 10)
+LOOK = ask("STATUS") + ask("METRICS", detail=1) + ask("PIPES")
+OVERDUE = step("t", 7) * 7
+
+
+def manifest_seeds():
+    for path in sorted(SOURCE.glob("worker-sdk/examples/*/program.toml")):
+        yield path.parent.name, path.read_bytes()
+    native = b'backends = ["native"]\n'
+    yield "regions", native + b"""view_bytes = 0x4000
+request = "0x100:0x100,0x200:0x100"
+input = "0x300:16"
+inbox = "0x400:4:8"
+arg = "view_u32:4"
+policy = "job"
+job_base = 8
+job_out = "0x1000:4"
+job_payload = "0x2000:8"
+"""
+    yield "process", native + b"""abi = 6
+args = ["-v", 'a b']
+env = ["A=b"]
+reads = ["*"]
+nodes = "fit"
+cpu = 0.5
+shared_bytes = 64
+input = 16
+view_bytes = 64
+backoff_ms = 1_000
+restart = "never"
+"""
+    yield "values", native + b'''sms = [1979-05-27T07:32:00.5-07:00, 07:32:00, 1979-05-27]
+"float" = [+1.5e-3, inf, -nan, 0o17, 0b11, -9223372036854775808]
+'device' = {a = {b = [[true], []]}, "c\\u00e9\\U0001F600" = \'\'\'
+x\'\'\'} # \xc3\xa9\r
+prefer = """a\\
+   b\\t"""
+'''
+    yield "foreign", b'backends = ["wasm", "cuda"]\nname = "other"\nanything = 1\n'
+    yield "script", b"#!/bin/sh\n"
+    header = b"\x7fELF\2\1\1" + bytes(9) + struct.pack("<HHIQQQIHHHHHH", 2, 62, 1, 64, 64, 120, 0,
+                                                       64, 56, 1, 64, 1, 0)
+    yield "elf", header + struct.pack("<IIQQQQQQ", 1, 5, 0, 0, 0, 184, 184, 0) + bytes(64)
+
+
+def forge(reads_before, flags=0, **fields):
+    return step("F", reads_before, flags, control.Reply(version=1, **fields))
+
+
+def control_seeds():
+    yield "calls", (load(PLAIN) + ask("OPEN", PLAIN, USER) + task(PLAIN, by=USER)
+                    + ask("CALL", PLAIN, payload=b"hello") + ask("INPUT", PLAIN, payload=b"ab")
+                    + ask("PEEK", PLAIN, offset=8, length=16) + ask("STOP", PLAIN, USER) + LOOK)
+    yield "jobs", load(JOBS) + ask("JOB", JOBS, item=1 << 40) + ask("JOB", JOBS, item=FAIL)
+    yield "leases", (load(POOL) + ask("LEASE", POOL, length=3) + ask("CALL", POOL, payload=b"x")
+                     + ask("SCALE", POOL, arg=3) + ask("UNLOAD", POOL, OTHER_ADMIN))
+    yield "managing", b"".join(ask(command, PLAIN) for command in (
+        "CATALOG", "LOAD", "START", "RESTART", "RESET_VIEW", "STOP", "UNLOAD"))
+    yield "waiting", (load(PLAIN) + step("z", 0) + task(PLAIN) + task(PLAIN, timeout_ms=100)
+                      + ask("CANCEL", cursor=1) + ask("EVENTS", cursor=99, follow=1) + SECOND
+                      + step("d", 1) + ask("CATALOG") + ask("CRASHES") + step("h", ADMIN))
+    for edit in (1, 2, 3):
+        yield f"upgrade-{edit}", (load(POOL) + call(POOL) + step("e", POOL, edit)
+                                  + ask("UPGRADE", POOL) + call(POOL) + ask("ROLLBACK", POOL))
+    yield "checkpoints", (load(PLAIN) + ask("SAVE", PLAIN)
+                          + step("p", 1, stored.Checkpoint(view_abi=1)) + ask("RESTORE", PLAIN))
+    yield "crashes", (load(PLAIN) + task(PLAIN, CRASH, by=USER) + ask("STATUS", by=USER)
+                      + ask("CRASHES") + ask("CRASHES", cursor=1, crash_part=2)
+                      + ask("CRASH", PLAIN, cursor=1, arg=2) + ask("EVENTS", by=USER)
+                      + ask("REPLAY", cursor=1) + ask("LOGS") + ask("LOGS", log="plain", until=99)
+                      + ask("METRICS", by=USER, log="plain"))
+    report = control.GroupReport(life=1, state=1, why="a reason", join=3)
+    yield "group", (load(LOCKSTEP) + ask("GROUP", LOCKSTEP, group_report=report)
+                    + ask("REGROUP", by=OTHER_ADMIN) + step("h", ADMIN))
+    status = control.Request(version=1, id=1) + message("STATUS")
+    yield "frames", (step("B", USER, u32(len(status), 2), status[:3]) + step("B", USER, status[3:])
+                     + step("B", USER, b"ab", u32(5000, 0)) + step("B", ADMIN, u32(0, 0)))
+    route = control.Route(request_limit=64, direct_tasks=1, direct_requests=1, task_file_version=1)
+    lease = control.Lease(pages=[0, 5], request_bytes=0x2000, response_bytes=0x2000, admin=1)
+    yield "forged-route", load(POOL) + forge(0, id=1, route=route) + call(POOL)
+    yield "forged-lease", load(POOL) + forge(1, 2, id=2, route=route, lease=lease) + call(POOL)
+    yield "forged-verdict", (load(PLAIN) + call(PLAIN) + forge(0, id=2, status=11, route=route)
+                             + collect(PLAIN) + forge(0, id=0, status=8, message="no room"))
+    yield "forged-bytes", load(PLAIN) + call(PLAIN) + step("F", 0, 1, u32(4, 2), b"\x08\1\x10\2ab")
+    yield "headers", step("H", b"Mesh-Op\x0016\0Mesh-Arg\x003\0Mesh-Timeout-Ms\x00100\0") + step(
+        "H", b"Mesh-Status\0crashed\0Mesh-Result\x001\0Mesh-Message\0it died\0Mesh-Signal\x0011\0"
+        b"Mesh-Crash-Id\x007\0Mesh-Started\0true\0")
+
+
+def say(worker, line, doublings=0):
+    return step("S", worker, doublings, line) + MOMENT
+
+
+def status_seeds():
+    silent = step("y", 1)
+    for program in (PLAIN, POOL, JOBS):
+        name = PROGRAMS[program]
+        start = load(LOCKSTEP) + ask("UNLOAD", LOCKSTEP) if program == JOBS else b""
+        yield f"{name}-ready", (start + ask("STATUS") + silent + load(program)
+                                + say(0, b"ready 1 ext=1 more\r\n") + say(0, b"halted 1\n") + LOOK)
+        yield f"{name}-halted", (load(program) + step("z", 0) + task(program) + ask("STOP", program)
+                                 + say(0, b"halted 1\nready 1\n"))
+    yield "plain-for-a-pool", ask("STATUS") + silent + load(POOL) + say(0, b"ready 1\n")
+    yield "other-version", ask("STATUS") + silent + load(PLAIN) + say(0, b"ready 2\n")
+    yield "cannot-spawn", (ask("STATUS") + silent + load(PLAIN)
+                           + say(0, b"meshvisor-cannot-spawn 5 002\n") + ask("EVENTS"))
+    yield "long-line", load(PLAIN) + say(0, "é halted 1 ".encode() * 4, 7) + step("X", 0, 1)
+    yield "output", (load(PLAIN) + step("O", 0, 7, b"\x1b[2J\xff\0 a line\n" * 8) + SECOND
+                     + step("O", 0, 0, b"half") + step("k", 0, 11) + MOMENT + ask("STATUS")
+                     + ask("LOGS", log="plain", until=9999))
+    yield "upgrade", (load(JOBS) + silent + step("e", JOBS, 1) + ask("UPGRADE", JOBS)
+                      + say(1, b"ready 1\n") + say(0, b"halted 1\n"))
+
+
+def records_seeds():
+    (state, image, plain_view, lockstep_view, report, data, page_report, page_data,
+     log, rotated, packed) = range(11)
+    start = step("G")
+
+    def add(file, fields):
+        return step("W", file, 1, fields)
+
+    program = stored.StoredProgram(
+        image="plain.image-000000", previous="lockstep.image-000000", offered="plain.image-000000",
+        folder="catalog/plain", wanted=1, nodes=2, view_id=1)
+    yield "state", step("W", state, 0, stored.StoredState(
+        programs=program, dismissed="lockstep.image-000000")) + start + ask("ROLLBACK", PLAIN)
+    yield "lost-image", add(state, stored.StoredState(programs=stored.StoredProgram(
+        image="gone", folder="catalog/pool", nodes=3))) + start
+    yield "image", add(image, stored.StoredImage(name="plain", code_bytes=9, identity=1)) + start
+    yield "checkpoint", add(plain_view, stored.Checkpoint(view_abi=1, time_ms=1 << 60)) + start
+    group = stored.StoredGroup(rank=0, life=1, epoch=3, ranks=bytes(144))
+    yield "group", add(lockstep_view, stored.Checkpoint(group=group)) + start + ask("STATUS")
+    facts = stored.CrashReport(name="plain", nodes=2, in_a_row=1, input=stored.CrashInput(
+        kind=1, op=2, arg=ECHO, item=1, on_page=0, result_only=0))
+    yield "reports", (add(report, facts) + start + ask("CRASHES")
+                      + ask("CRASHES", cursor=1, crash_part=1))
+    yield "replay", add(report, facts) + add(data, stored.CrashData(request=b"a")) + step("R", 0)
+    yield "replay-page", (add(page_report, stored.CrashReport(nodes=1))
+                          + add(page_data, stored.CrashData(request=b"abc")) + step("R", 1))
+    yield "damaged", step("D", state, u16(20), b"\1") + step("D", plain_view, u16(30)) + start
+
+    def lines(*numbers):
+        return b"".join(b"2026-01-31T23:59:59.999Z #%d plain[41]: text\n" % n for n in numbers)
+
+    logs = add(packed, lines(1, 3, 4)) + add(rotated, lines(5, 8)) + add(log, lines(9) + b"20")
+    yield "logs", logs + step("L", 0, u32(20)) + step("D", packed, u16(40), b"x") + step(
+        "L", 2, u32(20))
+    yield "logs-served", logs + start + ask("LOGS") + b"".join(
+        ask("LOGS", log="plain", cursor=cursor, until=20) for cursor in (0, 4, 8))
+    results = (b'{"index": 1, "input": 1, "status": "ok", "result": 0}\n'
+               b'{"index": 2100, "input": 2100, "status": "failed", "error": "no"}\n{"ind')
+    yield "results", step("M", 0, results) + step("M", 1, results)
+    yield "result-line", step("J", 0, "é\"\\\U0001F600\t".encode()) + step("J", 2, b"\xff\0\1")
+
+
+def mailbox_seeds():
+    header, entry, block, nodes, trace, exchange, extension, pipe, view = range(9)
+
+    def write(program, part, offset, *words):
+        return step("M", program, part, 0, u16(offset), u32(*words))
+
+    def add(program, part, offset, amount=1):
+        return step("M", program, part, 1, u16(offset), amount)
+
+    for program in (PLAIN, POOL):
+        name, held = PROGRAMS[program], load(program) + task(program, HANG)
+        yield f"{name}-head", held + add(program, block, 0x80, 5) + SECOND
+        yield f"{name}-entry", held + add(program, block, 0x214) + SECOND
+        yield f"{name}-mark", held + write(program, block, 0x704, 2) + SECOND
+    yield "window", (load(PLAIN) + ask("CALL", PLAIN, payload=b"abc", arg=HANG)
+                     + write(PLAIN, block, 0x28, 1, 0, 3, 0x100) + write(PLAIN, block, 0x704, 2))
+    yield "fault", load(PLAIN) + write(PLAIN, block, 0x14, 0x101) + SECOND + ask("CRASHES")
+    yield "host-words", (load(JOBS) + add(JOBS, header, 0) + add(JOBS, entry, 0x20)
+                         + add(JOBS, extension, 0) + add(JOBS, block, 0x40) + task(JOBS, CRASH))
+    yield "run-request", load(PLAIN, JOBS) + task(JOBS, STEER) + add(PLAIN, block, 0x10, 3) + SECOND
+    yield "totals", (load(PLAIN) + task(PLAIN) + write(PLAIN, nodes, 8, 9, 1, 5, 5)
+                     + write(PLAIN, trace, 16, 0x100, 1, 2, 3) + add(PLAIN, block, 0x104, 9)
+                     + add(PLAIN, block, 0x180) + write(PLAIN, view, 0, 1, 0x7FC00000) + LOOK)
+    yield "input", (load(PLAIN) + ask("INPUT", PLAIN, payload=b"abc") + add(PLAIN, view, 0x304, 9)
+                    + task(PLAIN, POP) + ask("INPUT", PLAIN, payload=b"d"))
+    piped = load(PLAIN, JOBS) + task(JOBS, PUSH)
+    yield "hole", (piped + add(PLAIN, view, 0x400) + add(JOBS, pipe, 0x1C) + task(JOBS, CRASH)
+                   + task(PLAIN, POP) * 2 + SECOND + LOOK)
+    for name, offset in (("tail", 0x440), ("lap", 0x480), ("record", 0x490)):
+        yield name, piped + add(PLAIN, view, offset, 7) + task(PLAIN, POP) + SECOND * 4 + LOOK
+    yield "flight", (piped + add(JOBS, pipe, 0x1C) + add(JOBS, pipe, 0x30) + ask("SAVE", PLAIN)
+                     + SECOND * 7)
+    yield "pipe-block", piped + add(PLAIN, pipe, 4, 4) + task(JOBS, PUSH) + step("k", 0, 9)
+    yield "exchange", load(LOCKSTEP) + add(LOCKSTEP, exchange, 0) + task(LOCKSTEP, STEER + 8) + LOOK
+
+
+def task_file_seeds():
+    header, flags, bell, hints, ticket, process, new_process, node, text, page = range(10)
+
+    def write(program, part, index, offset, *words):
+        return step("T", program, part, index, 0, u16(offset), u32(*words))
+
+    for program, length in ((POOL, 8), (POOL, 0x2000), (LOCKSTEP, 64)):
+        name, queued = f"{PROGRAMS[program]}-{length}", load(program) + call(program, ECHO, length)
+        yield f"{name}-request", queued + write(program, page, 0, 24, 2, 0, 0x2001, 3) + MOMENT
+        yield f"{name}-response", (queued + MOMENT + write(program, page, 0, 44, 0x2000)
+                                   + collect(program))
+    held = load(POOL) + call(POOL, HANG) + MOMENT
+    yield "owner", held + write(POOL, page, 0, 0, 0x0952) + OVERDUE + collect(POOL)
+    yield "culprit", held + write(POOL, page, 0, 32, 0x3000, 3) + step("k", 1, 11) + ask("CRASHES")
+    yield "blame", held + write(POOL, process, 1, 8, 0x201, 0, 2) + SECOND + collect(POOL)
+    yield "given-up", held + step("u", POOL, 1) + step("q", POOL) + write(POOL, page, 0, 128, 4)
+    yield "error", (load(POOL) + call(POOL, CRASH) + MOMENT + write(POOL, page, 0, 384, 3, 1, 11)
+                    + collect(POOL))
+    yield "trim", (load(POOL) + call(POOL, ECHO, 0x2000) + MOMENT + collect(POOL)
+                   + write(POOL, page, 0, 44, 1 << 31) + SECOND * 3 + call(POOL))
+    yield "gate", (load(POOL) + call(POOL) + write(POOL, header, 0, 32, 5) + collect(POOL)
+                   + write(POOL, header, 0, 8, 1, 1, 1, 1, 40, 0) + SECOND)
+    yield "doorbell", (load(POOL) + write(POOL, bell, 0, 0, 1, 6) + call(POOL)
+                       + write(POOL, hints, 0, 0, 0xFE) + write(POOL, flags, 0, 0, 0) + SECOND)
+    yield "claim", load(JOBS) + task(JOBS, HANG) + write(JOBS, ticket, 1, 0, 300) + SECOND
+    yield "message", (load(JOBS) + step("z", 0) + task(JOBS) + write(JOBS, text, 1, 0, 0x1B41)
+                      + write(JOBS, ticket, 1, 16, 1) + write(JOBS, node, 0, 0, 7, 7) + LOOK)
+    yield "upgrade", (load(POOL) + call(POOL) + step("e", POOL, 1) + ask("UPGRADE", POOL)
+                      + write(POOL, new_process, 0, 0, 1, 0, 0, 1) + SECOND)
+
+
+def words_of(target):
+    if target == "manifest":
+        text = "".join(path.read_text() for path in sorted(SOURCE.glob("supervisor/manifest/*.c")))
+        return sorted({word.encode() for word in re.findall(r'"([a-z_0-9:]{2,})"', text)})
+    letters = {letter for _, seed in TARGETS[target]() for letter in re.findall(b"\n@.", seed)}
+    return sorted(letters) + [name.encode() for name in PROGRAMS] + [u32(2**32 - 1), u32(2**31)]
+
+
+TARGETS = {"manifest": manifest_seeds, "control": control_seeds, "status": status_seeds,
+           "records": records_seeds, "mailbox": mailbox_seeds, "task_file": task_file_seeds}
+
+
+def main(folder):
+    for target, seeds in TARGETS.items():
+        (folder / target).mkdir(parents=True, exist_ok=True)
+        for name, seed in seeds():
+            (folder / target / name).write_bytes(seed)
+        (folder / f"{target}.dict").write_text("".join(
+            '"' + "".join(f"\\x{byte:02x}" for byte in word) + '"\n' for word in words_of(target)))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
