@@ -33,8 +33,11 @@ class Schema:
     def __getitem__(self, constant):
         return int(re.search(rf"\b{constant} = (\d+);", self._text)[1])
 
+    def body(self, title):
+        return re.search(rf"^{title} {{(.*?)^}}", self._text, re.S | re.M)[1]
+
     def __getattr__(self, message):
-        body = re.search(rf"^message {message} {{(.*?)^}}", self._text, re.S | re.M)[1]
+        body = self.body(f"message {message}")
         fields = {name: (kind, int(number))
                   for kind, name, number in re.findall(r"(\w+) (\w+) = (\d+);", body)}
         return lambda **values: b"".join(
@@ -149,6 +152,10 @@ def control_seeds():
     yield "calls", (load(PLAIN) + ask("OPEN", PLAIN, USER) + task(PLAIN, by=USER)
                     + ask("CALL", PLAIN, payload=b"hello") + ask("INPUT", PLAIN, payload=b"ab")
                     + ask("PEEK", PLAIN, offset=8, length=16) + ask("STOP", PLAIN, USER) + LOOK)
+    # A refusal frees its request, which the handler must then leave alone.
+    commands = re.findall(r"(\w+) = \d+;", control.body("enum Command"))
+    yield "no-such-program", b"".join(ask(command, PLAIN) for command in commands
+                                      if command not in ("LOAD", "START", "RESTART"))
     yield "jobs", load(JOBS) + ask("JOB", JOBS, item=1 << 40) + ask("JOB", JOBS, item=FAIL)
     yield "leases", (load(POOL) + ask("LEASE", POOL, length=3) + ask("CALL", POOL, payload=b"x")
                      + ask("SCALE", POOL, arg=3) + ask("UNLOAD", POOL, OTHER_ADMIN))

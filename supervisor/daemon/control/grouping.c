@@ -42,8 +42,8 @@ static void obey(struct membership *group, const Meshpb__GroupReport *report)
 void command_group(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__GroupReport *report = arguments->message->group_report;
-    struct membership *group = group_of(request);
     struct peer *peer = request->peer;
+    struct membership *group = group_of(request);
 
     if (!group)
         return;
