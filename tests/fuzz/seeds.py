@@ -205,6 +205,9 @@ def status_seeds():
                                 + say(0, b"ready 1 ext=1 more\r\n") + say(0, b"halted 1\n") + LOOK)
         yield f"{name}-halted", (load(program) + step("z", 0) + task(program) + ask("STOP", program)
                                  + say(0, b"halted 1\nready 1\n"))
+    # Half a line spoils the `halted` that follows it, which an upgrade or a save is waiting for.
+    yield "lost-halted", load(JOBS) + say(0, b"junk") + step("e", JOBS, 1) + ask("UPGRADE", JOBS)
+    yield "closed-pipe", load(PLAIN) + step("X", 0, 1) + ask("SAVE", PLAIN)
     yield "plain-for-a-pool", ask("STATUS") + silent + load(POOL) + say(0, b"ready 1\n")
     yield "other-version", ask("STATUS") + silent + load(PLAIN) + say(0, b"ready 2\n")
     yield "cannot-spawn", (ask("STATUS") + silent + load(PLAIN)
@@ -319,6 +322,7 @@ def task_file_seeds():
                    + write(POOL, header, 0, 8, 1, 1, 1, 1, 40, 0) + SECOND)
     yield "doorbell", (load(POOL) + write(POOL, bell, 0, 0, 1, 6) + call(POOL)
                        + write(POOL, hints, 0, 0, 0xFE) + write(POOL, flags, 0, 0, 0) + SECOND)
+    yield "lost-halt", (load(JOBS) + step("z", 0) + ask("SAVE", JOBS) + write(JOBS, process, 0, 0, 0))
     yield "claim", load(JOBS) + task(JOBS, HANG) + write(JOBS, ticket, 1, 0, 300) + SECOND
     yield "message", (load(JOBS) + step("z", 0) + task(JOBS) + write(JOBS, text, 1, 0, 0x1B41)
                       + write(JOBS, ticket, 1, 16, 1) + write(JOBS, node, 0, 0, 7, 7) + LOOK)

@@ -179,6 +179,7 @@ class Supervisor:
         private = ("HOME", "XDG_RUNTIME_DIR", "XDG_DATA_HOME", "XDG_STATE_HOME")
         self.env = {**os.environ, **dict.fromkeys(private, str(self.folder)), "LC_ALL": "C",
                     "MESHVISOR_SOCKET": str(self.socket)}
+        self.env.pop("LD_PRELOAD", None)  # Python's ASan would clash with the one clang links in
         self.watches = False  # most tests change the catalog, and choose when that takes effect
         self.process = self.pid = self._mailbox = None
         self._helpers, self._connections = [], []
