@@ -38,6 +38,7 @@ rig_flags = $(fuzz_flags) \
 	-Wl,--wrap=spawn_child,--wrap=kill,--wrap=usage_resident_bytes \
 	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
 	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
+	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node \
 	-Wl,--wrap=date_now_ms,--wrap=getrandom,--wrap=files_write_all
 # libfuzz.a comes first, since it takes the place of the lanes and the reaper.
 rig_libs = libfuzz.a libclient.la libworker.la $(daemon_libs)

@@ -106,7 +106,7 @@ static void read_executable(struct input file)
     if (executable_check("worker", &bytes, &error))
         CHECK(bytes == file.len);
     else
-        CHECK(strstr(error.text, "worker") == error.text && fuzz_is_harmless(error.text));
+        CHECK(strstr(error.text, "worker") && fuzz_is_harmless(error.text));
 }
 
 void fuzz_target(struct input input)

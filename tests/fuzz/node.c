@@ -52,6 +52,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
     (void)user;
     if (act == ACT_HANG || act == ACT_CRASH)
         longjmp(out_of_task, (int)act);
+    if (act == ACT_FAIL && !mesh_sdk.file) /* or the SDK would print the message */
+        return MESH_R_BAD_OP;
     if (act == ACT_FAIL)
         mesh_ctx_fail(ctx, "it was told to fail");
     if (act == ACT_FAULT)
@@ -82,6 +84,18 @@ enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(vo
 {
     (void)spin;
     return done(arg) ? SPIN_DONE : SPIN_FAILED;
+}
+
+/* A task that never returns would leave libFuzzer's signals a stack that is in other use. */
+void __wrap_mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t bytes);
+void __wrap_mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t bytes)
+{
+    (void)ctx, (void)stack, (void)bytes;
+}
+
+void __wrap_mesh_sdk_unwatch_node(void);
+void __wrap_mesh_sdk_unwatch_node(void)
+{
 }
 
 /* As `run` leaves the SDK, but on the supervisor's own mappings. */
@@ -140,8 +154,6 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
         worker_words(worker)->blamed[worker->first_node / 64] |= 1ULL << worker->first_node % 64;
         act = ACT_CRASH;
     }
-    if (act != ACT_ECHO && worker->extended)
-        mesh_sdk_unwatch_node();
     rig_fence_views(true);
     unmap_areas();
     *credits = mesh_sdk.credits_used;
