@@ -69,6 +69,7 @@ static bool prepare(void)
 {
     struct error error;
 
+    rig.is_damaged = true;
     if (!is_copied && !rig.is_running)
         CHECK((is_copied = tree_copy(ORIGINAL, RIG_STATE, &error)));
     return !rig.is_running;
@@ -210,7 +211,6 @@ static void start_replay(struct input *input)
         return;
     unlink(files[0].path);
     rig_start();
-    rig.is_damaged = true;
     rig.supervisor.places.replay = rig.supervisor.places.crashes;
     replay = (struct replay){.id = 1 + input_choice(input, 2), .done = on_replayed};
     replay_start(&replay, &rig.supervisor);

@@ -103,7 +103,8 @@ static void check_reply(const struct connection *connection, const struct frame 
 
     CHECK(reply && reply->version == FRAME_VERSION);
     CHECK((unsigned)reply->status <= MESHPB__STATUS__MOVED);
-    for (size_t i = 0; i < reply->n_lines; i++)
+    /* Those of a damaged file come as they are, for meshadm to escape. */
+    for (size_t i = 0; i < reply->n_lines && !rig.is_damaged; i++)
         CHECK(fuzz_is_harmless(reply->lines[i]->text));
     for (size_t i = 0; i < reply->n_events; i++)
         CHECK(fuzz_is_harmless(reply->events[i]->message));

@@ -22,7 +22,7 @@ extern struct rig {
     struct server server;
     struct input script;
     bool is_running;
-    bool is_damaged; /* so a call may get a wrong answer */
+    bool is_damaged; /* so an answer or a log line may be wrong */
     bool is_mending; /* the script is over, and tasks behave */
 } rig;
 
