@@ -106,7 +106,8 @@ AS_IF([test "$enable_fuzzers" = yes],
      CFLAGS=$saved_CFLAGS])
    AS_IF([test "$mesh_cv_libfuzzer" = no],
      [AC_MSG_ERROR([--enable-fuzzers needs CC=clang (Debian: clang libclang-rt-dev)])])
-   SANITIZERS="$SANITIZERS -fsanitize=fuzzer-no-link"])
+   SANITIZERS="$SANITIZERS -fsanitize=fuzzer-no-link"
+   SANITIZERS="$SANITIZERS -fsanitize-coverage-ignorelist=\$(abs_srcdir)/tests/fuzz/unguided"])
 AC_SUBST([SANITIZERS])
 AM_CONDITIONAL([FUZZERS], [test "$enable_fuzzers" = yes])
 

@@ -51,7 +51,7 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
 
     for (int i = 1; i < *argc; i++)
         make_absolute(&(*argv)[i]);
-    snprintf(folder, sizeof folder, "%s/meshvisor-fuzz-XXXXXX", parent ? parent : "/tmp");
+    snprintf(folder, sizeof folder, "%s/fuzz-XXXXXX", parent ? parent : "/tmp");
     CHECK(__real_mkdtemp(folder) && chdir(folder) == 0 && getcwd(folder, sizeof folder));
     atexit(remove_folder);
     signal(SIGPIPE, SIG_IGN);
@@ -61,9 +61,20 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
     return 0;
 }
 
+/* libFuzzer's alarm must not interrupt a system call, since in the supervisor nothing can. */
+static void restart_after_alarm(void)
+{
+    struct sigaction action;
+
+    sigaction(SIGALRM, NULL, &action);
+    action.sa_flags |= SA_RESTART;
+    sigaction(SIGALRM, &action, NULL);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len);
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t len)
 {
+    restart_after_alarm();
     is_in_target = true;
     fuzz_target((struct input){bytes, len});
     is_in_target = false;

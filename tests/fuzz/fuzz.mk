@@ -5,7 +5,7 @@
 ##     make fuzz-control FUZZ_SECONDS=600    or for one
 
 fuzz_targets = manifest control status records mailbox task_file
-EXTRA_DIST += tests/fuzz/run tests/fuzz/seeds.py
+EXTRA_DIST += tests/fuzz/seeds.py tests/fuzz/unguided
 scripts += tests/fuzz/run
 
 .PHONY: fuzz fuzz-programs
@@ -18,7 +18,6 @@ fuzzers = \
 EXTRA_PROGRAMS += $(fuzzers)
 CLEANFILES += $(fuzzers) libfuzz.a
 
-# Without coverage, so that only the product's paths guide the search.
 EXTRA_LIBRARIES = libfuzz.a
 libfuzz_a_SOURCES = \
 	tests/fuzz/callers.c tests/fuzz/callers.h \
@@ -30,7 +29,6 @@ libfuzz_a_SOURCES = \
 	tests/fuzz/results.c tests/fuzz/results.h \
 	tests/fuzz/rig.c tests/fuzz/rig.h \
 	tests/fuzz/workers.c tests/fuzz/workers.h
-libfuzz_a_CFLAGS = $(AM_CFLAGS) -fno-sanitize=fuzzer-no-link
 
 fuzz_flags = $(AM_LDFLAGS) -fsanitize=fuzzer \
 	-Wl,--wrap=open,--wrap=opendir,--wrap=mkdtemp,--wrap=fsync

@@ -2,8 +2,7 @@
 
     seeds.py FOLDER
 
-A seed is a script of the steps in rig.c and in its target. Each is a test as well: one that is
-named for a fault has shown that fault.
+A seed is a script of the steps in rig.c and in its target. Each is a test as well.
 """
 
 import re
@@ -197,20 +196,19 @@ def say(worker, line, doublings=0):
 
 
 def status_seeds():
-    silent = step("y", 1)
+    silent = ask("STATUS") + step("y", 1)  # once the supervisor runs
     for program in (PLAIN, POOL, JOBS):
         name = PROGRAMS[program]
-        start = load(LOCKSTEP) + ask("UNLOAD", LOCKSTEP) if program == JOBS else b""
-        yield f"{name}-ready", (start + ask("STATUS") + silent + load(program)
-                                + say(0, b"ready 1 ext=1 more\r\n") + say(0, b"halted 1\n") + LOOK)
+        yield f"{name}-ready", (silent + load(program) + say(0, b"ready 1 ext=1 more\r\n")
+                                + say(0, b"halted 1\n") + LOOK)
         yield f"{name}-halted", (load(program) + step("z", 0) + task(program) + ask("STOP", program)
                                  + say(0, b"halted 1\nready 1\n"))
     # Half a line spoils the `halted` that follows it, which an upgrade or a save is waiting for.
     yield "lost-halted", load(JOBS) + say(0, b"junk") + step("e", JOBS, 1) + ask("UPGRADE", JOBS)
     yield "closed-pipe", load(PLAIN) + step("X", 0, 1) + ask("SAVE", PLAIN)
-    yield "plain-for-a-pool", ask("STATUS") + silent + load(POOL) + say(0, b"ready 1\n")
-    yield "other-version", ask("STATUS") + silent + load(PLAIN) + say(0, b"ready 2\n")
-    yield "cannot-spawn", (ask("STATUS") + silent + load(PLAIN)
+    yield "plain-for-a-pool", silent + load(POOL) + say(0, b"ready 1\n")
+    yield "other-version", silent + load(PLAIN) + say(0, b"ready 2\n")
+    yield "cannot-spawn", (silent + load(PLAIN)
                            + say(0, b"meshvisor-cannot-spawn 5 002\n") + ask("EVENTS"))
     yield "long-line", load(PLAIN) + say(0, "é halted 1 ".encode() * 4, 7) + step("X", 0, 1)
     yield "output", (load(PLAIN) + step("O", 0, 7, b"\x1b[2J\xff\0 a line\n" * 8) + SECOND
@@ -290,10 +288,13 @@ def mailbox_seeds():
     piped = load(PLAIN, JOBS) + task(JOBS, PUSH)
     yield "hole", (piped + add(PLAIN, view, 0x400) + add(JOBS, pipe, 0x1C) + task(JOBS, CRASH)
                    + task(PLAIN, POP) * 2 + SECOND + LOOK)
-    for name, offset in (("tail", 0x440), ("lap", 0x480), ("record", 0x490)):
+    for name, offset in (("tail", 0x440), ("lap", 0x480), ("sum", 0x488)):
         yield name, piped + add(PLAIN, view, offset, 7) + task(PLAIN, POP) + SECOND * 4 + LOOK
     yield "flight", (piped + add(JOBS, pipe, 0x1C) + add(JOBS, pipe, 0x30) + ask("SAVE", PLAIN)
                      + SECOND * 7)
+    yield "swap", (piped + add(PLAIN, view, 0x300, 5) + step("e", PLAIN, 2) + ask("UPGRADE", PLAIN)
+                   + add(PLAIN, view, 0x400) + ask("SAVE", PLAIN) + step("p", 1)
+                   + ask("RESTORE", PLAIN) + ask("ROLLBACK", PLAIN))
     yield "pipe-block", piped + add(PLAIN, pipe, 4, 4) + task(JOBS, PUSH) + step("k", 0, 9)
     yield "exchange", load(LOCKSTEP) + add(LOCKSTEP, exchange, 0) + task(LOCKSTEP, STEER + 8) + LOOK
 
@@ -322,7 +323,7 @@ def task_file_seeds():
                    + write(POOL, header, 0, 8, 1, 1, 1, 1, 40, 0) + SECOND)
     yield "doorbell", (load(POOL) + write(POOL, bell, 0, 0, 1, 6) + call(POOL)
                        + write(POOL, hints, 0, 0, 0xFE) + write(POOL, flags, 0, 0, 0) + SECOND)
-    yield "lost-halt", (load(JOBS) + step("z", 0) + ask("SAVE", JOBS) + write(JOBS, process, 0, 0, 0))
+    yield "lost-halt", load(JOBS) + step("z", 0) + ask("SAVE", JOBS) + write(JOBS, process, 0, 0, 0)
     yield "claim", load(JOBS) + task(JOBS, HANG) + write(JOBS, ticket, 1, 0, 300) + SECOND
     yield "message", (load(JOBS) + step("z", 0) + task(JOBS) + write(JOBS, text, 1, 0, 0x1B41)
                       + write(JOBS, ticket, 1, 16, 1) + write(JOBS, node, 0, 0, 7, 7) + LOOK)
