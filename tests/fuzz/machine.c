@@ -42,11 +42,11 @@ void machine_pass_time(uint64_t ns)
 }
 
 /* Not wrapped, since libev must see it too. Each reading moves it, so that a timed loop ends. */
-__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    if (clock != CLOCK_MONOTONIC)
-        return (int)__real_syscall(SYS_clock_gettime, clock, time);
-    *time = clock_timespec(now += NS_PER_US);
+    if (clock_id != CLOCK_MONOTONIC)
+        return (int)__real_syscall(SYS_clock_gettime, clock_id, tp);
+    *tp = clock_timespec(now += NS_PER_US);
     return 0;
 }
 
