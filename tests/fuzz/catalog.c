@@ -71,6 +71,7 @@ static void write_program(size_t index)
     char target[256], path[PATH_MAX];
     struct utsname machine;
     struct folder folder;
+    struct image *remains = NULL;
     struct error error;
 
     uname(&machine);
@@ -84,7 +85,7 @@ static void write_program(size_t index)
     if (folder.state != FOLDER_OK)
         fuzz_fail(__FILE__, __LINE__, folder.problem);
     CHECK(files_make_folder("images", 0700, &error));
-    CHECK((images[index] = image_create("images", &folder, &error)));
+    CHECK((images[index] = image_create("images", &folder, &remains, &error)));
 }
 
 void catalog_restore(void)

@@ -122,29 +122,6 @@ void lane_add_unhurried(struct lane *lane, struct job *job)
     lane_add(lane, job);
 }
 
-struct closing {
-    struct job job;
-    int fd;
-};
-
-static void close_descriptor(struct job *job)
-{
-    CHECK(close(CONTAINER_OF(job, struct closing, job)->fd) == 0);
-}
-
-static void free_closing(struct job *job)
-{
-    free(CONTAINER_OF(job, struct closing, job));
-}
-
-void lane_close(struct lane *lane, int fd)
-{
-    struct closing *closing = malloc(sizeof *closing);
-
-    *closing = (struct closing){{.work = close_descriptor, .done = free_closing}, fd};
-    lane_add(lane, &closing->job);
-}
-
 bool machine_run_jobs(void)
 {
     size_t first = jobs_run;

@@ -1,6 +1,6 @@
 #include "tests/fuzz/results.h"
 
-#include "admin/map_resume.h"
+#include "admin/map/resume.h"
 #include "base/files.h"
 
 #include <jansson.h>

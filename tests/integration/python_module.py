@@ -43,11 +43,15 @@ def built_library(request, monkeypatch):
 
 def run_with_asan_preloaded(module_path):
     needed = subprocess.check_output(["ldd", LIBRARY], text=True)
-    runtime = re.search(r"=> (\S*/libasan\S*)", needed)
-    if not runtime:
+    gccs = re.search(r"=> (\S*/libasan\S*)", needed)
+    # clang links its own into programs only.
+    find = f"-print-file-name=libclang_rt.asan-{os.uname().machine}.so"
+    runtime = gccs[1] if gccs else subprocess.check_output(
+        [*os.environ["CC"].split(), find], text=True).strip()
+    if not os.path.isabs(runtime):
         pytest.skip("this compiler's ASan is not a shared library that Python could preload")
     # Python does not free everything at exit.
-    env = dict(os.environ, LD_PRELOAD=runtime[1], ASAN_OPTIONS="detect_leaks=0")
+    env = dict(os.environ, LD_PRELOAD=runtime, ASAN_OPTIONS="detect_leaks=0")
     subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider",
                     module_path], env=env, check=True)
 

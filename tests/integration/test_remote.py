@@ -45,8 +45,10 @@ def verdict(network, program, command, *args, **options):
 
 def test_the_daemon_links_no_network_code():
     def linked(name):
-        return subprocess.check_output(["readelf", "-W", "--dynamic", "--dyn-syms", built(name)],
-                                       text=True)
+        rows = subprocess.check_output(["readelf", "-W", "--dynamic", "--dyn-syms", built(name)],
+                                       text=True).splitlines()
+        # Not what it defines: clang's ASan has a getaddrinfo of its own.
+        return "\n".join(row for row in rows if "NEEDED" in row or " UND " in row)
 
     for mark in "libnats", "libssl", "natsConnection_", "getaddrinfo", "gethostbyname":
         assert mark not in linked("meshvisord")
