@@ -49,8 +49,8 @@ void command_open(struct request *request, const struct arguments *arguments)
 
 void command_lease(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = tie(request);
     struct peer *peer = request->peer;
+    struct program *program = tie(request);
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     Meshpb__Lease lease = MESHPB__LEASE__INIT;
     uint32_t pages[MOST_PAGES_AT_ONCE];
