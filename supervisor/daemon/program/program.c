@@ -342,6 +342,7 @@ void program_tick(struct program *program)
     program->touched = true;
     crew_mend(program->crew);
     channel_tick(program->crew->channel);
+    workers_tick(program);
     quiet_tick(program);
     totals_follow(program);
 }

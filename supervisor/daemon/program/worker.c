@@ -119,6 +119,36 @@ void workers_condemn_overdue(void *context, int node)
     program->touched = true;
 }
 
+static bool has_a_task(const struct worker *worker)
+{
+    const struct death death = {
+        .first_node = worker->first_node, .node_count = worker->node_count, .blame = BLAME_ANYONE};
+    struct culprit unused;
+
+    return direct_find_culprit(&worker->crew->channel->direct, &death, &unused) ||
+           dispatch_find_culprit(&worker->program->dispatch, &death, &unused);
+}
+
+/*
+ * A halt that is no stop waits for tasks, which task_ms bounds. Without one it could wait for ever:
+ * the worker may hang, or its `halted` line or halt word may have been written over.
+ */
+void workers_tick(struct program *program)
+{
+    uint32_t cursor = 0;
+
+    for (struct worker *worker; (worker = workers_next(program, &cursor));) {
+        const struct member *member = &worker->crew->lifecycle.members[worker->member];
+        uint32_t stop_ms = worker->crew->manifest->stop_ms;
+
+        if (member->phase != PHASE_HALTING || member->stop_asked || has_a_task(worker))
+            worker->idle_halt_ticks = 0;
+        else if (worker->idle_halt_ticks++ > stop_ms / 1000)
+            condemn(worker, CRASH_PROTOCOL, "did not halt within stop_ms (%u ms), with no task",
+                    stop_ms);
+    }
+}
+
 static void stop_running(struct worker *worker, bool died)
 {
     struct program *program = worker->program;
@@ -307,6 +337,7 @@ void worker_halt(struct worker *worker)
 {
     struct program *program = worker->program;
 
+    worker->idle_halt_ticks = 0;
     /* The slot's word is for all of its nodes. Extended ones go by their process's. */
     if (!worker->crew->manifest->process_isolation || !program_is_active(program))
         slot_set(program->slot, MESH_P_SHUTDOWN, MESH_SHUTDOWN_HALT);

@@ -15,6 +15,7 @@ struct worker {
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
     uint32_t gen;
+    uint32_t idle_halt_ticks; /* in a row, at which it was halting and had no task */
     uint64_t log_start;
     struct pace_pause pause;
 
@@ -40,6 +41,9 @@ struct worker *workers_next(const struct program *program, uint32_t *cursor);
 
 /* Reads what running workers have written to shared memory, and acts on it. */
 void workers_inspect(struct program *program);
+
+/* Call it about once a second. */
+void workers_tick(struct program *program);
 
 /* For the watchdog, with the program as context. A negative node is a plain worker's. */
 void workers_condemn_overdue(void *context, int node);
