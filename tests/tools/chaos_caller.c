@@ -8,23 +8,15 @@
 #include <signal.h>
 #include <unistd.h>
 
-struct habit {
-    uint32_t program; /* its index */
-    uint32_t depth;   /* 1 uses mesh_client_call */
-    bool polls;       /* on mesh_client_fd */
-};
-
-static const struct habit habits[LEDGER_CALLERS] = {
-    {0, 1, false}, {0, LEDGER_DEPTH, false},
-    {1, 1, false}, {1, 8, true},
-    {2, 1, false}, {2, 8, false},
-    {3, 4, false}, {4, 2, false},
+enum {
+    STEPS_PER_BURST = 32
 };
 
 struct caller {
     struct ledger *ledger;
     struct seat *seat;
     struct habit habit;
+    const struct program *program;
     mesh_client *client;
     uint64_t random;
     bool impatient; /* some of its calls have short timeouts */
@@ -37,7 +29,7 @@ struct caller {
 /* Returns what is wrong with a reply, if anything. The audit checks the counts of runs. */
 static const char *judge(const struct caller *caller, uint32_t place, const mesh_reply *reply)
 {
-    const struct program *program = &programs[caller->habit.program];
+    const struct program *program = caller->program;
     uint32_t call = caller->seat->open[place];
     struct plan plan = ledger_plan(caller->ledger, call);
 
@@ -72,8 +64,8 @@ static void settle(struct caller *caller, uint32_t place, const mesh_reply *repl
 
     if (problem)
         ledger_complain(caller->ledger, "call %u to %s ended %s (%s), but %s", call,
-                        programs[caller->habit.program].name, mesh_status_name(reply->status),
-                        reply->message, problem);
+                        caller->program->name, mesh_status_name(reply->status), reply->message,
+                        problem);
     entry->started = reply->started;
     if (SWAP_ORDERED(&entry->verdict, (uint8_t)(1 + reply->status)) != VERDICT_NONE)
         ledger_complain(caller->ledger, "call %u got a second verdict", call);
@@ -157,14 +149,19 @@ static void step(struct caller *caller)
 
 void caller_run(const struct site *site, uint32_t seat, uint64_t seed)
 {
+    const struct cast *cast = site->cast;
     struct caller caller = {.ledger = site->ledger,
                             .seat = &site->ledger->seats[seat],
-                            .habit = habits[seat],
+                            .habit = cast->habits[seat],
+                            .program = &cast->programs[cast->habits[seat].program],
                             .random = seed};
 
     caller.impatient = random_below(&caller.random, 2);
-    if (mesh_client_open(&caller.client, site->socket, programs[caller.habit.program].name))
+    if (mesh_client_open(&caller.client, site->socket, caller.program->name))
         errx(1, "a caller cannot start: %s", mesh_client_open_error());
-    for (;;)
+    for (;;) {
         step(&caller);
+        if (cast->longest_rest_us > 0 && random_below(&caller.random, STEPS_PER_BURST) == 0)
+            nap(random_below(&caller.random, cast->longest_rest_us));
+    }
 }

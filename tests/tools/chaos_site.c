@@ -4,6 +4,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <inttypes.h>
 #include <mesh/client.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,17 +17,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define POOL "isolation = \"process\"\n"
+uint64_t number_from(const char *text)
+{
+    char *end;
+    uint64_t number = strtoull(text, &end, 10);
 
-const struct program programs[PROGRAMS] = {
-    {"pool", POOL "nodes = 3\n", .takes_poison = true},
-    {"threads", "nodes = 2\n", .threaded = true, .takes_poison = true},
-    {"pool-again", POOL "nodes = 2\nstandby = true\n", .retries = 2, .takes_poison = true},
-    /* No poison, so that every death blames all its calls, and their runs have a bound. */
-    {"threads-again", "nodes = 2\n", .retries = 1, .threaded = true},
-    {"window", "view_bytes = 0xa0000\nrequest = \"0:0x50000,0x50000:0x50000\"\nnodes = 1\n",
-     .takes_poison = true, .has_window = true},
-};
+    if (end == text || *end != '\0')
+        errx(2, "%s is not a number", text);
+    return number;
+}
+
+uint64_t seed_from(const char *text)
+{
+    uint64_t seed = text ? number_from(text) : clock_now() % UINT32_MAX;
+
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    printf("seed %" PRIu64 "\n", seed);
+    return seed;
+}
 
 void nap(uint32_t microseconds)
 {
@@ -65,8 +73,34 @@ static void copy_executable(const char *from, const char *to)
     close(out);
 }
 
-/* Whole or not at all, since a survey may be reading it. One edition in four has larger pages. */
-static void write_manifest(const struct site *site, const struct program *program, uint32_t edition)
+/* One edition in four needs another task file, or another view if that loses no records. */
+static void write_layout(FILE *file, const struct program *program, uint32_t edition)
+{
+    const unsigned payload = LARGEST_PAYLOAD, window = program->has_window ? 2 * payload : 0;
+    bool differs = edition % 4 == 3;
+
+    if (program->has_window)
+        fprintf(file, "request = \"0:%u,%u:%u\"\nview_abi = %d\n", payload, payload, payload,
+                differs && !program->has_inbox);
+    else
+        fprintf(file, "request_bytes = %u\n", payload + (differs ? 0x10000 : 0));
+    if (program->has_inbox)
+        fprintf(file,
+                "inbox = \"%u:128:%d\"\ninbox_type = \"part\"\npolicy = \"periodic\"\nhz = 100\n",
+                window, RECORD_BYTES);
+    if (program->feeds)
+        fprintf(file, "feeds = [\"%s:part\"]\n", program->feeds);
+    fprintf(file, "view_bytes = %u\n", window + (program->has_inbox ? 0x10000 : 0));
+}
+
+static unsigned traits_of(const struct program *program)
+{
+    return (program->takes_poison ? TRAIT_TAKES_POISON : 0U) |
+           (program->has_window ? TRAIT_HAS_WINDOW : 0U);
+}
+
+/* Whole or not at all, since a survey may be reading it. */
+void site_revise(const struct site *site, const struct program *program, uint32_t edition)
 {
     char draft[PATH_MAX], path[PATH_MAX];
 
@@ -78,19 +112,14 @@ static void write_manifest(const struct site *site, const struct program *progra
     /* A worker that is killed while idle in its first second counts as a failure, and waits. */
     fprintf(file,
             "backends = [\"native\"]\nautostart = true\nbackoff_ms = 1\nbackoff_max_ms = 1\n"
-            "env = [\"%s=%s/ledger\", \"EDITION=%u\"]\nretries = %u\nparam = %d\n%s",
-            LEDGER_VARIABLE, site->folder, edition, program->retries, program->takes_poison,
-            program->keys);
-    if (!program->has_window)
-        fprintf(file, "request_bytes = %#x\n", edition % 4 == 3 ? 0x60000 : 0x50000);
+            "counters = [\"runs\"]\nnodes = %u\nretries = %u\nparam = %u\n%s",
+            program->nodes, program->retries, traits_of(program), program->keys);
+    fprintf(file, "args = [\"%s\", \"%s\"]\nenv = [\"EDITION=%u\"]\n",
+            program->is_plain ? "plain" : "extended", program->feeds ? program->feeds : "",
+            edition);
+    write_layout(file, program, edition);
     if (fclose(file) != 0 || rename(draft, path) < 0)
         err(1, "%s", path);
-}
-
-void site_revise(const struct site *site, const struct program *program, uint32_t edition)
-{
-    write_manifest(site, program, edition);
-    kill(site->supervisor, SIGHUP);
 }
 
 uint64_t site_count_upgrades(const struct site *site)
@@ -98,8 +127,9 @@ uint64_t site_count_upgrades(const struct site *site)
     char text[PATH_MAX];
     uint64_t count = 0;
 
-    for (size_t i = 0; i < PROGRAMS; i++) {
-        snprintf(text, sizeof text, "%s/state/logs/%s.log", site->folder, programs[i].name);
+    for (size_t i = 0; i < site->cast->count; i++) {
+        snprintf(text, sizeof text, "%s/state/logs/%s.log", site->folder,
+                 site->cast->programs[i].name);
         FILE *file = fopen(text, "re");
         if (!file)
             continue;
@@ -117,7 +147,7 @@ static void add_program(const struct site *site, const struct program *program, 
     size_t len = (size_t)snprintf(path, sizeof path, "%s/catalog/%s", site->folder, program->name);
 
     make_folder(path);
-    write_manifest(site, program, 0);
+    site_revise(site, program, 0);
     uname(&system);
     len += (size_t)snprintf(path + len, sizeof path - len, "/%s-linux", system.machine);
     make_folder(path);
@@ -142,7 +172,7 @@ static bool answers(const struct site *site, const char *name)
 {
     mesh_client *client;
     bool answered = mesh_client_open(&client, site->socket, name) == MESH_CALL_OK &&
-                    mesh_client_task(client, 0, 0, 1000, NULL) == MESH_CALL_OK;
+                    mesh_client_task(client, VICTIM_OP_NOTHING, 0, 1000, NULL) == MESH_CALL_OK;
 
     mesh_client_close(client);
     return answered;
@@ -155,7 +185,8 @@ static void await_program(const struct site *site, const char *name)
             errx(1, "%s did not start; see %s", name, site->folder);
 }
 
-void site_open(struct site *site, const char *meshvisord, const char *worker)
+void site_open(struct site *site, const struct cast *cast, const char *meshvisord,
+               const char *worker, uint64_t seed)
 {
     const char *temporary = getenv("TMPDIR");
     char path[PATH_MAX];
@@ -165,16 +196,19 @@ void site_open(struct site *site, const char *meshvisord, const char *worker)
         err(1, "%s", site->folder);
     snprintf(site->socket, sizeof site->socket, "%s/control", site->folder);
     snprintf(path, sizeof path, "%s/ledger", site->folder);
+    site->cast = cast;
     site->ledger = ledger_map(path);
+    site->ledger->seed = seed;
+    setenv(LEDGER_VARIABLE, path, 1);
     snprintf(path, sizeof path, "%s/catalog", site->folder);
     make_folder(path);
-    for (size_t i = 0; i < PROGRAMS; i++)
-        add_program(site, &programs[i], worker);
+    for (size_t i = 0; i < site->cast->count; i++)
+        add_program(site, &site->cast->programs[i], worker);
 
     if ((site->supervisor = fork_tied(SIGTERM)) == 0)
         exec_supervisor(site, meshvisord);
-    for (size_t i = 0; i < PROGRAMS; i++)
-        await_program(site, programs[i].name);
+    for (size_t i = 0; i < site->cast->count; i++)
+        await_program(site, site->cast->programs[i].name);
 }
 
 void site_stop(struct site *site)
@@ -192,7 +226,10 @@ static int remove_one(const char *path, const struct stat *status, int kind, str
     return remove(path);
 }
 
-void site_remove(const struct site *site)
+void site_close(const struct site *site)
 {
+    if (site->ledger->complaints > 0)
+        errx(1, "failed; the ledger, and the logs with any worker's complaints, are in %s",
+             site->folder);
     nftw(site->folder, remove_one, 16, FTW_DEPTH | FTW_PHYS);
 }

@@ -16,10 +16,23 @@
 
 enum {
     LEDGER_CALLS = 1 << 30,
-    LEDGER_CALLERS = 8,
+    LEDGER_CALLERS = 40,
     LEDGER_DEPTH = 16, /* the most calls that one caller has in flight */
     LEDGER_NEWCOMERS = 64,
     LARGEST_PAYLOAD = 320 * 1024,
+    RECORD_BYTES = 256,
+    RECORDS_PER_CALL = 8, /* that a producer pushes */
+};
+
+/* The bits of a victim's `param`. */
+enum {
+    TRAIT_TAKES_POISON = 1,
+    TRAIT_HAS_WINDOW = 2,
+};
+
+enum {
+    VICTIM_OP_NOTHING = 16,
+    VICTIM_OP_FILL = 17, /* fills its log in memory, and touches all of its view */
 };
 
 /* entry.verdict is one of these, or 1 + a mesh_status. */
@@ -33,6 +46,7 @@ struct entry {
     uint8_t runs;
     uint8_t verdict;
     bool started;
+    uint8_t pushed, popped; /* a bit for each of its records */
 };
 
 /* A caller's place, which passes to the next when it is killed. */
@@ -50,6 +64,11 @@ struct fuses {
     uint32_t offered, lit;
 };
 
+/* What the soak's supervisor says of itself, at each tick that finds its lanes idle. */
+struct gauge {
+    uint64_t readings, heap_bytes, leased_pages;
+};
+
 struct ledger {
     uint64_t seed;
     uint32_t calm; /* counts up; while it is odd, callers start nothing */
@@ -57,6 +76,10 @@ struct ledger {
     struct fuses worker_fuses, caller_fuses;
     pid_t newcomers[LEDGER_NEWCOMERS]; /* workers that the killer has yet to hear of */
     struct seat seats[LEDGER_CALLERS];
+    uint32_t pops_under_way; /* in the end, those that a death cut short */
+    uint32_t ticket_wraps, page_wraps;
+    uint32_t upgrades, rollbacks, scalings, changes_failed; /* of the soak's administrator */
+    struct gauge gauge;
     uint32_t last_call;
     struct entry entries[];
 };
@@ -64,7 +87,7 @@ struct ledger {
 struct plan {
     uint32_t request_len, response_len;
     uint32_t work_ns, nap_ns;
-    bool poison; /* it crashes a worker whose `param` is 1 */
+    bool poison; /* it crashes a worker that takes poison */
 };
 
 /* Exits on failure. */
