@@ -10,10 +10,14 @@ bench_worker_SOURCES = bench/worker.c $(bench_payload)
 bench_worker_LDADD = libworker.la
 bench_programs += bench/flooder
 bench_flooder_LDADD = libworker.la
+bench_programs += bench/printer
+bench_printer_SOURCES = bench/printer.c bench/printer.h
+bench_printer_LDADD = libworker.la
 bench_socket_server_SOURCES = bench/socket_server.c $(bench_payload)
 bench_bench_SOURCES = $(bench_payload) \
 	bench/batch.c bench/batch.h \
 	bench/child.c bench/child.h \
+	bench/crowd.c bench/crowd.h \
 	bench/family.c bench/family.h \
 	bench/house.c bench/house.h \
 	bench/keeper.c bench/keeper.h \
@@ -26,6 +30,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
 	bench/row_flood.c \
+	bench/row_growth.c \
 	bench/row_map.c \
 	bench/row_pipe.c \
 	bench/row_upgrade.c \

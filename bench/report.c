@@ -89,9 +89,19 @@ void report_peer(const struct result *ours, const struct result *peer, enum unit
     putchar('\n');
 }
 
+static void print_heading(const char *ours, const char *peer, const char *ratio)
+{
+    printf("  %-33s %12s %12s %9s  %s\n", "", ours, peer, ratio, "target");
+}
+
 void report_amounts(const char *peer)
 {
-    printf("  %-33s %12s %12s %9s  %s\n", "", "meshvisor", peer, "ours/peer", "target");
+    print_heading("meshvisor", peer, "ours/peer");
+}
+
+void report_columns(const char *ours, const char *peer)
+{
+    print_heading(ours, peer, "ratio");
 }
 
 void report_amount(const char *what, double ours, double peer, const char *target, bool met)

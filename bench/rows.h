@@ -32,6 +32,9 @@ void row_idle(unsigned nodes);
 /* row_flood.c */
 void row_flood(unsigned nodes);
 
+/* row_growth.c */
+void row_growth(unsigned nodes);
+
 /* row_calls.c */
 void row_ring(unsigned nodes);
 void row_roundtrip(unsigned nodes);
