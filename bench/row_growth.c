@@ -28,7 +28,7 @@ enum {
     GROWTH = 10,
     ROUNDS = 11,
     TURN_MS = 100,
-    PRINTS_PER_SECOND = 100,
+    PRINT_GAP_MS = 10,
 };
 
 /* A supervisor of its own, under the usual load or ten times that. */
@@ -105,14 +105,13 @@ static void follow_log(struct side *side)
 
 static double print_lines(struct side *side)
 {
-    uint64_t start = clock_now(), before = side->lines;
+    uint64_t before = side->lines;
 
-    for (uint64_t due = 0; due < TURN_MS * NS_PER_MS;
-         side->lines += side->amount / PRINTS_PER_SECOND) {
-        if (mesh_client_task(side->client, MESH_OP_TASK, side->amount / PRINTS_PER_SECOND, -1,
-                             NULL) != MESH_CALL_OK)
+    for (unsigned ms = 0; ms < TURN_MS; ms += PRINT_GAP_MS) {
+        if (mesh_client_task(side->client, MESH_OP_TASK, side->amount, -1, NULL) != MESH_CALL_OK)
             run_fail("the worker did not print");
-        run_sleep_until(start + (due += NS_PER_S / PRINTS_PER_SECOND));
+        side->lines += side->amount;
+        run_sleep_ms(PRINT_GAP_MS);
     }
     return (double)(side->lines - before);
 }
@@ -137,7 +136,7 @@ static const struct load loads[] = {
     {"32 idle callers", "newcomer", "worker", DIRECT, 32, gather_callers, come_and_go, NULL},
     {"64 KiB direct requests", "KiB", "worker", DIRECT, 64, gather_sender, send_kib, NULL},
     {"64 KiB relayed requests", "KiB", "worker", RELAYED, 64, gather_sender, send_kib, NULL},
-    {"4,000 log lines a second", "line", "printer", "", 4000, follow_log, print_lines,
+    {"40 log lines every 10 ms", "line", "printer", "", 40, follow_log, print_lines,
      has_followed_every_line},
 };
 

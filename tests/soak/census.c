@@ -222,17 +222,21 @@ static bool is_skipped(const struct item *item)
     return SANITIZED && item->needs_real_heap;
 }
 
-static const struct item *find_excess(const struct census *census, const struct census *first)
+static bool is_in_excess(const struct census *census, const struct census *first, size_t i)
 {
-    for (size_t i = 0; first && i < CENSUS_ITEMS; i++) {
-        uint64_t crash_kib =
-            items[i].holds_crashes ? (census->crash_bytes - first->crash_bytes) / 1024 : 0;
+    uint64_t crash_kib =
+        items[i].holds_crashes ? (census->crash_bytes - first->crash_bytes) / 1024 : 0;
 
-        if (!is_skipped(&items[i]) &&
-            census->amounts[i] > first->amounts[i] + items[i].tolerance + crash_kib)
-            return &items[i];
-    }
-    return NULL;
+    return !is_skipped(&items[i]) &&
+           census->amounts[i] > first->amounts[i] + items[i].tolerance + crash_kib;
+}
+
+static bool has_excess(const struct census *census, const struct census *first)
+{
+    for (size_t i = 0; first && i < CENSUS_ITEMS; i++)
+        if (is_in_excess(census, first, i))
+            return true;
+    return false;
 }
 
 static void print(const struct census *census)
@@ -247,27 +251,33 @@ static void print(const struct census *census)
     printf(" crash_kib=%" PRIu64 "\n", census->crash_bytes / 1024);
 }
 
+/* False if the supervisor is not at rest by then. */
+static bool count(const struct site *site, struct census *census, uint64_t ticks, uint64_t end)
+{
+    while (!ask_programs(site, census))
+        if (!await_readings(site, 1, end))
+            return false;
+    if (!await_readings(site, ticks, end))
+        return false;
+    for (size_t i = 0; i < CENSUS_ITEMS; i++)
+        census->amounts[i] = measure(site, &items[i]);
+    return true;
+}
+
 struct census census_take(const struct site *site, const struct census *first)
 {
     struct census census = {0};
     uint64_t end = clock_now() + 2 * PATIENCE_NS;
-    const struct item *excess = NULL;
 
-    for (uint64_t ticks = first ? 1 : TICKS_TO_TRIM;;) {
-        bool complete = ask_programs(site, &census);
-
-        if (!await_readings(site, ticks, end)) {
-            if (excess)
-                ledger_complain(site->ledger, "%s stays above its first amount", excess->name);
-            else
-                ledger_complain(site->ledger, "the supervisor does not come to rest");
-            break;
-        }
-        for (size_t i = 0; i < CENSUS_ITEMS; i++)
-            census.amounts[i] = measure(site, &items[i]);
-        if (complete && !(excess = find_excess(&census, first)))
-            break;
-    }
+    if (!count(site, &census, first ? 1 : TICKS_TO_TRIM, end))
+        ledger_complain(site->ledger, "the supervisor does not come to rest");
+    /* What is only on its way out gets time to go. */
+    while (has_excess(&census, first) && count(site, &census, 1, end))
+        continue;
     print(&census);
+    for (size_t i = 0; first && i < CENSUS_ITEMS; i++)
+        if (is_in_excess(&census, first, i))
+            ledger_complain(site->ledger, "%s stays above its amount after the warm-up",
+                            items[i].name);
     return census;
 }
