@@ -56,6 +56,14 @@ bool mesh_doorbell_is_first_searcher(const struct mesh_doorbell *bell, uint32_t 
     return (LOAD_RELAXED(&bell->nodes[node / 32]) & (searching_bit(node) - 1)) == 0;
 }
 
+bool mesh_doorbell_has_sleeper(const struct mesh_doorbell *bell)
+{
+    for (int i = 0; i < DOORBELL_WORDS; i++)
+        if (LOAD_ORDERED(&bell->nodes[i]) >> 32 != 0)
+            return true;
+    return false;
+}
+
 enum ring_outcome {
     RING_NEEDLESS,
     RING_WOKE,

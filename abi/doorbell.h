@@ -45,6 +45,8 @@ void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node);
 /* Whether no node with a lower number is searching. */
 bool mesh_doorbell_is_first_searcher(const struct mesh_doorbell *bell, uint32_t node);
 
+bool mesh_doorbell_has_sleeper(const struct mesh_doorbell *bell);
+
 /* True if it woke a node. */
 bool mesh_doorbell_ring(struct mesh_doorbell *bell);
 

@@ -256,6 +256,20 @@ static void fill_page(struct session *session, struct page *page, const struct o
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
 }
 
+/*
+ * A nudge is for a node that sleeps while the call waits. With none asleep, a long wait is most
+ * likely a queue, and the last wait says how long. Or each caller would wake the more often, the
+ * more of them there are.
+ */
+static uint64_t first_nudge_gap(const mesh_client *client)
+{
+    uint64_t gap = 2 * client->spin.slept_ns;
+
+    if (gap <= FIRST_NUDGE_NS || mesh_doorbell_has_sleeper(&client->session->file->bell))
+        return FIRST_NUDGE_NS;
+    return clock_earlier(gap, LONGEST_SLEEP_NS);
+}
+
 void mesh_direct_start(mesh_client *client, struct call *call)
 {
     const struct order *order = &call->order;
@@ -283,8 +297,8 @@ void mesh_direct_start(mesh_client *client, struct call *call)
     call->number = mesh_page_queue(file, call->page->index);
     client->woke_a_node = mesh_doorbell_ring(&file->bell);
 
-    call->nudge_gap = FIRST_NUDGE_NS;
-    call->nudge_at = client->now + FIRST_NUDGE_NS;
+    call->nudge_gap = first_nudge_gap(client);
+    call->nudge_at = client->now + call->nudge_gap;
     if (TAILQ_EMPTY(&client->direct) && TAILQ_EMPTY(&client->relayed))
         client->next_chore = CLOCK_NEVER;
     client->next_chore =

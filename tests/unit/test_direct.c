@@ -170,6 +170,22 @@ START_TEST(a_call_does_not_wait_for_pages_that_hold_calls)
 }
 END_TEST
 
+static const struct {
+    uint64_t last_wait_ms;
+    bool node_sleeps;
+    uint64_t first_nudge_ms;
+} patience[] = {{0, false, 1}, {20, false, 40}, {20, true, 1}, {5000, false, 250}};
+
+START_TEST(a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too)
+{
+    client.spin.slept_ns = patience[_i].last_wait_ms * NS_PER_MS;
+    file.bell.nodes[0] = 1; /* node 0 searches */
+    file.bell.nodes[1] = (uint64_t)patience[_i].node_sleeps << 32;
+    start_call(CLOCK_NEVER);
+    ck_assert_uint_eq(client.next_chore - client.now, patience[_i].first_nudge_ms * NS_PER_MS);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -179,4 +195,6 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_at_the_deadline);
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_with_the_host);
     tcase_add_test(tests, a_call_does_not_wait_for_pages_that_hold_calls);
+    tcase_add_loop_test(tests, a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too,
+                        0, sizeof patience / sizeof *patience);
 }
