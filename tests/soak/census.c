@@ -1,6 +1,7 @@
 /* Counts what the supervisor holds, and compares that with what it held after the warm-up. */
 #include "abi/atomics.h"
 #include "abi/task_file.h"
+#include "daemon/store/archive.h"
 #include "daemon/store/crash.h"
 #include "tests/soak/soak.h"
 
@@ -130,6 +131,41 @@ static uint64_t anonymous_kib(const char *path)
     return kib;
 }
 
+static void cross_off(const glob_t *found, const char *name)
+{
+    for (size_t i = 0; i < found->gl_pathc; i++)
+        if (found->gl_pathv[i][0] && strcmp(strrchr(found->gl_pathv[i], '/') + 1, name) == 0)
+            found->gl_pathv[i][0] = '\0';
+}
+
+static uint64_t is_left(const char *path)
+{
+    return path[0] != '\0';
+}
+
+/* Data and images that no crash report names, and reports beyond their limit. */
+static uint64_t crash_leftovers(const char *folder)
+{
+    glob_t reports = find(folder, "*.report"), images = find(folder, "*.image"),
+           data = find(folder, "*.data");
+    uint64_t beyond = reports.gl_pathc - clock_earlier(reports.gl_pathc, ARCHIVE_MAX_REPORTS);
+
+    for (size_t i = 0; i < reports.gl_pathc; i++) {
+        uint64_t id = strtoull(strrchr(reports.gl_pathv[i], '/') + 1, NULL, 10);
+        Meshpb__CrashReport *report = archive_read_report(folder, id, &(struct error){0});
+        char name[32];
+
+        snprintf(name, sizeof name, "%" PRIu64 ".data", id);
+        cross_off(&data, name);
+        if (report) {
+            cross_off(&images, report->image);
+            record_free(report);
+        }
+    }
+    globfree(&reports);
+    return beyond + sum_over(images, is_left) + sum_over(data, is_left);
+}
+
 enum source {
     FROM_PROC,
     FROM_STATE,
@@ -154,6 +190,7 @@ static const struct item {
     {"threads", FROM_PROC, "task/*", one, .tolerance = 0},
     {"images", FROM_STATE, "images/*", one, .tolerance = 0},
     {"state_files", FROM_STATE, "*", one, .tolerance = 0},
+    {"crash_leftovers", FROM_STATE, "crashes", crash_leftovers, .tolerance = 0},
     {"shared_mappings", FROM_PROC, "maps", memfd_lines, .tolerance = 0},
     {"mappings", FROM_PROC, "maps", lines, .tolerance = 16, .needs_real_heap = true},
     {"leased_pages", FROM_LEASE_GAUGE, .tolerance = 0},

@@ -28,7 +28,7 @@ void administrator_settle(const struct site *site);
 /* census.c */
 
 enum {
-    CENSUS_ITEMS = 12
+    CENSUS_ITEMS = 13
 };
 
 /* What a supervisor at rest holds. */
