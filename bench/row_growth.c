@@ -21,7 +21,7 @@
 #define DIRECT  "request_bytes = 0x100000\nresponse_bytes = 64\n"
 #define RELAYED "view_bytes = 0x101000\nrequest = \"0x1000:0x100000,0:64\"\n"
 
-/* "The same" allows a tenth more. */
+/* Each target allows a tenth more. */
 #define SAME 1.1
 
 enum {
@@ -203,9 +203,9 @@ static void print(const struct load *load, const struct side *usual, const struc
     snprintf(what, sizeof what, "  ns of CPU a %s", load->unit);
     report_amount(what, median_ns(tenfold->result), median_ns(usual->result), "the same",
                   report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= SAME);
-    report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), "at most 10",
-                  peak_kib(tenfold) <= GROWTH * peak_kib(usual));
-    report_amount("  of that, added by the load", added_kib(tenfold), added_kib(usual), NULL, true);
+    report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), NULL, true);
+    report_amount("  of that, added by the load", added_kib(tenfold), added_kib(usual), "ten times",
+                  added_kib(tenfold) <= SAME * GROWTH * added_kib(usual));
 }
 
 static void compare(const struct load *load)

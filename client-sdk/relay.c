@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define FLUSH_GAP_NS (10 * NS_PER_MS)
+
 void mesh_relay_close(mesh_client *client, mesh_status status, const char *why)
 {
     while (!TAILQ_EMPTY(&client->relayed))
@@ -144,6 +146,31 @@ static void take_waiting_replies(mesh_client *client, uint64_t deadline)
         mesh_relay_receive(client, until);
 }
 
+/* A call that is alone can break its link, and so be sure that it never runs. */
+static enum link_offer send_order(mesh_client *client, Meshpb__Request *request,
+                                  const struct order *order)
+{
+    /* Of more than a frame holds we send only the length, and the supervisor names the limit. */
+    size_t len = order->len <= FRAME_MAX_PAYLOAD ? order->len : 0;
+
+    if (!TAILQ_EMPTY(&client->relayed))
+        return mesh_link_offer(&client->link, request, order->bytes, len, order->deadline);
+    return mesh_link_send(&client->link, request, order->bytes, len, order->deadline)
+               ? LINK_SENT
+               : LINK_NOT_SENT;
+}
+
+static void end_unsent(mesh_client *client, struct call *call, enum link_offer outcome)
+{
+    if (outcome == LINK_BACKLOGGED)
+        mesh_relay_cancel(client, call);
+    mesh_relay_receive(client, 0);
+    mesh_call_end(client, call,
+                  clock_now() >= call->order.deadline ? MESH_CALL_TIMED_OUT
+                                                      : MESH_CALL_DISCONNECTED,
+                  outcome == LINK_BACKLOGGED, "%s", client->link.error);
+}
+
 void mesh_relay_start(mesh_client *client, struct call *call)
 {
     const struct order *order = &call->order;
@@ -155,33 +182,40 @@ void mesh_relay_start(mesh_client *client, struct call *call)
     request.op = order->op;
     request.arg = order->arg;
     request.tries = order->tries;
-    /* Of more than a frame holds we send only the length, and the supervisor names the limit. */
     request.length = order->len;
-    if (!mesh_link_send(&client->link, &request, order->bytes,
-                        order->len <= FRAME_MAX_PAYLOAD ? order->len : 0, order->deadline)) {
-        mesh_relay_receive(client, 0);
-        mesh_call_end(client, call,
-                      clock_now() >= order->deadline ? MESH_CALL_TIMED_OUT : MESH_CALL_DISCONNECTED,
-                      false, "%s", client->link.error);
+    enum link_offer outcome = send_order(client, &request, order);
+    call->request_id = request.id;
+    if (outcome != LINK_SENT) {
+        end_unsent(client, call, outcome);
         return;
     }
-    call->request_id = request.id;
     mesh_call_move(call, &client->relayed);
     client->next_chore = clock_earlier(client->next_chore, last_moment(call));
+}
+
+/* The supervisor hangs up on a frame that stays unfinished. */
+static void flush_backlog(mesh_client *client, uint64_t until)
+{
+    if (!mesh_link_flush(&client->link, until))
+        client->next_chore = clock_earlier(client->next_chore, clock_now() + FLUSH_GAP_NS);
 }
 
 void mesh_relay_cancel(mesh_client *client, const struct call *call)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
+    /* Once the link has stuck, there is no use in waiting for each cancellation. */
+    uint64_t until = client->link.backlog ? 0 : clock_now() + LINK_GRACE_NS;
 
     request.command = MESHPB__COMMAND__CANCEL;
     request.cursor = call->request_id;
     client->has_cancelled = true;
-    mesh_link_send(&client->link, &request, NULL, 0, clock_now());
+    mesh_link_post(&client->link, &request);
+    flush_backlog(client, until);
 }
 
 void mesh_relay_chores(mesh_client *client)
 {
+    flush_backlog(client, 0);
     if (!TAILQ_EMPTY(&client->relayed))
         mesh_relay_receive(client, 0);
     for (struct call *call = TAILQ_FIRST(&client->relayed), *next; call; call = next) {

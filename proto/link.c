@@ -247,23 +247,93 @@ static uint64_t with_grace(uint64_t deadline)
     return deadline == CLOCK_NEVER ? deadline : deadline + LINK_GRACE_NS;
 }
 
-bool mesh_link_send(struct link *link, Meshpb__Request *request, const void *payload,
-                    size_t payload_len, uint64_t deadline)
+static bool send_by(struct link *link, struct outgoing_frame *frame, uint64_t until)
 {
-    struct outgoing_frame frame;
-    bool whole = false;
+    while (!link->broken && mesh_frame_unsent(frame) > 0) {
+        link->broken = !mesh_frame_send(frame, link->fd);
+        if (!link->broken && mesh_frame_unsent(frame) > 0 && !wait_for(link, POLLOUT, until))
+            break;
+    }
+    return mesh_frame_unsent(frame) == 0;
+}
 
+bool mesh_link_flush(struct link *link, uint64_t until)
+{
+    if (!link->backlog)
+        return true;
+
+    struct outgoing_frame frame = {.parts = {{link->backlog, link->backlog_len}}, .descriptor = -1};
+    bool done = send_by(link, &frame, until);
+
+    link->backlog_len = mesh_frame_unsent(&frame);
+    memmove(link->backlog, frame.parts[0].iov_base, link->backlog_len);
+    if (done) {
+        free(link->backlog);
+        link->backlog = NULL;
+    }
+    return done;
+}
+
+static bool add_to_backlog(struct link *link, const struct outgoing_frame *frame)
+{
+    uint8_t *backlog = realloc(link->backlog, link->backlog_len + mesh_frame_unsent(frame));
+
+    link->broken |= !backlog;
+    if (!backlog)
+        return false;
+    link->backlog = backlog;
+    for (const struct iovec *part = frame->parts; part < frame->parts + 2; part++) {
+        if (part->iov_len > 0)
+            memcpy(backlog + link->backlog_len, part->iov_base, part->iov_len);
+        link->backlog_len += part->iov_len;
+    }
+    return true;
+}
+
+static bool pack(struct link *link, struct outgoing_frame *frame, Meshpb__Request *request,
+                 const void *payload, size_t payload_len, uint64_t deadline)
+{
     request->version = FRAME_VERSION;
     request->id = ++link->last_id;
     request->timeout_ms = clock_ms_until(deadline);
-    if (!link->broken && mesh_frame_pack(&frame, &request->base, payload, payload_len)) {
-        while (mesh_frame_send(&frame, link->fd) && mesh_frame_unsent(&frame) > 0 &&
-               wait_for(link, POLLOUT, with_grace(deadline)))
-            continue;
-        whole = mesh_frame_unsent(&frame) == 0;
-        mesh_frame_free(&frame);
-    }
-    link->sent |= whole;
+    link->broken = link->broken || !mesh_frame_pack(frame, &request->base, payload, payload_len);
+    return !link->broken;
+}
+
+enum link_offer mesh_link_offer(struct link *link, Meshpb__Request *request, const void *payload,
+                                size_t payload_len, uint64_t deadline)
+{
+    bool is_next = mesh_link_flush(link, with_grace(deadline));
+    enum link_offer outcome = LINK_NOT_SENT;
+    struct outgoing_frame frame;
+
+    if (!pack(link, &frame, request, payload, payload_len, deadline))
+        return LINK_NOT_SENT;
+    size_t size = mesh_frame_unsent(&frame);
+    if (is_next && send_by(link, &frame, with_grace(deadline)))
+        outcome = LINK_SENT;
+    else if (!link->broken && mesh_frame_unsent(&frame) < size && add_to_backlog(link, &frame))
+        outcome = LINK_BACKLOGGED;
+    mesh_frame_free(&frame);
+    link->sent |= outcome == LINK_SENT;
+    return outcome;
+}
+
+void mesh_link_post(struct link *link, Meshpb__Request *request)
+{
+    struct outgoing_frame frame;
+
+    if (!pack(link, &frame, request, NULL, 0, clock_now()))
+        return;
+    add_to_backlog(link, &frame);
+    mesh_frame_free(&frame);
+}
+
+bool mesh_link_send(struct link *link, Meshpb__Request *request, const void *payload,
+                    size_t payload_len, uint64_t deadline)
+{
+    bool whole = mesh_link_offer(link, request, payload, payload_len, deadline) == LINK_SENT;
+
     link->broken |= !whole;
     return whole;
 }
@@ -291,7 +361,8 @@ void mesh_link_close(struct link *link)
             close(fds[i]);
     forget_reply(link);
     free(link->in);
-    link->in = NULL;
-    link->in_start = link->in_end = link->in_capacity = 0;
+    free(link->backlog);
+    link->in = link->backlog = NULL;
+    link->in_start = link->in_end = link->in_capacity = link->backlog_len = 0;
     link->broken = link->sent = false;
 }

@@ -27,6 +27,10 @@ struct link {
     uint8_t *in;
     size_t in_start, in_end, in_capacity;
 
+    /* The end of a frame that could not wait, and any behind it. They go before all others. */
+    uint8_t *backlog;
+    size_t backlog_len;
+
     /* The last reply. It lasts until the link is next used. */
     Meshpb__Reply *reply;
     const uint8_t *payload;
@@ -47,6 +51,25 @@ bool mesh_link_alive(const struct link *link);
 /* Gives the request its id. False if it did not leave whole: receiving then finds out why. */
 bool mesh_link_send(struct link *link, Meshpb__Request *request, const void *payload,
                     size_t payload_len, uint64_t deadline);
+
+/*
+ * For a link that other requests are waiting on. To break off in mid-frame would end those too, so
+ * a request that is late leaves the link sound: either none of it goes, or all of it in the end.
+ */
+enum link_offer {
+    LINK_SENT,
+    LINK_BACKLOGGED,
+    LINK_NOT_SENT /* it is late, or the link is broken */
+};
+
+enum link_offer mesh_link_offer(struct link *link, Meshpb__Request *request, const void *payload,
+                                size_t payload_len, uint64_t deadline);
+
+/* Adds a request without a payload to the backlog. */
+void mesh_link_post(struct link *link, Meshpb__Request *request);
+
+/* True if no backlog is left by then. */
+bool mesh_link_flush(struct link *link, uint64_t until);
 
 /*
  * Waits for the reply to any request. OK means that link->reply holds one, whatever that says.
