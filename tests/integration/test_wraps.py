@@ -1,11 +1,13 @@
 """The supervisor of tests/soak/aged.c, whose 32-bit numbers are all about to wrap."""
 
+import os
 import signal
 
 import pytest
 
 import ops
 import pipes
+import processes
 from plain_host import P_COUNTERS, P_DONE, P_RING_HEAD, P_RING_TAIL, RING, U32
 from polling import wait_until
 from supervisor import WINDOW, built
@@ -77,6 +79,16 @@ def test_a_page_at_the_wrap_is_retried_as_often_as_any(aged, calls_before):
         assert program.client.call(b"", ops.REQ_CRASH).status == "crashed"
         assert program.status()["crashes"] == crashes
     echo(program, 3)
+
+
+def test_a_page_that_rests_on_the_wrap_gives_its_memory_back(aged):
+    program = aged.run(request_bytes=2**20)
+    echo(program, STEPS - 1)
+    program.call(bytes(2**20))
+    program.client.close()
+    (fd,) = (fd for fd, target in processes.descriptors(aged.pid).items() if "-tasks" in target)
+    wait_until(lambda: os.stat(f"/proc/{aged.pid}/fd/{fd}").st_blocks * 512 < 2**20,
+               "the payloads to be given back")
 
 
 def test_a_counters_total_crosses_the_wrap(aged, worker):

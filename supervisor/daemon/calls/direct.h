@@ -19,7 +19,8 @@ struct page_record {
     uint64_t timed_state; /* the state word that `timer` is for */
     struct task_timer timer;
 
-    uint32_t seen_use, cleaned_use; /* see trim.c */
+    uint32_t seen_use; /* at the last tick */
+    bool is_trimmed;   /* since `use` last changed */
 };
 
 struct direct {

@@ -73,13 +73,14 @@ void trimmer_tick(struct trimmer *trimmer, struct direct *direct, const struct e
     for (uint32_t i = 0, keep; i < direct->count; i++) {
         struct page_record *record = &direct->records[i];
         uint32_t use = LOAD_RELAXED(&direct->file->pages[i].use);
-        bool idle = use == record->seen_use && use != record->cleaned_use;
+        bool idle = use == record->seen_use;
 
         record->seen_use = use;
-        if (!idle || !(trim || (trim = new_trim(trimmer, extension))) ||
+        record->is_trimmed &= idle;
+        if (!idle || record->is_trimmed || !(trim || (trim = new_trim(trimmer, extension))) ||
             !mesh_page_borrow_area(&direct->file->pages[i], use, &keep))
             continue;
-        record->cleaned_use = use;
+        record->is_trimmed = true;
         trim->pages[trim->count].index = i;
         trim->pages[trim->count++].keep = keep;
     }
