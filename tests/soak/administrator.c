@@ -43,7 +43,7 @@ const Meshpb__Reply *administrator_ask(const struct site *site, Meshpb__Command 
     return reply;
 }
 
-/* A kill may make it fail, and so may a rollback's lack of an earlier image. */
+/* A kill may make it fail. A rollback may have no earlier image, and a save no view just now. */
 static void attempt(const struct site *site, Meshpb__Command command, const char *name,
                     uint32_t arg, uint32_t *successes)
 {
@@ -53,7 +53,8 @@ static void attempt(const struct site *site, Meshpb__Command command, const char
         ADD_ORDERED(successes, 1);
     else if (reply->status == MESHPB__STATUS__CRASHED)
         ADD_ORDERED(&site->ledger->changes_failed, 1);
-    else if (!strstr(reply->message, "no image to go back to"))
+    else if (!strstr(reply->message, "no image to go back to") &&
+             !strstr(reply->message, "its init has not run"))
         ledger_complain(site->ledger, "%s %s: %s", name_of(command), name, reply->message);
 }
 

@@ -22,10 +22,6 @@
 #define SANITIZED false
 #endif
 
-enum {
-    TICKS_TO_TRIM = 3 /* by when the areas of idle task pages have been given back */
-};
-
 /* Free it with globfree(). */
 static glob_t find(const char *folder, const char *pattern)
 {
@@ -183,6 +179,7 @@ static const struct item {
     const char *pattern;
     uint64_t (*measure)(const char *path);
     uint64_t tolerance;
+    bool is_none; /* even after the warm-up */
     bool holds_crashes, needs_real_heap;
 } items[CENSUS_ITEMS] = {
     {"descriptors", FROM_PROC, "fd/*", one, .tolerance = 0},
@@ -190,11 +187,11 @@ static const struct item {
     {"threads", FROM_PROC, "task/*", one, .tolerance = 0},
     {"images", FROM_STATE, "images/*", one, .tolerance = 0},
     {"state_files", FROM_STATE, "*", one, .tolerance = 0},
-    {"crash_leftovers", FROM_STATE, "crashes", crash_leftovers, .tolerance = 0},
+    {"crash_leftovers", FROM_STATE, "crashes", crash_leftovers, .is_none = true},
     {"shared_mappings", FROM_PROC, "maps", memfd_lines, .tolerance = 0},
     {"mappings", FROM_PROC, "maps", lines, .tolerance = 16, .needs_real_heap = true},
-    {"leased_pages", FROM_LEASE_GAUGE, .tolerance = 0},
-    {"payload_kib", FROM_PROC, "fd/*", payload_kib, .tolerance = 0},
+    {"leased_pages", FROM_LEASE_GAUGE, .is_none = true},
+    {"payload_kib", FROM_PROC, "fd/*", payload_kib, .is_none = true},
     {"mailbox_kib", FROM_PROC, "fd/*", mailbox_kib, .tolerance = 64},
     {"heap_kib", FROM_HEAP_GAUGE, .tolerance = 256, .holds_crashes = true},
     {"resident_kib", FROM_PROC, "status", anonymous_kib, .tolerance = 16384, .holds_crashes = true,
@@ -243,12 +240,11 @@ static bool ask_programs(const struct site *site, struct census *census)
     return complete;
 }
 
-static bool await_readings(const struct site *site, uint64_t count, uint64_t end)
+static bool await_reading(const struct site *site, uint64_t end)
 {
     const uint64_t *readings = &site->ledger->gauge.readings;
 
-    for (uint64_t wanted = LOAD_ORDERED(readings) + count; LOAD_ORDERED(readings) < wanted;
-         nap(10000))
+    for (uint64_t wanted = LOAD_ORDERED(readings) + 1; LOAD_ORDERED(readings) < wanted; nap(10000))
         if (clock_now() > end)
             return false;
     return true;
@@ -261,6 +257,9 @@ static bool is_skipped(const struct item *item)
 
 static bool is_in_excess(const struct census *census, const struct census *first, size_t i)
 {
+    if (!first)
+        return items[i].is_none && census->amounts[i] > 0;
+
     uint64_t crash_kib =
         items[i].holds_crashes ? (census->crash_bytes - first->crash_bytes) / 1024 : 0;
 
@@ -270,7 +269,7 @@ static bool is_in_excess(const struct census *census, const struct census *first
 
 static bool has_excess(const struct census *census, const struct census *first)
 {
-    for (size_t i = 0; first && i < CENSUS_ITEMS; i++)
+    for (size_t i = 0; i < CENSUS_ITEMS; i++)
         if (is_in_excess(census, first, i))
             return true;
     return false;
@@ -289,12 +288,12 @@ static void print(const struct census *census)
 }
 
 /* False if the supervisor is not at rest by then. */
-static bool count(const struct site *site, struct census *census, uint64_t ticks, uint64_t end)
+static bool count(const struct site *site, struct census *census, uint64_t end)
 {
     while (!ask_programs(site, census))
-        if (!await_readings(site, 1, end))
+        if (!await_reading(site, end))
             return false;
-    if (!await_readings(site, ticks, end))
+    if (!await_reading(site, end))
         return false;
     for (size_t i = 0; i < CENSUS_ITEMS; i++)
         census->amounts[i] = measure(site, &items[i]);
@@ -306,15 +305,14 @@ struct census census_take(const struct site *site, const struct census *first)
     struct census census = {0};
     uint64_t end = clock_now() + 2 * PATIENCE_NS;
 
-    if (!count(site, &census, first ? 1 : TICKS_TO_TRIM, end))
+    if (!count(site, &census, end))
         ledger_complain(site->ledger, "the supervisor does not come to rest");
     /* What is only on its way out gets time to go. */
-    while (has_excess(&census, first) && count(site, &census, 1, end))
+    while (has_excess(&census, first) && count(site, &census, end))
         continue;
     print(&census);
-    for (size_t i = 0; first && i < CENSUS_ITEMS; i++)
+    for (size_t i = 0; i < CENSUS_ITEMS; i++)
         if (is_in_excess(&census, first, i))
-            ledger_complain(site->ledger, "%s stays above its amount after the warm-up",
-                            items[i].name);
+            ledger_complain(site->ledger, "%s stays too high", items[i].name);
     return census;
 }

@@ -37,7 +37,7 @@ struct census {
     uint64_t crash_bytes; /* of its programs' latest crashes, which a short warm-up cannot fill */
 };
 
-/* Takes one, and prints it. It complains of whatever stays above `first`, unless that is NULL. */
+/* Takes one, and prints it. It complains of what stays above `first`, which may be NULL. */
 struct census census_take(const struct site *site, const struct census *first);
 
 /* audit.c. These two need the supervisor, settled. */
