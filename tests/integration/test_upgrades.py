@@ -250,6 +250,15 @@ def test_an_upgrade_waits_for_a_running_task_longer_than_stop_ms(supervisor, wor
     supervisor.finish(waiting)
 
 
+def test_a_worker_that_hangs_with_no_task_holds_up_no_upgrade(supervisor, worker):
+    program = supervisor.run(worker=worker, stop_ms=1)
+    old = program.pid
+    os.kill(old, signal.SIGSTOP)
+    program.revise(param=2, stop_ms=FOREVER_MS).adm("upgrade")
+    assert not is_alive(old) and program.task(ops.OP_FACT, ops.FACT_PARAM) == 2
+    assert "did not halt within stop_ms" in program.log()
+
+
 def test_task_ms_bounds_that_wait(supervisor):
     program = supervisor.run(task_ms=300)
     held = program.occupy()
