@@ -123,8 +123,9 @@ static bool find_queued(struct task_file *file, uint32_t start, uint32_t *index,
         for (; bits != 0; bits &= bits - 1) {
             *index = word * 64 + (uint32_t)__builtin_ctzll(bits);
             *state = LOAD_ORDERED(&file->pages[*index].state);
+            /* Again, since the host pauses the gate before it queues a retry that must wait. */
             if (page_letter(*state) == PAGE_QUEUED)
-                return true;
+                return LOAD_ORDERED(&file->gate) == GATE_OPEN;
         }
     }
     return false;

@@ -1,4 +1,5 @@
-/* Stretches one number into many seeds: the host's for each task, and a task's for its generator.
+/*
+ * Stretches one number into many seeds: the host's for each task, and a task's for its generator.
  */
 #ifndef ABI_SEED_H
 #define ABI_SEED_H

@@ -42,7 +42,7 @@ bool mesh_table_read(mesh_mailbox box, uint32_t slot, uint32_t entry[MESH_PT_BYT
             if (mesh_mailbox_get(box, lock) == gen)
                 return true;
         }
-        nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        clock_sleep(NAP_NS);
     }
     return false;
 }

@@ -74,7 +74,7 @@ struct page_error {
 
 /* pages.h says who writes what, and when. */
 struct page {
-    /* A small call touches only this line, and its payloads. */
+    /* Of a small call, only this line and the payloads travel between caller and node. */
     _Alignas(PAGE_BYTES) uint64_t state;
     uint64_t deadline, seed;
     uint32_t op, arg, request_len, flags;

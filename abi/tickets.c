@@ -211,7 +211,7 @@ void mesh_tickets_rebuild(struct ticket_host *host)
 {
     mesh_mailbox control = host->ring.control;
 
-    /* Each cell gets the sequence word of the ticket before its next, so it reads as empty. */
+    /* A cell whose sequence word would pass for its next ticket gets that of its last. */
     for (uint32_t number = host->tail - MESH_PROG_RING; number != host->tail; number++)
         if (mesh_mailbox_get(control, entry_of(number) + MESH_E_SEQ) == number + 1 + MESH_PROG_RING)
             mesh_mailbox_set(control, entry_of(number) + MESH_E_SEQ, number + 1);

@@ -73,6 +73,7 @@ void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed)
     task->ticket = ticket;
     task->seed = seed;
     task->seeded = task->failed = task->responded = false;
+    task->request = task->response = NULL; /* the last call's page is its caller's again */
     task->request_len = task->response_max = task->response_len = 0;
 }
 
@@ -129,8 +130,7 @@ static void serve_plain_host(mesh_worker_ctx *ctx)
             return;
         } else if (nap > 0 || mesh_spin_until(&ctx->spin, ticket_waits, NULL) != SPIN_DONE) {
             nap = nap > 0 ? clock_earlier(2 * nap, LONGEST_NAP_NS) : SHORTEST_NAP_NS;
-            struct timespec length = clock_timespec(nap);
-            nanosleep(&length, NULL);
+            clock_sleep(nap);
             beat(ctx);
         }
     }

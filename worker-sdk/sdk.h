@@ -102,7 +102,7 @@ void mesh_sdk_wake_host(void);
 
 /* run.c: from `run` to `halted`. */
 void mesh_sdk_prepare_run(void); /* for a standby: does now what would delay its first call */
-void mesh_sdk_start_run(const struct run_order *order); /* under meshvisord, until it has halted */
+void mesh_sdk_start_run(const struct run_order *order); /* under meshvisord, until a node halts */
 void mesh_sdk_node_halted(void);
 void mesh_sdk_finish_run(void);
 void mesh_sdk_make_writable(uint32_t part);

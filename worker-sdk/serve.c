@@ -52,7 +52,7 @@ static void stop_searching(const struct node *node)
         mesh_doorbell_ring(&node->file->bell);
 }
 
-/* A node holds its credit before it claims, so that a process does exactly max_tasks. */
+/* A node holds its credit before it claims, so that a process does at most max_tasks. */
 static bool get_credit(struct node *node)
 {
     uint32_t used = LOAD_RELAXED(&mesh_sdk.credits_used);
@@ -213,7 +213,8 @@ static enum page_letter run_page(struct node *node, uint32_t index, uint64_t sta
     return judge(page, task, op, result, flags & PAGE_IS_REQUEST);
 }
 
-/* A caller with many calls in flight has a run of pages. Fetch the next while we work on this one.
+/*
+ * A caller with many calls in flight has a run of pages. Fetch the next while we work on this one.
  */
 static void prefetch_page(struct task_file *file, uint32_t index)
 {

@@ -9,6 +9,7 @@ import pytest
 import ops
 import plain_host as abi
 import processes
+import wire
 from polling import wait_until
 from submitter import MAX_CALLS, Submitter, await_entered
 from supervisor import WINDOW
@@ -226,3 +227,11 @@ def test_a_client_follows_its_program_to_other_limits_and_paths(supervisor):
         assert (reply.status, reply.data, reply.request_limit) == ("ok", body[::-1], limit)
         assert client.call(body + b"x").status == "too_large"
         assert program.task(ops.OP_NEXT, 1) == 2
+
+
+def test_a_ticket_cannot_reach_the_response_of_an_earlier_call(supervisor):
+    assert supervisor.run(request_bytes=64, response_bytes=64).call(b"abc") == b"cba"
+    connection = supervisor.connect()
+    connection.send(wire.TASK, name="test", op=ops.OP_FACT, arg=ops.FACT_HAS_RESPONSE)
+    reply = connection.receive()
+    assert (reply.status, reply.result) == ("ok", 0)

@@ -13,7 +13,10 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define REQUIRE(condition) ((condition) ? (void)0 : ck_abort_msg("not so: %s", #condition))
 #define COUNT(word)        __atomic_fetch_add(word, 1, __ATOMIC_RELAXED)
@@ -524,7 +527,39 @@ START_TEST(every_call_is_accounted_for)
 }
 END_TEST
 
+static struct task_file *mapped;
+static void *trap;
+
+/* What the host does while the node is held at its first look at the page. */
+static void pause_and_requeue(int number)
+{
+    (void)number;
+    mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
+    STORE_ORDERED(&mapped->gate, GATE_PAUSED);
+    mesh_page_queue(mapped, TASK_FILE_PAGES / 2);
+}
+
+START_TEST(a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed)
+{
+    uint32_t index;
+    uint64_t state;
+
+    mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ck_assert(mapped != MAP_FAILED);
+    mapped->gate = GATE_OPEN;
+    mesh_page_hint(mapped, TASK_FILE_PAGES / 2);
+
+    char *page = (char *)&mapped->pages[TASK_FILE_PAGES / 2];
+    trap = page - (uintptr_t)page % (size_t)getpagesize();
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = pause_and_requeue}, NULL);
+    ck_assert(mprotect(trap, (size_t)getpagesize(), PROT_NONE) == 0);
+    ck_assert(!mesh_pages_claim(mapped, &(struct page_cursor){0}, 0, &index, &state));
+    ck_assert_uint_eq(LOAD_ORDERED(&mapped->gate), GATE_PAUSED);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed);
     tcase_add_loop_test(tests, every_call_is_accounted_for, 0, ARRAY_LEN(loads));
 }

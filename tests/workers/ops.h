@@ -128,7 +128,8 @@ enum fact {
     FACT_SCRATCH_PTR = 14, /* the length that comes with the pointer, or REFUSED for NULL */
     FACT_SHARED_LEN = 15,
     FACT_INPUT_PENDING = 16,
-    FACT_USER = 17, /* the word that `user` points to, USER_WORD */
+    FACT_USER = 17,         /* the word that `user` points to, USER_WORD */
+    FACT_HAS_RESPONSE = 18, /* whether the response's view points anywhere */
 };
 
 enum target {

@@ -179,6 +179,8 @@ static uint32_t fact(const struct task *task, uint32_t which)
         return mesh_ctx_group(task->ctx, &rank, &size) ? rank << 16 | size : REFUSED;
     case FACT_SCRATCH_PTR:
         return mesh_ctx_scratch_ptr(task->ctx, &size) ? size : REFUSED;
+    case FACT_HAS_RESPONSE:
+        return mesh_view_ptr(mesh_ctx_response(task->ctx)) != NULL;
     case FACT_USER:
         return *task->user;
     default:

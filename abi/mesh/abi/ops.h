@@ -1,4 +1,5 @@
-/* Operations and results that mean the same to every program. Other numbers are the program's own.
+/*
+ * Operations and results that mean the same to every program. Other numbers are the program's own.
  */
 #ifndef MESH_ABI_OPS_H
 #define MESH_ABI_OPS_H
