@@ -9,7 +9,7 @@ import pytest
 
 import ops
 from submitter import Submitter, await_progress
-from supervisor import built
+from supervisor import FOREVER_MS, built
 
 MIB = 1 << 20
 
@@ -159,6 +159,19 @@ def test_a_view_that_was_given_up_does_not_come_back_after_a_kill(supervisor, co
     for command in commands:
         program.adm(command)
     supervisor.stop(signal.SIGKILL)
+    supervisor.start()
+    assert program.task(ops.OP_BUMP) == 1
+
+
+def test_a_view_that_is_reset_during_the_shutdown_does_not_come_back(supervisor):
+    program = supervisor.run(persist=True, on_crash="reset", stop_ms=FOREVER_MS)
+    program.task(ops.OP_BUMP)
+    supervisor.stop()
+    supervisor.start()
+    program.occupy()
+    supervisor.process.terminate()
+    os.kill(program.wait_for(state="stopping")["pids"][0], signal.SIGKILL)
+    supervisor.wait()
     supervisor.start()
     assert program.task(ops.OP_BUMP) == 1
 

@@ -127,6 +127,23 @@ def test_a_state_that_cannot_be_written_is_written_later(supervisor):
     assert wishes(restart(supervisor, signal.SIGKILL)) == {"test": ("stopped", 1)}
 
 
+def test_a_shutdown_does_not_hide_that_the_state_cannot_be_written(supervisor):
+    program, usual = supervisor.run(stop_ms=FOREVER_MS), resource.getrlimit(resource.RLIMIT_FSIZE)
+    program.occupy(ops.OP_GATE, 1)
+    other = supervisor.run("other", stop_ms=FOREVER_MS)
+    other.occupy(ops.OP_GATE, 1)
+    resource.prlimit(supervisor.pid, resource.RLIMIT_FSIZE, (20, usual[1]))
+    stop = program.begin_adm("stop")
+    program.wait_for(state="stopping")
+    supervisor.process.terminate()
+    other.wait_for(state="stopping")
+    program.open_gate(1)
+    warning = supervisor.finish(stop).stderr
+    other.open_gate(1)
+    supervisor.wait()
+    assert "would forget it for now" in warning
+
+
 def test_a_wish_that_a_shutdown_would_forget_is_refused(supervisor):
     slow, quick = supervisor.run("slow", stop_ms=FOREVER_MS), supervisor.run("quick")
     slow.occupy(ops.OP_GATE, 1)

@@ -133,7 +133,10 @@ static void look_for_stored(struct request *request)
 {
     const struct state_file *state = &request->supervisor->host.state;
 
-    if (state->written >= request->mark || request->supervisor->stopping)
+    /* A shutdown's own changes are never stored. */
+    if (request->supervisor->stopping && request->mark > state->latest.number)
+        request->mark = state->latest.number;
+    if (state->written >= request->mark)
         request_done(request);
     else if (state->tried >= request->mark)
         request_fail(request, MESHPB__STATUS__OK,

@@ -82,10 +82,12 @@ void checkpoint_persist(const struct program *program, const char *folder)
     char path[PATH_MAX];
     struct error error;
 
-    if (!program->crew->manifest->persist || program->crew->lifecycle.view != VIEW_READY)
+    if (!program->crew->manifest->persist)
         return;
+    /* The state file does not hear of a reset during the shutdown, so the old view has to go. */
     if (find_file(program, folder, path, &error) &&
-        pack(program, group_save(program, &group, &pages) ? &group : NULL, &packed, &error))
+        (program->crew->lifecycle.view != VIEW_READY ||
+         pack(program, group_save(program, &group, &pages) ? &group : NULL, &packed, &error)))
         state_write_beside(&program->host->state, path, &record_checkpoint, &packed);
     else
         log_note(program->log, "its view is not saved: %s", error.text);

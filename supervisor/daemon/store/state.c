@@ -4,9 +4,11 @@
 #include "base/files.h"
 
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static void write_version(struct job *job)
 {
@@ -146,12 +148,25 @@ struct side_write {
     char path[PATH_MAX];
 };
 
+static bool remove_for_good(const char *path, struct error *error)
+{
+    char folder[PATH_MAX];
+
+    if (unlink(path) < 0)
+        return errno == ENOENT || error_errno(error, "cannot remove %s", path);
+    snprintf(folder, sizeof folder, "%s", path);
+    return files_sync(dirname(folder), error);
+}
+
 static void write_beside(struct job *job)
 {
     struct side_write *write = CONTAINER_OF(job, struct side_write, job);
 
-    write->ok = record_write_packed(write->path, write->kind, write->packed.data, write->packed.len,
-                                    &write->error);
+    if (write->packed.data)
+        write->ok = record_write_packed(write->path, write->kind, write->packed.data,
+                                        write->packed.len, &write->error);
+    else
+        write->ok = remove_for_good(write->path, &write->error);
 }
 
 static void on_written_beside(struct job *job)
