@@ -1,5 +1,6 @@
 """Log files: rotation, compression and pruning, and `meshadm logs` across them."""
 
+import errno
 import json
 import os
 import random
@@ -287,6 +288,24 @@ def test_a_fault_at_any_step_loses_no_written_line(unstarted, effect, step):
     wanted = found + span(sent + 1, sent + 100)
     assert numbers(text) == (wanted[-len(numbers(text)):] if pruning else wanted)
     assert all(line.count(b"Z #") == 1 for line in text.splitlines())
+
+
+def test_a_file_that_cannot_be_read_is_not_rotated_under_a_wrong_name(unstarted):
+    def spoil(call):
+        if (call.name == "openat" and call.args[2] & os.O_ACCMODE == os.O_RDONLY
+                and call.path.endswith("/logs/test.log")):
+            interceptor.decide = None
+            return -errno.EIO
+
+    interceptor = Interceptor()
+    supervisor = unstarted.start(*ALL, prepare=interceptor.install)
+    printer = Printer(supervisor).print(1, 10)
+    interceptor.decide = spoil
+    printer.send(11, 4000)
+    wait_until(lambda: not interceptor.decide, "a rotation")
+    printer.print(4001, 4001)
+    supervisor.stop()
+    assert numbers(supervisor.start(*ALL).adm("logs").stdout)[:10] == span(1, 10)
 
 
 def test_compression_that_hangs_holds_up_no_writer_or_reader(unstarted):

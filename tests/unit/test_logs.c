@@ -115,13 +115,13 @@ static void require_range(const char *folder, const uint64_t *numbers, uint64_t 
 START_TEST(pages_give_exactly_the_lines_of_any_range)
 {
     char folder[] = "/tmp/mv-logs-XXXXXX";
-    uint64_t dice = (uint64_t)_i, numbers[LINES], last = 0;
+    uint64_t dice = (uint64_t)_i, numbers[LINES], last = 0, found;
 
     ck_assert(mkdtemp(folder));
     for (size_t i = 0; i < LINES; i++)
         numbers[i] = last += 1 + unit_random(&dice, 3);
     write_log(folder, numbers, &dice);
-    ck_assert_uint_eq(log_folder_last_number(folder), last);
+    ck_assert(log_folder_last_number(folder, &found) && found == last);
     require_range(folder, numbers, 0, last + 9);
     for (int i = 0; i < 40; i++) {
         uint64_t cursor = unit_random(&dice, (uint32_t)last);

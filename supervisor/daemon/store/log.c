@@ -45,7 +45,9 @@ static bool start_files(struct logs *logs, struct ev_loop *loop, const char *fol
 {
     if (!files_make_folder(folder, 0700, error))
         return false;
-    logs->last_number = logs->only_on_disk = log_folder_last_number(folder);
+    if (!log_folder_last_number(folder, &logs->last_number))
+        return error_errno(error, "cannot read %s", folder);
+    logs->only_on_disk = logs->last_number;
     logs->files = (struct sink_place){
         .folder = folder, .file_bytes = logs->limits.file_bytes, .tidier = &logs->tidier};
     logs->tidier = (struct log_tidier){

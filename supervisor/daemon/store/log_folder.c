@@ -85,19 +85,21 @@ static int compare(const void *left, const void *right)
     return (int)a->kind - (int)b->kind;
 }
 
+/* False at the end, when errno is 0, or on an error. */
+static bool next_file(DIR *dir, struct log_file *file)
+{
+    for (const struct dirent *entry; (errno = 0, entry = readdir(dir));)
+        if (recognise(entry->d_name, file))
+            return true;
+    return false;
+}
+
 static bool collect(DIR *dir, const char *name, struct buffer *found)
 {
-    for (;;) {
-        struct log_file file;
-
-        errno = 0;
-        const struct dirent *entry = readdir(dir);
-        if (!entry)
-            return errno == 0;
-        if (recognise(entry->d_name, &file) && (!name || strcmp(file.name, name) == 0) &&
-            !buffer_append(found, &file, sizeof file))
+    for (struct log_file file; next_file(dir, &file);)
+        if ((!name || strcmp(file.name, name) == 0) && !buffer_append(found, &file, sizeof file))
             return false;
-    }
+    return errno == 0;
 }
 
 static bool list_locked(const char *folder, const char *name, struct log_listing *listing)
@@ -153,32 +155,34 @@ int log_folder_open_after(const char *folder, const char *name, uint64_t cursor,
     return fd;
 }
 
-static uint64_t last_number_of(const char *folder, const struct log_file *file)
+static bool read_last_number(const char *folder, const struct log_file *current, uint64_t *last)
 {
-    if (file->kind != LOG_FILE_CURRENT)
-        return file->last;
+    int fd = log_folder_open(folder, current);
 
-    int fd = log_folder_open(folder, file);
+    *last = 0;
     if (fd < 0)
-        return 0;
-    uint64_t number = log_plain_last_number(fd);
+        return false;
+    bool ok = log_plain_last_number(fd, last);
     close(fd);
-    return number;
+    return ok;
 }
 
-uint64_t log_folder_last_number(const char *folder)
+/* Not by a listing, whose size has a limit. */
+bool log_folder_last_number(const char *folder, uint64_t *highest)
 {
-    struct log_listing listing;
-    uint64_t highest = 0;
+    DIR *dir = opendir(folder);
 
-    log_folder_list(folder, NULL, &listing);
-    for (size_t i = 0; i < listing.count; i++) {
-        uint64_t number = last_number_of(folder, &listing.files[i]);
-
-        highest = number > highest ? number : highest;
+    *highest = 0;
+    if (!dir)
+        return false;
+    for (struct log_file file; next_file(dir, &file);) {
+        if (file.kind == LOG_FILE_CURRENT)
+            read_last_number(folder, &file, &file.last);
+        *highest = file.last > *highest ? file.last : *highest;
     }
-    free(listing.files);
-    return highest;
+    bool whole = errno == 0;
+    closedir(dir);
+    return whole;
 }
 
 static bool move(const char *folder, const struct log_file *from, const struct log_file *to)
@@ -203,7 +207,10 @@ bool log_folder_rotate(const char *folder, const char *name)
             rotated.after = listing.files[i].last;
     free(listing.files);
 
-    uint64_t last = last_number_of(folder, &current);
+    /* Under a guessed name, readers would pass its lines over. */
+    uint64_t last;
+    if (!read_last_number(folder, &current, &last))
+        return false;
     rotated.last = last > rotated.after ? last : rotated.after;
     rotated.kind = LOG_FILE_PLAIN;
     return move(folder, &current, &rotated);

@@ -2,9 +2,9 @@
  * The files of the logs' folder. Any thread but the loop's may call this.
  *
  *     NAME.log                      is being written
- *     NAME.AFTER-LAST.log           was rotated: it holds the lines numbered above AFTER, up to
- * LAST NAME.AFTER-LAST.log.zst.part  is being compressed, and is never read NAME.AFTER-LAST.log.zst
- * then replaces the plain one
+ *     NAME.AFTER-LAST.log           was rotated, with the lines above AFTER and up to LAST
+ *     NAME.AFTER-LAST.log.zst.part  is being compressed, and is never read
+ *     NAME.AFTER-LAST.log.zst       then replaces the plain one
  *
  * AFTER is the LAST of the file before, so a reader can tell that one has gone. Every step is a
  * rename or an unlink, and between any two each line is in a file that readers use.
@@ -53,8 +53,8 @@ int log_folder_open(const char *folder, const struct log_file *file);
 int log_folder_open_after(const char *folder, const char *name, uint64_t cursor,
                           struct log_file *file);
 
-/* The highest number in any log, or 0. */
-uint64_t log_folder_last_number(const char *folder);
+/* Gives the highest number in any log, or 0. False, with errno, if the folder cannot be read. */
+bool log_folder_last_number(const char *folder, uint64_t *highest);
 
 bool log_folder_rotate(const char *folder, const char *name);
 bool log_folder_rename(const char *folder, const struct log_file *file, enum log_file_kind kind);

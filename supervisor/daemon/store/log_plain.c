@@ -15,7 +15,7 @@ struct window {
     const char *start, *end;
 };
 
-static void read_window(struct window *window, int fd, off_t offset)
+static bool read_window(struct window *window, int fd, off_t offset)
 {
     ssize_t n = pread(fd, window->bytes, sizeof window->bytes, offset);
 
@@ -23,6 +23,7 @@ static void read_window(struct window *window, int fd, off_t offset)
     window->end = window->bytes + (n > 0 ? n : 0);
     while (offset > 0 && window->start < window->end && *window->start++ != '\n')
         continue;
+    return n >= 0;
 }
 
 static off_t window_before(off_t end)
@@ -58,19 +59,20 @@ off_t log_plain_seek(int fd, uint64_t cursor)
     return low;
 }
 
-uint64_t log_plain_last_number(int fd)
+bool log_plain_last_number(int fd, uint64_t *number)
 {
     off_t size = lseek(fd, 0, SEEK_END);
-    uint64_t number = 0;
 
-    for (off_t end = size; number == 0 && end > 0 && size - end < SEARCHED_TAIL_BYTES;
+    *number = 0;
+    for (off_t end = size; *number == 0 && end > 0 && size - end < SEARCHED_TAIL_BYTES;
          end -= LOG_RECORD_BYTES) {
         struct window window;
 
-        read_window(&window, fd, window_before(end));
-        number = log_record_last_number(window.start, (size_t)(window.end - window.start));
+        if (!read_window(&window, fd, window_before(end)))
+            return false;
+        *number = log_record_last_number(window.start, (size_t)(window.end - window.start));
     }
-    return number;
+    return size >= 0;
 }
 
 static bool cut_half_line(int fd)
