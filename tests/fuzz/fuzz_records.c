@@ -71,7 +71,7 @@ static bool prepare(void)
 
     rig.is_damaged = true;
     if (!is_copied && !rig.is_running)
-        CHECK((is_copied = tree_copy(ORIGINAL, RIG_STATE, &error)));
+        CHECK((is_copied = tree_copy(ORIGINAL, TREE_IMAGE, RIG_STATE, &error)));
     return !rig.is_running;
 }
 

@@ -28,8 +28,10 @@ def temporary(unstarted):
     folder.mkdir()
     unstarted.env["TMPDIR"] = str(folder)
     begin_adm, mark = unstarted.begin_adm, {"TEST_SUPERVISOR": str(unstarted.folder)}
+    # A debugger joins meshadm's process group. If that were ours, and orphaned, the debugger's exit
+    # would make Linux send SIGHUP and SIGCONT to whatever another test has paused.
     unstarted.begin_adm = lambda *args, **popen: begin_adm(
-        *args, **{"env": unstarted.env | mark} | popen)
+        *args, **{"env": unstarted.env | mark, "start_new_session": True} | popen)
     yield folder
     assert not list(folder.iterdir())
 
@@ -197,7 +199,7 @@ def kill_during_replay(supervisor, temporary, number, *debugger):
     crash = hang(program)
     program.adm("stop")
     before = supervisor.processes()
-    meshadm = supervisor.begin_adm("replay", crash, "--", *debugger, start_new_session=True)
+    meshadm = supervisor.begin_adm("replay", crash, "--", *debugger)
     output = processes.PipeReader(meshadm.stdout)
     while output.line() != "here":
         continue
@@ -254,6 +256,20 @@ def test_a_debugger_has_no_time_limits(gdb, supervisor):
     assert "exited normally" in shown and "still here" in shown
 
 
+@pytest.mark.skipif(not os.path.exists("/proc/self/autogroup"), reason="Linux has no autogroups")
+def test_a_debugger_leaves_its_sessions_priority_alone(supervisor):
+    number = supervisor.run(nice=19).client.task(ops.OP_SEGV).crash_id
+    shown = replay(supervisor, number, "--", "sh", "-c", "nice; cat /proc/self/autogroup", code=1)
+    assert re.search(r"^19\n/autogroup-\d+ nice 0$", shown, re.MULTILINE)
+
+
+def test_a_program_at_the_limits_of_its_folder_has_reports_that_replay(supervisor):
+    program = supervisor.add()
+    program.executable.parent.joinpath(*["d"] * 16).mkdir(parents=True)
+    number = program.start().client.task(ops.OP_SEGV).crash_id
+    assert "last words: null store" in replay(supervisor, number)
+
+
 def test_a_debugger_that_runs_nothing_is_no_crash(gdb, supervisor):
     number = supervisor.run().client.task(ops.OP_SEGV).crash_id
     result = supervisor.adm("replay", number, "--", *GDB, "-batch", "--args", code=1)
@@ -269,8 +285,7 @@ def test_gdb_has_the_terminal_and_ctrl_c(gdb, supervisor, worker):
     with open(ours, "r+b", buffering=0) as terminal, open(theirs, "rb"):
         meshadm = supervisor.begin_adm(
             "replay", client.reply().crash_id, "--", *GDB, "--args", stdin=theirs, stdout=theirs,
-            stderr=theirs, start_new_session=True,
-            preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
+            stderr=theirs, preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0))
         screen = processes.PipeReader(terminal)
 
         def press(keys, *awaited):

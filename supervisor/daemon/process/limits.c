@@ -169,10 +169,11 @@ static bool lower_self(const struct limits *limits)
     int nice = (int)limits->nice;
 
     /*
-     * Outside any CPU cgroup, Linux may share time between sessions first, and this process has its
-     * own. It can lack the file, and lets a user write to it only ten times a second.
+     * Outside any CPU cgroup, Linux may share time between sessions first. It can lack the file,
+     * and lets a user write to it only ten times a second. A debugger shares its user's session.
      */
-    cgroup_write("/proc/self", "autogroup", limits->group_nice);
+    if (getsid(0) == getpid())
+        cgroup_write("/proc/self", "autogroup", limits->group_nice);
     if (nice > 0 && nice > getpriority(PRIO_PROCESS, 0) && setpriority(PRIO_PROCESS, 0, nice) < 0)
         return false;
     return !limits->background || sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){0}) == 0;

@@ -97,7 +97,7 @@ static void place_in_folder(struct placing placing, const char *folder)
         if (strcmp(entry->d_name, "program.toml") == 0)
             place(&placing, path, MARK_CONTENTS);
         else if (may_be_target(entry->d_name))
-            tree_walk(path, place_in_target, &placing, &unused);
+            tree_walk(path, TREE_TARGET, place_in_target, &placing, &unused);
     }
     if (listing)
         closedir(listing);
@@ -131,10 +131,19 @@ static void place_in_catalog(const struct placing *placing)
         closedir(listing);
 }
 
+static int by_wd(const void *left, const void *right)
+{
+    const struct mark *a = left, *b = right;
+
+    return (a->wd > b->wd) - (a->wd < b->wd);
+}
+
 void marks_place(struct marks *marks, int inotify_fd, const char *const *catalogs, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         place_in_catalog(&(struct placing){marks, inotify_fd, catalogs[i]});
+    if (marks->count > 0)
+        qsort(marks->items, marks->count, sizeof *marks->items, by_wd);
 }
 
 static bool is_part_of_path(const char *name, const char *path)
@@ -166,10 +175,8 @@ bool marks_subject_of(const struct mark *mark, const struct inotify_event *event
 
 bool marks_have(const struct marks *marks, int wd)
 {
-    for (size_t i = 0; i < marks->count; i++)
-        if (marks->items[i].wd == wd)
-            return true;
-    return false;
+    return marks->count > 0 && bsearch(&(struct mark){.wd = wd}, marks->items, marks->count,
+                                       sizeof *marks->items, by_wd);
 }
 
 void marks_free(struct marks *marks)

@@ -25,7 +25,7 @@ struct mark {
 };
 
 struct marks {
-    struct mark *items;
+    struct mark *items; /* by wd */
     size_t count, capacity;
     bool incomplete;
     struct error why; /* if it is */

@@ -49,8 +49,8 @@ static bool read_report(struct replay *replay, struct error *error)
     return (replay->report = archive_read_report(places->replay, replay->id, error)) &&
            (replay->data = archive_read_data(places->replay, replay->id, error)) &&
            files_join(from, places->replay, replay->report->image, error) &&
-           files_join(to, places->images, "replay", error) && tree_copy(from, to, error) &&
-           (replay->image = image_open(to, error)) &&
+           files_join(to, places->images, "replay", error) &&
+           tree_copy(from, TREE_IMAGE, to, error) && (replay->image = image_open(to, error)) &&
            (fits_image(replay) || error_set(error, "its report does not match its image"));
 }
 

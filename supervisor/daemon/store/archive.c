@@ -81,7 +81,7 @@ static uint64_t measure_tree(const char *path)
     struct error unused;
     uint64_t total = 0;
 
-    tree_walk(path, add_up, &total, &unused);
+    tree_walk(path, TREE_IMAGE, add_up, &total, &unused);
     return total;
 }
 
@@ -289,10 +289,10 @@ static bool keep_image(const struct archive *archive, const char *name, const st
     if (user_of(archive, name) && access(path, F_OK) == 0)
         return true;
     files_remove_tree(path);
-    if (!tree_walk(image->path, link_entry, path, error)) {
+    if (!tree_walk(image->path, TREE_IMAGE, link_entry, path, error)) {
         /* It may be on another file system, or on one that has no hard links. */
         files_remove_tree(path);
-        if (!tree_copy(image->path, path, error))
+        if (!tree_copy(image->path, TREE_IMAGE, path, error))
             return false;
     }
     return files_sync(archive->folder, error);

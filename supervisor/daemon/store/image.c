@@ -83,8 +83,8 @@ static bool fill(struct image *image, const struct folder *folder, struct error 
     return files_join(path, image->path, "program.toml", error) &&
            files_create(path, 0600, folder->text.data, folder->text.len, error) &&
            files_sync(path, error) && files_join(from, folder->path, folder->target, error) &&
-           files_join(to, image->path, folder->target, error) && tree_copy(from, to, error) &&
-           examine(image, folder, error) &&
+           files_join(to, image->path, folder->target, error) &&
+           tree_copy(from, TREE_TARGET, to, error) && examine(image, folder, error) &&
            folder_identity(folder, image->executable, &image->identity, error) &&
            write_record(image, folder, error);
 }

@@ -37,15 +37,14 @@ static int by_bytes(const struct dirent **a, const struct dirent **b)
     return strcmp((*a)->d_name, (*b)->d_name);
 }
 
-/* Not fts(3): glibc's takes a failed read for a folder's end, and can crash when memory is short.
- */
+/* Not fts(3): glibc's takes a failed read for a folder's end, and can crash without memory. */
 struct walk {
     const char *root;
     tree_visitor *visit;
     void *context;
     struct error *error;
-    int files, depth;
-    struct stat folders[TREE_MAX_DEPTH + 1]; /* from the root down to where it is */
+    int files, most_files, depth, most_depth;
+    struct stat folders[TREE_MAX_DEPTH + 2]; /* from the root down to where it is */
 };
 
 static bool is_dangling(const char *path)
@@ -64,7 +63,7 @@ static bool is_inside(const struct walk *walk, const struct stat *folder)
     return false;
 }
 
-/* NOLINTBEGIN(misc-no-recursion): no deeper than TREE_MAX_DEPTH */
+/* NOLINTBEGIN(misc-no-recursion): no deeper than most_depth */
 static bool walk_from(struct walk *walk, const char *path);
 
 static bool walk_contents(struct walk *walk, const struct tree_entry *folder)
@@ -92,10 +91,10 @@ static bool walk_from(struct walk *walk, const char *path)
     struct stat status;
     struct tree_entry entry = {path, path + strlen(walk->root), &status, false};
 
-    if (++walk->files > TREE_MAX_FILES)
+    if (walk->files++ > walk->most_files)
         return error_set(walk->error, "%s has more than the limit of %d files; keep data beside it",
                          walk->root, TREE_MAX_FILES);
-    if (walk->depth > TREE_MAX_DEPTH)
+    if (walk->depth > walk->most_depth)
         return error_set(walk->error, "%s is deeper than the limit of %d folders", path,
                          TREE_MAX_DEPTH);
     if (stat(path, &status) < 0)
@@ -111,10 +110,13 @@ static bool walk_from(struct walk *walk, const char *path)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-bool tree_walk(const char *root, tree_visitor *visit, void *context, struct error *error)
+bool tree_walk(const char *root, enum tree_kind kind, tree_visitor *visit, void *context,
+               struct error *error)
 {
     struct walk walk = {.root = root, .visit = visit, .context = context, .error = error};
 
+    walk.most_files = TREE_MAX_FILES + (kind == TREE_IMAGE ? 3 : 0);
+    walk.most_depth = TREE_MAX_DEPTH + (kind == TREE_IMAGE ? 1 : 0);
     return walk_from(&walk, root);
 }
 
@@ -177,9 +179,9 @@ static bool copy_entry(const struct tree_entry *entry, void *root, struct error 
     return mkdir(to, 0700) == 0 || error_errno(error, "cannot create %s", to);
 }
 
-bool tree_copy(const char *from, const char *to, struct error *error)
+bool tree_copy(const char *from, enum tree_kind kind, const char *to, struct error *error)
 {
-    return tree_walk(from, copy_entry, (char *)to, error);
+    return tree_walk(from, kind, copy_entry, (char *)to, error);
 }
 
 static bool mix_entry(const struct tree_entry *entry, void *digest, struct error *error)
@@ -202,5 +204,5 @@ static bool mix_entry(const struct tree_entry *entry, void *digest, struct error
 bool tree_digest(const char *root, uint64_t *digest, struct error *error)
 {
     *digest = HASH_START;
-    return tree_walk(root, mix_entry, digest, error);
+    return tree_walk(root, TREE_TARGET, mix_entry, digest, error);
 }

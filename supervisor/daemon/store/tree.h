@@ -17,6 +17,11 @@ enum {
     TREE_MAX_DEPTH = 16
 };
 
+enum tree_kind {
+    TREE_TARGET,
+    TREE_IMAGE, /* a target's folder, beside a manifest and a record: its limits allow for that */
+};
+
 struct tree_entry {
     const char *path;
     const char *inside; /* the part of it below the root: empty, or from a slash on */
@@ -27,10 +32,11 @@ struct tree_entry {
 typedef bool tree_visitor(const struct tree_entry *entry, void *context, struct error *error);
 
 /* Visits folders and regular files, in byte order, until a visit fails. */
-bool tree_walk(const char *root, tree_visitor *visit, void *context, struct error *error);
+bool tree_walk(const char *root, enum tree_kind kind, tree_visitor *visit, void *context,
+               struct error *error);
 
 /* `to` must not exist yet. The copy is private, and on the disk when this returns. */
-bool tree_copy(const char *from, const char *to, struct error *error);
+bool tree_copy(const char *from, enum tree_kind kind, const char *to, struct error *error);
 
 /* Covers names, bytes, and whether files can be executed. Stored images hold it, so it is fixed. */
 bool tree_digest(const char *root, uint64_t *digest, struct error *error);
