@@ -7,7 +7,8 @@ import pytest
 
 import ops
 import wire
-from polling import PATIENCE_SECONDS
+from interceptor import HOLD, Interceptor
+from polling import PATIENCE_SECONDS, wait_until
 from supervisor import H_LOAD_WIN
 
 HEAP_BYTES = 7 << 20
@@ -147,3 +148,29 @@ def test_full_queues_say_busy_and_lose_nothing_that_they_took(supervisor):
     (program.folder / "go").touch()
     results = [reply.result for each in connections for reply in each.receive_all(1024)]
     assert sorted(results) == list(range(1, 4097))
+
+
+def test_a_connection_waits_for_events_only_once(supervisor):
+    connection = supervisor.connect()
+    first, second = (connection.send(wire.EVENTS, name="test", follow=1) for _ in range(2))
+    refused = connection.receive()
+    assert (refused.id, refused.status) == (second, "busy")
+    supervisor.run()
+    answered = connection.receive()
+    assert (answered.id, answered.status) == (first, "ok")
+
+
+def test_requests_do_not_pile_up_behind_a_disk_that_hangs(unstarted):
+    interceptor = Interceptor()
+    supervisor = unstarted.start(prepare=interceptor.install)
+    interceptor.decide = lambda call: HOLD if call.change == "mkdir" else None
+    load = supervisor.add().begin_adm("load")
+    wait_until(lambda: interceptor.held, "the copy")
+    connection = supervisor.connect()
+    for _ in range(256):
+        last = connection.send(wire.CATALOG)
+    refused = connection.receive()
+    interceptor.release()
+    assert (refused.id, refused.status) == (last, "busy")
+    assert {reply.status for reply in connection.receive_all(255)} == {"ok"}
+    supervisor.finish(load)

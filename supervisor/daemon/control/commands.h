@@ -1,4 +1,5 @@
-/* The table of commands, and their handlers. Each handler sees to it that the request gets a reply.
+/*
+ * The table of commands, and their handlers. Each handler sees to it that the request gets a reply.
  */
 #ifndef CONTROL_COMMANDS_H
 #define CONTROL_COMMANDS_H

@@ -5,6 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MOST_JOBS = 256
+};
+
 static bool abandon(struct request *request)
 {
     ((struct errand *)request->work)->request = NULL;
@@ -13,8 +17,12 @@ static bool abandon(struct request *request)
 
 void errand_start(struct request *request, void (*on_scanned)(struct scan *))
 {
-    struct errand *errand = malloc(sizeof *errand);
+    if (request->supervisor->host.disk.unfinished >= MOST_JOBS) {
+        request_fail(request, MESHPB__STATUS__BUSY, "too much is waiting for the catalogs' disk");
+        return;
+    }
 
+    struct errand *errand = malloc(sizeof *errand);
     if (!errand) {
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;

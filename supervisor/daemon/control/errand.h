@@ -1,5 +1,4 @@
-/* A request's trip to the catalogs. A lane cannot be called off, so this may outlive the request.
- */
+/* A request's trip to the catalogs. A lane cannot be called off, so it may outlive its request. */
 #ifndef CONTROL_ERRAND_H
 #define CONTROL_ERRAND_H
 

@@ -64,11 +64,24 @@ static void look_for_events(struct request *request)
     }
 }
 
+static bool is_following(const struct peer *peer)
+{
+    const struct request *other;
+
+    LIST_FOREACH (other, &peer->requests, of_peer)
+        if (other->look == look_for_events)
+            return true;
+    return false;
+}
+
+/* Each that waits costs every turn of the loop, and any caller may ask. */
 void command_events(struct request *request, const struct arguments *arguments)
 {
     request->mark = arguments->message->cursor;
-    if (arguments->message->follow)
-        request_wait(request, look_for_events);
-    else
+    if (!arguments->message->follow)
         send_events(request);
+    else if (is_following(request->peer))
+        request_fail(request, MESHPB__STATUS__BUSY, "a connection may wait for events only once");
+    else
+        request_wait(request, look_for_events);
 }

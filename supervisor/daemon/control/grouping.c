@@ -26,7 +26,8 @@ static void reply_with_group(struct request *request, const struct membership *g
     request_reply(request, &reply, NULL, 0);
 }
 
-/* An order is about one life, so a repeated one does no harm. The relay repeats what was not done.
+/*
+ * An order is about one life, so a repeated one does no harm. The relay repeats what was not done.
  */
 static void obey(struct membership *group, const Meshpb__GroupReport *report)
 {

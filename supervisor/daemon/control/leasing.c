@@ -104,5 +104,5 @@ void command_crash(struct request *request, const struct arguments *arguments)
                                                .crash = crash});
     else
         request_fail(request, MESHPB__STATUS__FAILED, "only its last %d crashes are remembered",
-                     CRASHES_KEPT);
+                     CRASHES_KEPT + 1);
 }

@@ -1,4 +1,5 @@
-/* One connection: frames in and out. A peer that breaks a rule loses its connection, and no more.
+/*
+ * One connection: frames in and out. A peer that breaks a rule loses its connection, and no more.
  */
 #ifndef CONTROL_PEER_H
 #define CONTROL_PEER_H
@@ -19,7 +20,7 @@ struct peer {
     int passing; /* a descriptor to send with the next reply, or -1 */
     bool admin;
     bool has_spoken;
-    bool dropped; /* and will be closed on the loop's next turn */
+    bool dropped; /* it is closed on the loop's next turn, or with a lease once it hangs up */
     ev_io reader, writer;
     ev_timer stall;
     struct buffer in, out;
