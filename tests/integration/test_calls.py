@@ -11,7 +11,7 @@ import ops
 import plain_host as abi
 import wire
 from polling import wait_until
-from supervisor import WINDOW, WINDOW_BYTES, built
+from supervisor import ENDLESS_BACKOFF, WINDOW, WINDOW_BYTES, built
 
 COMPRESS = "worker-sdk/examples/compress"
 
@@ -151,6 +151,16 @@ def test_a_program_that_reads_all_starts_and_stops_another(supervisor, worker):
     target.adm("stop")
     boss.task(ops.OP_NEXT)
     assert target.status()["wanted"] == "stopped", "an old request was obeyed again"
+
+
+def test_asking_again_for_a_start_does_not_end_a_backoff(supervisor):
+    target = supervisor.add("target", script="exit 1", **ENDLESS_BACKOFF)
+    target.adm("load")
+    boss = supervisor.run("boss", reads=["*"])
+    for _ in range(2):
+        boss.task(ops.OP_RUN_REQ, ops.pair(0, 1))
+        supervisor.wait_ticks()
+        assert target.wait_for(state="backoff")["spawns"] == 1
 
 
 def test_other_programs_cannot_ask_for_a_stop(supervisor, worker):

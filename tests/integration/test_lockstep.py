@@ -273,6 +273,13 @@ def test_with_one_machine_the_sum_is_the_programs_own(supervisor):
     assert supervisor.mailbox.read(EX_BASE, 0x1000) == bytes(0x1000)
 
 
+def test_a_scale_does_not_outlast_an_upgrade_to_lockstep(supervisor):
+    program = supervisor.run()
+    program.adm("scale", 4)
+    program.revise(peer="lockstep").adm("upgrade")
+    assert program.task(ops.OP_FACT, ops.FACT_NODES) == 1
+
+
 def test_the_example_trains_on_one_machine(supervisor):
     require_the_reference([supervisor.run(worker=examples.executable("linear"), **LINEAR)], 1000)
 

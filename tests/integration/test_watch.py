@@ -187,6 +187,32 @@ def test_an_unloaded_autostart_program_stays_out_until_it_changes(supervisor):
     program.adm("wait")
 
 
+def test_an_unload_does_not_outlast_a_version_without_autostart(supervisor):
+    program = supervisor.run(autostart=True)
+    program.adm("unload")
+    for autostart in False, True:
+        program.revise(autostart=autostart)
+        await_survey(supervisor)
+    assert "test" in supervisor.status()
+
+
+def test_a_change_is_not_forgotten_when_the_catalogs_cannot_be_read(watching):
+    program = watching.add(autostart=True, param=1)
+    failed = "program folders; remove some"
+    crowd = [watching.catalog / f"empty{number}" for number in range(1024)]
+    for folder in crowd[1:]:
+        folder.mkdir()
+    watching.start()
+    crowd[0].mkdir()
+    wait_until(lambda: failed in watching.stderr, "a survey to fail")
+    watching.wait_ticks(2)
+    failures = watching.stderr.count(failed)
+    program.revise(param=2)
+    wait_until(lambda: watching.stderr.count(failed) > failures, "its survey to fail")
+    crowd[0].rmdir()
+    await_param(program, 2)
+
+
 def test_a_workers_data_does_not_keep_its_folder_from_settling(watching):
     supervisor = watching.start()
     program = supervisor.run(param=1)

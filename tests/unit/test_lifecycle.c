@@ -265,6 +265,19 @@ START_TEST(a_slow_start_up_does_not_count_as_running)
 }
 END_TEST
 
+START_TEST(ready_ms_does_not_end_a_task_that_began_before_all_nodes_were_online)
+{
+    begin_running(1);
+    end(0, true);
+    advance(0);
+    expect("spawn run ", STATE_STARTING);
+    lifecycle_bench(&lc, 0, true);
+    pass_ms(0);
+    pass_ms(READY_MS + 1);
+    ck_assert_str_eq(orders, "halt ");
+}
+END_TEST
+
 START_TEST(max_failures_counts_only_those_in_a_row)
 {
     manifest.max_failures = 2;
@@ -440,6 +453,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, a_second_of_running_or_a_callers_task_excuses_a_crash, 0,
                         ARRAY_LEN(crashes));
     tcase_add_test(tests, a_slow_start_up_does_not_count_as_running);
+    tcase_add_test(tests, ready_ms_does_not_end_a_task_that_began_before_all_nodes_were_online);
     tcase_add_test(tests, max_failures_counts_only_those_in_a_row);
     tcase_add_test(tests, a_good_run_is_remembered_when_a_reset_has_to_kill_it);
     tcase_add_test(tests, a_stop_beats_a_pending_restart);

@@ -304,8 +304,7 @@ static enum action_kind kill_member(struct member *m, enum ending ending)
     return ACTION_KILL;
 }
 
-/* The seat need not wait out its delay, but the next spare does, or a crash loop would have none.
- */
+/* The seat need not wait out its delay. The next spare does, or a crash loop would have none. */
 static bool adopt_spare(struct lifecycle *lc, struct member *seat, uint64_t now)
 {
     struct member *spare = &lc->members[lc->count - 1];
@@ -381,7 +380,10 @@ static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t
     if (urgent) {
         ask_to_stop(lc, m, PHASE_HALTING, now);
     } else if (!halting && (m->retiring || m->rerun || m->benched)) {
-        m->phase = PHASE_HALTING; /* with no new deadline: task_ms bounds this wait */
+        m->phase = PHASE_HALTING;
+        /* A node may have a task before all are online. Only task_ms bounds the wait for that. */
+        if (lc->view == VIEW_READY)
+            m->deadline = CLOCK_NEVER;
     } else {
         return false;
     }

@@ -31,7 +31,8 @@ static void do_works(struct program *program)
     lifecycle_bench_all(lc, quiet->has_benched);
 }
 
-/* Only once our own nodes have halted, so that producers are kept waiting no longer than need be.
+/*
+ * Only once our own nodes have halted, so that producers are kept waiting no longer than need be.
  */
 static bool needs_hold(const struct program *program)
 {

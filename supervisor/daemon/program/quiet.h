@@ -23,7 +23,8 @@ struct quiet {
     struct quiet_work clearing; /* of a damaged inbox; `run` is set while it waits */
 };
 
-/* Runs the work once nobody else can touch the view, and any upgrade is over. Calls wait meanwhile.
+/*
+ * Runs the work once nobody else can touch the view, and any upgrade is over. Calls wait meanwhile.
  */
 void quiet_add(struct program *program, struct quiet_work *work);
 void quiet_withdraw(struct program *program, struct quiet_work *work);

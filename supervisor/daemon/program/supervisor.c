@@ -18,13 +18,17 @@ static void obey_run_requests(struct supervisor *supervisor)
 
         if (!program || !slot_take_run_request(program->slot, &on) || program->unloading)
             continue;
+        /* A controller may say the same at every task, which must not cut a backoff short. */
+        const struct lifecycle *lifecycle = &program->crew->lifecycle;
+        if (on ? lifecycle_active(lifecycle) : !lifecycle->wanted)
+            continue;
         log_note(program->log, "another program asked for it to %s", on ? "start" : "stop");
         program_wish(program, on ? lifecycle_start : lifecycle_stop);
     }
 }
 
-/* Returns whether any program needed a step. */
-static bool step_programs(struct supervisor *supervisor, uint64_t now)
+/* Returns whether any program needed a step, and notes if one of those may ask for runs. */
+static bool step_programs(struct supervisor *supervisor, uint64_t now, bool *may_have_asked)
 {
     uint32_t *stirred = &supervisor->host.mailbox.stirred;
     bool stepped = false;
@@ -39,8 +43,7 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now)
             continue;
         stepped = true;
         program_step(program, now);
-        if (program->installed->manifest->reads_all)
-            obey_run_requests(supervisor);
+        *may_have_asked |= program->installed->manifest->reads_all;
         if (program_can_unload(program)) {
             if (program->returns)
                 checkpoint_persist(program, supervisor->places.views);
@@ -49,6 +52,16 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now)
         }
     }
     return stepped;
+}
+
+/* Returns whether there may be new run requests. */
+static bool step_until_settled(struct supervisor *supervisor, uint64_t now)
+{
+    bool may_have_asked = false;
+
+    while (step_programs(supervisor, now, &may_have_asked))
+        continue;
+    return may_have_asked;
 }
 
 static void set_alarm(struct supervisor *supervisor)
@@ -72,8 +85,11 @@ static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int event
     uint64_t now = clock_now();
 
     (void)loop, (void)events;
-    while (step_programs(supervisor, now))
-        continue;
+    /* Once only, or a task that keeps asking would keep the loop here. */
+    if (step_until_settled(supervisor, now)) {
+        obey_run_requests(supervisor);
+        step_until_settled(supervisor, now);
+    }
     wanted_save(supervisor);
     set_alarm(supervisor);
 }

@@ -54,14 +54,16 @@ static void check_program(struct survey *survey, struct program *program)
         survey->settled_slots |= 1U << program->slot->index;
 }
 
-static void forget_removed_dismissals(struct survey *survey)
+/* A dismissal holds against one version of an autostart program, and not after it has gone. */
+static void forget_outdated_dismissals(struct survey *survey)
 {
     struct supervisor *supervisor = survey->supervisor;
 
     for (size_t i = supervisor->dismissed_count; i-- > 0;) {
         const struct folder *folder = &supervisor->dismissed[i]->folder;
+        const struct catalog_entry *now = catalog_find(&survey->scan.catalog, folder->name);
 
-        if (!catalog_find(&survey->scan.catalog, folder->name) &&
+        if ((!now || (now->folder.parsed && !now->folder.manifest.autostart)) &&
             !is_changing(survey, folder->path))
             supervisor_forget_dismissal(supervisor, folder->name);
     }
@@ -196,6 +198,7 @@ static void on_scanned(struct scan *scan)
     struct survey *survey = CONTAINER_OF(scan, struct survey, scan);
 
     watch_catch_up(&survey->watch);
+    survey->last_failed = !scan->ok;
     if (!scan->ok) {
         log_note(own_log(survey), "%s", scan->error.text);
     } else {
@@ -204,7 +207,7 @@ static void on_scanned(struct scan *scan)
             if (scan->supervisor->programs[i] &&
                 scan->supervisor->programs[i]->number <= survey->loads)
                 check_program(survey, scan->supervisor->programs[i]);
-        forget_removed_dismissals(survey);
+        forget_outdated_dismissals(survey);
     }
     look_at_next(survey);
 }
@@ -215,6 +218,7 @@ static void begin_if_needed(struct survey *survey)
         return;
     survey->busy = true;
     survey->suspects = survey->waiting;
+    survey->suspects.all |= survey->last_failed;
     survey->waiting = (struct suspects){.paths.limit = SUSPECTS_BYTES};
     survey->next = survey->settled_slots = 0;
     survey->loads = survey->supervisor->host.loads;

@@ -19,6 +19,7 @@ struct survey {
     struct watch watch;
     void (*on_first_done)(struct survey *survey);
     struct suspects waiting;
+    bool last_failed; /* so its suspects were never looked at */
 
     /* Of the one that is under way. */
     bool busy;

@@ -159,10 +159,11 @@ static void succeed(struct program *program, struct image *old_image, const char
 static uint32_t nodes_for(const struct program *program, const struct image *image)
 {
     const struct crew *old = program->crew;
+    const struct manifest *manifest = &image->folder.manifest;
+    bool says_more =
+        manifest->nodes != old->manifest->nodes || manifest->peer == MESH_PEER_MODE_LOCKSTEP;
 
-    return old->manifest->nodes == image->folder.manifest.nodes && old->nodes != old->image->nodes
-               ? old->nodes
-               : image->nodes;
+    return old->nodes != old->image->nodes && !says_more ? old->nodes : image->nodes;
 }
 
 static bool prepare_swap(struct program *program, struct image *image, uint32_t nodes)

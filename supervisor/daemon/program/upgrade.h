@@ -32,7 +32,8 @@ struct upgrade {
     uint64_t crash_id;
 };
 
-/* Each returns the attempt's number. A rollback needs a previous image, or an upgrade to call off.
+/*
+ * Each returns the attempt's number. A rollback needs a previous image, or an upgrade to call off.
  */
 uint64_t upgrade_to(struct program *program, struct image *image);
 uint64_t upgrade_roll_back(struct program *program);
