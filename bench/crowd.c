@@ -56,7 +56,8 @@ struct crowd *crowd_gather(unsigned callers, size_t request_len)
     struct crowd *crowd = malloc(sizeof *crowd);
     pthread_t thread;
 
-    run_check(crowd != NULL, "allocate a crowd");
+    if (!crowd)
+        run_fail("out of memory");
     *crowd = (struct crowd){.request_len = request_len, .stop = true};
     pthread_barrier_init(&crowd->turn, NULL, callers + 1);
     for (unsigned i = 0; i < callers; i++)

@@ -1,4 +1,5 @@
-/* Sets of processes, and what the kernel says that they use. A process that has gone counts as 0.
+/*
+ * Sets of processes, and what the kernel says that they use. A process that has gone counts as 0.
  */
 #ifndef BENCH_FAMILY_H
 #define BENCH_FAMILY_H

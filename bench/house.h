@@ -9,7 +9,8 @@
 /* Starts it with programs numbered from 0, whose manifests have these further lines. */
 pid_t house_start(unsigned programs, unsigned nodes, const char *keys);
 
-/* Puts a program in the catalog that house_start is about to use. `worker` is its name in bench/.
+/*
+ * Puts a program in the catalog that house_start is about to use. `worker` is its name in bench/.
  */
 void house_add(unsigned program, const char *worker, unsigned nodes, const char *keys);
 

@@ -147,7 +147,8 @@ void row_map_files(unsigned nodes)
     }
 }
 
-/* The peak is that of the largest process, and yes, head, wc and the shell are smaller than ours.
+/*
+ * The peak is that of the largest process, and yes, head, wc and the shell are smaller than ours.
  */
 static double map_lines(unsigned count, double *peak_mib)
 {

@@ -20,7 +20,8 @@ enum {
 
 #define TARGET_MS 2.0
 
-/* In ms: the longest gap between two answers, and the longest that a new process's first one ended.
+/*
+ * In ms: the longest gap between two answers, and the longest that a new process's first one ended.
  */
 struct pauses {
     double any, at_switch;

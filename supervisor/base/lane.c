@@ -69,12 +69,13 @@ bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
     STAILQ_INIT(&lane->finished);
     ev_init(&lane->late_wake, on_late_wake);
     ev_async_init(&lane->finished_one, on_finished);
-    ev_async_start(loop, &lane->finished_one);
 
     errno = pthread_create(&thread, NULL, work_for_ever, lane);
     if (errno != 0)
         return error_errno(error, "cannot start a thread");
     pthread_detach(thread);
+    /* Last, so that after a failure the loop knows nothing of it, and it can be started again. */
+    ev_async_start(loop, &lane->finished_one);
     return true;
 }
 

@@ -66,8 +66,7 @@ static void on_rebuild(struct ev_loop *unused, ev_timer *watcher, int events)
     ev_loop_fork(loop);
 }
 
-/* libev calls this in place of libc's. A refusal for lack of room is kept from it, and made good.
- */
+/* libev calls this in place of libc's. A refusal for lack of room is hidden, and made good. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 __attribute__((visibility("default"))) int epoll_ctl(int epoll, int change, int fd,
                                                      struct epoll_event *event)

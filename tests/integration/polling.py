@@ -8,8 +8,8 @@ PATIENCE_SECONDS = 60
 
 def wait_until(predicate, what=None, timeout=PATIENCE_SECONDS):
     """Calls predicate() until it gives something true, and returns that."""
-    deadline = time.monotonic() + timeout
-    pause = 0.0002
+    start = time.monotonic()
+    deadline, pause = start + timeout, 0.0002
     while True:
         # Read first, so that a test which was itself paused still gets one more look.
         expired = time.monotonic() > deadline
@@ -18,4 +18,5 @@ def wait_until(predicate, what=None, timeout=PATIENCE_SECONDS):
         if expired:
             raise AssertionError(f"waited {timeout} s for {what or predicate.__qualname__}")
         time.sleep(pause)
-        pause = min(2 * pause, 0.02)
+        # Many predicates start a process, and a long wait should leave the CPUs to other tests.
+        pause = min(2 * pause, max(0.02, (time.monotonic() - start) / 10), 0.2)

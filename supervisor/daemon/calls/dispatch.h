@@ -75,7 +75,8 @@ void dispatch_time_tasks(struct dispatch *dispatch, const struct watchdog_round 
 /* Wakes every node if a ticket has waited long for one. Returns when to call it again. */
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);
 
-/* While no node runs: returns unclaimed tickets to the front of the queue, and rebuilds the ring.
+/*
+ * While no node runs: returns unclaimed tickets to the front of the queue, and rebuilds the ring.
  */
 void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere);
 

@@ -33,7 +33,8 @@ struct watchdog {
     uint64_t last_round, last_done;
 };
 
-/* Runs a round if one is due, given the limit and the callback in `round`. Returns the next's time.
+/*
+ * Runs a round if one is due, given the limit and the callback in `round`. Returns the next's time.
  */
 uint64_t watchdog_step(struct watchdog *watchdog, struct dispatch *dispatch, struct direct *direct,
                        struct watchdog_round round, uint64_t now);

@@ -22,7 +22,8 @@ bool inbox_has_holes(const struct slot *slot);
 /* When a slot's nodes have all ended, perhaps in the middle of a push or a pop. */
 void inbox_after_run(struct slot *slot, bool died);
 
-/* Call it about once a second. False if something wrote over the rings, and they must be cleared.
+/*
+ * Call it about once a second. False if something wrote over the rings, and they must be cleared.
  */
 bool inbox_audit(struct slot *slot);
 

@@ -2,7 +2,8 @@
  * One group of the unified hierarchy, known by its folder. Each function fails with errno.
  *
  * Reading takes no time. Any change waits for a lock that the whole machine shares, so the loop
- * makes none. The first four neither lock nor allocate, and may be called between fork and exec.
+ * makes none unless memory has run out. The first four neither lock nor allocate, and may be called
+ * between fork and exec.
  */
 #ifndef PROCESS_CGROUP_H
 #define PROCESS_CGROUP_H

@@ -1,4 +1,5 @@
-/* Turns what a worker writes to a pipe into lines, in bounded memory and a bounded time per turn.
+/*
+ * Turns what a worker writes to a pipe into lines, in bounded memory and a bounded time per turn.
  */
 #ifndef PROCESS_LINES_H
 #define PROCESS_LINES_H

@@ -99,6 +99,12 @@ static bool spare(struct reaper *reaper, pid_t pid)
     return true;
 }
 
+/* It may have reached us only since the last were killed. */
+static bool kill_and_spare(struct reaper *reaper, pid_t pid)
+{
+    return kill_orphan(reaper, pid) && spare(reaper, pid);
+}
+
 static void report_the_dead(struct reaper *reaper)
 {
     reaper->patience_ends = 0;
@@ -119,7 +125,7 @@ static void sweep(struct reaper *reaper)
     if (for_each_orphan(reaper, kill_orphan) > 0) {
         if (clock_now() < reaper->patience_ends)
             return;
-        for_each_orphan(reaper, spare);
+        for_each_orphan(reaper, kill_and_spare);
     }
     report_the_dead(reaper);
 }
@@ -167,6 +173,9 @@ static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
 
         if (spared)
             *spared = reaper->spared[--reaper->spared_count];
+        /* One that outlasted our patience hands us its children only now. */
+        if (spared && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
+            start_sweeping(reaper);
         if (child)
             bury(reaper, child, status);
     }
