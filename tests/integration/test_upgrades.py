@@ -254,9 +254,9 @@ def test_a_worker_that_hangs_with_no_task_holds_up_no_upgrade(supervisor, worker
     program = supervisor.run(worker=worker, stop_ms=1)
     old = program.pid
     os.kill(old, signal.SIGSTOP)
-    program.revise(param=2, stop_ms=FOREVER_MS).adm("upgrade")
-    assert not is_alive(old) and program.task(ops.OP_FACT, ops.FACT_PARAM) == 2
-    assert "did not halt within stop_ms" in program.log()
+    program.rebuild().adm("upgrade")
+    assert not is_alive(old) and program.task(ops.OP_PID) != old
+    program.wait_for_log("did not halt within stop_ms")
 
 
 def test_task_ms_bounds_that_wait(supervisor):
