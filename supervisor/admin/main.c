@@ -3,6 +3,7 @@
 #include "admin/parse.h"
 #include "admin/print.h"
 #include "base/array.h"
+#include "base/descriptors.h"
 #include "base/error.h"
 
 #include <getopt.h>
@@ -357,8 +358,10 @@ int main(int argc, char **argv)
 {
     struct invocation in = {.link = LINK_CLOSED};
     struct error error;
-    int code = run(&in, argc, argv);
 
+    if (!descriptors_fill_standard(false))
+        return EXIT_REFUSED;
+    int code = run(&in, argc, argv);
     mesh_link_close(&in.link);
     if (fflush(stdout) == 0 && !ferror(stdout))
         return code;

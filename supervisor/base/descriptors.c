@@ -37,6 +37,17 @@ void descriptors_release(struct descriptors *budget, size_t n)
     budget->booked -= n;
 }
 
+bool descriptors_fill_standard(bool usable)
+{
+    for (int fd = 0; fd <= STDERR_FILENO; fd++) {
+        int wrong_way = fd == STDIN_FILENO ? O_WRONLY : O_RDONLY;
+
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", usable ? O_RDWR : wrong_way) != fd)
+            return false;
+    }
+    return true;
+}
+
 void descriptors_close(int *fd)
 {
     if (*fd >= 0)

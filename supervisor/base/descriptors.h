@@ -31,6 +31,12 @@ bool descriptors_book(struct descriptors *budget, size_t n, enum descriptor_marg
 
 void descriptors_release(struct descriptors *budget, size_t n);
 
+/*
+ * Opens /dev/null for any of 0, 1 and 2 that is closed, so that no socket or file takes its place.
+ * Unless they are to be `usable`, reads and writes still fail.
+ */
+bool descriptors_fill_standard(bool usable);
+
 /* Closes *fd unless it is -1, and makes it -1. */
 void descriptors_close(int *fd);
 

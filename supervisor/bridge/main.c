@@ -1,6 +1,7 @@
 /* meshvisor-nats: the command line, start-up and shutdown. */
 #include "abi/clock.h"
 #include "base/array.h"
+#include "base/descriptors.h"
 #include "bridge/batch.h"
 #include "bridge/calls.h"
 #include "bridge/relay.h"
@@ -133,7 +134,7 @@ static void wind_down(const sigset_t *stops)
 
 int main(int argc, char **argv)
 {
-    int code = parse_options(argc, argv);
+    int code = descriptors_fill_standard(true) ? parse_options(argc, argv) : EXIT_FAILURE;
     struct error error;
     sigset_t stops;
 

@@ -1,4 +1,5 @@
 /* meshvisord: start-up, and the order in which it stops. */
+#include "base/descriptors.h"
 #include "base/files.h"
 #include "daemon/control/server.h"
 #include "daemon/loop.h"
@@ -8,7 +9,6 @@
 #include "daemon/program/survey.h"
 #include "daemon/program/wanted.h"
 
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,15 +30,6 @@ static struct survey survey;
 static ev_signal stop_signals[2], hang_up;
 static ev_prepare stop_check;
 static ev_timer linger;
-
-/* A pipe or the mailbox must never become descriptor 0, 1 or 2. */
-static bool open_standard_descriptors(void)
-{
-    for (int fd = 0; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
-            return false;
-    return true;
-}
 
 /* Before any thread starts, so that all of them block what the loop takes through its signalfd. */
 static void set_up_signals(void)
@@ -168,7 +159,7 @@ int main(int argc, char **argv)
 {
     struct error error;
 
-    if (!open_standard_descriptors())
+    if (!descriptors_fill_standard(true))
         return EXIT_FAILURE;
     options_parse(&options, argc, argv);
     set_up_signals();

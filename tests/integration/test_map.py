@@ -1,5 +1,6 @@
 """meshadm map, and the job items that it sends."""
 
+import errno
 import os
 import pty
 import random
@@ -13,7 +14,9 @@ import pytest
 import ops
 from batches import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
                      statuses, tasks_run, wait_for_lines)
+from interceptor import Interceptor
 from polling import PATIENCE_SECONDS, wait_until
+from processes import proc_file
 from supervisor import WINDOW
 
 POOL = {"request_bytes": 4096, "nodes": 2, "isolation": "process"}
@@ -136,6 +139,56 @@ def test_resuming_replaces_only_its_own_leftovers(pool):
     (here / "results").write_text("")
     pool.adm("map", "--files", "--out-dir", ".", *RESUME, input=b"b", code=1)
     assert (here / "b").read_text() == "bee"
+
+
+def test_resuming_keeps_an_old_file_that_was_moved_in_and_the_results(pool):
+    here = pool.supervisor.folder
+    (here / "out").mkdir()
+    for path in "old", "results", "out/results", "out/old":
+        (here / path).write_text("" if path == "out/results" else path)
+    os.utime(here / "out/old", (1, 1))
+    pool.adm("map", "--files", "--out-dir", "out", "--results", "out/results", "--resume",
+             input=lines("old", "results"), code=1)
+    assert statuses(parse((here / "out/results").read_bytes())) == ["failed", "failed"]
+    assert (here / "out/old").read_text() == "out/old"
+
+
+def test_outputs_that_meet_a_full_disk_are_left_for_later(pool):
+    (pool.supervisor.folder / "a").write_text("abc")
+    flags = "--files", "--out-dir", "out", *RESUME
+    full = Interceptor(lambda call: -errno.ENOSPC if call.change == "link" else None)
+    assert "No space" in pool.adm("map", *flags, input=b"a", code=1, preexec_fn=full.install).stderr
+    pool.adm("map", *flags, input=b"a")
+    assert (pool.supervisor.folder / "out/a").read_text() == "cba"
+
+
+@pytest.mark.parametrize("keys", [{"request_bytes": 64}, {"request": WINDOW}])
+def test_inputs_that_were_with_a_killed_supervisor_are_left_for_later(supervisor, keys):
+    program, text = supervisor.run(**keys), lines("gate", *range(20))
+    view = program.slot.view
+    process = begin(program, *OBEY, *RESULTS, input=text)
+    wait_until(lambda: view[ops.VIEW_ENTERED], "the first input to start")
+    supervisor.stop(signal.SIGKILL)
+    supervisor.finish(process, code=4)
+    program.open_gate(0)
+    supervisor.start()
+    program.adm("map", *OBEY, *RESUME, input=text)
+    assert statuses(recorded(program)) == ["ok"] * 21
+
+
+def test_a_signal_ends_a_line_that_never_does(pool):
+    with open("/dev/zero", "rb") as endless:
+        process = pool.supervisor.begin_adm("map", pool.name, stdin=endless)
+    wait_until(lambda: int(proc_file(process.pid, "io").split()[1]) > 1 << 24, "it to be reading")
+    process.terminate()
+    assert process.wait(PATIENCE_SECONDS) == -signal.SIGTERM
+
+
+def test_no_file_or_socket_takes_the_place_of_a_closed_stream(pool):
+    pool.adm("map", *RESULTS, input=lines("a" * 5000, "a"), code=1, preexec_fn=lambda: os.close(2))
+    assert len(recorded(pool)) == 2
+    for fd, stream in (0, "standard input"), (1, "standard output"):
+        assert stream in pool.adm("map", input=b"a", code=1, preexec_fn=lambda: os.close(fd)).stderr
 
 
 def test_a_results_file_cut_anywhere_is_completed(pool):

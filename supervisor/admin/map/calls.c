@@ -1,13 +1,9 @@
 /* The runner that makes each input a request, through libmesh-client. */
 #include "admin/map/runner.h"
 
-enum {
-    OPEN_MS = 10000
-};
-
 static bool has_window(struct invocation *in)
 {
-    return map_runner_ask(in, MESHPB__COMMAND__OPEN, OPEN_MS) == MESH_CALL_OK &&
+    return map_runner_ask(in, MESHPB__COMMAND__OPEN, MAP_OPEN_MS) == MESH_CALL_OK &&
            in->link.reply->route && !in->link.reply->route->direct_requests;
 }
 
@@ -15,7 +11,7 @@ static mesh_status open_calls(struct map_runner *runner, struct error *error)
 {
     mesh_client *client;
     mesh_status status =
-        mesh_client_open_within(&client, runner->in->socket, runner->in->name, OPEN_MS);
+        mesh_client_open_within(&client, runner->in->socket, runner->in->name, MAP_OPEN_MS);
 
     if (status != MESH_CALL_OK) {
         error_set(error, "%s", mesh_client_open_error());

@@ -137,7 +137,7 @@ enum map_supply map_inputs_next(struct map_inputs *inputs, bool may_wait, struct
 
     if (inputs->options->range)
         return next_item(inputs, input);
-    while (supply == MAP_GOT) {
+    for (bool has_read = false; supply == MAP_GOT; has_read = true) {
         size_t left = held->len - inputs->scanned;
         const char *end =
             left ? memchr(held->data + inputs->scanned, inputs->options->nul ? 0 : '\n', left)
@@ -146,6 +146,9 @@ enum map_supply map_inputs_next(struct map_inputs *inputs, bool may_wait, struct
         if (end || inputs->at_end)
             return take_line(inputs, end ? (size_t)(end - held->data) : held->len, input, error);
         inputs->scanned = held->len;
+        /* A line may never end, and the loop has signals and replies to see to. */
+        if (has_read && inputs->is_cutting && !may_wait)
+            return MAP_STARVED;
         supply = read_more(inputs, may_wait, error);
     }
     return supply;

@@ -6,10 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    OPEN_MS = 10000
-};
-
 struct jobs {
     struct link link;
     uint64_t ids[MAP_MAX_FLIGHTS]; /* that have no reply yet, oldest first */
@@ -20,7 +16,7 @@ struct jobs {
 
 static mesh_status check_range(struct invocation *in, struct error *error)
 {
-    mesh_status status = map_runner_ask(in, MESHPB__COMMAND__OPEN, OPEN_MS);
+    mesh_status status = map_runner_ask(in, MESHPB__COMMAND__OPEN, MAP_OPEN_MS);
 
     if (status != MESH_CALL_OK) {
         error_set(error, "%s", admin_message(in));
@@ -56,8 +52,8 @@ static mesh_status open_jobs(struct map_runner *runner, struct error *error)
         return MESH_CALL_FAILED;
     }
     *jobs = (struct jobs){.link = LINK_CLOSED};
-    status =
-        (mesh_status)mesh_link_open(&jobs->link, runner->in->link.path, clock_after_ms(OPEN_MS));
+    status = (mesh_status)mesh_link_open(&jobs->link, runner->in->link.path,
+                                         clock_after_ms(MAP_OPEN_MS));
     if (status != MESH_CALL_OK) {
         error_set(error, "%s", jobs->link.error);
         close_jobs(runner);

@@ -2,7 +2,7 @@
  * An input's line of JSON: writing it, and recognising it again.
  *
  * Not with jansson, which takes several times as long as the call, and cannot read a u64. The
- * spelling is that of print_json. What appends is false only if memory ran out.
+ * spelling is fixed, since a resume compares it. What appends is false only if memory ran out.
  */
 #ifndef ADMIN_MAP_LINE_H
 #define ADMIN_MAP_LINE_H

@@ -26,7 +26,6 @@ enum {
     FLUSH_BYTES = 64 * 1024,
     LONGEST_WAIT_MS = 50, /* a signal does not end a runner's wait */
     SHORT_WAITS = 50,     /* of a millisecond, before we ask for the runner's descriptor */
-    STUCK_TIMEOUTS = 10,
     LEAST_STUCK_MS = 2000,
 };
 
@@ -68,7 +67,7 @@ static void note_signal(int number)
     caught = number;
 }
 
-/* A second one ends us at once, which loses nothing that is recorded. */
+/* The same one again ends us at once, which loses nothing that is recorded. */
 static void catch_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
@@ -235,8 +234,9 @@ static void record_success(struct loop *loop, const struct flight *flight, struc
     if (outputs->path &&
         !map_outputs_write(outputs, &flight->input, reply->call.data, reply->call.len, &error)) {
         if (errno == ENOSPC || errno == EDQUOT)
-            stop(loop, MESH_CALL_FAILED, error.text);
-        record_failure(loop, flight, MESH_CALL_FAILED, true, error.text);
+            stop(loop, MESH_CALL_FAILED, error.text); /* with no line, so that it is resumed */
+        else
+            record_failure(loop, flight, MESH_CALL_FAILED, true, error.text);
         return;
     }
     reply->file = outputs->path ? outputs->written : NULL;
@@ -249,9 +249,14 @@ static bool ends_the_batch(mesh_status status)
            status == MESH_CALL_DENIED || status == MESH_CALL_DISCONNECTED;
 }
 
-/* What certainly never ran, through no fault of its own, has no verdict yet. */
+/*
+ * What certainly never ran, through no fault of its own, has no verdict yet. Nor has what was in
+ * flight when the supervisor went, most of which never ran either. That is left for --resume.
+ */
 static bool may_go_again(const mesh_reply *call)
 {
+    if (call->status == MESH_CALL_DISCONNECTED)
+        return true;
     return !call->started &&
            (call->status == MESH_CALL_BUSY || call->status == MESH_CALL_INTERRUPTED ||
             ends_the_batch(call->status));
@@ -346,7 +351,7 @@ static void expire(struct loop *loop)
 /* With --timeout, nothing may make us wait for ever: not late inputs, nor other callers. */
 static void watch_for_stuck(struct loop *loop)
 {
-    uint64_t patience = (uint64_t)loop->timeout_ms * STUCK_TIMEOUTS;
+    uint64_t patience = (uint64_t)loop->timeout_ms * MAP_STUCK_TIMEOUTS;
     bool is_stuck = has_unsent(loop) && loop->out == loop->late && (loop->late || loop->is_busy);
 
     if (loop->timeout_ms < 0 || !is_stuck || loop->room == 0 || loop->status != MESH_CALL_OK)

@@ -20,8 +20,7 @@ static bool prepare(struct map_batch *batch, struct error *error)
     const struct map_options *options = &batch->in->map;
     uint64_t ours_since = options->resume ? batch->results.born_ns : CLOCK_NEVER;
 
-    return (!options->out_dir ||
-            map_outputs_open(&batch->outputs, options->out_dir, ours_since, error)) &&
+    return (!options->out_dir || map_outputs_open(&batch->outputs, options, ours_since, error)) &&
            (!options->resume ||
             map_resume_begin(&batch->resume, &batch->results, &batch->inputs, error));
 }

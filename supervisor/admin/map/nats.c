@@ -1,4 +1,5 @@
 /* The runner that puts each input in a JetStream work queue, for any machine to take. */
+#include "admin/map/progress.h"
 #include "admin/map/runner.h"
 #include "admin/print.h"
 #include "remote/batch_ledger.h"
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define AUDIT_NS   NS_PER_S
 #define TRANSIT_NS (200 * NS_PER_MS)  /* for which an item may be on its way into the stream */
@@ -16,11 +18,9 @@
 #define QUIET_NS   (5 * NS_PER_S)
 
 enum {
-    OPEN_MS = 10000,
     ASK_MS = 1000,
     RETRY_MS = 100,
     PING_MS = 5000,
-    STUCK_TIMEOUTS = 10,
     SUBJECT_SIZE = 2 * REMOTE_SUBJECT_SIZE
 };
 
@@ -148,7 +148,7 @@ static mesh_status join(struct spread *spread, struct error *error)
         error_set(error, "cannot use NATS: %s", remote_reason(status));
         return MESH_CALL_FAILED;
     }
-    status = list_queued(spread, OPEN_MS, queued, error);
+    status = list_queued(spread, MAP_OPEN_MS, queued, error);
     if (status == NATS_OK || status == NATS_NOT_FOUND)
         return MESH_CALL_OK;
     return is_denied(spread, error) ? MESH_CALL_DENIED : MESH_CALL_FAILED;
@@ -167,7 +167,7 @@ static void close_spread(struct map_runner *runner)
     jsCtx_Destroy(spread->jetstream);
     natsConnection_Destroy(spread->nats);
     /* Its threads use the ledger until they end. */
-    if (nats_CloseAndWait(OPEN_MS) == NATS_TIMEOUT)
+    if (nats_CloseAndWait(MAP_OPEN_MS) == NATS_TIMEOUT)
         return;
     ledger_close(&spread->ledger);
     free(spread);
@@ -235,6 +235,8 @@ static void report_trouble(struct spread *spread)
 
     if (spread->trouble.text[0] && strcmp(spread->trouble.text, spread->said.text) != 0) {
         error_set(&line, "%s; waiting", spread->trouble.text);
+        if (isatty(STDERR_FILENO))
+            fputs(MAP_PROGRESS_ERASE, stderr);
         print_complaint(spread->in->name, line.text);
     }
     spread->said = spread->trouble;
@@ -246,7 +248,7 @@ static bool is_out_of_patience(struct spread *spread)
     uint64_t quiet = ledger_quiet_ns(&spread->ledger);
 
     return timeout_ms >= 0 && quiet >= QUIET_NS &&
-           quiet >= (uint64_t)timeout_ms * STUCK_TIMEOUTS * NS_PER_MS;
+           quiet >= (uint64_t)timeout_ms * MAP_STUCK_TIMEOUTS * NS_PER_MS;
 }
 
 static mesh_status tend(struct map_runner *runner, struct error *error)

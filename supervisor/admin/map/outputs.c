@@ -17,10 +17,12 @@ struct output {
     size_t len;
 };
 
-bool map_outputs_open(struct map_outputs *outputs, const char *path, uint64_t ours_since_ns,
-                      struct error *error)
+bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
+                      uint64_t ours_since_ns, struct error *error)
 {
-    outputs->path = path;
+    const char *path = outputs->path = options->out_dir;
+
+    outputs->results = options->results;
     outputs->ours_since_ns = ours_since_ns;
     return files_make_folder(path, 0777, error) &&
            ((outputs->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) >= 0 ||
@@ -159,16 +161,18 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 
 /*
  * Only "/a" and "a" can be two files with one place. So where both exist, what is there may be the
- * other's response; and it may always be an input itself.
+ * other's response; and it may always be an input itself, or the results.
  */
 static bool is_leftover(const struct map_outputs *outputs, const struct output *output,
                         const struct stat *there)
 {
-    struct stat absolute, relative;
+    struct stat absolute, relative, results;
     bool has_absolute = stat(output->rooted, &absolute) == 0;
     bool has_relative = stat(output->rooted + 1, &relative) == 0;
-    uint64_t made = clock_ns(there->st_ctim);
+    uint64_t made = clock_ns(there->st_mtim);
 
+    if (outputs->results && stat(outputs->results, &results) == 0 && is_same_file(&results, there))
+        return false;
     if (has_absolute && has_relative && !is_same_file(&absolute, &relative))
         return false;
     return made >= outputs->ours_since_ns && (has_absolute || has_relative) &&

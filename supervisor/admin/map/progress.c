@@ -57,7 +57,7 @@ void map_progress_show(struct map_progress *progress, double expected, uint64_t 
 void map_progress_hide(struct map_progress *progress)
 {
     if (progress->is_shown)
-        fputs("\r\033[K", stderr);
+        fputs(MAP_PROGRESS_ERASE, stderr);
     progress->is_shown = false;
 }
 

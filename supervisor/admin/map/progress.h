@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define MAP_PROGRESS_ERASE "\r\033[K"
+
 struct map_progress {
     uint64_t done, failed, interrupted; /* the first two with those of earlier runs */
     uint64_t done_before, start;

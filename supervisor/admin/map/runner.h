@@ -10,7 +10,9 @@
 #include "admin/map/inputs.h"
 
 enum {
-    MAP_MAX_FLIGHTS = MESH_CLIENT_MAX_CALLS
+    MAP_MAX_FLIGHTS = MESH_CLIENT_MAX_CALLS,
+    MAP_OPEN_MS = 10000,
+    MAP_STUCK_TIMEOUTS = 10, /* how many times --timeout a batch waits with nothing moving */
 };
 
 struct map_reply {
