@@ -211,6 +211,7 @@ static void start_replay(struct input *input)
         return;
     unlink(files[0].path);
     rig_start();
+    rig.disk_is_stuck = false;
     rig.supervisor.places.replay = rig.supervisor.places.crashes;
     replay = (struct replay){.id = 1 + input_choice(input, 2), .done = on_replayed};
     replay_start(&replay, &rig.supervisor);

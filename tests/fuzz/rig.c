@@ -29,7 +29,7 @@ struct rig rig;
 
 static struct survey survey;
 static ev_check after_poll;
-static bool had_events, disk_is_stuck;
+static bool had_events;
 
 static void on_polled(struct ev_loop *loop, ev_check *watcher, int events)
 {
@@ -45,7 +45,7 @@ void rig_settle(void)
         CHECK(turns < MOST_TURNS);
         ev_run(rig.supervisor.host.loop, EVRUN_NOWAIT);
         busy = had_events;
-        busy |= !disk_is_stuck && machine_run_jobs();
+        busy |= !rig.disk_is_stuck && machine_run_jobs();
         busy |= workers_take_turns();
         busy |= peers_receive();
     }
@@ -200,7 +200,7 @@ static void check_that_it_answers(const char *name)
 static void check_recovery(void)
 {
     rig.is_mending = true;
-    disk_is_stuck = false;
+    rig.disk_is_stuck = false;
     rig_wait(NS_PER_S);
     CHECK(peers_ask(MESHPB__COMMAND__METRICS, "", 0));
     workers_release();
@@ -247,7 +247,7 @@ static void pass_time(struct input *input)
 
 static void stick_disk(struct input *input)
 {
-    disk_is_stuck = input_choice(input, 2);
+    rig.disk_is_stuck = input_choice(input, 2);
 }
 
 void rig_run(struct input script, const struct step *steps)
@@ -273,13 +273,13 @@ void rig_run(struct input script, const struct step *steps)
 
     catalog_restore();
     rig.script = script;
-    rig.is_damaged = disk_is_stuck = false;
+    rig.is_damaged = rig.disk_is_stuck = false;
     fuzz_take_steps(script, steps, common);
     if (rig.is_running) {
         check_recovery();
         rig_stop();
     }
-    disk_is_stuck = false;
+    rig.disk_is_stuck = false;
     peers_finish();
     callers_finish();
     files_remove_tree(RIG_STATE);

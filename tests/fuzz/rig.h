@@ -22,8 +22,9 @@ extern struct rig {
     struct server server;
     struct input script;
     bool is_running;
-    bool is_damaged; /* so an answer or a log line may be wrong */
-    bool is_mending; /* the script is over, and tasks behave */
+    bool is_damaged;    /* so an answer or a log line may be wrong */
+    bool is_mending;    /* the script is over, and tasks behave */
+    bool disk_is_stuck; /* no job of any lane runs */
 } rig;
 
 /* Runs a script with a target's own steps and the rig's, and then checks the supervisor. */
