@@ -107,7 +107,8 @@ EXTRA_DIST += client-sdk/libmesh-client.sym
 
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
-	client-sdk/internal.h client-sdk/call.c client-sdk/client.c client-sdk/direct.c \
+	client-sdk/expire.h client-sdk/internal.h \
+	client-sdk/call.c client-sdk/client.c client-sdk/direct.c \
 	client-sdk/fork.c client-sdk/poller.c client-sdk/relay.c client-sdk/route.c \
 	client-sdk/session.c client-sdk/wait.c
 libclient_la_LIBADD = libproto.la libabi.la

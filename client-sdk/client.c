@@ -1,4 +1,5 @@
 /* The public functions. */
+#include "client-sdk/expire.h"
 #include "client-sdk/internal.h"
 
 #include <mesh/abi/ops.h>
@@ -232,6 +233,16 @@ void mesh_client_cancel(mesh_client *client, uint64_t id)
         client->submitted--;
         return;
     }
+}
+
+void mesh_client_expire_all(mesh_client *client)
+{
+    struct call *call;
+
+    while ((call = TAILQ_FIRST(&client->direct)))
+        mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
+    TAILQ_FOREACH (call, &client->relayed, link)
+        mesh_relay_cancel(client, call);
 }
 
 size_t mesh_client_in_flight(const mesh_client *client)

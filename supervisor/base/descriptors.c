@@ -10,13 +10,19 @@ enum {
     HIGHEST_COUNTED = 1024
 };
 
+size_t descriptors_raise_limit(void)
+{
+    struct rlimit before = {0};
+
+    getrlimit(RLIMIT_NOFILE, &before);
+    struct rlimit raised = {before.rlim_max, before.rlim_max};
+    return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : before.rlim_cur;
+}
+
 void descriptors_init(struct descriptors *budget)
 {
     getrlimit(RLIMIT_NOFILE, &budget->original);
-
-    struct rlimit raised = {budget->original.rlim_max, budget->original.rlim_max};
-    budget->limit =
-        setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : budget->original.rlim_cur;
+    budget->limit = descriptors_raise_limit();
     budget->booked = 0;
     for (int fd = 0; fd < HIGHEST_COUNTED; fd++)
         budget->booked += fcntl(fd, F_GETFD) >= 0;

@@ -23,7 +23,10 @@ struct descriptors {
     size_t limit, booked;
 };
 
-/* Raises the soft limit to the hard one, and books what is open now. */
+/* Raises the soft limit to the hard one, and returns what it then is. */
+size_t descriptors_raise_limit(void);
+
+/* Raises the limit, and books what is open now. */
 void descriptors_init(struct descriptors *budget);
 
 /* Fails with errno EMFILE. */

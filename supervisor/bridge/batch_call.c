@@ -1,9 +1,11 @@
 #include "bridge/batch_call.h"
 
+#include "client-sdk/expire.h"
 #include "remote/job.h"
 
 enum {
-    OPEN_MS = 2000
+    OPEN_MS = 2000,
+    EXPIRE_MS = 500
 };
 
 static bool lose(struct batch_call *call, bool started, const char *why)
@@ -60,6 +62,20 @@ bool batch_call_wait(struct batch_call *call, uint64_t deadline)
     if (reply)
         call->reply = *reply;
     return reply != NULL;
+}
+
+bool batch_call_expire(struct batch_call *call)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint64_t deadline = clock_after_ms(EXPIRE_MS);
+
+    request.command = MESHPB__COMMAND__CANCEL;
+    request.cursor = call->link.last_id;
+    if (call->is_job)
+        mesh_link_send(&call->link, &request, NULL, 0, deadline);
+    else
+        mesh_client_expire_all(call->client);
+    return batch_call_wait(call, deadline);
 }
 
 void batch_call_close(struct batch_call *call)

@@ -26,6 +26,9 @@ bool batch_call_job(struct batch_call *call, uint64_t item);
 /* Whether it has ended by then. */
 bool batch_call_wait(struct batch_call *call, uint64_t deadline);
 
+/* Times it out now, and so learns whether it had started. False if the supervisor does not say. */
+bool batch_call_expire(struct batch_call *call);
+
 /* Withdraws a call that has not started. It stays usable. */
 void batch_call_close(struct batch_call *call);
 

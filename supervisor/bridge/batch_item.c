@@ -62,7 +62,7 @@ static uint64_t batch_of(const natsMsg *item)
 
 /*
  * A batch that is paused, or whose host is lost, must not cost us the whole wait for each of its
- * items. They are dropped, and it sends them again if it comes back.
+ * items. They are dropped, and it sends them again if it comes back. One such batch is remembered.
  */
 static void shun(struct batch_hand *hand)
 {
@@ -139,6 +139,20 @@ static void show_progress(const struct batch_hand *hand)
     batch_queue_answer(hand->bridge, hand->item, QUEUE_PROGRESS);
 }
 
+/* One that has started counts as lost here, or an input that keeps workers down would never end. */
+static void give_back(struct batch_hand *hand)
+{
+    bool has_ended = batch_call_expire(&hand->call);
+    mesh_reply reply = not_run;
+
+    reply.started = !has_ended || hand->call.reply.started;
+    if (has_ended && hand->call.reply.status != MESH_CALL_TIMED_OUT)
+        conclude_call(hand);
+    else
+        conclude(hand, &reply, NULL, 0);
+    batch_call_close(&hand->call);
+}
+
 bool batch_hand_await(struct batch_hand *hand, bool is_down)
 {
     uint64_t until = clock_earlier(hand->deadline, clock_after_ms(is_down ? 0 : BATCH_PROGRESS_MS));
@@ -146,8 +160,7 @@ bool batch_hand_await(struct batch_hand *hand, bool is_down)
     if (batch_call_wait(&hand->call, until)) {
         conclude_call(hand);
     } else if (is_down) {
-        batch_call_close(&hand->call);
-        conclude(hand, &not_run, NULL, 0);
+        give_back(hand);
     } else if (clock_now() >= hand->deadline) {
         hand->is_late = true;
         conclude(hand, &timed_out, NULL, 0);

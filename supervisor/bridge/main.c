@@ -7,7 +7,7 @@
 #include "bridge/relay.h"
 #include "bridge/uplink.h"
 #include "bridge/watch.h"
-#include "manifest/folder.h"
+#include "manifest/manifest.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -51,7 +51,9 @@ static int add_export(const char *name)
 
     if (bridge_exports(&bridge, name))
         return GO_ON;
-    if (!folder_name_valid(name)) {
+    if (strpbrk(name, ":@")) {
+        error_set(&error, "--export takes programs' names, and was given what looks like a URL");
+    } else if (!manifest_name_valid(name)) {
         error_set(&error, "no program can be named \"%s\"", name);
     } else if (bridge.export_count == ARRAY_LEN(bridge.exports)) {
         error_set(&error, "at most %zu programs can be exported", ARRAY_LEN(bridge.exports));
@@ -146,6 +148,8 @@ int main(int argc, char **argv)
     sigaddset(&stops, SIGINT);
     sigprocmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
+    /* A batch takes two for each node. */
+    descriptors_raise_limit();
 
     /* From here on it is _exit, since exit would tear OpenSSL down under libnats's threads. */
     calls_init(&bridge);

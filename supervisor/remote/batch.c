@@ -23,10 +23,10 @@ bool batch_goes_back(const mesh_reply *reply)
 {
     switch (reply->status) {
     case MESH_CALL_DISCONNECTED:
-        return true;
-    case MESH_CALL_INTERRUPTED:
     case MESH_CALL_NOT_RUNNING:
     case MESH_CALL_NO_PROGRAM:
+        return true;
+    case MESH_CALL_INTERRUPTED:
     case MESH_CALL_BUSY:
         return !reply->started;
     default:

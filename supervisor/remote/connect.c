@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
     MOST_SERVERS = 32,
@@ -45,6 +46,9 @@ static bool set_servers(natsOptions *options, const char *urls, struct error *er
 /* Leaves the file's first line in `secret`, as a string. */
 static bool read_secret(const char *path, struct buffer *secret, struct error *error)
 {
+    /* getopt takes `--nats-token SECRET` for short, and then this is no path. */
+    if (access(path, F_OK) < 0)
+        return error_errno(error, "cannot find the file of the password or token");
     if (!files_read(path, secret, error))
         return false;
     if (!buffer_append(secret, "", 1))

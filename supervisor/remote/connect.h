@@ -17,7 +17,7 @@ mesh_status remote_connect(natsConnection **nats, natsOptions *options,
 /* libnats's last words on this thread, less the place in its source that they start with. */
 const char *remote_reason(natsStatus status);
 
-/* Says "WHAT is larger than the NATS server's limit of N bytes", and returns false. */
+/* Says that `what` is past the NATS server's limit, which it names, and returns false. */
 bool remote_too_large(natsConnection *nats, const char *what, struct error *error);
 
 #endif

@@ -94,6 +94,21 @@ static bool check_key(const char *key, struct error *error)
     return true;
 }
 
+/* After an empty value, libnats takes the next line for the value. */
+static bool check_values(natsMsg *message, const char *key, struct error *error)
+{
+    const char **values = NULL;
+    int count = 0;
+    bool ok = natsMsgHeader_Values(message, key, &values, &count) == NATS_OK ||
+              error_set(error, "the call's headers are malformed");
+
+    for (int i = 0; ok && i < count; i++)
+        if (strncasecmp(values[i], "Mesh-", strlen("Mesh-")) == 0 && strchr(values[i], ':'))
+            ok = error_set(error, "one of the call's headers is empty, which libnats cannot read");
+    free((void *)values);
+    return ok;
+}
+
 /* A header that we overlooked could turn a task into a request. */
 static bool check_keys(natsMsg *message, struct error *error)
 {
@@ -104,7 +119,7 @@ static bool check_keys(natsMsg *message, struct error *error)
               error_set(error, "the call's headers are malformed");
 
     for (int i = 0; ok && i < count; i++)
-        ok = check_key(keys[i], error);
+        ok = check_key(keys[i], error) && check_values(message, keys[i], error);
     free((void *)keys);
     return ok;
 }

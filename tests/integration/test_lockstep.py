@@ -10,6 +10,7 @@ import pytest
 
 import examples
 import ops
+import wire
 from lossy import LossyProxy
 from nats import Network, needs_nats
 from plain_host import EX_BASE, H_GROUP_N, H_GROUP_RANK, H_PEER, H_SYSTEMS, PEER_NONE
@@ -216,6 +217,16 @@ def test_a_first_round_that_a_late_relay_wrote_into_a_cleared_page_is_not_used(n
     aim([first], 5)
     await_published([first], 1)
     require_the_reference([first, member(network, 1, 2)], 10)
+
+
+@needs_nats
+def test_a_regroup_goes_on_while_anyone_waits_for_it(network):
+    group = form(network, 2)
+    require_the_reference(group, 10)
+    connection = group[0].supervisor.connect()
+    connection.socket.sendall(wire.frame(wire.REGROUP, id=1)
+                              + wire.frame(wire.REGROUP, id=2, timeout=0))
+    assert [reply.status for reply in connection.receive_all(2)] == ["ok", "timed_out"]
 
 
 @needs_nats

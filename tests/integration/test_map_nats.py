@@ -16,6 +16,7 @@ from nats import Network, needs_nats
 from nats_client import RawClient
 from polling import PATIENCE_SECONDS, wait_until
 from submitter import await_entered
+from supervisor import WINDOW
 
 pytestmark = needs_nats
 
@@ -174,6 +175,46 @@ def test_an_item_that_never_started_goes_back(network):
     other = serve(network)
     stopping.adm("stop")
     assert [row["output"] for row in finish(other, process)] == ["cba"]
+
+
+def await_retry_on_a_slow_restart(network, **keys):
+    """Returns the program, and a batch whose one item has crashed it and waits for its retry."""
+    machine = network.machine().start()
+    program = machine.add(retries=1, env=["START_AWAITS=ready", "TASK_GATE=3"], **keys)
+    (program.folder / "ready").touch()
+    program.start()
+    machine.start_bridge(network.server.url, "test").await_said("taking batches")
+    job = ("--range", "3-3") if "policy" in keys else OBEY
+    process = program.begin_adm("map", "--nats", network.server.url, *job)
+    process.stdin.write(b"gate\n")
+    process.stdin.flush()
+    crash_slowly(program, 1)
+    return program, process
+
+
+def crash_slowly(program, count):
+    await_entered(program, count)
+    (program.folder / "ready").unlink()
+    os.kill(program.pid, signal.SIGKILL)
+    program.wait_for(crashes=count, state="starting")
+
+
+@pytest.mark.parametrize("keys", [{"request_bytes": 64}, {"request": WINDOW}, JOBS])
+def test_an_item_whose_crashes_keep_the_worker_down_gets_a_verdict(network, keys):
+    program, process = await_retry_on_a_slow_restart(network, **keys)
+    for count in 2, 3:
+        program.wait_for(queued=0)
+        (program.folder / "ready").touch()
+        crash_slowly(program, count)
+    (row,) = finish(program, process, code=1)
+    assert row["status"] == "crashed" and "3 machines were lost" in row["error"]
+
+
+def test_a_stop_during_a_retry_does_not_stop_the_batch(network):
+    stopping, process = await_retry_on_a_slow_restart(network, request_bytes=64)
+    stopping.adm("stop")
+    serve(network).open_gate(0)
+    assert [row["output"] for row in finish(stopping, process)] == ["etag"]
 
 
 def test_a_bridge_that_is_stopped_sees_out_its_item(network):

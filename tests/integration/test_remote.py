@@ -107,7 +107,7 @@ def test_bad_headers_are_refused(network, raw):
     program = serve(network)
     for headers in ({"Op": "x"}, {"Op": -1}, {"Op": 2**32}, {"Op": 0, "Arg": "1 2"},
                     {"Op": 0, "Timeout_Ms": 2**64}, {"block": "no colon\r\n", "Op": 0},
-                    {"block": "no colon\r\n"}, {"op": 0}):
+                    {"block": "no colon\r\n"}, {"block": "X: \r\n", "Op": 0}, {"op": 0}):
         told = raw.ask(**headers).headers
         assert (told["Mesh-Status"], told["Mesh-Started"]) == ("failed", "false"), headers
     assert program.slot.view[ops.VIEW_TASKS] == 0

@@ -73,15 +73,16 @@ def test_mistakes_are_named_and_secrets_are_not(network, unstarted):
             (["--nats", url, "--nats-user", "me"], 2, "go together"),
             (["--nats", url, "--nats-cert", empty], 2, "go together"),
             (["--nats", url, "--nats-creds", empty, "--nats-token-file", empty], 2, "only one"),
-            (["--nats", url, "--nats-token-file", "missing"], 1, "missing"),
+            (["--nats", url, "--nats-token", SECRET], 1, "cannot find the file"),
             (["--nats", url, "--nats-token-file", empty], 1, "is empty"),
             (["--nats", url, "--nats-creds", empty], 1, "not a NATS credentials file"),
             (["--nats", url, "--nats-ca", empty], 1, str(empty))):
         for said in (unstarted.adm("call", "test", *flags, code=code).stderr,
                      run_bridge(unstarted, "--export", "test", *flags, code=code).stderr):
             assert words in said and SECRET not in said
-    for flags in [], ["--export", "a.*"], ["stray", "--export", "test"]:
-        run_bridge(unstarted, "--nats", url, *flags, code=2)
+    for flags in ([], ["--export", "a.*"], ["--export", "a" * 16], ["stray", "--export", "test"],
+                  ["--export", "test", f"nats://me:{SECRET}@hub"]):
+        assert SECRET not in run_bridge(unstarted, "--nats", url, *flags, code=2).stderr
 
 
 @pytest.mark.parametrize("server_flags, flags", [

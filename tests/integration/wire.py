@@ -8,7 +8,7 @@ from polling import PATIENCE_SECONDS
 from processes import PipeReader
 
 MAX_MESSAGE, MAX_PAYLOAD = 4096, 8 << 20
-STATUS, TASK, CALL, CATALOG, PEEK, LEASE, EVENTS = 1, 3, 4, 5, 13, 15, 30
+STATUS, TASK, CALL, CATALOG, PEEK, LEASE, REGROUP, EVENTS = 1, 3, 4, 5, 13, 15, 25, 30
 STATUS_NAMES = ("ok failed crashed interrupted timed_out not_running no_program too_large busy "
                 "denied disconnected").split()
 REQUEST_FIELDS = {"version": 1, "id": 2, "command": 3, "name": 4, "timeout": 5, "op": 6, "arg": 7,

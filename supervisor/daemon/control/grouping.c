@@ -61,11 +61,15 @@ void command_group(struct request *request, const struct arguments *arguments)
     reply_with_group(request, group);
 }
 
-/* `mark` holds the regroup's number. */
+/* `mark` holds the regroup's number. The last of those who wait for it calls it off. */
 static bool abandon_regroup(struct request *request)
 {
     struct membership *group = &request->supervisor->host.group;
+    const struct request *other;
 
+    LIST_FOREACH (other, &request->peer->server->waiting, of_waiting)
+        if (other != request && other->abandon == abandon_regroup && other->mark == request->mark)
+            return true;
     if (group->regroup_wanted == request->mark)
         group->regroup_wanted = 0;
     return true;
