@@ -43,16 +43,14 @@ mesh_status mesh_client_open_within(mesh_client **client, const char *socket, co
     mesh_client *made = new_client(socket, program);
     mesh_status status =
         made ? mesh_relay_connect(made, clock_after_ms(timeout_ms)) : MESH_CALL_FAILED;
+    const char *why = made && status != MESH_CALL_OK ? made->link.error : "out of memory";
 
-    snprintf(open_error, sizeof open_error, "%s",
-             !made                    ? "out of memory"
-             : status != MESH_CALL_OK ? made->link.error
-                                      : "");
+    if (status == MESH_CALL_OK && !made->socket && !(made->socket = strdup(made->link.path)))
+        status = MESH_CALL_FAILED;
+    snprintf(open_error, sizeof open_error, "%s", status == MESH_CALL_OK ? "" : why);
     if (status != MESH_CALL_OK) {
         mesh_client_close(made);
         made = NULL;
-    } else if (!made->socket) {
-        made->socket = strdup(made->link.path);
     }
     *client = made;
     return status;
@@ -66,6 +64,11 @@ mesh_status mesh_client_open(mesh_client **client, const char *socket, const cha
 const char *mesh_client_open_error(void)
 {
     return open_error;
+}
+
+const char *mesh_client_socket(const mesh_client *client)
+{
+    return client->socket;
 }
 
 static void take_back_reply(mesh_client *client)

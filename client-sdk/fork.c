@@ -21,11 +21,11 @@ void mesh_fork_unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-static void close_socket(struct link *link)
+static void let_go(int *fd)
 {
-    if (link->fd >= 0)
-        close(link->fd);
-    link->fd = -1;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
 }
 
 static void in_child(void)
@@ -35,11 +35,12 @@ static void in_child(void)
 
     LIST_FOREACH (client, &clients, link_in_process) {
         client->forked = true;
-        close_socket(&client->link);
+        let_go(&client->link.fd);
         mesh_poller_close(&client->poller);
         LIST_FOREACH (session, &client->sessions, link_in_client) {
             session->inherited = true;
-            close_socket(&session->link);
+            let_go(&session->link.fd);
+            let_go(&session->fd);
         }
     }
     mesh_fork_unlock();

@@ -13,6 +13,7 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why)
         mesh_call_end(client, TAILQ_FIRST(&client->relayed), status, client->link.sent, "%s", why);
     mesh_poller_forget_link(&client->poller);
     mesh_link_close(&client->link);
+    client->has_cancelled = false;
 }
 
 void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route)
@@ -213,11 +214,21 @@ void mesh_relay_cancel(mesh_client *client, const struct call *call)
     flush_backlog(client, until);
 }
 
+static bool any_is_overdue(const mesh_client *client)
+{
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &client->relayed, link)
+        if (client->now >= last_moment(call))
+            return true;
+    return false;
+}
+
 void mesh_relay_chores(mesh_client *client)
 {
     flush_backlog(client, 0);
-    if (!TAILQ_EMPTY(&client->relayed))
-        mesh_relay_receive(client, 0);
+    /* It may be we who are late, with a reply that came in time and is too large for the socket. */
+    take_waiting_replies(client, any_is_overdue(client) ? CLOCK_NEVER : 0);
     for (struct call *call = TAILQ_FIRST(&client->relayed), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         if (client->now < last_moment(call)) {

@@ -65,7 +65,10 @@ static void resend(mesh_client *client, struct call *call)
         call->reply =
             (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = call->reply.id};
         client->now = clock_now();
-        if (++call->moves > MOST_MOVES)
+        /* The supervisor would start it before it looked at the time. */
+        if (client->now >= call->order.deadline)
+            mesh_call_end(client, call, MESH_CALL_TIMED_OUT, false, "timed out in the queue");
+        else if (++call->moves > MOST_MOVES)
             mesh_call_end(client, call, MESH_CALL_FAILED, false, "%s", why);
         else
             mesh_route_send(client, call);

@@ -24,14 +24,14 @@ static void free_session(struct session *session)
     mesh_fork_lock();
     LIST_REMOVE(session, link_in_client);
     mesh_link_close(&session->link);
+    if (session->fd >= 0)
+        close(session->fd);
     mesh_fork_unlock();
     for (size_t i = 0; i < session->page_count; i++)
         if (session->pages[i].area)
             munmap(session->pages[i].area, area.request_bytes + area.response_bytes);
     if (session->file)
         munmap(session->file, sizeof *session->file);
-    if (session->fd >= 0)
-        close(session->fd);
     free(session);
 }
 
@@ -131,7 +131,7 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
     return MESH_CALL_OK;
 }
 
-/* A session's link carries nothing else, so that nothing else can ever cost it its lease. */
+/* A session's link carries no calls, so that no call can ever cost it its lease. */
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline)
 {
     struct session *session = calloc(1, sizeof *session);
@@ -185,7 +185,7 @@ static struct leased_page *await_borrowed(struct session *session, uint64_t dead
         struct leased_page *leased = take_spare(session);
         if (leased || !borrowed || clock_now() >= deadline || !mesh_link_alive(&session->link))
             return leased;
-        nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
+        clock_sleep(NS_PER_MS);
     }
 }
 

@@ -36,7 +36,7 @@ static Meshpb__Status timed_out(struct link *link)
 
 static Meshpb__Status denied(struct link *link)
 {
-    char path[sizeof link->path], storage[16384], group[64] = ADDRESS_SYSTEM_GROUP;
+    char path[sizeof link->path], storage[16384], group[64];
     struct stat status = {0};
     struct group entry, *found = NULL;
 
@@ -80,7 +80,9 @@ static Meshpb__Status open_path(struct link *link, const char *path, uint64_t de
                     sizeof address.sun_path - 1, strlen(path), path);
     memcpy(link->path, address.sun_path, sizeof link->path);
     link->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (link->fd >= 0 && connect_by(link->fd, &address, deadline) == 0)
+    if (link->fd < 0)
+        return fail(link, MESHPB__STATUS__FAILED, "cannot make a socket: %s", strerror(errno));
+    if (connect_by(link->fd, &address, deadline) == 0)
         return MESHPB__STATUS__OK;
     link->broken = true;
     if (errno == EACCES || errno == EPERM)

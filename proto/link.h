@@ -1,5 +1,5 @@
 /*
- * The client's end of the control socket, for libmesh-client and meshadm. Not installed.
+ * The client's end of the control socket, for libmesh-client and our tools. Not installed.
  *
  * Deadlines are on the monotonic clock. Whatever fails leaves a message in `error`.
  */

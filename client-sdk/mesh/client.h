@@ -51,12 +51,15 @@ typedef struct mesh_reply {
 /* `socket` may be NULL, for the usual search. After a failure *client is NULL. */
 mesh_status mesh_client_open(mesh_client **client, const char *socket, const char *program);
 
-/* The same, waiting at most timeout_ms for a supervisor that is there but does not answer. */
+/* The same, waiting timeout_ms, and 500 more, for a supervisor that does not answer. */
 mesh_status mesh_client_open_within(mesh_client **client, const char *socket, const char *program,
                                     int timeout_ms);
 
 /* Why this thread's last open failed. */
 const char *mesh_client_open_error(void);
+
+/* The path that it reached, and connects to again. It lasts as long as the client. */
+const char *mesh_client_socket(const mesh_client *client);
 
 /* A negative timeout is none. *reply is set whatever the status, unless `reply` is NULL. */
 mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,

@@ -107,6 +107,16 @@ def test_a_client_keeps_the_socket_that_it_began_with(direct, supervisor, monkey
         assert asyncio.run(client.task_async(ops.OP_NEXT, 1)) == 2
 
 
+def test_a_client_keeps_the_socket_that_the_library_found(direct, supervisor, monkeypatch):
+    monkeypatch.setenv("MESHVISOR_SOCKET", "")
+    os.putenv("MESHVISOR_SOCKET", str(supervisor.socket))  # which only the library sees
+    with meshvisor.Client(NAME) as client:
+        os.putenv("MESHVISOR_SOCKET", str(supervisor.folder / "nothing"))
+        assert asyncio.run(client.task_async(ops.OP_NEXT, 1)) == 2
+        with pickle.loads(pickle.dumps(client)) as copy:
+            assert copy.task(ops.OP_NEXT, 2) == 3
+
+
 @pytest.mark.parametrize("close", [True, False], ids=["closed", "dropped"])
 def test_a_client_leaves_no_descriptor(direct, supervisor, close):
     gc.collect()

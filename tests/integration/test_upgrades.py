@@ -190,6 +190,20 @@ def test_a_waiting_request_that_no_longer_fits_is_refused(supervisor, old, new):
     supervisor.finish(waiting)
 
 
+def test_a_call_whose_time_ran_out_is_not_sent_again_after_a_move(supervisor):
+    program = supervisor.run(request_bytes=64)
+    client = Submitter(program)
+    client.task(ops.OP_NEXT)
+    held = program.occupy(ops.OP_GATE, 1)
+    waiting = program.revise(request_bytes=None, request=WINDOW).begin_adm("upgrade")
+    program.wait_for(online=0)
+    client.submit_call(8, timeout_ms=1)
+    program.open_gate(1)
+    supervisor.finish(waiting)
+    reply = client.next()
+    assert (reply.status, reply.started, held.reply().status) == ("timed_out", False, "ok")
+
+
 def test_a_route_that_is_read_two_upgrades_late_misleads_nobody(supervisor):
     program = supervisor.run(request=WINDOW)
     submitter, other = Submitter(program), Submitter(program)

@@ -33,6 +33,7 @@ class Client:
         self.__setstate__((socket_path(socket), program_name(name)))
         handle, _ = self._pool.take(_OPEN_TIMEOUT_MS)
         self._pool.put(handle)
+        self._polled_pool.socket = self._pool.socket
 
     def __getstate__(self) -> tuple[bytes | None, bytes]:
         return self._pool.socket, self._pool.name

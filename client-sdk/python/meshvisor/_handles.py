@@ -68,6 +68,8 @@ class Pool:
         timer = Timer(timeout_ms)
         handle = Handle(_library.load())
         handle.open(self.socket, self.name, timeout_ms)
+        # Another search might find another supervisor.
+        self.socket = handle.library.mesh_client_socket(handle.pointer)
         return handle, timer.left_ms()
 
     def put(self, handle: Handle) -> None:

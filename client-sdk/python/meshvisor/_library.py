@@ -42,6 +42,7 @@ class Reply(ctypes.Structure):
 _PROTOTYPES: dict[str, tuple[Any, list[Any]]] = {
     "mesh_client_open_within": (c_int, [POINTER(c_void_p), c_char_p, c_char_p, c_int]),
     "mesh_client_open_error": (c_char_p, []),
+    "mesh_client_socket": (c_char_p, [c_void_p]),
     "mesh_client_submit_call": (c_uint64, [c_void_p, c_uint32, c_char_p, c_size_t, c_int]),
     "mesh_client_submit_task": (c_uint64, [c_void_p, c_uint32, c_uint32, c_int]),
     "mesh_client_next": (POINTER(Reply), [c_void_p, c_int]),

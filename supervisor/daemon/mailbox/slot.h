@@ -21,7 +21,7 @@ void slot_mend_input(struct slot *slot);
 /* Takes the input queue as the view has it, after that was filled or laid out anew. */
 void slot_adopt_input(struct slot *slot);
 
-/* Rewrites those, and the input queue's head. True if a P_ word differed. */
+/* Rewrites the host's P_ words, and the input queue's head. True if a P_ word differed. */
 bool slot_mend(struct slot *slot);
 
 /* For a load: zeroes the control block, node records, trace and view. */
