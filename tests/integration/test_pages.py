@@ -161,6 +161,7 @@ def test_calls_are_busy_until_a_dead_callers_pages_come_back(supervisor):
     holders.pop(1).process.kill()
     program.wait_for(queued=PAGES - 1 - MAX_CALLS)
     assert processes.is_alive(idler)
+    assert not any("meshvisor-tasks" in path for path in processes.descriptors(idler).values())
     program.open_gate(1)
     assert program.task(ops.OP_NEXT, 1) == 2
     for holder in holders:
