@@ -170,8 +170,8 @@ static bool keep_daemon(const struct private_plan *plan, const char *folder, str
     while (!is_over(child_signals, daemon, listening ? -1 : RETRY_MS))
         if (!listening && (listening = is_listening(outcome.socket)))
             tell(&outcome);
-    kill(daemon, SIGTERM);
     kill(daemon, SIGCONT);
+    kill(daemon, SIGTERM);
     waitpid(daemon, NULL, 0);
     explain_end(complaints, error);
     return listening;

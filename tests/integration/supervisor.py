@@ -86,7 +86,7 @@ class Program:
         return self
 
     def start(self):
-        self.adm("start")
+        self.supervisor.routine("start", self.name)
         return self
 
     def begin_start(self):
@@ -160,7 +160,8 @@ class Program:
 
     def log(self):
         """The text of each line that `meshadm logs` has."""
-        return [json.loads(line)["text"] for line in self.adm("logs", "--json").stdout.splitlines()]
+        lines = self.supervisor.routine("logs", self.name, "--json").stdout.splitlines()
+        return [json.loads(line)["text"] for line in lines]
 
     def wait_for_log(self, text):
         wait_until(lambda: any(text in line for line in self.log()), f"{text!r} in the log")
@@ -220,12 +221,14 @@ class Supervisor:
 
     def _answers(self):
         assert self.process.poll() is None, self.stderr
-        return self.socket.exists() and self.adm("status", code=None).returncode == 0
+        return self.socket.exists() and self.routine("status", code=None).returncode == 0
 
     def stop(self, number=signal.SIGTERM):
         """Requires exit status 0, or death if the signal is SIGKILL."""
         if self.process.poll() is None:
-            os.kill(self.pid, signal.SIGCONT)  # a test that failed may have left it paused
+            # A failed test may have left it paused. At an exit, SIGCONT can hang LeakSanitizer.
+            if processes.proc_status(self.pid).get("State", "").startswith("T"):
+                os.kill(self.pid, signal.SIGCONT)
             os.kill(self.pid, number)
         self.wait(-signal.SIGKILL if number == signal.SIGKILL else 0)
 
@@ -305,12 +308,18 @@ class Supervisor:
     def adm(self, *args, code=0, input=b"", **popen):
         return self.finish(self.begin_adm(*args, **popen), code, input)
 
+    def routine(self, *args, **options):
+        """`adm` for what every test repeats. It saves the search for leaks at the exit."""
+        lenient = self.env.get("ASAN_OPTIONS", "") + ":detect_leaks=0"
+        return self.adm(*args, env=self.env | {"ASAN_OPTIONS": lenient}, **options)
+
     def json(self, *args, **options):
         return json.loads(self.adm(*args, "--json", **options).stdout)
 
     def status(self):
         """{name: status} of the loaded programs."""
-        return {program["name"]: program for program in self.json("status")["programs"]}
+        programs = json.loads(self.routine("status", "--json").stdout)["programs"]
+        return {program["name"]: program for program in programs}
 
     def client(self, name, *socket, **popen):
         """Its `opened` says how mesh_client_open went."""

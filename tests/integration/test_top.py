@@ -36,7 +36,7 @@ class Terminal:
 
     def top(self, *settings, size=(80, 24), meshadm=None):
         words = ["env", "-u", "NO_COLOR", "LC_ALL=C.UTF-8", "TERM=screen", *settings,
-                 *(meshadm or [built("meshadm")]), "top"]
+                 f"TEST_SUPERVISOR={self.folder}", *(meshadm or [built("meshadm")]), "top"]
         self.tmux("new-session", "-d", "-x", size[0], "-y", size[1], "-c", self.folder,
                   "sh", "-c", SCRIPT.format(shlex.join(map(str, words))))
         return self
@@ -73,6 +73,10 @@ class Terminal:
 def terminal(supervisor):
     terminal = Terminal(supervisor)
     yield terminal
+    # A hang-up brings SIGCONT, which can leave LeakSanitizer waiting for ever at the exit.
+    if (terminal.folder / "before").exists():
+        terminal.press("q")
+        wait_until((terminal.folder / "after").exists, "top to quit")
     terminal.tmux("kill-server")
     terminal.server.wait()
 
