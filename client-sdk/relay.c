@@ -129,7 +129,7 @@ mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
 
 static uint64_t last_moment(const struct call *call)
 {
-    return call->order.deadline == CLOCK_NEVER ? CLOCK_NEVER : call->order.deadline + LINK_GRACE_NS;
+    return link_with_grace(call->order.deadline);
 }
 
 /*

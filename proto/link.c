@@ -244,11 +244,6 @@ Meshpb__Status mesh_link_receive(struct link *link, uint64_t deadline)
     return status;
 }
 
-static uint64_t with_grace(uint64_t deadline)
-{
-    return deadline == CLOCK_NEVER ? deadline : deadline + LINK_GRACE_NS;
-}
-
 static bool send_by(struct link *link, struct outgoing_frame *frame, uint64_t until)
 {
     while (!link->broken && mesh_frame_unsent(frame) > 0) {
@@ -305,14 +300,14 @@ static bool pack(struct link *link, struct outgoing_frame *frame, Meshpb__Reques
 enum link_offer mesh_link_offer(struct link *link, Meshpb__Request *request, const void *payload,
                                 size_t payload_len, uint64_t deadline)
 {
-    bool is_next = mesh_link_flush(link, with_grace(deadline));
+    bool is_next = mesh_link_flush(link, link_with_grace(deadline));
     enum link_offer outcome = LINK_NOT_SENT;
     struct outgoing_frame frame;
 
     if (!pack(link, &frame, request, payload, payload_len, deadline))
         return LINK_NOT_SENT;
     size_t size = mesh_frame_unsent(&frame);
-    if (is_next && send_by(link, &frame, with_grace(deadline)))
+    if (is_next && send_by(link, &frame, link_with_grace(deadline)))
         outcome = LINK_SENT;
     else if (!link->broken && mesh_frame_unsent(&frame) < size && add_to_backlog(link, &frame))
         outcome = LINK_BACKLOGGED;
@@ -347,7 +342,7 @@ Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const 
     Meshpb__Status status;
 
     do
-        status = mesh_link_receive(link, whole ? with_grace(deadline) : 0);
+        status = mesh_link_receive(link, whole ? link_with_grace(deadline) : 0);
     while (status == MESHPB__STATUS__OK && link->reply->id != request->id);
     return status;
 }

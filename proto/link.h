@@ -16,6 +16,11 @@
  */
 #define LINK_GRACE_NS (500 * NS_PER_MS)
 
+static inline uint64_t link_with_grace(uint64_t deadline)
+{
+    return deadline == CLOCK_NEVER ? deadline : deadline + LINK_GRACE_NS;
+}
+
 /* Start from LINK_CLOSED. */
 struct link {
     int fd;

@@ -64,15 +64,21 @@ bool batch_call_wait(struct batch_call *call, uint64_t deadline)
     return reply != NULL;
 }
 
-bool batch_call_expire(struct batch_call *call)
+static void expire_job(struct link *link, uint64_t deadline)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
-    uint64_t deadline = clock_after_ms(EXPIRE_MS);
 
     request.command = MESHPB__COMMAND__CANCEL;
-    request.cursor = call->link.last_id;
+    request.cursor = link->last_id;
+    mesh_link_send(link, &request, NULL, 0, deadline);
+}
+
+bool batch_call_expire(struct batch_call *call)
+{
+    uint64_t deadline = clock_after_ms(EXPIRE_MS);
+
     if (call->is_job)
-        mesh_link_send(&call->link, &request, NULL, 0, deadline);
+        expire_job(&call->link, deadline);
     else
         mesh_client_expire_all(call->client);
     return batch_call_wait(call, deadline);

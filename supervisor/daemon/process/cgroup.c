@@ -107,6 +107,6 @@ bool cgroup_remove(const char *group)
     /* Linux has had the file since 5.14. */
     cgroup_write(group, "cgroup.kill", "1");
     while (cgroup_count(group, "cgroup.events", "populated") > 0 && clock_now() < deadline)
-        nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
+        clock_sleep(NS_PER_MS);
     return remove_empty(group, NULL);
 }
