@@ -73,7 +73,7 @@ long __wrap_syscall(long number, ...)
     va_end(args);
     if (op == FUTEX_WAIT_BITSET) {
         CHECK(until);
-        uint64_t then = (uint64_t)until->tv_sec * NS_PER_S + (uint64_t)until->tv_nsec;
+        uint64_t then = clock_ns(*until);
         now = then > now ? then : now;
     }
     return 0;
