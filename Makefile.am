@@ -28,11 +28,13 @@ abiinclude_HEADERS = \
 noinst_LTLIBRARIES += libabi.la
 libabi_la_SOURCES = \
 	abi/atomics.h abi/clock.h abi/seed.h abi/task_file.h abi/tables.c \
+	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
 	abi/exchange.c abi/exchange.h \
 	abi/input.c abi/input.h \
 	abi/pages.c abi/pages.h \
 	abi/pipes.c abi/pipes.h \
+	abi/shelf.c abi/shelf.h \
 	abi/spin.c abi/spin.h \
 	abi/table.c abi/table.h \
 	abi/tickets.c abi/tickets.h
@@ -48,7 +50,10 @@ EXTRA_DIST += worker-sdk/libmesh-worker.sym
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
 	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
-	worker-sdk/host.c worker-sdk/node.c \
+	worker-sdk/host.c worker-sdk/maps.c worker-sdk/maps.h worker-sdk/node.c \
+	worker-sdk/page_call.c worker-sdk/page_call.h \
+	worker-sdk/request_room.c worker-sdk/request_room.h \
+	worker-sdk/response_room.c worker-sdk/response_room.h \
 	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
 	worker-sdk/serve.c worker-sdk/view.c worker-sdk/worker.c
 libworker_la_LIBADD = libabi.la
@@ -56,7 +61,7 @@ libworker_la_LIBADD = libabi.la
 lib_LTLIBRARIES = libmesh-worker.la
 libmesh_worker_la_SOURCES =
 libmesh_worker_la_LIBADD = libworker.la
-libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -Wl,-Bsymbolic-functions -version-info 0:0:0 \
+libmesh_worker_la_LDFLAGS = $(AM_LDFLAGS) -Wl,-Bsymbolic-functions -version-info 1:0:1 \
 	-Wl,--version-script=$(srcdir)/worker-sdk/libmesh-worker.sym
 EXTRA_libmesh_worker_la_DEPENDENCIES = worker-sdk/libmesh-worker.sym
 
@@ -116,7 +121,7 @@ libclient_la_LIBADD = libproto.la libabi.la
 lib_LTLIBRARIES += libmesh-client.la
 libmesh_client_la_SOURCES =
 libmesh_client_la_LIBADD = libclient.la
-libmesh_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 \
+libmesh_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 \
 	-Wl,--version-script=$(srcdir)/client-sdk/libmesh-client.sym
 EXTRA_libmesh_client_la_DEPENDENCIES = client-sdk/libmesh-client.sym
 
@@ -175,6 +180,8 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
+	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
+	supervisor/daemon/calls/task.h \
 	supervisor/daemon/calls/trim.c supervisor/daemon/calls/trim.h \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/control/calling.c \
@@ -227,6 +234,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
+	supervisor/daemon/program/overdue.c supervisor/daemon/program/overdue.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \

@@ -27,18 +27,22 @@ void mesh_doorbell_search(struct mesh_doorbell *bell, uint32_t node)
 
 void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node)
 {
-    become(bell, node, 0);
+    uint64_t *word = &bell->nodes[node / 32];
+    uint64_t ours = searching_bit(node) | sleeping_bit(node);
+
+    if (LOAD_ORDERED(word) & ours)
+        AND_ORDERED(word, ~ours);
 }
 
 void mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
-                         void *arg)
+                         void *arg, const struct timespec *until)
 {
     /* Read first: a ring that sees our bit then changes this word, and the wait falls through. */
     uint32_t rings = LOAD_ORDERED(&bell->rings);
 
     become(bell, node, sleeping_bit(node));
     if (!wanted(arg))
-        futex_wait(&bell->rings, rings, (uint32_t)searching_bit(node), NULL);
+        futex_wait(&bell->rings, rings, (uint32_t)searching_bit(node), until);
     mesh_doorbell_search(bell, node);
 }
 

@@ -35,9 +35,12 @@ struct mesh_doorbell {
 
 void mesh_doorbell_search(struct mesh_doorbell *bell, uint32_t node);
 
-/* Sleeps, unless wanted(arg), which must use ORDERED loads. The node is searching afterwards. */
+/*
+ * Sleeps, unless wanted(arg), which must use ORDERED loads; at most until then, if that is not
+ * NULL. The node is searching afterwards.
+ */
 void mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
-                         void *arg);
+                         void *arg, const struct timespec *until);
 
 /* Also for the host, on behalf of a dead node. */
 void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node);

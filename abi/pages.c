@@ -1,7 +1,5 @@
 #include "abi/pages.h"
 
-#include <sys/mman.h>
-
 enum {
     /* The low bits of `use`. The rest counts takes, so that the host can tell that none happened.
      */
@@ -10,7 +8,6 @@ enum {
     USE_BORROWED = 4, /* the host is giving back the area's memory */
     USE_ONE_TAKE = 8,
 
-    AREA_ALIGN = 64 * 1024, /* the largest page size of a kernel that we run on */
     HINT_WORDS = TASK_FILE_PAGES / 64,
     FEW_HINTS = 4,
 };
@@ -20,38 +17,33 @@ static uint64_t with_letter(uint64_t state, enum page_letter letter, uint32_t ow
     return (state & ~UINT64_C(0xffff)) | owner << 8 | letter;
 }
 
-static size_t aligned(size_t bytes)
+struct refusal mesh_gate_refusal(uint32_t gate)
 {
-    return (bytes + AREA_ALIGN - 1) / AREA_ALIGN * AREA_ALIGN;
-}
-
-struct page_area mesh_page_area(const struct task_limits *limits, uint32_t index)
-{
-    size_t request = limits->request_bytes > PAGE_SMALL_BYTES ? aligned(limits->request_bytes) : 0;
-    size_t response =
-        limits->response_bytes > PAGE_SMALL_BYTES ? aligned(limits->response_bytes) : 0;
-
-    return (struct page_area){aligned(sizeof(struct task_file)) +
-                                  (uint64_t)index * (request + response),
-                              request, response};
-}
-
-uint8_t *mesh_page_map_area(int fd, struct page_area area)
-{
-    size_t bytes = area.request_bytes + area.response_bytes;
-    void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)area.off);
-
-    if (base == MAP_FAILED)
-        return NULL;
-    madvise(base, bytes, MADV_DONTDUMP); /* a core dump would fill in every hole */
-    return base;
+    switch (gate) {
+    case GATE_FAILED:
+        return (struct refusal){
+            PAGE_NOT_RUNNING,
+            "it has failed; see meshadm status, and try again with meshadm start"};
+    case GATE_UNLOADED:
+        return (struct refusal){PAGE_NO_PROGRAM, "it was unloaded"};
+    case GATE_SHUT_DOWN:
+        return (struct refusal){PAGE_DISCONNECTED, "the supervisor is shutting down"};
+    default:
+        return (struct refusal){PAGE_NOT_RUNNING, "it is stopped; meshadm start starts it"};
+    }
 }
 
 /* ORDERED, after the store of Q: either we see the hint cleared, or its clearer sees the Q. */
-void mesh_page_hint(struct task_file *file, uint32_t index)
+void mesh_page_hint(struct bell_file *bells, uint32_t index)
 {
-    if (!mesh_page_is_hinted(file, index))
-        OR_ORDERED(&file->hints[index / 64], UINT64_C(1) << index % 64);
+    if (!mesh_page_is_hinted(bells, index))
+        OR_ORDERED(&bells->hints[index / 64], UINT64_C(1) << index % 64);
+}
+
+bool mesh_page_is_wanted(const struct page *page, uint64_t state, uint64_t now)
+{
+    return page_letter(state) == PAGE_RUNNING && LOAD_ORDERED(&page->state) == state &&
+           LOAD_ORDERED(&page->use) & USE_CALL && now <= LOAD_RELAXED(&page->deadline);
 }
 
 bool mesh_page_take(struct page *page)
@@ -69,14 +61,13 @@ bool mesh_page_is_borrowed(const struct page *page)
     return LOAD_ACQUIRE(&page->use) & USE_BORROWED;
 }
 
-uint32_t mesh_page_queue(struct task_file *file, uint32_t index)
+uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t index)
 {
-    struct page *page = &file->pages[index];
     uint32_t call = page_call(LOAD_RELAXED(&page->state)) + 1;
 
     /* ORDERED: a node that goes to sleep sees this, or else our ring sees that node. */
     STORE_ORDERED(&page->state, (uint64_t)call << 32 | PAGE_QUEUED);
-    mesh_page_hint(file, index);
+    mesh_page_hint(bells, index);
     return call;
 }
 
@@ -108,69 +99,126 @@ uint32_t mesh_page_ask_for_wake(struct page *bell_page)
     return rings;
 }
 
+/* Fills in all of a claim but its state. False if the page is in no file. */
+static bool locate(struct page_finder *finder, uint32_t index, struct page_claim *claim)
+{
+    uint32_t serial = LOAD_ORDERED(&finder->file->serials[index]);
+    const struct known_file *known = &finder->known[serial % PAGE_FILES];
+
+    if (serial != 0 && known->serial != serial)
+        finder->learn(finder, serial);
+    if (serial == 0 || known->serial != serial)
+        return false;
+    *claim = (struct page_claim){known->file, &known->file->pages[index], index, serial, 0};
+    return true;
+}
+
 /* The first hinted page from `start` on, going round once, that is queued. */
-static bool find_queued(struct task_file *file, uint32_t start, uint32_t *index, uint64_t *state)
+static bool find_queued(struct page_finder *finder, uint32_t start, struct page_claim *claim)
 {
     const uint64_t from_start = ~UINT64_C(0) << start % 64;
 
-    if (LOAD_ORDERED(&file->gate) != GATE_OPEN)
+    if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
         return false;
     for (uint32_t step = 0; step <= HINT_WORDS; step++) {
         uint32_t word = (start / 64 + step) % HINT_WORDS;
-        uint64_t bits = LOAD_ORDERED(&file->hints[word]);
+        uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]);
 
         bits &= step == 0 ? from_start : step == HINT_WORDS ? ~from_start : bits;
         for (; bits != 0; bits &= bits - 1) {
-            *index = word * 64 + (uint32_t)__builtin_ctzll(bits);
-            *state = LOAD_ORDERED(&file->pages[*index].state);
+            if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
+                continue;
+            claim->state = LOAD_ORDERED(&claim->page->state);
             /* Again, since the host pauses the gate before it queues a retry that must wait. */
-            if (page_letter(*state) == PAGE_QUEUED)
-                return LOAD_ORDERED(&file->gate) == GATE_OPEN;
+            if (page_letter(claim->state) == PAGE_QUEUED)
+                return LOAD_ORDERED(&finder->file->gate) == GATE_OPEN;
         }
     }
     return false;
 }
 
-bool mesh_pages_waiting(struct task_file *file)
+bool mesh_pages_waiting(struct page_finder *finder)
 {
-    uint32_t index;
-    uint64_t state;
+    struct page_claim claim;
 
-    return find_queued(file, 0, &index, &state);
+    return find_queued(finder, 0, &claim);
 }
 
-bool mesh_pages_claim(struct task_file *file, struct page_cursor *cursor, uint32_t node,
-                      uint32_t *index, uint64_t *state)
+static struct node_words *words_of(const struct page_finder *finder)
 {
-    for (uint64_t seen; find_queued(file, cursor->next, index, &seen);) {
-        struct page *page = &file->pages[*index];
+    return &finder->file->node_words[finder->node];
+}
 
-        /* So that it travels while the CAS does. */
-        __builtin_prefetch(page->request);
-        cursor->next = (*index + 1) % TASK_FILE_PAGES;
-        *state = with_letter(seen, PAGE_RUNNING, node);
-        if (CAS_ORDERED(&page->state, &seen, *state))
-            return true;
-    }
+static bool try_claim(struct page_finder *finder, struct page_claim *claim)
+{
+    uint64_t seen = claim->state;
+
+    /* So that it travels while the CAS does. */
+    __builtin_prefetch(claim->page->request);
+    finder->next = (claim->index + 1) % TASK_FILE_PAGES;
+    claim->state = with_letter(seen, PAGE_RUNNING, finder->node);
+    STORE_RELAXED(&words_of(finder)->serial, claim->serial);
+    STORE_RELEASE(&words_of(finder)->holding,
+                  (uint64_t)++finder->claims << 32 | HOLDING_NOTHING | (claim->index + 1));
+    if (CAS_ORDERED(&claim->page->state, &seen, claim->state))
+        return true;
+    mesh_pages_let_go(finder);
     return false;
 }
 
-void mesh_pages_tidy(struct task_file *file)
+bool mesh_pages_claim(struct page_finder *finder, struct page_claim *claim)
 {
+    /* Bounded, so that a caller who keeps changing its page cannot keep a node from halting. */
+    for (int tries = 0; tries < 16 && find_queued(finder, finder->next, claim); tries++)
+        if (try_claim(finder, claim))
+            return true;
+    return false;
+}
+
+bool mesh_pages_announce(const struct page_finder *finder, uint64_t now, uint32_t limit_ms)
+{
+    uint32_t needed = limit_ms > 0 && limit_ms < WATCHED_NO_LIMIT ? limit_ms : WATCHED_NO_LIMIT;
+
+    STORE_RELAXED(&words_of(finder)->started, now);
+    /* ORDERED, as the claim was: a host that raises its word then sees these, or we see that. */
+    if (limit_ms > 0)
+        STORE_ORDERED(&words_of(finder)->limit_ms, limit_ms);
+    for (uint32_t watched = LOAD_ORDERED(&finder->file->watched_ms); needed < watched;)
+        if (CAS_ORDERED(&finder->file->watched_ms, &watched, needed))
+            return true;
+    return false;
+}
+
+void mesh_pages_let_go(const struct page_finder *finder)
+{
+    STORE_RELAXED(&words_of(finder)->started, 0);
+    STORE_RELAXED(&words_of(finder)->limit_ms, 0);
+    STORE_RELEASE(&words_of(finder)->holding, HOLDING_NOTHING);
+}
+
+static bool is_in_flight(struct page_finder *finder, uint32_t index)
+{
+    struct page_claim claim;
+
+    return locate(finder, index, &claim) && page_in_flight(LOAD_ORDERED(&claim.page->state));
+}
+
+void mesh_pages_tidy(struct page_finder *finder)
+{
+    uint64_t *hints = finder->bells->hints;
     int count = 0;
 
     for (uint32_t word = 0; word < HINT_WORDS; word++)
-        count += __builtin_popcountll(LOAD_RELAXED(&file->hints[word]));
+        count += __builtin_popcountll(LOAD_RELAXED(&hints[word]));
     for (uint32_t word = 0; word < HINT_WORDS && count > FEW_HINTS; word++) {
-        for (uint64_t bits = LOAD_RELAXED(&file->hints[word]); bits != 0; bits &= bits - 1) {
+        for (uint64_t bits = LOAD_RELAXED(&hints[word]); bits != 0; bits &= bits - 1) {
             uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
-            const uint64_t *state = &file->pages[index].state;
 
-            if (page_in_flight(LOAD_ORDERED(state)))
+            if (is_in_flight(finder, index))
                 continue;
-            AND_ORDERED(&file->hints[word], ~(bits & -bits));
-            if (page_in_flight(LOAD_ORDERED(state)))
-                mesh_page_hint(file, index);
+            AND_ORDERED(&hints[word], ~(bits & -bits));
+            if (is_in_flight(finder, index))
+                mesh_page_hint(finder->bells, index);
         }
     }
 }
@@ -181,35 +229,50 @@ void mesh_page_wake(struct page *bell_page)
     futex_wake(&bell_page->rings, FUTEX_BITSET_MATCH_ANY);
 }
 
-void mesh_page_finish(struct task_file *file, struct page *page, uint64_t state,
-                      enum page_letter letter)
+/* False if the page has left that state meanwhile. */
+static bool tell_caller(struct page_file *file, struct page *page, uint64_t state,
+                        enum page_letter letter)
 {
     /* Read while the page is still ours. */
     struct page *bell_page = &file->pages[LOAD_RELAXED(&page->bell_page) % TASK_FILE_PAGES];
 
     /* ORDERED: the caller's last look sees this, or else we see that it is waiting. */
-    STORE_ORDERED(&page->state, with_letter(state, letter, page_owner(state)));
+    if (!CAS_ORDERED(&page->state, &state, with_letter(state, letter, page_owner(state))))
+        return false;
     if (LOAD_ORDERED(&bell_page->waiting) && SWAP_ORDERED(&bell_page->waiting, 0))
         mesh_page_wake(bell_page);
+    return true;
+}
+
+void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
+                      enum page_letter letter)
+{
+    if (page_letter(state) == PAGE_EXPIRED || !tell_caller(file, page, state, letter))
+        tell_caller(file, page, with_letter(state, PAGE_EXPIRED, page_owner(state)), PAGE_LATE);
+}
+
+void mesh_page_expire(struct page_file *file, struct page *page, uint64_t state)
+{
+    if (page_letter(state) == PAGE_RUNNING)
+        tell_caller(file, page, state, PAGE_EXPIRED);
 }
 
 bool mesh_page_hold(struct page *page, uint64_t *state)
 {
-    uint64_t seen = LOAD_ORDERED(&page->state);
+    uint64_t seen = *state;
 
     *state = with_letter(seen, PAGE_HELD, 0);
-    return page_letter(seen) == PAGE_QUEUED && CAS_ORDERED(&page->state, &seen, *state);
+    return CAS_ORDERED(&page->state, &seen, *state);
 }
 
-bool mesh_page_retry(struct task_file *file, uint32_t index, uint64_t state)
+bool mesh_page_retry(struct page *page, struct bell_file *bells, uint32_t index, uint64_t state)
 {
-    struct page *page = &file->pages[index];
     uint64_t retries = (state >> 16 & 0xffff) % 0xffff + 1; /* never back to 0 */
 
     if (!(LOAD_ORDERED(&page->use) & USE_CALL))
         return false;
     STORE_ORDERED(&page->state, (uint64_t)page_call(state) << 32 | retries << 16 | PAGE_QUEUED);
-    mesh_page_hint(file, index);
+    mesh_page_hint(bells, index);
     return true;
 }
 
@@ -230,6 +293,7 @@ bool mesh_page_borrow_area(struct page *page, uint32_t use, uint32_t *keep)
         !CAS_ORDERED(&page->use, &use, use | USE_BORROWED))
         return false;
     *keep = use & USE_RESPONSE ? LOAD_RELAXED(&page->response_len) : 0;
+    STORE_RELAXED(&page->warm, 0);
     return true;
 }
 

@@ -4,18 +4,23 @@
  * A page's state word holds a letter, the node that owns it, a count of retries and the call's
  * number. Only the side that a letter names may write the rest of the page.
  *
- *     F free, A accepted, E error --caller--> Q queued --a node, by CAS--> R running --it--> A or E
+ *     F free, A accepted, E error, L late --the caller--> Q queued
+ *     Q --a node, by CAS--> R running --it, by CAS--> A or E
  *     Q --the caller gives up, by CAS--> F
  *     Q --the host refuses it, by CAS--> H held --> E
  *     R --the host, once the node is dead--> E, or Q to retry
+ *     R --the host, at the call's limit, by CAS--> X expired --the node, or once it is dead--> L
  *
- * One CAS both claims a page and names its owner, so no death can fall between the two.
+ * One CAS both claims a page and names its owner, so no death can fall between the two. But a
+ * caller can write anything there. So the node first names the page in its own `holding` word, and
+ * that is what the host goes by when it times a task or kills a process.
  *
  * A hint is a bit that tells nodes to look at a page. It stays set from call to call, so that a
  * busy caller and a busy node share no other line. Whoever clears one looks at the page afterwards.
  *
  * The `use` word is apart from all that. It lets the host give back the memory of a page's area
- * while its caller is away: the caller takes a page, and the host borrows one, by a CAS of it.
+ * while its caller is away: the caller takes a page, and the host borrows one, by a CAS of it. It
+ * also tells a running task that its caller has given up.
  *
  * tests/model/calls.pml is a model of this file and doorbell.c.
  */
@@ -24,11 +29,15 @@
 
 #include "abi/task_file.h"
 
+#include <stddef.h>
+
 enum page_letter {
     PAGE_FREE = 0,
     PAGE_QUEUED = 'Q',
     PAGE_RUNNING = 'R',
     PAGE_HELD = 'H',
+    PAGE_EXPIRED = 'X',
+    PAGE_LATE = 'L',
     PAGE_ACCEPTED = 'A',
     PAGE_ERROR = 'E',
 };
@@ -40,7 +49,11 @@ enum {
     PAGE_INTERRUPTED = 3,
     PAGE_TIMED_OUT = 4,
     PAGE_NOT_RUNNING = 5,
+    PAGE_NO_PROGRAM = 6,
+    PAGE_DISCONNECTED = 10,
 };
+
+#define PAGE_DAMAGED "something wrote over the call's task page"
 
 /* page.flags */
 enum {
@@ -51,9 +64,10 @@ enum {
 enum gate {
     GATE_PAUSED, /* callers may queue, and nodes leave the pages alone: the view is not ready */
     GATE_OPEN,
-    GATE_STOPPED, /* behind these three, nothing may be queued */
+    GATE_STOPPED, /* behind these four, nothing may be queued */
     GATE_FAILED,
-    GATE_GONE, /* the program was unloaded */
+    GATE_UNLOADED, /* and these two are final */
+    GATE_SHUT_DOWN,
 
     /*
      * For good, and while no node runs: the program now has another task file, or a plain worker.
@@ -62,8 +76,13 @@ enum gate {
     GATE_MOVED,
 };
 
-#define GATE_STOPPED_MESSAGE "it is stopped; meshadm start starts it"
-#define GATE_FAILED_MESSAGE  "it has failed; see meshadm status, and try again with meshadm start"
+/* What a call gets at a gate that refuses, whichever way it travels. */
+struct refusal {
+    uint32_t status; /* a PAGE_ value */
+    const char *message;
+};
+
+struct refusal mesh_gate_refusal(uint32_t gate);
 
 static inline enum page_letter page_letter(uint64_t state)
 {
@@ -86,17 +105,31 @@ static inline uint32_t page_call(uint64_t state)
     return (uint32_t)(state >> 32);
 }
 
-/* Whether the call has yet to end. */
+/* Whether the page is not yet its caller's again. */
 static inline bool page_in_flight(uint64_t state)
 {
     enum page_letter letter = page_letter(state);
 
-    return letter == PAGE_QUEUED || letter == PAGE_RUNNING || letter == PAGE_HELD;
+    return letter == PAGE_QUEUED || letter == PAGE_RUNNING || letter == PAGE_HELD ||
+           letter == PAGE_EXPIRED;
 }
 
 static inline bool gate_refuses(uint32_t gate)
 {
-    return gate == GATE_STOPPED || gate == GATE_FAILED || gate == GATE_GONE;
+    return gate >= GATE_STOPPED && gate <= GATE_SHUT_DOWN;
+}
+
+static inline bool gate_is_gone(uint32_t gate)
+{
+    return gate == GATE_UNLOADED || gate == GATE_SHUT_DOWN;
+}
+
+/* The host's message may run on over the payloads, to the end of the page. */
+#define PAGE_MESSAGE_BYTES (PAGE_BYTES - offsetof(struct page, error.message))
+
+static inline char *page_message(struct page *page)
+{
+    return (char *)page + offsetof(struct page, error.message);
 }
 
 /* What mesh_ctx_ticket and messages call the call on a page. */
@@ -105,23 +138,32 @@ static inline uint32_t page_ticket(uint32_t index, uint64_t state)
     return index + TASK_FILE_PAGES * (page_call(state) - 1);
 }
 
-/* Where a page's large payloads are in the task file: the request, and then the response. */
-struct page_area {
-    uint64_t off;
-    size_t request_bytes, response_bytes; /* each is 0 if the page itself is enough */
-};
+/*
+ * A node's `holding` word has a count of its claims, a seal that a stray store would break, and
+ * the page that it holds or is about to claim, plus 1.
+ */
+#define HOLDING_NOTHING UINT64_C(0x5ea10000)
 
-struct page_area mesh_page_area(const struct task_limits *limits, uint32_t index);
-
-/* NULL, with errno, on failure. */
-uint8_t *mesh_page_map_area(int fd, struct page_area area);
-
-static inline bool mesh_page_is_hinted(const struct task_file *file, uint32_t index)
+static inline bool holding_is_sealed(uint64_t holding)
 {
-    return LOAD_ORDERED(&file->hints[index / 64]) >> index % 64 & 1;
+    return (holding & 0xffff0000) == HOLDING_NOTHING && (holding & 0xffff) <= TASK_FILE_PAGES;
 }
 
-void mesh_page_hint(struct task_file *file, uint32_t index);
+/* -1 for none. */
+static inline int holding_page(uint64_t holding)
+{
+    return (int)(holding & 0xffff) - 1;
+}
+
+static inline bool mesh_page_is_hinted(const struct bell_file *bells, uint32_t index)
+{
+    return LOAD_ORDERED(&bells->hints[index / 64]) >> index % 64 & 1;
+}
+
+void mesh_page_hint(struct bell_file *bells, uint32_t index);
+
+/* Whether anyone still awaits the call that a page had when its state was this. */
+bool mesh_page_is_wanted(const struct page *page, uint64_t state, uint64_t now);
 
 /* A caller's end. */
 
@@ -132,7 +174,7 @@ bool mesh_page_take(struct page *page);
 bool mesh_page_is_borrowed(const struct page *page);
 
 /* Hands over a page that has been filled in. Returns the call's number. Ring afterwards. */
-uint32_t mesh_page_queue(struct task_file *file, uint32_t index);
+uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t index);
 
 /* True if the call was queued, and now will not run. Either way *state is what the page held. */
 bool mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);
@@ -148,31 +190,58 @@ uint32_t mesh_page_ask_for_wake(struct page *bell_page);
 
 /* A node's end. */
 
-/* One node's place in the rotation, which keeps any page from starving. Start from zero. */
-struct page_cursor {
-    uint32_t next;
+struct page_finder {
+    struct task_file *file;
+    struct bell_file *bells;
+    uint32_t node;
+
+    /* Brings `known` up to date for a serial, unless the host has dropped that file. */
+    void (*learn)(struct page_finder *finder, uint32_t serial);
+    struct known_file {
+        uint32_t serial;
+        struct page_file *file;
+    } known[PAGE_FILES];
+
+    uint32_t next; /* its place in the rotation, which keeps any page from starving */
+    uint32_t claims;
 };
 
-bool mesh_pages_waiting(struct task_file *file);
+struct page_claim {
+    struct page_file *file;
+    struct page *page;
+    uint32_t index, serial;
+    uint64_t state;
+};
 
-/* On success *state is the page's new one. */
-bool mesh_pages_claim(struct task_file *file, struct page_cursor *cursor, uint32_t node,
-                      uint32_t *index, uint64_t *state);
+bool mesh_pages_waiting(struct page_finder *finder);
+bool mesh_pages_claim(struct page_finder *finder, struct page_claim *claim);
+
+/* Says that the task starts now, with the call's limit or 0. True if the host must be woken. */
+bool mesh_pages_announce(const struct page_finder *finder, uint64_t now, uint32_t limit_ms);
+
+/* After the call has been finished. */
+void mesh_pages_let_go(const struct page_finder *finder);
 
 /* Clears the hints of pages that are not queued, if there are enough to slow a search. */
-void mesh_pages_tidy(struct task_file *file);
+void mesh_pages_tidy(struct page_finder *finder);
 
-/* For whoever holds a page in R or H: ends its call with A or E, and wakes the caller. */
-void mesh_page_finish(struct task_file *file, struct page *page, uint64_t state,
+/*
+ * For whoever holds a page in R or H: ends its call with A or E, and wakes the caller. One that has
+ * expired becomes L.
+ */
+void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
                       enum page_letter letter);
 
 /* The host's end. */
 
-/* Takes a queued page, in order to refuse it. */
+/* Takes a page, in order to answer it, if it still has this state. */
 bool mesh_page_hold(struct page *page, uint64_t *state);
 
 /* Queues a page again whose node is dead. False if its caller has given it up. */
-bool mesh_page_retry(struct task_file *file, uint32_t index, uint64_t state);
+bool mesh_page_retry(struct page *page, struct bell_file *bells, uint32_t index, uint64_t state);
+
+/* Tells the caller that a running call has passed its limit. */
+void mesh_page_expire(struct page_file *file, struct page *page, uint64_t state);
 
 /* Whether or not the caller asked, since a node may have died while waking it. */
 void mesh_page_wake(struct page *bell_page);

@@ -86,6 +86,11 @@ bool mesh_tickets_claim(const struct ticket_ring *ring, uint32_t node, struct ti
     return true;
 }
 
+bool mesh_tickets_is_cancelled(const struct ticket_ring *ring, uint32_t number)
+{
+    return ring->file && LOAD_RELAXED(&words_of(ring, number)->cancelled);
+}
+
 bool mesh_tickets_finish(const struct ticket_ring *ring, uint32_t number, uint32_t result)
 {
     mesh_mailbox_set(ring->control, result_of(number), result);
@@ -116,6 +121,7 @@ uint32_t mesh_tickets_publish(struct ticket_host *host, uint32_t op, uint32_t ar
         (struct ticket_cell){.op = op, .arg = arg, .old_mark = old_mark, .out = true};
 
     STORE_RELAXED(&words_of(&host->ring, number)->seed, seed);
+    STORE_RELAXED(&words_of(&host->ring, number)->cancelled, 0);
     STORE_RELAXED(&words_of(&host->ring, number)->claim, unclaimed(number));
     mesh_mailbox_set(control, entry_of(number) + MESH_E_OP, op);
     mesh_mailbox_set(control, entry_of(number) + MESH_E_ARG, arg);
@@ -123,6 +129,11 @@ uint32_t mesh_tickets_publish(struct ticket_host *host, uint32_t op, uint32_t ar
     STORE_ORDERED(mesh_mailbox_word(control, entry_of(number) + MESH_E_SEQ), number + 1);
     mesh_mailbox_publish64(control, MESH_P_RING_TAIL, host->tail);
     return number;
+}
+
+void mesh_tickets_cancel(const struct ticket_host *host, uint32_t number)
+{
+    STORE_RELAXED(&words_of(&host->ring, number)->cancelled, 1);
 }
 
 void mesh_tickets_ask_for_wake(const struct ticket_host *host)

@@ -31,6 +31,9 @@ struct ticket {
 bool mesh_tickets_waiting(const struct ticket_ring *ring);
 bool mesh_tickets_claim(const struct ticket_ring *ring, uint32_t node, struct ticket *ticket);
 
+/* Never true for a plain node. */
+bool mesh_tickets_is_cancelled(const struct ticket_ring *ring, uint32_t number);
+
 /* True if the caller must now wake the host. */
 bool mesh_tickets_finish(const struct ticket_ring *ring, uint32_t number, uint32_t result);
 
@@ -57,6 +60,9 @@ uint32_t mesh_tickets_room(const struct ticket_host *host);
 
 /* Returns its number. Ring the doorbell afterwards. */
 uint32_t mesh_tickets_publish(struct ticket_host *host, uint32_t op, uint32_t arg, uint64_t seed);
+
+/* Tells its node that nobody wants the result. The ticket must still be finished. */
+void mesh_tickets_cancel(const struct ticket_host *host, uint32_t number);
 
 /* Asks the next node that finishes to wake the host. Survey afterwards, for those that just did. */
 void mesh_tickets_ask_for_wake(const struct ticket_host *host);

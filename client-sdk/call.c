@@ -20,9 +20,14 @@ void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, b
     va_list args;
 
     va_start(args, format);
-    call->owned = vasprintf(&message, format, args) >= 0 ? message : NULL;
+    if (vasprintf(&message, format, args) < 0)
+        message = NULL;
     va_end(args);
+    free(call->owned);
+    call->owned = message;
     call->reply.message = call->owned ? call->owned : mesh_status_name(status);
+    call->reply.data = (const uint8_t *)"";
+    call->reply.len = 0;
     call->reply.status = status;
     call->reply.started = started || call->started_before;
     mesh_call_move(call, status == CALL_MOVED ? &client->moved : &client->ended);

@@ -116,7 +116,7 @@ static struct call *new_call(mesh_client *client, const struct order *order)
     mesh_call_move(call, NULL);
     call->order = *order;
     call->moves = 0;
-    call->started_before = false;
+    call->started_before = call->has_asked_way = false;
     call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++client->last_id};
     return call;
 }
@@ -134,6 +134,7 @@ static struct call *start(mesh_client *client, struct order *order, int timeout_
     mesh_fork_recover(client);
     client->now = clock_now();
     order->deadline = timeout_ms < 0 ? CLOCK_NEVER : client->now + (uint64_t)timeout_ms * NS_PER_MS;
+    order->limit_ms = client->limit_ms;
     /* Early if we can, so that call after call uses the same page. */
     if (!is_in_given_reply(client, order->bytes))
         take_back_reply(client);
@@ -222,6 +223,12 @@ const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
     return reply;
 }
 
+void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
+{
+    /* Inside, 0 is no limit. No task can be timed to less than 1 ms anyway. */
+    client->limit_ms = limit_ms < 0 ? 0 : (uint32_t)limit_ms + (limit_ms == 0);
+}
+
 void mesh_client_cancel(mesh_client *client, uint64_t id)
 {
     mesh_fork_recover(client);
@@ -244,8 +251,10 @@ void mesh_client_expire_all(mesh_client *client)
 
     while ((call = TAILQ_FIRST(&client->direct)))
         mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
-    TAILQ_FOREACH (call, &client->relayed, link)
+    TAILQ_FOREACH (call, &client->relayed, link) {
+        call->order.deadline = clock_earlier(call->order.deadline, clock_now()); /* if it moves */
         mesh_relay_cancel(client, call);
+    }
 }
 
 size_t mesh_client_in_flight(const mesh_client *client)

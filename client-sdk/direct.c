@@ -18,14 +18,17 @@ enum {
     LARGE_PAYLOAD = 256 * 1024
 };
 
-static const char *why_refused(uint32_t gate)
-{
-    return gate == GATE_FAILED ? GATE_FAILED_MESSAGE : GATE_STOPPED_MESSAGE;
-}
-
 static bool has_ended(uint64_t state, uint32_t number)
 {
-    return !page_in_flight(state) || page_call(state) != number;
+    return !page_in_flight(state) || page_letter(state) == PAGE_EXPIRED ||
+           page_call(state) != number;
+}
+
+static void refuse(mesh_client *client, struct call *call, uint32_t gate, bool started)
+{
+    struct refusal refusal = mesh_gate_refusal(gate);
+
+    mesh_call_end(client, call, (mesh_status)refusal.status, started, "%s", refusal.message);
 }
 
 /* True too if its program has moved, which collecting then deals with. */
@@ -35,53 +38,34 @@ bool mesh_direct_has_ended(const struct call *call)
            LOAD_ORDERED(&call->page->session->file->gate) == GATE_MOVED;
 }
 
-/* Every caller can read a page, so a worker's last output has to be asked for. */
-static const char *full_message(const mesh_client *client, struct session *session,
-                                const struct page_error *error)
-{
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-
-    request.command = MESHPB__COMMAND__CRASH;
-    request.name = (char *)client->program;
-    request.cursor = error->crash_id;
-    request.arg = error->status;
-    if (session->admin && error->crash_id != 0 && mesh_session_catch_up(session, clock_now()) &&
-        mesh_link_ask(&session->link, &request, NULL, 0, clock_now()) == MESHPB__STATUS__OK &&
-        session->link.reply->crash_id == error->crash_id)
-        return session->link.reply->message;
-    return error->message;
-}
-
 static void end_damaged(mesh_client *client, struct call *call)
 {
-    mesh_call_end(client, call, MESH_CALL_INTERRUPTED, true,
-                  "something wrote over the call's task page");
+    mesh_call_end(client, call, MESH_CALL_INTERRUPTED, true, PAGE_DAMAGED);
 }
 
 static void collect_error(mesh_client *client, struct call *call)
 {
-    struct page_error error = call->page->page->error;
+    struct page *page = call->page->page;
+    uint32_t status = LOAD_RELAXED(&page->error.status);
+    bool started = LOAD_RELAXED(&page->error.started);
 
-    error.message[sizeof error.message - 1] = '\0';
-    if (error.status < PAGE_FAILED || error.status > PAGE_NOT_RUNNING) {
+    if (status < PAGE_FAILED || (status > PAGE_NO_PROGRAM && status != PAGE_DISCONNECTED)) {
         end_damaged(client, call);
         return;
     }
-    if (error.status == PAGE_FAILED && error.started)
-        call->reply.result = LOAD_RELAXED(&call->page->page->result);
-    call->reply.signal = error.signal;
-    call->reply.crash_id = error.crash_id;
-    mesh_call_end(client, call, (mesh_status)error.status, error.started, "%s",
-                  full_message(client, call->page->session, &error));
+    if (status == PAGE_FAILED && started)
+        call->reply.result = LOAD_RELAXED(&page->result);
+    call->reply.signal = page->error.signal;
+    call->reply.crash_id = page->error.crash_id;
+    mesh_call_end(client, call, (mesh_status)status, started, "%.*s", (int)PAGE_MESSAGE_BYTES,
+                  page_message(page));
 }
 
-static const uint8_t *response_of(const struct leased_page *leased)
+static const uint8_t *response_of(const struct leased_page *leased, uint32_t len)
 {
-    const struct task_limits *limits = &leased->session->limits;
-
-    if (limits->response_bytes <= PAGE_SMALL_BYTES)
+    if (len <= PAGE_SMALL_BYTES)
         return leased->page->response;
-    return leased->area + mesh_page_area(limits, leased->index).request_bytes;
+    return leased->area + mesh_page_area(&leased->session->limits, leased->index).request_bytes;
 }
 
 static void collect_response(mesh_client *client, struct call *call)
@@ -94,7 +78,7 @@ static void collect_response(mesh_client *client, struct call *call)
         end_damaged(client, call);
         return;
     }
-    call->reply.data = response_of(leased);
+    call->reply.data = response_of(leased, len);
     call->reply.len = len;
     call->reply.result = LOAD_RELAXED(&leased->page->result);
     call->reply.started = true;
@@ -114,14 +98,18 @@ static void collect(mesh_client *client, struct call *call, uint64_t state)
      */
     if (next) {
         __builtin_prefetch(next->page->page);
-        __builtin_prefetch(response_of(next->page));
+        __builtin_prefetch(next->page->page->response);
         prefetch_to_write(page);
         prefetch_to_write(page->request);
     }
-    if (page_call(state) == call->number && page_letter(state) == PAGE_ACCEPTED)
+    enum page_letter letter = page_call(state) == call->number ? page_letter(state) : PAGE_FREE;
+    if (letter == PAGE_ACCEPTED)
         collect_response(client, call);
-    else if (page_call(state) == call->number && page_letter(state) == PAGE_ERROR)
+    else if (letter == PAGE_ERROR)
         collect_error(client, call);
+    else if (letter == PAGE_EXPIRED || letter == PAGE_LATE)
+        mesh_call_end(client, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
+                      call->order.limit_ms);
     else
         end_damaged(client, call);
     mesh_page_keep_response(page);
@@ -181,17 +169,19 @@ void mesh_direct_collect(mesh_client *client, struct call *call)
         follow_move(client);
 }
 
-static void end_session(mesh_client *client)
+static void end_session(mesh_client *client, uint32_t gate)
 {
-    bool unloaded = LOAD_ORDERED(&client->session->file->gate) == GATE_GONE;
-    char why[sizeof client->link.path + 64];
+    char went_away[sizeof client->link.path + 64];
+    struct refusal why = {MESH_CALL_DISCONNECTED, went_away};
 
-    snprintf(why, sizeof why, "the supervisor at %s went away", client->session->link.path);
+    snprintf(went_away, sizeof went_away, "the supervisor at %s went away",
+             client->session->link.path);
+    if (gate_is_gone(gate))
+        why = mesh_gate_refusal(gate);
     while (!TAILQ_EMPTY(&client->direct))
-        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct),
-                            unloaded ? MESH_CALL_NOT_RUNNING : MESH_CALL_DISCONNECTED,
-                            unloaded ? "it was unloaded" : why);
-    leave_session(client, why);
+        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct), (mesh_status)why.status,
+                            why.message);
+    leave_session(client, why.message);
 }
 
 void mesh_direct_check_session(mesh_client *client)
@@ -201,12 +191,16 @@ void mesh_direct_check_session(mesh_client *client)
     if (!session || (LOAD_RELAXED(&session->file->gate) == GATE_OPEN &&
                      client->now - session->alive_at < QUIET_NS))
         return;
-    if (LOAD_ORDERED(&session->file->gate) == GATE_MOVED)
+    bool is_alive = mesh_link_alive(&session->link);
+    uint32_t gate = LOAD_ORDERED(&session->file->gate); /* afterwards, as it says why not */
+
+    /* A program that is going still finishes the tasks that it has started. */
+    if (gate == GATE_MOVED)
         follow_move(client);
-    else if (mesh_link_alive(&session->link) && LOAD_ORDERED(&session->file->gate) != GATE_GONE)
+    else if (is_alive && !(gate_is_gone(gate) && TAILQ_EMPTY(&client->direct)))
         session->alive_at = client->now;
     else
-        end_session(client);
+        end_session(client, gate);
 }
 
 /* Returns where the request is, with the page in call->page; or NULL, with the call ended. */
@@ -247,6 +241,7 @@ static void fill_page(struct session *session, struct page *page, const struct o
     STORE_RELAXED(&page->deadline, session->same_clock ? order->deadline : CLOCK_NEVER);
     STORE_RELAXED(&page->seed, seed_next(&session->seeds));
     STORE_RELAXED(&page->tries, order->tries);
+    STORE_RELAXED(&page->limit_ms, order->limit_ms);
     STORE_RELAXED(&page->op, order->op);
     STORE_RELAXED(&page->arg, order->arg);
     STORE_RELAXED(&page->request_len, (uint32_t)order->len);
@@ -265,7 +260,7 @@ static uint64_t first_nudge_gap(const mesh_client *client)
 {
     uint64_t gap = 2 * client->spin.slept_ns;
 
-    if (gap <= FIRST_NUDGE_NS || mesh_doorbell_has_sleeper(&client->session->file->bell))
+    if (gap <= FIRST_NUDGE_NS || mesh_doorbell_has_sleeper(&client->session->bells->bell))
         return FIRST_NUDGE_NS;
     return clock_earlier(gap, LONGEST_SLEEP_NS);
 }
@@ -274,7 +269,7 @@ void mesh_direct_start(mesh_client *client, struct call *call)
 {
     const struct order *order = &call->order;
     struct session *session = client->session;
-    struct task_file *file = session->file;
+    const struct page_file *file = session->file;
     uint32_t gate = LOAD_RELAXED(&file->gate);
     const uint8_t *request;
 
@@ -285,7 +280,7 @@ void mesh_direct_start(mesh_client *client, struct call *call)
         return;
     }
     if (gate_refuses(gate)) {
-        mesh_call_end(client, call, MESH_CALL_NOT_RUNNING, false, "%s", why_refused(gate));
+        refuse(client, call, gate, false);
         return;
     }
     if (!(request = place_request(client, call, order)))
@@ -294,8 +289,8 @@ void mesh_direct_start(mesh_client *client, struct call *call)
     if (order->len > LARGE_PAYLOAD)
         call->page->large_at = CLOCK_NEVER; /* its idle time starts when the call ends */
     fill_page(session, call->page->page, order, request != call->page->page->request);
-    call->number = mesh_page_queue(file, call->page->index);
-    client->woke_a_node = mesh_doorbell_ring(&file->bell);
+    call->number = mesh_page_queue(call->page->page, session->bells, call->page->index);
+    client->woke_a_node = mesh_doorbell_ring(&session->bells->bell);
 
     call->nudge_gap = first_nudge_gap(client);
     call->nudge_at = client->now + call->nudge_gap;
@@ -310,8 +305,7 @@ void mesh_direct_start(mesh_client *client, struct call *call)
     uint64_t state;
     if (gate_refuses(gate = LOAD_ORDERED(&file->gate)) &&
         mesh_page_withdraw(call->page->page, call->number, &state))
-        mesh_call_end(client, call, MESH_CALL_NOT_RUNNING, page_was_retried(state), "%s",
-                      why_refused(gate));
+        refuse(client, call, gate, page_was_retried(state));
 }
 
 /* True if it is time to wake everyone: the node that should have come may be paused or dead. */
@@ -325,7 +319,7 @@ static bool nudge(mesh_client *client, struct call *call)
         queued ? clock_earlier(2 * call->nudge_gap, LONGEST_SLEEP_NS) : LONGEST_SLEEP_NS;
     call->nudge_at = client->now + call->nudge_gap;
     if (queued)
-        mesh_page_hint(client->session->file, call->page->index);
+        mesh_page_hint(client->session->bells, call->page->index);
     return queued;
 }
 
@@ -346,5 +340,5 @@ void mesh_direct_chores(mesh_client *client)
             clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->order.deadline));
     }
     if (wake)
-        mesh_doorbell_wake_all(&client->session->file->bell);
+        mesh_doorbell_wake_all(&client->session->bells->bell);
 }

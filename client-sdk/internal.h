@@ -9,6 +9,7 @@
 #ifndef CLIENT_INTERNAL_H
 #define CLIENT_INTERNAL_H
 
+#include "abi/areas.h"
 #include "abi/pages.h"
 #include "abi/spin.h"
 #include "proto/link.h"
@@ -35,16 +36,17 @@ struct leased_page {
 };
 
 /*
- * A mapped task file, and the connection that its pages are leased to. It lasts as long as any page
+ * A mapped page file, and the connection that its pages are leased to. It lasts as long as any page
  * is out, since closing the connection would give that page to someone else.
  */
 struct session {
     LIST_ENTRY(session) link_in_client;
     struct link link;
     int fd;
-    struct task_file *file;
+    struct page_file *file;
+    struct bell_file *bells;
     struct task_limits limits;
-    bool admin, same_clock;
+    bool same_clock;
     bool retired;   /* it gets no more calls */
     bool inherited; /* through fork, so its pages are the parent's */
     uint64_t seeds;
@@ -62,7 +64,8 @@ struct order {
     const void *bytes;
     size_t len;
     uint64_t deadline;
-    uint32_t tries; /* that it had used when it last moved */
+    uint32_t limit_ms; /* for its task, or 0 */
+    uint32_t tries;    /* that it had used when it last moved */
 };
 
 struct call {
@@ -73,6 +76,7 @@ struct call {
     struct order order; /* its bytes are in its page, or once it has moved in `owned` */
     uint32_t moves;
     bool started_before; /* it moved after a try that crashed */
+    bool has_asked_way;  /* since it last moved. While it waits to hear, it counts as relayed */
 
     struct leased_page *page; /* direct */
     uint32_t number;
@@ -100,7 +104,10 @@ struct mesh_client {
     char program[LONGEST_NAME + 1];
 
     struct link link;
+    size_t unfinished_bytes;   /* of a reply, when we last looked */
+    uint64_t unfinished_until; /* when we stop expecting the rest */
     size_t request_limit;
+    uint32_t limit_ms;
     bool direct_tasks, direct_requests;
     bool has_cancelled;      /* so a reply that nobody wants may be on its way over the link */
     struct session *session; /* the one that is not retired, or NULL */
@@ -139,6 +146,7 @@ void mesh_route_resend_moved(mesh_client *client);
 mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline);
 void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route);
 void mesh_relay_start(mesh_client *client, struct call *call);
+bool mesh_relay_ask_way(mesh_client *client, struct call *call); /* false if it cannot connect */
 void mesh_relay_receive(mesh_client *client, uint64_t until);
 void mesh_relay_chores(mesh_client *client);
 void mesh_relay_cancel(mesh_client *client, const struct call *call);
@@ -148,7 +156,6 @@ void mesh_relay_close(mesh_client *client, mesh_status status, const char *why);
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline);
 mesh_status mesh_session_take(mesh_client *client, uint64_t deadline, struct leased_page **page);
 struct leased_page *mesh_session_take_spare(mesh_client *client); /* without asking for more */
-bool mesh_session_catch_up(struct session *session, uint64_t deadline);
 uint8_t *mesh_session_request_room(struct leased_page *leased, size_t len);
 bool mesh_session_map_area(struct leased_page *leased);
 void mesh_session_put(struct leased_page *leased);

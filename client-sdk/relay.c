@@ -7,10 +7,16 @@
 
 #define FLUSH_GAP_NS (10 * NS_PER_MS)
 
+static void end_unanswered(mesh_client *client, struct call *call, mesh_status status,
+                           bool was_sent, const char *why)
+{
+    mesh_call_end(client, call, status, was_sent && !call->has_asked_way, "%s", why);
+}
+
 void mesh_relay_close(mesh_client *client, mesh_status status, const char *why)
 {
     while (!TAILQ_EMPTY(&client->relayed))
-        mesh_call_end(client, TAILQ_FIRST(&client->relayed), status, client->link.sent, "%s", why);
+        end_unanswered(client, TAILQ_FIRST(&client->relayed), status, client->link.sent, why);
     mesh_poller_forget_link(&client->poller);
     mesh_link_close(&client->link);
     client->has_cancelled = false;
@@ -23,7 +29,7 @@ void mesh_relay_learn(mesh_client *client, const Meshpb__Route *route)
     bool understood = route->task_file_version == TASK_FILE_VERSION;
     client->request_limit = route->request_limit;
     client->direct_tasks = route->direct_tasks && understood;
-    /* A reply may be older than our session, whose task file settles this until it moves. */
+    /* A reply may be older than our session, whose page file settles this until it moves. */
     if (!client->session)
         client->direct_requests = route->direct_requests && understood;
 }
@@ -68,10 +74,13 @@ static void deliver(mesh_client *client)
     mesh_relay_learn(client, client->link.reply->route);
     /* One that matches nothing is for a call that was given up. */
     TAILQ_FOREACH (call, &client->relayed, link) {
-        if (call->request_id == client->link.reply->id) {
+        if (call->request_id != client->link.reply->id)
+            continue;
+        if (call->has_asked_way)
+            mesh_call_move(call, &client->moved);
+        else
             end_with_reply(client, call);
-            return;
-        }
+        return;
     }
 }
 
@@ -112,14 +121,22 @@ static mesh_status greet(mesh_client *client, uint64_t deadline)
     return (mesh_status)status;
 }
 
-/* The supervisor hangs up when it unloads a program, so only an upgrade makes a route stale. */
-mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
+/* True if the link is still of use. */
+static bool close_if_dead(mesh_client *client)
 {
     if (mesh_link_alive(&client->link))
-        return MESH_CALL_OK;
+        return true;
     while (client->link.fd >= 0 && !TAILQ_EMPTY(&client->relayed))
         mesh_relay_receive(client, 0);
     mesh_relay_close(client, MESH_CALL_DISCONNECTED, client->link.error);
+    return false;
+}
+
+/* The supervisor hangs up when it unloads a program, so only an upgrade makes a route stale. */
+mesh_status mesh_relay_connect(mesh_client *client, uint64_t deadline)
+{
+    if (close_if_dead(client))
+        return MESH_CALL_OK;
 
     mesh_status status = greet(client, deadline);
     if (status != MESH_CALL_OK)
@@ -166,10 +183,11 @@ static void end_unsent(mesh_client *client, struct call *call, enum link_offer o
     if (outcome == LINK_BACKLOGGED)
         mesh_relay_cancel(client, call);
     mesh_relay_receive(client, 0);
-    mesh_call_end(client, call,
-                  clock_now() >= call->order.deadline ? MESH_CALL_TIMED_OUT
-                                                      : MESH_CALL_DISCONNECTED,
-                  outcome == LINK_BACKLOGGED, "%s", client->link.error);
+    mesh_status status =
+        clock_now() >= call->order.deadline ? MESH_CALL_TIMED_OUT : MESH_CALL_DISCONNECTED;
+    if (client->link.refusal != MESHPB__STATUS__OK)
+        status = (mesh_status)client->link.refusal;
+    mesh_call_end(client, call, status, outcome == LINK_BACKLOGGED, "%s", client->link.error);
 }
 
 void mesh_relay_start(mesh_client *client, struct call *call)
@@ -183,6 +201,7 @@ void mesh_relay_start(mesh_client *client, struct call *call)
     request.op = order->op;
     request.arg = order->arg;
     request.tries = order->tries;
+    request.limit_ms = order->limit_ms;
     request.length = order->len;
     enum link_offer outcome = send_order(client, &request, order);
     call->request_id = request.id;
@@ -201,11 +220,29 @@ static void flush_backlog(mesh_client *client, uint64_t until)
         client->next_chore = clock_earlier(client->next_chore, clock_now() + FLUSH_GAP_NS);
 }
 
-void mesh_relay_cancel(mesh_client *client, const struct call *call)
+/* It waits for nothing: the supervisor may be paused, and the call is not all that its user has. */
+bool mesh_relay_ask_way(mesh_client *client, struct call *call)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
-    /* Once the link has stuck, there is no use in waiting for each cancellation. */
-    uint64_t until = client->link.backlog ? 0 : clock_now() + LINK_GRACE_NS;
+
+    if (!close_if_dead(client) &&
+        mesh_link_open(&client->link, client->socket, 0) != MESHPB__STATUS__OK)
+        return false;
+    call->started_before |= call->reply.started;
+    call->has_asked_way = true;
+    request.command = MESHPB__COMMAND__OPEN;
+    request.name = client->program;
+    mesh_link_post(&client->link, &request);
+    flush_backlog(client, 0);
+    call->request_id = request.id;
+    mesh_call_move(call, &client->relayed);
+    client->next_chore = clock_earlier(client->next_chore, last_moment(call));
+    return true;
+}
+
+static void cancel(mesh_client *client, const struct call *call, uint64_t until)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     request.command = MESHPB__COMMAND__CANCEL;
     request.cursor = call->request_id;
@@ -214,30 +251,45 @@ void mesh_relay_cancel(mesh_client *client, const struct call *call)
     flush_backlog(client, until);
 }
 
-static bool any_is_overdue(const mesh_client *client)
+void mesh_relay_cancel(mesh_client *client, const struct call *call)
 {
-    const struct call *call;
+    /* Once the link has stuck, there is no use in waiting for each cancellation. */
+    cancel(client, call, client->link.backlog ? 0 : clock_now() + LINK_GRACE_NS);
+}
 
-    TAILQ_FOREACH (call, &client->relayed, link)
-        if (client->now >= last_moment(call))
-            return true;
-    return false;
+/* It may be we who are late, with a reply that came in time and is too large for the socket. */
+static uint64_t wait_for_rest_of_reply(mesh_client *client)
+{
+    size_t held = client->link.in_end - client->link.in_start;
+
+    if (held != client->unfinished_bytes)
+        client->unfinished_until = client->now + LINK_GRACE_NS;
+    client->unfinished_bytes = held;
+    return held > 0 ? client->unfinished_until : 0;
 }
 
 void mesh_relay_chores(mesh_client *client)
 {
+    char why[sizeof client->link.path + 80];
+
     flush_backlog(client, 0);
-    /* It may be we who are late, with a reply that came in time and is too large for the socket. */
-    take_waiting_replies(client, any_is_overdue(client) ? CLOCK_NEVER : 0);
+    if (TAILQ_EMPTY(&client->relayed))
+        return;
+    mesh_relay_receive(client, 0);
+
+    uint64_t not_before = wait_for_rest_of_reply(client);
     for (struct call *call = TAILQ_FIRST(&client->relayed), *next; call; call = next) {
+        uint64_t due = last_moment(call) > not_before ? last_moment(call) : not_before;
+
         next = TAILQ_NEXT(call, link);
-        if (client->now < last_moment(call)) {
-            client->next_chore = clock_earlier(client->next_chore, last_moment(call));
+        if (client->now < due) {
+            client->next_chore = clock_earlier(client->next_chore, due);
             continue;
         }
-        mesh_relay_cancel(client, call);
-        mesh_call_end(client, call, MESH_CALL_TIMED_OUT, true,
-                      "timed out: the supervisor at %s does not answer; it may be paused",
-                      client->link.path);
+        cancel(client, call, 0);
+        snprintf(why, sizeof why,
+                 "timed out: the supervisor at %s does not answer; it may be paused",
+                 client->link.path);
+        end_unanswered(client, call, MESH_CALL_TIMED_OUT, true, why);
     }
 }

@@ -37,7 +37,7 @@ mesh_status mesh_route_find(mesh_client *client, const struct order *order)
                : status;
 }
 
-void mesh_route_send(mesh_client *client, struct call *call)
+static void send_once(mesh_client *client, struct call *call)
 {
     mesh_status status = mesh_route_find(client, &call->order);
 
@@ -58,6 +58,7 @@ static void resend(mesh_client *client, struct call *call)
 
     call->page = NULL;
     call->owned = NULL;
+    call->has_asked_way = false;
     call->started_before |= call->reply.started;
     do {
         free(call->owned);
@@ -71,18 +72,47 @@ static void resend(mesh_client *client, struct call *call)
         else if (++call->moves > MOST_MOVES)
             mesh_call_end(client, call, MESH_CALL_FAILED, false, "%s", why);
         else
-            mesh_route_send(client, call);
+            send_once(client, call);
     } while (call->list == &client->moved);
     if (old_page)
         mesh_session_put(old_page);
     free(old_reply);
 }
 
+/* At once and again if need be, since the request is in memory that its user will want back. */
+void mesh_route_send(mesh_client *client, struct call *call)
+{
+    send_once(client, call);
+    if (call->list == &client->moved)
+        resend(client, call);
+}
+
+/* Does what sending would wait for, but gives a supervisor that has just answered only its grace.
+ */
+static bool way_is_ready(mesh_client *client, const struct call *call)
+{
+    struct order order = call->order;
+    struct leased_page *page = NULL;
+
+    order.deadline = client->now = clock_now();
+    mesh_status status = mesh_route_find(client, &order);
+    if (status == MESH_CALL_OK && goes_direct(client, &order))
+        status = mesh_session_take(client, order.deadline, &page);
+    if (page)
+        mesh_session_put(page);
+    return status != MESH_CALL_TIMED_OUT || client->now >= call->order.deadline;
+}
+
 void mesh_route_resend_moved(mesh_client *client)
 {
+    bool is_paused = false;
+
     if (TAILQ_EMPTY(&client->moved))
         return;
-    while (!TAILQ_EMPTY(&client->moved))
-        resend(client, TAILQ_FIRST(&client->moved));
+    for (struct call *call; (call = TAILQ_FIRST(&client->moved));) {
+        is_paused = is_paused || (call->has_asked_way && !way_is_ready(client, call));
+        if ((call->has_asked_way && !is_paused) || !mesh_relay_ask_way(client, call))
+            resend(client, call);
+    }
     mesh_poller_arm(client);
 }

@@ -29,30 +29,40 @@ static void free_session(struct session *session)
     mesh_fork_unlock();
     for (size_t i = 0; i < session->page_count; i++)
         if (session->pages[i].area)
-            munmap(session->pages[i].area, area.request_bytes + area.response_bytes);
+            munmap(session->pages[i].area, area_bytes(area));
     if (session->file)
         munmap(session->file, sizeof *session->file);
+    if (session->bells)
+        munmap(session->bells, sizeof *session->bells);
     free(session);
 }
 
-static bool map_file(struct session *session, const Meshpb__Lease *lease)
+/* Its size is sealed, so no access that passes this can be a SIGBUS later. */
+static void *map_start(int fd, size_t bytes, uint64_t least_size)
 {
     struct stat status;
 
-    session->fd = session->link.passed;
-    session->link.passed = -1;
+    return fstat(fd, &status) == 0 && (uint64_t)status.st_size >= least_size
+               ? mesh_area_map(fd, 0, bytes)
+               : NULL;
+}
+
+static bool map_files(struct session *session, const Meshpb__Lease *lease)
+{
+    struct frame_files *passed = &session->link.passed;
+
+    if (passed->count != 2)
+        return false;
     session->limits = (struct task_limits){.request_bytes = lease->request_bytes,
                                            .response_bytes = lease->response_bytes};
-    session->admin = lease->admin;
     session->seeds = lease->seed;
-    /* The size is sealed, so no access that passes this can be a SIGBUS later. */
-    if (fstat(session->fd, &status) < 0 ||
-        (uint64_t)status.st_size < mesh_page_area(&session->limits, TASK_FILE_PAGES).off)
-        return false;
-    void *file =
-        mmap(NULL, sizeof *session->file, PROT_READ | PROT_WRITE, MAP_SHARED, session->fd, 0);
-    session->file = file == MAP_FAILED ? NULL : file;
-    return session->file != NULL;
+    session->bells = map_start(passed->fds[1], sizeof *session->bells, sizeof *session->bells);
+    close(passed->fds[1]);
+    session->fd = passed->fds[0];
+    passed->count = 0;
+    session->file = map_start(session->fd, sizeof *session->file,
+                              mesh_page_area(&session->limits, TASK_FILE_PAGES).off);
+    return session->file && session->bells;
 }
 
 static void add_pages(struct session *session, const Meshpb__Lease *lease)
@@ -74,7 +84,7 @@ static void add_pages(struct session *session, const Meshpb__Lease *lease)
  * Pages that came too late for their call are ours all the same, and the link's next request would
  * pass over them. False if they have still not come.
  */
-bool mesh_session_catch_up(struct session *session, uint64_t deadline)
+static bool catch_up(struct session *session, uint64_t deadline)
 {
     struct link *link = &session->link;
 
@@ -98,7 +108,7 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
     uint64_t asked_at = clock_now();
 
     if (session->late_lease != 0)
-        return mesh_session_catch_up(session, deadline)
+        return catch_up(session, deadline)
                    ? MESH_CALL_OK
                    : fail(client,
                           session->link.broken ? MESH_CALL_DISCONNECTED : MESH_CALL_TIMED_OUT,
@@ -120,9 +130,9 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
     if (reply->status != MESHPB__STATUS__OK)
         return fail(client, (mesh_status)reply->status, reply->message);
     if (!reply->lease || reply->lease->n_pages == 0 ||
-        (!session->file && !map_file(session, reply->lease)))
+        (!session->file && !map_files(session, reply->lease)))
         return fail(client, MESH_CALL_FAILED,
-                    "cannot map the program's task file: out of descriptors or address space");
+                    "cannot map the program's task pages: out of descriptors or address space");
     session->alive_at = client->now = clock_now();
     /* They differ across time namespaces, and then our deadlines would mean nothing to a node. */
     session->same_clock =
@@ -135,7 +145,7 @@ static mesh_status lease_more(mesh_client *client, struct session *session, uint
 mesh_status mesh_session_open(mesh_client *client, uint64_t deadline)
 {
     struct session *session = calloc(1, sizeof *session);
-    /* The supervisor cannot pass the task file behind a reply that it has not finished sending. */
+    /* The supervisor cannot pass the files behind a reply that it has not finished sending. */
     bool link_is_idle = TAILQ_EMPTY(&client->relayed) && !client->has_cancelled;
     mesh_status status = MESH_CALL_OK;
 
@@ -197,7 +207,8 @@ static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
         (leased->large_at != CLOCK_NEVER && now < leased->large_at + NS_PER_S))
         return;
     struct page_area area = mesh_page_area(&leased->session->limits, leased->index);
-    madvise(leased->area, area.request_bytes + area.response_bytes, MADV_REMOVE);
+    mesh_area_punch(leased->session->fd, area.off, area.off + area_bytes(area));
+    STORE_RELAXED(&leased->page->warm, 0);
     leased->large_at = 0;
 }
 
@@ -228,9 +239,10 @@ bool mesh_session_map_area(struct leased_page *leased)
 {
     const struct session *session = leased->session;
 
-    if (!leased->area)
-        leased->area =
-            mesh_page_map_area(session->fd, mesh_page_area(&session->limits, leased->index));
+    if (leased->area)
+        return true;
+    struct page_area area = mesh_page_area(&session->limits, leased->index);
+    leased->area = mesh_area_map(session->fd, area.off, area_bytes(area));
     return leased->area != NULL;
 }
 

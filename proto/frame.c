@@ -33,7 +33,7 @@ bool mesh_frame_pack(struct outgoing_frame *frame, const ProtobufCMessage *messa
                                   (uint32_t)payload_len};
     size_t len = sizeof header + header.message_len;
 
-    frame->descriptor = -1;
+    frame->files.count = 0;
     frame->large = NULL;
     if (len > sizeof frame->small && !(frame->large = malloc(len)))
         return false;
@@ -54,20 +54,21 @@ bool mesh_frame_may_retry(int code)
 bool mesh_frame_send(struct outgoing_frame *frame, int fd)
 {
     struct msghdr message = {.msg_iov = frame->parts, .msg_iovlen = 2};
-    union frame_descriptor passed;
+    size_t fd_bytes = frame->files.count * sizeof(int);
+    union frame_control control;
 
-    if (frame->descriptor >= 0) {
-        passed = (union frame_descriptor){0};
-        passed.header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(CMSG_DATA(&passed.header), &frame->descriptor, sizeof(int));
-        message.msg_control = &passed;
-        message.msg_controllen = sizeof passed.bytes;
+    if (fd_bytes > 0) {
+        control = (union frame_control){0};
+        control.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(CMSG_DATA(&control.header), frame->files.fds, fd_bytes);
+        message.msg_control = &control;
+        message.msg_controllen = CMSG_SPACE(fd_bytes);
     }
     ssize_t sent = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0)
         return mesh_frame_may_retry(errno);
-    frame->descriptor = -1;
+    frame->files.count = 0;
     for (struct iovec *part = frame->parts; sent > 0; part++) {
         size_t n = (size_t)sent < part->iov_len ? (size_t)sent : part->iov_len;
 

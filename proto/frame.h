@@ -19,6 +19,7 @@ enum {
     FRAME_MAX_REQUEST = 4 * 1024,
     FRAME_MAX_REPLY = 8 * 1024 * 1024,
     FRAME_MAX_PAYLOAD = 8 * 1024 * 1024,
+    FRAME_MAX_FILES = 2,
 };
 
 /* Little-endian, like the mailbox. */
@@ -42,16 +43,21 @@ enum frame_state {
 enum frame_state mesh_frame_find(const void *bytes, size_t len, size_t max_message,
                                  struct frame *frame);
 
-/* Room for the one descriptor that a frame may carry. */
-union frame_descriptor {
-    char bytes[CMSG_SPACE(sizeof(int))];
+/* The descriptors that a frame carries. */
+struct frame_files {
+    size_t count;
+    int fds[FRAME_MAX_FILES];
+};
+
+union frame_control {
+    char bytes[CMSG_SPACE(FRAME_MAX_FILES * sizeof(int))];
     struct cmsghdr header;
 };
 
 /* A frame on its way out. It borrows the payload. */
 struct outgoing_frame {
-    struct iovec parts[2]; /* what is still to be sent */
-    int descriptor;        /* to pass along with the first byte, or -1 */
+    struct iovec parts[2];    /* what is still to be sent */
+    struct frame_files files; /* to pass along with the first byte */
     uint8_t *large;
     uint8_t small[256]; /* so that a call allocates nothing */
 };

@@ -74,6 +74,7 @@ static Meshpb__Status open_path(struct link *link, const char *path, uint64_t de
     struct sockaddr_un address;
 
     mesh_link_close(link);
+    link->refusal = MESHPB__STATUS__OK;
     if (!mesh_address_fill(&address, path))
         return fail(link, MESHPB__STATUS__DISCONNECTED,
                     "a socket's path may have %zu bytes, and this has %zu: %.300s",
@@ -150,21 +151,28 @@ static bool make_room(struct link *link, size_t frame_size)
     return true;
 }
 
+void mesh_link_close_passed(struct link *link)
+{
+    while (link->passed.count > 0)
+        close(link->passed.fds[--link->passed.count]);
+}
+
 static ssize_t read_once(struct link *link)
 {
-    union frame_descriptor passed;
+    union frame_control control;
     struct iovec room = {link->in + link->in_end, link->in_capacity - link->in_end};
     struct msghdr message = {.msg_iov = &room,
                              .msg_iovlen = 1,
-                             .msg_control = &passed,
-                             .msg_controllen = CMSG_LEN(sizeof(int))};
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof link->passed.fds)};
     ssize_t n = recvmsg(link->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
-    if (n > 0 && CMSG_FIRSTHDR(&message) && passed.header.cmsg_type == SCM_RIGHTS &&
-        passed.header.cmsg_len == CMSG_LEN(sizeof(int))) {
-        if (link->passed >= 0)
-            close(link->passed);
-        memcpy(&link->passed, CMSG_DATA(&passed.header), sizeof(int));
+    if (n > 0 && CMSG_FIRSTHDR(&message) && control.header.cmsg_type == SCM_RIGHTS) {
+        size_t fd_bytes = control.header.cmsg_len - CMSG_LEN(0);
+
+        mesh_link_close_passed(link);
+        memcpy(link->passed.fds, CMSG_DATA(&control.header), fd_bytes);
+        link->passed.count = fd_bytes / sizeof(int);
     }
     return n;
 }
@@ -209,6 +217,7 @@ static Meshpb__Status take_reply(struct link *link, const struct frame *frame)
     if (link->reply->status == MESHPB__STATUS__OK ||
         link->reply->status == MESHPB__STATUS__TIMED_OUT)
         return not_understood(link);
+    link->refusal = link->reply->status;
     return fail(link, link->reply->status, "%s", link->reply->message);
 }
 
@@ -259,7 +268,7 @@ bool mesh_link_flush(struct link *link, uint64_t until)
     if (!link->backlog)
         return true;
 
-    struct outgoing_frame frame = {.parts = {{link->backlog, link->backlog_len}}, .descriptor = -1};
+    struct outgoing_frame frame = {.parts = {{link->backlog, link->backlog_len}}};
     bool done = send_by(link, &frame, until);
 
     link->backlog_len = mesh_frame_unsent(&frame);
@@ -349,13 +358,13 @@ Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const 
 
 void mesh_link_close(struct link *link)
 {
-    int fds[] = {link->fd, link->passed};
+    int fd = link->fd;
 
     /* Forgotten first, so that a fork handler never closes a number that has been reused. */
-    link->fd = link->passed = -1;
-    for (size_t i = 0; i < 2; i++)
-        if (fds[i] >= 0)
-            close(fds[i]);
+    link->fd = -1;
+    if (fd >= 0)
+        close(fd);
+    mesh_link_close_passed(link);
     forget_reply(link);
     free(link->in);
     free(link->backlog);

@@ -40,12 +40,13 @@ struct link {
     Meshpb__Reply *reply;
     const uint8_t *payload;
     size_t payload_len;
-    int passed; /* a descriptor that came with a reply, or -1; the link's until this is reset */
+    struct frame_files passed; /* with a reply; the link's until `count` is lowered */
 
+    Meshpb__Status refusal; /* with which the supervisor hung up, or OK */
     char error[512];
 };
 
-#define LINK_CLOSED ((struct link){.fd = -1, .passed = -1})
+#define LINK_CLOSED ((struct link){.fd = -1})
 
 /* `path` may be NULL, for the usual search. Returns OK, DENIED, DISCONNECTED or TIMED_OUT. */
 Meshpb__Status mesh_link_open(struct link *link, const char *path, uint64_t deadline);
@@ -86,7 +87,9 @@ Meshpb__Status mesh_link_receive(struct link *link, uint64_t deadline);
 Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const void *payload,
                              size_t payload_len, uint64_t deadline);
 
-/* Keeps `path` and `error`. */
+void mesh_link_close_passed(struct link *link);
+
+/* Keeps `path`, `refusal` and `error`. */
 void mesh_link_close(struct link *link);
 
 #endif

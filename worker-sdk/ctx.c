@@ -17,7 +17,8 @@ uint32_t mesh_ctx_node(const mesh_worker_ctx *ctx)
 uint32_t mesh_ctx_nodes(const mesh_worker_ctx *ctx)
 {
     (void)ctx;
-    return mesh_sdk.file ? LOAD_RELAXED(&mesh_sdk.file->nodes) : entry_word(MESH_PT_NODES);
+    return mesh_sdk.files.tasks ? LOAD_RELAXED(&mesh_sdk.files.tasks->nodes)
+                                : entry_word(MESH_PT_NODES);
 }
 
 uint32_t mesh_ctx_ticket(const mesh_worker_ctx *ctx)
@@ -152,7 +153,7 @@ void mesh_ctx_set_f32(const mesh_worker_ctx *ctx, uint32_t off, float x)
 
 mesh_view mesh_ctx_scratch_view(const mesh_worker_ctx *ctx)
 {
-    return view_of(ctx, mesh_sdk.scratch, mesh_sdk.limits.scratch_bytes, VIEW_OWN);
+    return view_of(ctx, mesh_sdk.scratch, mesh_sdk.files.limits.scratch_bytes, VIEW_OWN);
 }
 
 uint32_t mesh_ctx_scratch_bytes(const mesh_worker_ctx *ctx)

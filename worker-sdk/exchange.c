@@ -25,7 +25,8 @@ bool mesh_ctx_exchange_sum(const mesh_worker_ctx *ctx, uint64_t round, const flo
                            float sum[8])
 {
     const mesh_mailbox box = mesh_sdk.box;
-    uint64_t until = clock_now() + PATIENCE_NS, nap = mesh_sdk.file ? PATIENCE_NS : PLAIN_NAP_NS;
+    uint64_t until = clock_now() + PATIENCE_NS,
+             nap = mesh_sdk.files.tasks ? PATIENCE_NS : PLAIN_NAP_NS;
     uint32_t rank = 0, size = 1;
 
     mesh_ctx_group(ctx, &rank, &size);
@@ -51,7 +52,7 @@ bool mesh_ctx_exchange_sum(const mesh_worker_ctx *ctx, uint64_t round, const flo
         return false;
     /* Until meshvisord has joined an epoch, what the page says of others may be of an earlier one.
      */
-    if (size > 1 && mesh_sdk.file && mesh_mailbox_get(box, MESH_H_GROUP_EPOCH) == 0) {
+    if (size > 1 && mesh_sdk.files.tasks && mesh_mailbox_get(box, MESH_H_GROUP_EPOCH) == 0) {
         mesh_exchange_wait(box, rank, round, until);
         return false;
     }

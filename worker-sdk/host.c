@@ -1,4 +1,5 @@
 /* What the host hands a worker, checked and mapped; and the two ways to reach the host. */
+#include "abi/shelf.h"
 #include "worker-sdk/sdk.h"
 
 #include <errno.h>
@@ -70,21 +71,46 @@ static bool extensions_offered(void)
            keep_private(TASK_FILE_WAKE_FD);
 }
 
+static int take_from_shelf(uint32_t name)
+{
+    int fd = mesh_shelf_get(TASK_FILE_SHELF_FD, name);
+
+    if (fd < 0)
+        mesh_worker_panic("cannot get the host's files through descriptor %d: %s",
+                          TASK_FILE_SHELF_FD, strerror(errno));
+    return fd;
+}
+
+static void map_shelved_files(struct host_files *files)
+{
+    int bells_fd = take_from_shelf(SHELF_BELL_FILE);
+
+    keep_private(TASK_FILE_SHELF_FD);
+    files->bells = map(bells_fd, sizeof *files->bells, "the bell file");
+    close(bells_fd);
+    files->admins_fd = take_from_shelf(ADMINS_SERIAL);
+    files->admins = map(files->admins_fd, sizeof *files->admins, "the task pages");
+    /* A worker's core dump has no business with the calls that wait there. */
+    madvise(files->admins, sizeof *files->admins, MADV_DONTDUMP);
+}
+
 static void accept_extensions(void)
 {
-    mesh_sdk.file = map(TASK_FILE_FD, sizeof(struct task_file), "the task file");
-    mesh_sdk.limits = mesh_sdk.file->limits;
-    if (mesh_sdk.limits.scratch_bytes == 0)
+    map_shelved_files(&mesh_sdk.files);
+    mesh_sdk.files.tasks = map(TASK_FILE_FD, sizeof(struct task_file), "the task file");
+    mesh_sdk.files.limits = mesh_sdk.files.tasks->limits;
+    if (mesh_sdk.files.limits.scratch_bytes == 0)
         return;
-    if (size_of(TASK_FILE_SCRATCH_FD) != mesh_sdk.limits.scratch_bytes)
+    if (size_of(TASK_FILE_SCRATCH_FD) != mesh_sdk.files.limits.scratch_bytes)
         mesh_worker_panic("descriptor 7, the scratch memory, was closed or replaced");
-    mesh_sdk.scratch = map(TASK_FILE_SCRATCH_FD, mesh_sdk.limits.scratch_bytes, "scratch memory");
+    mesh_sdk.scratch =
+        map(TASK_FILE_SCRATCH_FD, mesh_sdk.files.limits.scratch_bytes, "scratch memory");
 }
 
 /* Otherwise a task, or a program that it runs, could read standard input and eat a command. */
 static void move_commands(void)
 {
-    int moved = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, TASK_FILE_SCRATCH_FD + 1);
+    int moved = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, TASK_FILE_SHELF_FD + 1);
     int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
 
     mesh_sdk.commands = moved >= 0 ? moved : STDIN_FILENO;
@@ -135,6 +161,6 @@ void mesh_sdk_tell_host(const char *line)
 
 void mesh_sdk_wake_host(void)
 {
-    if (mesh_sdk.file)
+    if (mesh_sdk.files.tasks)
         eventfd_write(TASK_FILE_WAKE_FD, 1);
 }

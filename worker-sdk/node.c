@@ -72,7 +72,8 @@ void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed)
     task->start = clock_now();
     task->ticket = ticket;
     task->seed = seed;
-    task->seeded = task->failed = task->responded = false;
+    task->seeded = task->failed = task->responded = task->cancelled = false;
+    task->claim = NULL;
     task->request = task->response = NULL; /* the last call's page is its caller's again */
     task->request_len = task->response_max = task->response_len = 0;
 }
@@ -140,7 +141,7 @@ void *mesh_sdk_node_main(void *ctx)
 {
     beat(ctx);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_ONLINE, 1);
-    if (mesh_sdk.file)
+    if (mesh_sdk.files.tasks)
         mesh_sdk_serve_meshvisor(ctx);
     else
         serve_plain_host(ctx);

@@ -55,8 +55,8 @@ bool mesh_ctx_pop(const mesh_worker_ctx *ctx, void *record, size_t n)
     if (mesh_inbox_pop(&inbox, record))
         return true;
     /* We may have come to a hole, which only the host can skip. */
-    if (mesh_sdk.file && LOAD_RELAXED(&mesh_sdk.file->inbox_has_holes) &&
-        SWAP_ORDERED(&mesh_sdk.file->inbox_has_holes, 0))
+    if (mesh_sdk.files.tasks && LOAD_RELAXED(&mesh_sdk.files.tasks->inbox_has_holes) &&
+        SWAP_ORDERED(&mesh_sdk.files.tasks->inbox_has_holes, 0))
         mesh_sdk_wake_host();
     return false;
 }

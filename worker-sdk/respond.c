@@ -1,19 +1,14 @@
 /* A task's request, and its answer: in the view's window, or on a task page. */
+#include "abi/clock.h"
 #include "worker-sdk/sdk.h"
 
 #include <mesh/abi/fault.h>
 #include <stdarg.h>
 #include <stdio.h>
 
-/* A manifest has `request`, or `request_bytes`, and never both. */
-static bool uses_window(void)
-{
-    return mesh_sdk.limits.request_bytes == 0 && mesh_sdk.limits.response_bytes == 0;
-}
-
 mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx)
 {
-    if (!uses_window())
+    if (!mesh_sdk_uses_window())
         return view_of(ctx, ctx->task->request, ctx->task->request_len, VIEW_OWN);
 
     uint32_t len = mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_REQ_LEN);
@@ -24,7 +19,7 @@ mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx)
 
 mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
 {
-    if (!uses_window())
+    if (!mesh_sdk_uses_window())
         return view_of(ctx, ctx->task->response, ctx->task->response_max, VIEW_OWN);
     return view_of(ctx, mesh_sdk.view + entry_word(MESH_PT_RESP_OFF), entry_word(MESH_PT_RESP_MAX),
                    VIEW_OWN);
@@ -39,7 +34,7 @@ void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
         mesh_sdk_fault(ctx->node, MESH_FAULT_RESP_BOUNDS, len);
         len = max;
     }
-    if (uses_window()) {
+    if (mesh_sdk_uses_window()) {
         mesh_mailbox_set(control, MESH_P_RESP_LEN, len);
         mesh_mailbox_publish64(control, MESH_P_RESP_SEQ,
                                mesh_mailbox_get64(control, MESH_P_REQ_SEQ));
@@ -57,4 +52,15 @@ void mesh_ctx_fail(const mesh_worker_ctx *ctx, const char *format, ...)
     vsnprintf(ctx->task->message, TASK_MESSAGE_BYTES, format, args);
     va_end(args);
     ctx->task->failed = true;
+}
+
+bool mesh_ctx_cancelled(const mesh_worker_ctx *ctx)
+{
+    struct task *task = ctx->task;
+    const struct page_claim *claim = task->claim;
+
+    if (claim ? !mesh_page_is_wanted(claim->page, claim->state, clock_now())
+              : mesh_tickets_is_cancelled(&mesh_sdk.ring, task->ticket))
+        STORE_RELAXED(&task->cancelled, true);
+    return LOAD_RELAXED(&task->cancelled);
 }

@@ -86,7 +86,7 @@ static void bring_in(void *start, size_t bytes)
 void mesh_sdk_prepare_run(void)
 {
     struct worker *w = &mesh_sdk;
-    uint32_t slot = LOAD_RELAXED(&w->file->slot);
+    uint32_t slot = LOAD_RELAXED(&w->files.tasks->slot);
 
     if (slot >= MESH_PROG_SLOTS || !mesh_table_read(w->box, slot, w->row.entry, w->row.ext) ||
         !entry_makes_sense(&(struct run_order){.node_count = 1}))
@@ -95,8 +95,9 @@ void mesh_sdk_prepare_run(void)
     bring_in(w->box.base + mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES);
     bring_in(w->box.base + mesh_node_rec(slot, 0), MESH_PROG_NODES_BYTES);
     bring_in(w->box.base + mesh_trace_rec(slot, 0), (size_t)MESH_TRACE_BYTES * MESH_TRACE_PER_PROG);
-    bring_in(w->file, offsetof(struct task_file, pages[1]));
-    mesh_sdk_map_busy_areas();
+    bring_in(w->files.tasks, offsetof(struct task_file, ticket_messages));
+    bring_in(w->files.bells, sizeof *w->files.bells);
+    bring_in(w->files.admins->pages, sizeof(struct page));
 }
 
 static bool host_is_gone(void)
@@ -115,16 +116,16 @@ static void read_entry(const struct run_order *order)
     while (!settled && !host_is_gone());
 
     w->order = *order;
-    if (!w->file)
+    if (!w->files.tasks)
         w->order.node_count = entry_word(MESH_PT_NODES);
     if (!settled || !entry_makes_sense(&w->order))
         mesh_worker_panic("the table entry of slot %u is damaged", order->slot);
 
     w->view = w->box.base + entry_word(MESH_PT_VIEW_OFF);
-    w->ring = (struct ticket_ring){{w->box.base + mesh_prog_ctl(order->slot)}, w->file};
+    w->ring = (struct ticket_ring){{w->box.base + mesh_prog_ctl(order->slot)}, w->files.tasks};
     w->input = (struct input_queue){{w->view + entry_word(MESH_PT_INPUT_OFF)},
                                     entry_word(MESH_PT_INPUT_LEN)};
-    w->words = w->file ? &w->file->processes[order->process] : NULL;
+    w->words = w->files.tasks ? &w->files.tasks->processes[order->process] : NULL;
 }
 
 /*
@@ -134,7 +135,7 @@ static void read_entry(const struct run_order *order)
  */
 static bool has_own_thread(uint32_t node)
 {
-    return !mesh_sdk.file || node != mesh_sdk.order.first_node;
+    return !mesh_sdk.files.tasks || node != mesh_sdk.order.first_node;
 }
 
 static void start_node(uint32_t node)
@@ -167,14 +168,16 @@ void mesh_sdk_node_halted(void)
     char line[32];
 
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_HALTED, 1);
-    if (ADD_ORDERED(&mesh_sdk.nodes_running, UINT32_MAX) != 1)
+    if (ADD_ORDERED(&mesh_sdk.nodes_running, UINT32_MAX) != 1) {
+        mesh_sdk_wake_host(); /* it may be waiting for this one, to kill the process for another */
         return;
+    }
 
     snprintf(line, sizeof line, "halted %u\n", mesh_sdk.order.gen);
     mesh_sdk_tell_host(line);
 
     /* The main thread joins this one before it exits, so only one of the two calls exit(). */
-    if (!mesh_sdk.file &&
+    if (!mesh_sdk.files.tasks &&
         mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_SHUTDOWN) == MESH_SHUTDOWN_EXIT)
         exit(EXIT_SUCCESS);
 }

@@ -10,6 +10,7 @@
 #include "abi/spin.h"
 #include "abi/table.h"
 #include "abi/tickets.h"
+#include "worker-sdk/maps.h"
 
 #include <mesh/worker.h>
 #include <pthread.h>
@@ -29,9 +30,11 @@ struct task {
     bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
     uint64_t generator[4];
     bool faulted, failed;
-    char *message; /* TASK_MESSAGE_BYTES, for mesh_ctx_fail */
+    bool cancelled; /* it has been told so */
+    char *message;  /* TASK_MESSAGE_BYTES, for mesh_ctx_fail */
 
     /* On a task page. */
+    const struct page_claim *claim;
     uint8_t *request, *response;
     uint32_t request_len, response_max, response_len;
     bool responded;
@@ -41,6 +44,7 @@ struct mesh_worker_ctx {
     _Alignas(CACHE_LINE) uint32_t node;
     struct task *task;
     uint8_t *shared;
+    struct desk *desk; /* see page_call.h; NULL under a plain host */
     struct mesh_spin spin;
     pthread_t thread;
     struct task own_task;
@@ -56,8 +60,7 @@ struct worker {
     int commands;  /* what descriptor 0 was */
     bool debugged; /* by `meshadm replay ID -- COMMAND` */
     mesh_mailbox box;
-    struct task_file *file; /* NULL under a plain host */
-    struct task_limits limits;
+    struct host_files files; /* all zeros under a plain host */
     uint8_t *scratch;
 
     /* Set before the nodes start, and constant while they run. */
@@ -69,10 +72,9 @@ struct worker {
     uint8_t *view;
 
     uint32_t nodes_running;
-    uint32_t leaving;                /* the host has said `exit`, or has gone */
-    uint32_t opened;                 /* the OPEN_ parts that have been made writable in this run */
-    uint32_t credits_used;           /* of max_tasks */
-    uint8_t *areas[TASK_FILE_PAGES]; /* each mapped on first use */
+    uint32_t leaving;      /* the host has said `exit`, or has gone */
+    uint32_t opened;       /* the OPEN_ parts that have been made writable in this run */
+    uint32_t credits_used; /* of max_tasks */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
 };
 
@@ -87,6 +89,12 @@ static inline uint32_t entry_word(size_t off)
 static inline uint32_t ext_word(size_t off)
 {
     return mesh_sdk.row.ext[WORD(off)];
+}
+
+/* A manifest has `request`, or `request_bytes`, and never both. */
+static inline bool mesh_sdk_uses_window(void)
+{
+    return mesh_sdk.files.limits.request_bytes == 0 && mesh_sdk.files.limits.response_bytes == 0;
 }
 
 static inline mesh_view view_of(const mesh_worker_ctx *ctx, uint8_t *base, uint32_t len,
@@ -128,7 +136,6 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
 
 /* serve.c: its loop under meshvisord. */
 void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
-void mesh_sdk_map_busy_areas(void);
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);

@@ -1,10 +1,6 @@
 /* A node under meshvisord: it takes tickets and pages, and sleeps on the doorbell in between. */
 #include "abi/clock.h"
-#include "abi/pages.h"
-#include "worker-sdk/sdk.h"
-
-#include <stdio.h>
-#include <sys/mman.h>
+#include "worker-sdk/page_call.h"
 
 enum {
     SIGNAL_STACK_BYTES = 64 * 1024,
@@ -22,15 +18,17 @@ enum {
 struct node {
     mesh_worker_ctx *ctx;
     struct task_file *file;
-    struct page_cursor cursor;
+    struct mesh_doorbell *bell;
+    struct page_finder *finder;
     uint32_t tasks, quick_tasks;
     bool backlog;    /* it has not been idle since its last call */
     bool has_credit; /* toward max_tasks */
+    bool is_wary;    /* it knows that guests have the bell */
 };
 
-static bool work_waits(void)
+static bool work_waits(const struct node *node)
 {
-    return mesh_tickets_waiting(&mesh_sdk.ring) || mesh_pages_waiting(mesh_sdk.file);
+    return mesh_tickets_waiting(&mesh_sdk.ring) || mesh_pages_waiting(node->finder);
 }
 
 static bool must_halt(void)
@@ -39,17 +37,23 @@ static bool must_halt(void)
            LOAD_ORDERED(&mesh_sdk.leaving);
 }
 
-static bool is_wanted(void *unused)
+static bool has_guests(const struct node *node)
 {
-    (void)unused;
-    return work_waits() || must_halt();
+    return LOAD_ORDERED(&node->file->has_guests);
+}
+
+static bool is_wanted(void *argument)
+{
+    const struct node *node = argument;
+
+    return work_waits(node) || must_halt() || has_guests(node) != node->is_wary;
 }
 
 static void stop_searching(const struct node *node)
 {
-    mesh_doorbell_leave(&node->file->bell, node->ctx->node);
-    if (work_waits())
-        mesh_doorbell_ring(&node->file->bell);
+    mesh_doorbell_leave(node->bell, node->ctx->node);
+    if (work_waits(node))
+        mesh_doorbell_ring(node->bell);
 }
 
 /* A node holds its credit before it claims, so that a process does at most max_tasks. */
@@ -57,8 +61,8 @@ static bool get_credit(struct node *node)
 {
     uint32_t used = LOAD_RELAXED(&mesh_sdk.credits_used);
 
-    while (!node->has_credit && mesh_sdk.limits.max_tasks > 0) {
-        if (used >= mesh_sdk.limits.max_tasks) {
+    while (!node->has_credit && mesh_sdk.files.limits.max_tasks > 0) {
+        if (used >= mesh_sdk.files.limits.max_tasks) {
             STORE_RELEASE(&mesh_sdk.words->spent, 1);
             return false;
         }
@@ -86,196 +90,113 @@ static bool after_task(struct node *node, uint32_t op)
     node->has_credit &= op == MESH_OP_INIT;
     node->tasks++;
     /* Before the answer, or a quick caller would find nobody searching, and wake another node. */
-    mesh_doorbell_search(&node->file->bell, node->ctx->node);
+    mesh_doorbell_search(node->bell, node->ctx->node);
     return true;
+}
+
+/* False if its task faulted. */
+static bool run_ticket(struct node *node, const struct ticket *ticket, uint32_t *result)
+{
+    uint64_t *started = &node->file->node_words[node->ctx->node].started;
+
+    before_task(node);
+    STORE_RELAXED(started, node->ctx->task->start);
+    *result = mesh_sdk_run_task(node->ctx, ticket->op, ticket->arg);
+    STORE_RELAXED(started, 0);
+    node->ctx->spin.shares_cpu = false;
+    return after_task(node, ticket->op);
 }
 
 static bool serve_ticket(struct node *node)
 {
     struct task *task = node->ctx->task;
     struct ticket ticket;
+    uint32_t result = MESH_R_NONE;
 
     if (!mesh_tickets_claim(&mesh_sdk.ring, node->ctx->node, &ticket))
         return false;
-    before_task(node);
     mesh_sdk_begin_task(task, ticket.number, ticket.seed);
     task->message = node->file->ticket_messages[ticket.number % MESH_PROG_RING];
-    uint32_t result = mesh_sdk_run_task(node->ctx, ticket.op, ticket.arg);
-
-    node->ctx->spin.shares_cpu = false;
+    bool is_skipped = ticket.op != MESH_OP_INIT && mesh_ctx_cancelled(node->ctx);
+    if (!is_skipped && !run_ticket(node, &ticket, &result))
+        return true;
+    if (LOAD_RELAXED(&task->cancelled))
+        mesh_ctx_fail(node->ctx, "it was cancelled");
     STORE_RELAXED(&node->file->tickets[ticket.number % MESH_PROG_RING].failed, task->failed);
-    if (after_task(node, ticket.op) && mesh_tickets_finish(&mesh_sdk.ring, ticket.number, result))
+    if (mesh_tickets_finish(&mesh_sdk.ring, ticket.number, result))
         mesh_sdk_wake_host();
     return true;
-}
-
-/* Nodes of one process share the mappings. Two may race to make one, and the loser's is dropped. */
-static uint8_t *area_of(uint32_t index, struct page_area area)
-{
-    uint8_t *base = LOAD_ACQUIRE(&mesh_sdk.areas[index]), *other = NULL;
-
-    if (base || !(base = mesh_page_map_area(TASK_FILE_FD, area)) ||
-        CAS_ORDERED(&mesh_sdk.areas[index], &other, base))
-        return base;
-    munmap(base, area.request_bytes + area.response_bytes);
-    return other;
-}
-
-void mesh_sdk_map_busy_areas(void)
-{
-    for (uint32_t index = 0; index < TASK_FILE_PAGES; index++) {
-        struct page_area area = mesh_page_area(&mesh_sdk.limits, index);
-
-        if (area.request_bytes + area.response_bytes > 0 &&
-            mesh_page_is_hinted(mesh_sdk.file, index))
-            area_of(index, area);
-    }
-}
-
-/* Returns what is wrong, if anything. Each of the caller's words is read once. */
-static const char *find_payloads(struct task *task, struct page *page, uint32_t index,
-                                 uint32_t flags)
-{
-    struct page_area area = mesh_page_area(&mesh_sdk.limits, index);
-    uint32_t len = flags & PAGE_IS_REQUEST ? LOAD_RELAXED(&page->request_len) : 0;
-    bool in_area = flags & PAGE_REQUEST_IN_AREA;
-    uint8_t *base = NULL;
-
-    if (len > mesh_sdk.limits.request_bytes ||
-        len > (in_area ? area.request_bytes : PAGE_SMALL_BYTES))
-        return "the request is longer than request_bytes";
-    if ((area.response_bytes > 0 || (in_area && len > 0)) && !(base = area_of(index, area)))
-        return "the worker has no address space left to map the request";
-
-    task->request = in_area ? base : page->request;
-    task->request_len = len;
-    task->response = area.response_bytes > 0 ? base + area.request_bytes : page->response;
-    task->response_max = mesh_sdk.limits.response_bytes;
-    prefetch_to_write(task->response);
-    return NULL;
-}
-
-static enum page_letter refuse(struct page *page, uint32_t status, bool started,
-                               const char *message)
-{
-    page->error.status = status;
-    page->error.started = started;
-    page->error.signal = 0;
-    page->error.crash_id = 0;
-    if (message)
-        snprintf(page->error.message, sizeof page->error.message, "%s", message);
-    return PAGE_ERROR;
-}
-
-static enum page_letter judge(struct page *page, const struct task *task, uint32_t op,
-                              uint32_t result, bool is_request)
-{
-    STORE_RELAXED(&page->result, result);
-    STORE_RELAXED(&page->response_len, is_request ? task->response_len : 0);
-    STORE_RELAXED(&page->cpu, task->cpu);
-    if (!task->failed && result == MESH_R_BAD_OP)
-        snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, op);
-    if (task->failed || result == MESH_R_BAD_OP)
-        return refuse(page, PAGE_FAILED, true, NULL);
-    if (is_request && !task->responded)
-        return refuse(page, PAGE_FAILED, true, TASK_NO_RESPONSE);
-    return PAGE_ACCEPTED;
-}
-
-/* Returns how the call ended, or PAGE_RUNNING if it faulted. */
-static enum page_letter run_page(struct node *node, uint32_t index, uint64_t state)
-{
-    struct page *page = &node->file->pages[index];
-    struct task *task = node->ctx->task;
-    uint32_t op = LOAD_RELAXED(&page->op), arg = LOAD_RELAXED(&page->arg);
-    uint32_t flags = LOAD_RELAXED(&page->flags), callers_cpu = LOAD_RELAXED(&page->cpu);
-    uint64_t deadline = LOAD_RELAXED(&page->deadline);
-
-    mesh_sdk_begin_task(task, page_ticket(index, state), LOAD_RELAXED(&page->seed));
-    task->message = page->error.message;
-    const char *problem = op == MESH_OP_INIT ? "callers may not send OP_INIT"
-                                             : find_payloads(task, page, index, flags);
-    if (problem)
-        return refuse(page, PAGE_FAILED, page_was_retried(state), problem);
-    /* Its caller is paused or busy, or it would have withdrawn the call. */
-    if (task->start > deadline)
-        return refuse(page, PAGE_TIMED_OUT, page_was_retried(state), "timed out in the queue");
-
-    before_task(node);
-    uint32_t result = mesh_sdk_run_task(node->ctx, op, arg);
-    if (!after_task(node, op))
-        return PAGE_RUNNING;
-
-    uint64_t *done = &node->file->node_words[node->ctx->node].done;
-    STORE_RELAXED(done, LOAD_RELAXED(done) + 1);
-    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
-    node->ctx->spin.shares_cpu = callers_cpu == task->cpu;
-    return judge(page, task, op, result, flags & PAGE_IS_REQUEST);
 }
 
 /*
  * A caller with many calls in flight has a run of pages. Fetch the next while we work on this one.
  */
-static void prefetch_page(struct task_file *file, uint32_t index)
+static void prefetch_next(const struct node *node, const struct page_claim *claim)
 {
-    if (!mesh_page_is_hinted(file, index))
-        return;
-    const struct page *page = &file->pages[index];
-    const uint8_t *area = LOAD_ACQUIRE(&mesh_sdk.areas[index]);
-    struct page_area parts = mesh_page_area(&mesh_sdk.limits, index);
+    uint32_t index = node->finder->next;
+    const struct page *page = &claim->file->pages[index];
 
+    if (!mesh_page_is_hinted(node->finder->bells, index))
+        return;
     prefetch_to_write(page);
     __builtin_prefetch(page->request);
-    prefetch_to_write(area && parts.response_bytes > 0 ? area + parts.request_bytes
-                                                       : page->response);
+    prefetch_to_write(page->response);
+}
+
+static void run_page(struct node *node, const struct desk *desk)
+{
+    before_task(node);
+    uint32_t result = mesh_sdk_run_task(node->ctx, desk->op, desk->arg);
+    if (!after_task(node, desk->op))
+        return;
+    node->ctx->spin.shares_cpu = desk->callers_cpu == node->ctx->task->cpu;
+    mesh_sdk_answer_call(node->ctx, result);
 }
 
 static bool serve_page(struct node *node)
 {
-    struct task_file *file = node->file;
-    uint32_t index;
-    uint64_t state;
+    struct desk *desk = node->ctx->desk;
 
-    if (!mesh_pages_claim(file, &node->cursor, node->ctx->node, &index, &state))
+    if (!mesh_pages_claim(node->finder, &desk->claim))
         return false;
-    /* The host times tasks only while there are any, so the first must tell it. */
-    if (LOAD_ORDERED(&file->host_not_watching) && SWAP_ORDERED(&file->host_not_watching, 0))
-        mesh_sdk_wake_host();
-
     if (node->backlog)
-        prefetch_page(file, node->cursor.next);
+        prefetch_next(node, &desk->claim);
     node->backlog = true;
-    enum page_letter letter = run_page(node, index, state);
-    if (letter != PAGE_RUNNING)
-        mesh_page_finish(file, &file->pages[index], state, letter);
+    if (mesh_sdk_begin_call(node->ctx))
+        run_page(node, desk);
     if (node->tasks % TASKS_PER_TIDY == 0)
-        mesh_pages_tidy(file);
+        mesh_pages_tidy(node->finder);
     return true;
 }
 
 static void idle(struct node *node)
 {
-    struct mesh_doorbell *bell = &node->file->bell;
     mesh_worker_ctx *ctx = node->ctx;
 
     node->backlog = false;
-    mesh_doorbell_search(bell, ctx->node);
+    node->is_wary = has_guests(node);
+    mesh_doorbell_search(node->bell, ctx->node);
     /* One spinner is enough. More would only take CPUs from the callers. */
-    if (mesh_doorbell_is_first_searcher(bell, ctx->node) &&
-        mesh_spin_until(&ctx->spin, is_wanted, NULL) == SPIN_DONE)
+    if (mesh_doorbell_is_first_searcher(node->bell, ctx->node) &&
+        mesh_spin_until(&ctx->spin, is_wanted, node) == SPIN_DONE)
         return;
 
     uint64_t start = clock_now();
-    mesh_pages_tidy(node->file);
-    mesh_doorbell_sleep(bell, ctx->node, is_wanted, NULL);
+    /* A guest could move a sleeper to a futex of its own, where no ring would ever reach it. */
+    struct timespec until = clock_timespec(start + NS_PER_S);
+    mesh_pages_tidy(node->finder);
+    mesh_doorbell_sleep(node->bell, ctx->node, is_wanted, node, node->is_wary ? &until : NULL);
     ctx->spin.slept_ns = clock_now() - start;
 }
 
 void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
 {
-    struct node node = {.ctx = ctx, .file = mesh_sdk.file};
+    struct node node = {
+        .ctx = ctx, .file = mesh_sdk.files.tasks, .bell = &mesh_sdk.files.bells->bell};
     char signal_stack[SIGNAL_STACK_BYTES];
 
+    mesh_sdk_open_desk(ctx);
+    node.finder = &ctx->desk->maps.finder;
     mesh_sdk_watch_node(ctx, signal_stack, sizeof signal_stack);
     if (ADD_ORDERED(&mesh_sdk.words->online, 1) + 1 == mesh_sdk.order.node_count)
         mesh_sdk_wake_host();
@@ -291,4 +212,5 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         ADD_ORDERED(&mesh_sdk.credits_used, UINT32_MAX);
     stop_searching(&node);
     mesh_sdk_unwatch_node();
+    mesh_sdk_close_desk(ctx);
 }

@@ -79,7 +79,8 @@ static bool parse_run(const char *line, struct run_order *order)
 {
     uint32_t n[MOST_NUMBERS] = {0};
 
-    if (strncmp(line, "run", 3) != 0 || parse_numbers(line + 3, n) != (mesh_sdk.file ? 5 : 2))
+    if (strncmp(line, "run", 3) != 0 ||
+        parse_numbers(line + 3, n) != (mesh_sdk.files.tasks ? 5 : 2))
         return false;
     *order = (struct run_order){
         .gen = n[0], .slot = n[1], .process = n[2], .first_node = n[3], .node_count = n[4]};
@@ -89,8 +90,8 @@ static bool parse_run(const char *line, struct run_order *order)
 static void tell_nodes_to_leave(void)
 {
     STORE_ORDERED(&mesh_sdk.leaving, true);
-    if (mesh_sdk.file && LOAD_ORDERED(&mesh_sdk.nodes_running) > 0)
-        mesh_doorbell_wake_all(&mesh_sdk.file->bell);
+    if (mesh_sdk.files.tasks && LOAD_ORDERED(&mesh_sdk.nodes_running) > 0)
+        mesh_doorbell_wake_all(&mesh_sdk.files.bells->bell);
 }
 
 static void *await_hang_up(void *unused)
@@ -133,12 +134,12 @@ void mesh_worker_run(const mesh_worker_program *program)
     if (!program || !program->task)
         mesh_worker_panic("mesh_worker_run needs a program with a task function");
     mesh_sdk.program = *program;
-    if (mesh_sdk.file) {
+    if (mesh_sdk.files.tasks) {
         mesh_sdk_watch_process();
         watch_for_hang_up();
     }
-    mesh_sdk_tell_host(mesh_sdk.file ? "ready 1 ext=1\n" : "ready 1\n");
-    if (mesh_sdk.file &&
+    mesh_sdk_tell_host(mesh_sdk.files.tasks ? "ready 1 ext=1\n" : "ready 1\n");
+    if (mesh_sdk.files.tasks &&
         poll(&(struct pollfd){mesh_sdk.commands, POLLIN, 0}, 1, STANDBY_AFTER_MS) == 0)
         mesh_sdk_prepare_run();
 

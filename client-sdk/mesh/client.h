@@ -78,6 +78,12 @@ uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg,
 /* The reply to any submitted call. NULL if none is in flight, or none ends within wait_ms. */
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms);
 
+/*
+ * For the client's later calls: how long a task may run, from its start. Past that its process is
+ * killed, and the verdict is MESH_CALL_TIMED_OUT. A negative limit is none, as at first.
+ */
+void mesh_client_limit_tasks(mesh_client *client, int limit_ms);
+
 /* Gives up a submitted call, which then gets no reply. */
 void mesh_client_cancel(mesh_client *client, uint64_t id);
 

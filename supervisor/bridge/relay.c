@@ -264,8 +264,8 @@ static const Meshpb__Group *stand_up(void)
     snprintf(name, sizeof name, "%s", group->name);
     relay.has_claimed = true;
     group = ask(name, NULL);
-    bool is_mapped = group && map_mailbox(link->passed);
-    descriptors_close(&link->passed);
+    bool is_mapped = group && link->passed.count > 0 && map_mailbox(link->passed.fds[0]);
+    mesh_link_close_passed(link);
     if (!is_mapped)
         return NULL;
 

@@ -320,6 +320,7 @@ static const struct key keys[] = {
     {"ready_ms", NUMBER(ready_ms, 1, UINT32_MAX)},
     {"stop_ms", NUMBER(stop_ms, 0, UINT32_MAX)},
     {"task_ms", NUMBER(task_ms, 0, UINT32_MAX)},
+    {"cancel_ms", NUMBER(cancel_ms, 0, UINT32_MAX)},
     {"on_crash", FLAG_CHOICE(reset_on_crash, crash_actions)},
     {"isolation", FLAG_CHOICE(process_isolation, isolations)},
     {"standby", FLAG(standby)},

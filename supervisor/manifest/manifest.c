@@ -27,6 +27,7 @@ static const struct manifest defaults = {
     .backoff_max_ms = 30000,
     .ready_ms = 60000,
     .stop_ms = 5000,
+    .cancel_ms = 5000,
     .crash_data = true,
 };
 
@@ -108,11 +109,26 @@ static bool check_policy(struct reading *reading)
     return true;
 }
 
+static bool has_pipes(const struct reading *reading)
+{
+    return has(reading, "inbox") || reading->manifest->feed_count > 0;
+}
+
+/* Calls that carry people's data run side by side, often in code that was not made for threads. */
+static void settle_isolation(struct reading *reading)
+{
+    struct manifest *manifest = reading->manifest;
+
+    if (!has(reading, "isolation"))
+        manifest->process_isolation =
+            (manifest->request_bytes > 0 || manifest->response_bytes > 0) && !has_pipes(reading);
+}
+
 static bool check_shape(struct reading *reading)
 {
     const struct manifest *manifest = reading->manifest;
     bool lockstep = manifest->peer == MESH_PEER_MODE_LOCKSTEP;
-    bool pipes = has(reading, "inbox") || manifest->feed_count > 0;
+    bool pipes = has_pipes(reading);
 
     if (lockstep && (manifest->nodes != 1 || manifest->fanout != 1))
         return value_fail(
@@ -167,6 +183,7 @@ static bool read_native(struct reading *reading, const struct toml_value *root, 
         if (!keys_read(reading, value))
             return false;
     reading->manifest->digest = digest_of(root);
+    settle_isolation(reading);
     return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
            check_policy(reading) && check_shape(reading) && regions_check(reading);
 }

@@ -86,7 +86,7 @@ struct manifest {
     uint32_t max_failures; /* 0: never give up */
     uint32_t backoff_ms, backoff_max_ms, ready_ms, stop_ms;
     bool reset_on_crash;
-    uint32_t task_ms, max_tasks; /* 0: no limit */
+    uint32_t task_ms, cancel_ms, max_tasks; /* 0: no limit */
     uint32_t retries;
     bool process_isolation, standby;
     uint32_t request_bytes, response_bytes;

@@ -92,6 +92,9 @@ void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len);
 __attribute__((__format__(__printf__, 2, 3))) void mesh_ctx_fail(const mesh_worker_ctx *ctx,
                                                                  const char *format, ...);
 
+/* Whether nobody wants this call's answer any more. The task then has cancel_ms to return. */
+bool mesh_ctx_cancelled(const mesh_worker_ctx *ctx);
+
 /* The input queue. */
 uint32_t mesh_ctx_input_pending(const mesh_worker_ctx *ctx);
 bool mesh_ctx_input_pop(const mesh_worker_ctx *ctx, uint8_t *byte);

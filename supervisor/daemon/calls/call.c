@@ -1,9 +1,17 @@
 #include "daemon/calls/call.h"
 
+#include "abi/pages.h"
 #include "base/text.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+struct verdict verdict_at_gate(uint32_t gate)
+{
+    struct refusal refusal = mesh_gate_refusal(gate);
+
+    return (struct verdict){.status = (Meshpb__Status)refusal.status, .message = refusal.message};
+}
 
 void verdict_describe(const struct verdict *verdict, bool with_output, char *out, size_t size)
 {

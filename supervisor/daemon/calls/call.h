@@ -31,6 +31,9 @@ struct verdict {
     const char *preface;       /* to the crash's message, or NULL */
 };
 
+/* For a gate of abi/pages.h that refuses. */
+struct verdict verdict_at_gate(uint32_t gate);
+
 /* What to tell the caller. A crash's last lines of output are for administrators only. */
 void verdict_describe(const struct verdict *verdict, bool with_output, char *out, size_t size);
 
@@ -41,7 +44,8 @@ struct call {
     uint64_t item; /* of a job; `arg` is its low half */
     const uint8_t *body;
     size_t len;
-    bool result_only; /* a task whose op is OP_REQ: it needs the window, and wants no response */
+    uint32_t limit_ms; /* for its task, or 0 */
+    bool result_only;  /* a task whose op is OP_REQ: it needs the window, and wants no response */
     void (*answer)(struct call *call, const struct verdict *verdict);
 
     /* The dispatcher's. */

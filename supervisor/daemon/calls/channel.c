@@ -15,8 +15,8 @@ static void on_woken(struct ev_loop *loop, ev_io *watcher, int events)
     *CONTAINER_OF(watcher, struct channel, woken)->touched = true;
 }
 
-struct channel *channel_open(const struct manifest *manifest, struct lane *lane, bool *touched,
-                             struct error *error)
+struct channel *channel_open(const struct manifest *manifest, struct descriptors *budget,
+                             struct lane *lane, bool *touched, struct error *error)
 {
     static uint64_t opened;
     struct channel *channel = malloc(sizeof *channel);
@@ -25,12 +25,12 @@ struct channel *channel_open(const struct manifest *manifest, struct lane *lane,
         error_set(error, "out of memory");
         return NULL;
     }
-    *channel = (struct channel){.number = ++opened, .holders = 1, .lane = lane, .touched = touched};
-    if (!extension_open(&channel->extension, manifest, error)) {
+    *channel = (struct channel){.number = ++opened, .holders = 1, .touched = touched};
+    if (!extension_open(&channel->extension, manifest, budget, lane, error)) {
         channel_release(channel);
         return NULL;
     }
-    channel->direct.file = channel->extension.file;
+    channel->direct.extension = &channel->extension;
     ev_io_init(&channel->woken, on_woken, channel->extension.wake_fd, EV_READ);
     ev_io_start(lane->loop, &channel->woken);
     return channel;
@@ -45,17 +45,18 @@ bool channel_suits(const struct channel *channel, const struct manifest *manifes
 
 void channel_tick(struct channel *channel)
 {
+    /* First, since that tells whether a page has been used since it was last trimmed. */
+    trimmer_tick(&channel->trimmer, &channel->direct);
     direct_tick(&channel->direct);
-    trimmer_tick(&channel->trimmer, &channel->direct, &channel->extension, channel->lane);
 }
 
 void channel_release(struct channel *channel)
 {
     if (--channel->holders > 0)
         return;
-    ev_io_stop(channel->lane->loop, &channel->woken);
+    ev_io_stop(channel->extension.lane->loop, &channel->woken);
     trimmer_close(&channel->trimmer);
-    extension_close(&channel->extension, channel->lane);
+    extension_close(&channel->extension);
     direct_free(&channel->direct);
     free(channel);
 }

@@ -9,10 +9,6 @@
 
 #include "daemon/calls/trim.h"
 
-enum {
-    CHANNEL_DESCRIPTORS = 2
-};
-
 struct channel {
     uint64_t number; /* tells it from every other, ever */
     unsigned holders;
@@ -20,14 +16,13 @@ struct channel {
     struct direct direct;
     struct trimmer trimmer;
 
-    struct lane *lane;
     ev_io woken;
     bool *touched; /* set when a node wakes the supervisor */
 };
 
 /* The caller is its one holder. Slow work goes to the lane. */
-struct channel *channel_open(const struct manifest *manifest, struct lane *lane, bool *touched,
-                             struct error *error);
+struct channel *channel_open(const struct manifest *manifest, struct descriptors *budget,
+                             struct lane *lane, bool *touched, struct error *error);
 
 /* Whether a manifest's limits are the ones that it was made for. */
 bool channel_suits(const struct channel *channel, const struct manifest *manifest);

@@ -1,37 +1,41 @@
 #include "daemon/calls/culprit.h"
 
-#include "abi/pages.h"
+#include "abi/areas.h"
 
-bool culprit_read_page(struct culprit *culprit, const struct extension *extension)
+static struct culprit read_page(const struct running_call *call, const struct direct *direct)
 {
-    const struct page *page = culprit->page;
-    struct page_area area =
-        mesh_page_area(&extension->limits, (uint32_t)(page - extension->file->pages));
+    const struct task_limits *limits = &direct->extension->limits;
+    const struct page *page = call->page;
+    struct page_area area = mesh_page_area(limits, call->index);
     bool in_area = LOAD_RELAXED(&page->flags) & PAGE_REQUEST_IN_AREA;
+    uint32_t len = call->kind == CALL_REQUEST ? LOAD_RELAXED(&page->request_len) : 0;
 
-    culprit->seed = LOAD_RELAXED(&page->seed);
-    culprit->len = culprit->kind == CALL_REQUEST ? LOAD_RELAXED(&page->request_len) : 0;
-    culprit->body = in_area ? NULL : page->request;
-    culprit->area_off = area.off;
-    return culprit->len <= extension->limits.request_bytes &&
-           culprit->len <= (in_area ? area.request_bytes : PAGE_SMALL_BYTES);
+    return (struct culprit){
+        .is_lost =
+            len > limits->request_bytes || len > (in_area ? area.request_bytes : PAGE_SMALL_BYTES),
+        .seed = LOAD_RELAXED(&page->seed),
+        .len = len,
+        .body = in_area ? NULL : page->request,
+        .fd = direct->records[call->index].user->segment.fd,
+        .area_off = area.off,
+    };
 }
 
-void culprit_read_ticket(struct culprit *culprit, const struct dispatch *dispatch)
+static struct culprit read_ticket(const struct running_call *call, const struct dispatch *dispatch)
 {
-    uint32_t cell = culprit->ticket % MESH_PROG_RING;
-    const struct call *call = dispatch->flights[cell].call;
-    const struct slot *slot = dispatch->slot;
+    const struct flight *flight = &dispatch->flights[call->ticket % MESH_PROG_RING];
+    const uint8_t *body = flight->call ? flight->call->body : flight->kept_body;
 
-    if (call) {
-        culprit->seed = call->seed;
-        culprit->body = call->body;
-        culprit->len = (uint32_t)call->len;
-        culprit->result_only = call->result_only;
-        return;
-    }
-    /* Its caller gave up, so the only copy is the one that the worker was given. */
-    culprit->seed = LOAD_RELAXED(&dispatch->tickets.ring.file->tickets[cell].seed);
-    culprit->body = slot_view(slot).base + slot->manifest->request.off;
-    culprit->len = culprit->kind == CALL_REQUEST ? slot_get(slot, MESH_P_REQ_LEN) : 0;
+    return (struct culprit){.is_lost = !body && flight->len > 0,
+                            .seed = flight->seed,
+                            .len = flight->len,
+                            .body = body,
+                            .result_only = flight->result_only};
+}
+
+struct culprit culprit_read(const struct running_call *call, struct paths paths)
+{
+    if (!call->on_page)
+        return read_ticket(call, paths.dispatch);
+    return call->page ? read_page(call, paths.direct) : (struct culprit){.is_lost = true};
 }

@@ -2,13 +2,18 @@
 #ifndef CALLS_CULPRIT_H
 #define CALLS_CULPRIT_H
 
-#include "daemon/calls/dispatch.h"
-#include "daemon/mailbox/extension.h"
+#include "daemon/calls/running.h"
 
-/* For one that has a page. False if the page's words cannot be true. */
-bool culprit_read_page(struct culprit *culprit, const struct extension *extension);
+struct culprit {
+    bool is_lost; /* its words cannot be true, or there was no memory to keep its request */
+    uint64_t seed;
+    uint32_t len;
+    const uint8_t *body; /* if this is NULL, the request is at `area_off` in the file `fd` */
+    int fd;
+    uint64_t area_off;
+    bool result_only;
+};
 
-/* For any other. */
-void culprit_read_ticket(struct culprit *culprit, const struct dispatch *dispatch);
+struct culprit culprit_read(const struct running_call *call, struct paths paths);
 
 #endif

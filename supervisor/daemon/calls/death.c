@@ -10,11 +10,13 @@ static bool is_blamed(const struct death *death, uint32_t node)
     return death->blamed[node / 64] >> node % 64 & 1;
 }
 
-bool death_blames(const struct death *death, int node, bool overdue)
+bool death_blames(const struct death *death, const struct running_call *call)
 {
+    if (call->is_guess || death->blame == BLAME_ANYONE)
+        return true;
     if (death->blame != BLAME_NODES)
-        return death->blame == BLAME_ANYONE || (death->blame == BLAME_OVERDUE && overdue);
-    if (node < 0 || is_blamed(death, (uint32_t)node))
+        return death->blame == BLAME_OVERDUE && call->timer->overdue != OVERDUE_NOT;
+    if (call->node < 0 || is_blamed(death, (uint32_t)call->node))
         return true;
     for (uint32_t i = 0; i < death->node_count; i++)
         if (is_blamed(death, death->first_node + i))
@@ -22,20 +24,27 @@ bool death_blames(const struct death *death, int node, bool overdue)
     return true; /* the culprit is unknown */
 }
 
-bool death_allows_retry(const struct death *death, bool blamed, uint32_t *tries)
+struct fate death_fate(const struct death *death, const struct running_call *call)
 {
-    if (!blamed)
-        return death->retries > 0;
-    return (*tries)++ < death->retries;
+    struct fate fate = {
+        .is_blamed = death_blames(death, call),
+        .retries = death->retries,
+        .verdict = {.status = MESHPB__STATUS__CRASHED,
+                    .started = true,
+                    .message = death->message,
+                    .crash = death->crash},
+    };
+
+    if (!fate.is_blamed || call->is_guess || death->blame == BLAME_ANYONE) {
+        fate.verdict.status = MESHPB__STATUS__INTERRUPTED;
+    } else if (death->blame == BLAME_OVERDUE && call->timer->overdue != OVERDUE_TASK_MS) {
+        fate.verdict.status = MESHPB__STATUS__TIMED_OUT;
+        fate.retries = 0;
+    }
+    return fate;
 }
 
-struct verdict death_verdict(const struct death *death, bool blamed)
+bool fate_allows_retry(const struct fate *fate, uint32_t *tries)
 {
-    return (struct verdict){
-        .status = blamed && death->blame != BLAME_ANYONE ? MESHPB__STATUS__CRASHED
-                                                         : MESHPB__STATUS__INTERRUPTED,
-        .started = true,
-        .message = death->message,
-        .crash = death->crash,
-    };
+    return fate->is_blamed ? (*tries)++ < fate->retries : fate->retries > 0;
 }

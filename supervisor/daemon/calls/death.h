@@ -2,12 +2,11 @@
 #ifndef CALLS_DEATH_H
 #define CALLS_DEATH_H
 
-#include "abi/task_file.h"
-#include "daemon/calls/call.h"
+#include "daemon/calls/task.h"
 
 enum blame {
     BLAME_NODES,   /* those that the process recorded, or all if it recorded none */
-    BLAME_OVERDUE, /* we killed it for the calls that passed task_ms */
+    BLAME_OVERDUE, /* we killed it for the calls that are overdue */
     BLAME_ANYONE,  /* we killed it for damage: each call uses a try, and none is `crashed` */
     BLAME_NOBODY,  /* we killed it for a reason that is no call's doing */
 };
@@ -22,30 +21,22 @@ struct death {
     const struct crash *crash; /* NULL if it was not one */
 };
 
-/* The call that a process died on. */
-struct culprit {
-    enum call_kind kind;
-    uint32_t ticket, op, arg;
-    uint64_t item;           /* of a job */
-    const struct page *page; /* NULL if it was on the ring */
-
-    /* See culprit.h. */
-    uint64_t seed;
-    uint32_t len;
-    const uint8_t *body; /* if this is NULL, the request is at `area_off` in the task file */
-    uint64_t area_off;
-    bool result_only;
+/* What becomes of one of those calls. */
+struct fate {
+    bool is_blamed;
+    uint32_t retries;
+    struct verdict verdict; /* unless it runs again */
 };
 
 /* A negative node is one that has no number, in a plain worker. */
 bool death_took(const struct death *death, int node);
 
-/* Whether the call that a node held may be the cause. */
-bool death_blames(const struct death *death, int node, bool overdue);
+/* Whether a call that it held may be the cause. */
+bool death_blames(const struct death *death, const struct running_call *call);
 
-/* Whether a call runs again. One that is blamed uses a try for it. */
-bool death_allows_retry(const struct death *death, bool blamed, uint32_t *tries);
+struct fate death_fate(const struct death *death, const struct running_call *call);
 
-struct verdict death_verdict(const struct death *death, bool blamed);
+/* Whether the call runs again. One that is blamed uses a try for it. */
+bool fate_allows_retry(const struct fate *fate, uint32_t *tries);
 
 #endif

@@ -1,27 +1,113 @@
 #include "daemon/calls/direct.h"
 
-#include <stdio.h>
+#include "abi/areas.h"
+#include "abi/clock.h"
+
 #include <stdlib.h>
 
 MESH_STATIC_ASSERT((int)PAGE_FAILED == (int)MESHPB__STATUS__FAILED &&
                        (int)PAGE_CRASHED == (int)MESHPB__STATUS__CRASHED &&
                        (int)PAGE_INTERRUPTED == (int)MESHPB__STATUS__INTERRUPTED &&
                        (int)PAGE_TIMED_OUT == (int)MESHPB__STATUS__TIMED_OUT &&
-                       (int)PAGE_NOT_RUNNING == (int)MESHPB__STATUS__NOT_RUNNING,
+                       (int)PAGE_NOT_RUNNING == (int)MESHPB__STATUS__NOT_RUNNING &&
+                       (int)PAGE_NO_PROGRAM == (int)MESHPB__STATUS__NO_PROGRAM &&
+                       (int)PAGE_DISCONNECTED == (int)MESHPB__STATUS__DISCONNECTED,
                    "a page and a reply number the verdicts alike");
 
-static struct page *page_at(const struct direct *direct, uint32_t index)
+enum {
+    QUICKEST_CALL_NS = 20
+};
+
+struct page *direct_page(const struct direct *direct, uint32_t index)
 {
-    return &direct->file->pages[index];
+    const struct user_pages *user = index < direct->count ? direct->records[index].user : NULL;
+
+    return user ? &user->file->pages[index] : NULL;
+}
+
+static uint64_t state_of(const struct direct *direct, uint32_t index)
+{
+    const struct page *page = direct_page(direct, index);
+
+    return page ? LOAD_ORDERED(&page->state) : PAGE_FREE;
+}
+
+static struct node_words *words_of(const struct direct *direct, uint32_t node)
+{
+    return &direct->extension->file->node_words[node];
+}
+
+static bool is_with_a_node(uint64_t state)
+{
+    return page_letter(state) == PAGE_RUNNING || page_letter(state) == PAGE_EXPIRED;
+}
+
+static void answer(struct direct *direct, uint32_t index, uint64_t state,
+                   const struct verdict *verdict)
+{
+    const struct user_pages *user = direct->records[index].user;
+    struct page *page = &user->file->pages[index];
+
+    page->error.status = verdict->status;
+    page->error.started = verdict->started;
+    page->error.signal = verdict->crash ? verdict->crash->signal : 0;
+    page->error.crash_id = verdict->crash ? verdict->crash->id : 0;
+    verdict_describe(verdict, user->serial == ADMINS_SERIAL, page_message(page),
+                     PAGE_MESSAGE_BYTES);
+    mesh_page_finish(user->file, page, state, PAGE_ERROR);
+}
+
+static bool may_hold(const struct direct *direct, uint32_t node, uint32_t index)
+{
+    uint64_t holding = LOAD_ORDERED(&words_of(direct, node)->holding);
+
+    return direct->nodes[node].runs &&
+           (!holding_is_sealed(holding) || holding_page(holding) == (int)index);
+}
+
+/* Frees a page from a stray store that would keep it in flight, or borrowed, for ever. */
+static void mend_page(struct direct *direct, uint32_t index)
+{
+    static const struct verdict damaged = {
+        .status = MESHPB__STATUS__INTERRUPTED, .started = true, .message = PAGE_DAMAGED};
+    struct page *page = direct_page(direct, index);
+    uint64_t state = state_of(direct, index);
+
+    if (page && !direct->records[index].is_borrowed && mesh_page_is_borrowed(page))
+        mesh_page_return_area(page);
+    if ((page_letter(state) == PAGE_HELD ||
+         (is_with_a_node(state) && !may_hold(direct, page_owner(state), index))) &&
+        mesh_page_hold(page, &state))
+        answer(direct, index, state, &damaged);
+}
+
+static void place(struct direct *direct, uint32_t index, struct user_pages *user)
+{
+    struct page_record *record = &direct->records[index];
+
+    if (record->user)
+        record->user->pages--;
+    if (user)
+        user->pages++;
+    *record = (struct page_record){.user = user};
+    STORE_ORDERED(&direct->extension->file->serials[index], user ? user->serial : 0);
 }
 
 static bool is_free(struct direct *direct, uint32_t index)
 {
-    struct page_record *record = &direct->records[index];
+    struct page *page = direct_page(direct, index);
 
-    if (record->draining)
-        record->draining = !mesh_page_reclaim(page_at(direct, index));
-    return record->holder == 0 && !record->draining;
+    return direct->records[index].holder == 0 && (!page || mesh_page_reclaim(page));
+}
+
+/* It leaves its file only once its area's memory has been given back. */
+static bool can_leave(struct direct *direct, uint32_t index)
+{
+    const struct page_record *record = &direct->records[index];
+
+    return is_free(direct, index) && !record->is_borrowed &&
+           (!record->user || record->is_trimmed ||
+            area_bytes(mesh_page_area(&direct->extension->limits, 0)) == 0);
 }
 
 static bool add_record(struct direct *direct)
@@ -36,15 +122,22 @@ static bool add_record(struct direct *direct)
     return true;
 }
 
-size_t direct_lease(struct direct *direct, uint64_t holder, bool first, uint32_t *pages,
-                    size_t wanted)
+size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t holder, bool first,
+                    uint32_t *pages, size_t wanted)
 {
     size_t found = 0;
 
+    STORE_ORDERED(&user->file->gate, direct->gate);
     for (uint32_t i = 0; found < wanted && (i < direct->count || add_record(direct)); i++) {
+        if (direct->records[i].user != user && can_leave(direct, i))
+            place(direct, i, user);
+        if (direct->records[i].user != user || direct->records[i].holder != 0)
+            continue;
+        mend_page(direct, i);
         if (!is_free(direct, i))
             continue;
         direct->records[i].holder = holder;
+        direct->records[i].is_trimmed = false;
         direct->records[i].is_bell = first && found == 0;
         pages[found++] = i;
     }
@@ -59,33 +152,21 @@ void direct_release(struct direct *direct, uint64_t holder)
         if (record->holder != holder)
             continue;
         record->holder = 0;
-        record->is_bell = false;
-        record->draining = !mesh_page_reclaim(page_at(direct, i));
+        record->is_bell = record->is_trimmed = false;
+        mesh_page_reclaim(direct_page(direct, i));
     }
-}
-
-static void answer(struct direct *direct, struct page *page, uint64_t state,
-                   const struct verdict *verdict)
-{
-    page->error.status = verdict->status;
-    page->error.started = verdict->started;
-    page->error.signal = verdict->crash ? verdict->crash->signal : 0;
-    page->error.crash_id = verdict->crash ? verdict->crash->id : 0;
-    verdict_describe(verdict, false, page->error.message, sizeof page->error.message);
-    mesh_page_finish(direct->file, page, state, PAGE_ERROR);
 }
 
 static void refuse_queued(struct direct *direct)
 {
-    struct verdict verdict = {.status = MESHPB__STATUS__NOT_RUNNING,
-                              .message = direct->gate == GATE_FAILED ? GATE_FAILED_MESSAGE
-                                                                     : GATE_STOPPED_MESSAGE};
-    uint64_t state;
+    struct verdict verdict = verdict_at_gate(direct->gate);
 
     for (uint32_t i = 0; i < direct->count; i++) {
-        if (mesh_page_hold(page_at(direct, i), &state)) {
+        uint64_t state = state_of(direct, i);
+
+        if (page_letter(state) == PAGE_QUEUED && mesh_page_hold(direct_page(direct, i), &state)) {
             verdict.started = page_was_retried(state);
-            answer(direct, page_at(direct, i), state, &verdict);
+            answer(direct, i, state, &verdict);
         }
     }
 }
@@ -96,25 +177,30 @@ static void wake_nodes_for_queued(struct direct *direct)
     bool any = false;
 
     for (uint32_t i = 0; i < direct->count; i++) {
-        if (page_letter(LOAD_ORDERED(&page_at(direct, i)->state)) == PAGE_QUEUED) {
-            mesh_page_hint(direct->file, i);
+        if (page_letter(state_of(direct, i)) == PAGE_QUEUED) {
+            mesh_page_hint(direct->extension->bells, i);
             any = true;
         }
     }
     if (any)
-        mesh_doorbell_wake_all(&direct->file->bell);
+        mesh_doorbell_wake_all(&direct->extension->bells->bell);
 }
 
 static void wake_callers(struct direct *direct)
 {
     for (uint32_t i = 0; i < direct->count; i++)
         if (direct->records[i].is_bell)
-            mesh_page_wake(page_at(direct, i));
+            mesh_page_wake(direct_page(direct, i));
 }
 
 static void enforce_gate(struct direct *direct)
 {
-    STORE_ORDERED(&direct->file->gate, direct->gate);
+    struct extension *extension = direct->extension;
+
+    STORE_ORDERED(&extension->file->gate, direct->gate);
+    for (size_t i = 0; i < PAGE_FILES; i++)
+        if (extension->users[i].pages > 0)
+            STORE_ORDERED(&extension->users[i].file->gate, direct->gate);
     if (gate_refuses(direct->gate))
         refuse_queued(direct);
     else if (direct->gate == GATE_OPEN)
@@ -131,102 +217,163 @@ void direct_set_gate(struct direct *direct, enum gate gate)
     enforce_gate(direct);
 }
 
-static bool died_holding(const struct direct *direct, const struct death *death, uint32_t index,
-                         uint64_t *state, bool *blamed)
+void direct_begin_run(struct direct *direct, uint32_t first_node, uint32_t node_count)
 {
-    const struct page_record *record = &direct->records[index];
+    for (uint32_t node = first_node; node < first_node + node_count; node++) {
+        *words_of(direct, node) = (struct node_words){.holding = HOLDING_NOTHING};
+        direct->nodes[node] = (struct node_record){.runs = true, .began = clock_now()};
+    }
+    if (first_node + node_count > direct->most_nodes)
+        direct->most_nodes = first_node + node_count;
+}
 
-    *state = LOAD_ACQUIRE(&page_at(direct, index)->state);
-    /* With no process left, any page that claims to be running is one that was scribbled on. */
-    if (page_letter(*state) != PAGE_RUNNING ||
-        !(death->is_last || death_took(death, (int)page_owner(*state))))
-        return false;
-    *blamed = death_blames(death, (int)page_owner(*state),
-                           record->timed_state == *state && record->timer.overdue);
+void direct_end_run(struct direct *direct, uint32_t first_node, uint32_t node_count)
+{
+    direct_count(direct);
+    for (uint32_t node = first_node; node < first_node + node_count; node++)
+        direct->nodes[node].runs = false;
+}
+
+bool direct_nodes_are_sound(const struct direct *direct, uint32_t first_node, uint32_t node_count)
+{
+    for (uint32_t node = first_node; node < first_node + node_count; node++)
+        if (!holding_is_sealed(LOAD_RELAXED(&words_of(direct, node)->holding)))
+            return false;
     return true;
 }
 
-bool direct_find_culprit(const struct direct *direct, const struct death *death,
-                         struct culprit *culprit)
+/* A node stores its whole count each time, so a word that we pass over costs nothing for good. */
+void direct_count(struct direct *direct)
 {
-    uint64_t state;
-    bool blamed;
+    for (uint32_t node = 0; node < direct->most_nodes; node++) {
+        struct node_record *record = &direct->nodes[node];
+        uint64_t done = record->runs ? LOAD_RELAXED(&words_of(direct, node)->done) : 0;
 
-    for (uint32_t i = 0; i < direct->count; i++) {
-        if (died_holding(direct, death, i, &state, &blamed) && blamed) {
-            const struct page *page = page_at(direct, i);
-            bool is_request = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST;
-
-            *culprit = (struct culprit){.kind = is_request ? CALL_REQUEST : CALL_TASK,
-                                        .ticket = page_ticket(i, state),
-                                        .op = LOAD_RELAXED(&page->op),
-                                        .arg = LOAD_RELAXED(&page->arg),
-                                        .page = page};
-            return true;
+        if (done > record->done && done <= (clock_now() - record->began) / QUICKEST_CALL_NS &&
+            direct_nodes_are_sound(direct, node, 1)) {
+            direct->done += done - record->done;
+            record->done = done;
         }
     }
-    return false;
 }
 
-static bool retry(struct direct *direct, const struct death *death, uint32_t index, uint64_t state,
-                  bool blamed)
+/* For a node whose own word is no help. -1 for none. */
+static int page_that_names(const struct direct *direct, uint32_t node)
 {
-    struct page_record *record = &direct->records[index];
-    struct page *page = page_at(direct, index);
+    for (uint32_t i = 0; i < direct->count; i++) {
+        uint64_t state = state_of(direct, i);
 
-    if (record->call != page_call(state)) {
-        record->call = page_call(state);
-        record->tries = LOAD_RELAXED(&page->tries);
+        if (is_with_a_node(state) && page_owner(state) == node)
+            return (int)i;
     }
-    if (record->holder == 0 || !death_allows_retry(death, blamed, &record->tries))
+    return -1;
+}
+
+static void read_page(const struct direct *direct, struct running_call *call)
+{
+    struct page *page = direct_page(direct, call->index);
+
+    call->state = state_of(direct, call->index);
+    if (!is_with_a_node(call->state) || (int)page_owner(call->state) != call->node)
+        return;
+    call->page = page;
+    call->kind = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST ? CALL_REQUEST : CALL_TASK;
+    call->ticket = page_ticket(call->index, call->state);
+    call->op = LOAD_RELAXED(&page->op);
+    call->arg = LOAD_RELAXED(&page->arg);
+    call->is_wanted = direct->records[call->index].holder != 0 &&
+                      mesh_page_is_wanted(page, call->state, clock_now());
+}
+
+static void list_node(struct direct *direct, uint32_t node, struct running_calls *running)
+{
+    struct node_record *record = &direct->nodes[node];
+    const struct node_words *words = words_of(direct, node);
+    uint64_t holding = LOAD_ORDERED(&words->holding);
+    bool is_sound = holding_is_sealed(holding);
+    int index = is_sound ? holding_page(holding) : page_that_names(direct, node);
+
+    if (index < 0)
+        return;
+    if (holding != record->holding)
+        record->timer = (struct task_timer){0};
+    record->holding = holding;
+
+    struct running_call *call = &running->list[running->count++];
+    *call = (struct running_call){.node = (int)node,
+                                  .kind = CALL_TASK,
+                                  .limit_ms = is_sound ? LOAD_ORDERED(&words->limit_ms) : 0,
+                                  .started = LOAD_RELAXED(&words->started),
+                                  .timer = &record->timer,
+                                  .on_page = true,
+                                  .index = (uint32_t)index};
+    /* The page may be another user's by now, who must not be taken for this call's. */
+    if (direct_page(direct, call->index) &&
+        (!is_sound || LOAD_RELAXED(&words->serial) == direct->records[index].user->serial))
+        read_page(direct, call);
+}
+
+void direct_list_running(struct direct *direct, struct running_calls *running)
+{
+    for (uint32_t node = 0; node < direct->most_nodes; node++)
+        if (direct->nodes[node].runs)
+            list_node(direct, node, running);
+}
+
+static bool retry(struct direct *direct, const struct running_call *call, const struct fate *fate)
+{
+    struct page_record *record = &direct->records[call->index];
+
+    if (record->call != page_call(call->state)) {
+        record->call = page_call(call->state);
+        record->tries = LOAD_RELAXED(&call->page->tries);
+    }
+    if (!call->is_wanted || !fate_allows_retry(fate, &record->tries))
         return false;
-    STORE_RELAXED(&page->tries, record->tries);
-    return mesh_page_retry(direct->file, index, state);
+    STORE_RELAXED(&call->page->tries, record->tries);
+    return mesh_page_retry(call->page, direct->extension->bells, call->index, call->state);
 }
 
-void direct_bury(struct direct *direct, const struct death *death)
+void direct_settle(struct direct *direct, const struct running_call *call, const struct fate *fate)
 {
-    uint64_t state;
-    bool blamed;
+    if (call->page && !retry(direct, call, fate))
+        answer(direct, call->index, call->state, &fate->verdict);
+}
 
-    for (uint32_t i = 0; i < direct->count; i++) {
-        if (died_holding(direct, death, i, &state, &blamed) &&
-            !retry(direct, death, i, state, blamed)) {
-            struct verdict verdict = death_verdict(death, blamed);
+void direct_expire(struct direct *direct, const struct running_call *call)
+{
+    if (call->page)
+        mesh_page_expire(direct->records[call->index].user->file, call->page, call->state);
+}
 
-            answer(direct, page_at(direct, i), state, &verdict);
-        }
+static void mend(struct direct *direct)
+{
+    uint32_t *serials = direct->extension->file->serials;
+
+    for (uint32_t i = 0; i < TASK_FILE_PAGES; i++) {
+        uint32_t serial = direct_page(direct, i) ? direct->records[i].user->serial : 0;
+
+        if (LOAD_RELAXED(&serials[i]) != serial)
+            STORE_ORDERED(&serials[i], serial);
     }
-    /* It may have died between answering a call and waking the caller. */
-    wake_callers(direct);
+    for (uint32_t i = 0; i < direct->count; i++)
+        mend_page(direct, i);
     enforce_gate(direct);
 }
 
-/* The page's own times could be a previous call's, so we go by how long we have seen one word. */
-bool direct_time_tasks(struct direct *direct, const struct watchdog_round *round)
+void direct_recover(struct direct *direct)
 {
-    bool busy = false;
-
-    for (uint32_t i = 0; i < direct->count; i++) {
-        struct page_record *record = &direct->records[i];
-        uint64_t state = LOAD_ORDERED(&page_at(direct, i)->state);
-
-        if (page_letter(state) != PAGE_RUNNING)
-            continue;
-        if (state != record->timed_state)
-            record->timer = (struct task_timer){0};
-        record->timed_state = state;
-        watchdog_time(round, &record->timer, (int)page_owner(state));
-        busy = true;
-    }
-    return busy;
+    mend(direct);
+    wake_callers(direct); /* it may have died between answering a call and waking the caller */
 }
 
 void direct_tick(struct direct *direct)
 {
     for (uint32_t i = 0; i < direct->count; i++)
-        is_free(direct, i);
-    enforce_gate(direct);
+        if (direct->records[i].user && can_leave(direct, i))
+            place(direct, i, NULL);
+    extension_dismiss_guests(direct->extension);
+    mend(direct);
 }
 
 size_t direct_waiting(const struct direct *direct)
@@ -234,17 +381,8 @@ size_t direct_waiting(const struct direct *direct)
     size_t count = 0;
 
     for (uint32_t i = 0; i < direct->count; i++)
-        count += page_letter(LOAD_RELAXED(&page_at(direct, i)->state)) == PAGE_QUEUED;
+        count += page_letter(state_of(direct, i)) == PAGE_QUEUED;
     return count;
-}
-
-uint64_t direct_done(const struct direct *direct)
-{
-    uint64_t done = 0;
-
-    for (uint32_t node = 0; direct->count > 0 && node < direct->most_nodes; node++)
-        done += LOAD_RELAXED(&direct->file->node_words[node].done);
-    return done;
 }
 
 void direct_free(struct direct *direct)

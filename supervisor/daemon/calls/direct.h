@@ -7,33 +7,45 @@
 
 #include "abi/pages.h"
 #include "daemon/calls/death.h"
-#include "daemon/calls/watchdog.h"
+#include "daemon/mailbox/extension.h"
 
 /* Our own notes on a page. */
 struct page_record {
-    uint64_t holder; /* a connection's number, or 0 */
-    bool is_bell;    /* the first of its lease, on which the holder sleeps */
-    bool draining;   /* its holder has gone, and a node still runs its call */
-
-    uint32_t call, tries; /* the tries that this call has used */
-    uint64_t timed_state; /* the state word that `timer` is for */
-    struct task_timer timer;
+    struct user_pages *user; /* whose file it is in, or NULL */
+    uint64_t holder;         /* a connection's number, or 0 */
+    bool is_bell;            /* the first of its lease, on which the holder sleeps */
+    uint32_t call, tries;    /* the tries that this call has used */
 
     uint32_t seen_use; /* at the last tick */
     bool is_trimmed;   /* since `use` last changed */
+    bool is_borrowed;
+};
+
+/* And on a node. */
+struct node_record {
+    bool runs;
+    uint64_t began, done; /* of this run */
+    uint64_t holding;     /* the word that `timer` is for */
+    struct task_timer timer;
 };
 
 struct direct {
-    struct task_file *file;
+    struct extension *extension;
     enum gate gate;
     struct page_record *records;
     uint32_t count; /* pages that were ever leased, which are the lowest ones */
+
+    struct node_record nodes[TASK_FILE_NODES];
     uint32_t most_nodes;
+    uint64_t done; /* calls that nodes have finished, as of direct_count */
 };
 
+/* NULL for one that is in no file. */
+struct page *direct_page(const struct direct *direct, uint32_t index);
+
 /* Fills `pages`, and returns how many there were to be had. */
-size_t direct_lease(struct direct *direct, uint64_t holder, bool first, uint32_t *pages,
-                    size_t wanted);
+size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t holder, bool first,
+                    uint32_t *pages, size_t wanted);
 
 /* Queued calls are dropped. A page whose call is running is free once that ends. */
 void direct_release(struct direct *direct, uint64_t holder);
@@ -41,20 +53,27 @@ void direct_release(struct direct *direct, uint64_t holder);
 /* A gate that refuses also answers what is queued. GATE_MOVED is final. */
 void direct_set_gate(struct direct *direct, enum gate gate);
 
-bool direct_find_culprit(const struct direct *direct, const struct death *death,
-                         struct culprit *culprit);
+/* Before an SDK worker's nodes run, and after they have halted or their calls were buried. */
+void direct_begin_run(struct direct *direct, uint32_t first_node, uint32_t node_count);
+void direct_end_run(struct direct *direct, uint32_t first_node, uint32_t node_count);
 
-/* Answers or retries the calls that a dead process held, and makes good what it left half done. */
-void direct_bury(struct direct *direct, const struct death *death);
+/* False if something has written over the words of these running nodes. */
+bool direct_nodes_are_sound(const struct direct *direct, uint32_t first_node, uint32_t node_count);
 
-/* Times running calls, as watchdog.h describes. True if there are any. */
-bool direct_time_tasks(struct direct *direct, const struct watchdog_round *round);
+void direct_count(struct direct *direct);
+
+/* For running.h. */
+void direct_list_running(struct direct *direct, struct running_calls *running);
+void direct_settle(struct direct *direct, const struct running_call *call, const struct fate *fate);
+void direct_expire(struct direct *direct, const struct running_call *call);
+
+/* After a death: makes good what the process left half done, or wrote over. */
+void direct_recover(struct direct *direct);
 
 /* Call it about once a second. */
 void direct_tick(struct direct *direct);
 
 size_t direct_waiting(const struct direct *direct);
-uint64_t direct_done(const struct direct *direct);
 
 void direct_free(struct direct *direct);
 

@@ -6,16 +6,22 @@
 #include <mesh/abi/ops.h>
 #include <mesh/abi/program_table.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-void dispatch_init(struct dispatch *dispatch, struct slot *slot, struct task_file *file,
-                   uint64_t seed)
+void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed)
 {
     *dispatch =
-        (struct dispatch){.slot = slot, .tickets.ring = {slot_control(slot), file}, .seeds = seed};
+        (struct dispatch){.slot = slot, .tickets.ring = {slot_control(slot)}, .seeds = seed};
     TAILQ_INIT(&dispatch->tasks);
     TAILQ_INIT(&dispatch->requests);
     TAILQ_INIT(&dispatch->jobs);
+}
+
+void dispatch_use_files(struct dispatch *dispatch, struct task_file *file, struct bell_file *bells)
+{
+    dispatch->tickets.ring.file = file;
+    dispatch->bell = &bells->bell;
 }
 
 static struct call_queue *queue_of(struct dispatch *dispatch, const struct call *call)
@@ -55,10 +61,21 @@ void dispatch_submit(struct dispatch *dispatch, struct call *call)
     enqueue(dispatch, call, call->kind == CALL_INIT);
 }
 
+/* The task may have edited the window, so a report of its end needs a copy of the request. */
+static void abandon_flight(struct dispatch *dispatch, const struct call *call)
+{
+    struct flight *flight = &dispatch->flights[call->ticket % MESH_PROG_RING];
+
+    flight->call = NULL;
+    if (call->len > 0 && (flight->kept_body = malloc(call->len)))
+        memcpy(flight->kept_body, call->body, call->len);
+    mesh_tickets_cancel(&dispatch->tickets, call->ticket);
+}
+
 bool dispatch_abandon(struct dispatch *dispatch, struct call *call)
 {
     if (call->on_ring)
-        dispatch->flights[call->ticket % MESH_PROG_RING].call = NULL;
+        abandon_flight(dispatch, call);
     else
         dequeue(dispatch, call);
     return call->on_ring || call->retried;
@@ -67,9 +84,13 @@ bool dispatch_abandon(struct dispatch *dispatch, struct call *call)
 static void fill_window(struct dispatch *dispatch, const struct call *call)
 {
     struct slot *slot = dispatch->slot;
+    struct manifest_region request = slot->manifest->request, response = slot->manifest->response;
 
+    /* So that nothing of an earlier call is there. The two may overlap. */
+    slot_zero(slot, response.off, response.len);
+    slot_zero(slot, request.off + call->len, request.len - call->len);
     if (call->len > 0)
-        memcpy(slot_view(slot).base + slot->manifest->request.off, call->body, call->len);
+        memcpy(slot_view(slot).base + request.off, call->body, call->len);
     slot_set(slot, MESH_P_REQ_LEN, (uint32_t)call->len);
     mesh_mailbox_publish64(slot_control(slot), MESH_P_REQ_SEQ, ++dispatch->request_seq);
     dispatch->window_busy = true;
@@ -148,10 +169,15 @@ size_t dispatch_publish(struct dispatch *dispatch, bool serving)
         call->on_ring = true;
         call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg, call->seed);
         dispatch->flights[call->ticket % MESH_PROG_RING] =
-            (struct flight){.call = call, .kind = call->kind};
+            (struct flight){.call = call,
+                            .kind = call->kind,
+                            .limit_ms = call->limit_ms,
+                            .len = (uint32_t)call->len,
+                            .seed = call->seed,
+                            .result_only = call->result_only};
     }
     if (count > 0 && dispatch->extended)
-        mesh_doorbell_ring(&dispatch->tickets.ring.file->bell);
+        mesh_doorbell_ring(dispatch->bell);
     return count;
 }
 
@@ -171,8 +197,10 @@ static const struct ticket_cell *cell_of(const struct dispatch *dispatch, uint32
 /* Takes a ticket off the ring, and returns its call unless that was abandoned. */
 static struct call *land(struct dispatch *dispatch, uint32_t ticket)
 {
-    const struct flight *flight = &dispatch->flights[ticket % MESH_PROG_RING];
+    struct flight *flight = &dispatch->flights[ticket % MESH_PROG_RING];
 
+    free(flight->kept_body);
+    flight->kept_body = NULL;
     if (flight->kind == CALL_REQUEST)
         dispatch->window_busy = false;
     if (flight->kind == CALL_JOB)
@@ -265,74 +293,57 @@ static int owner_of(const struct dispatch *dispatch, uint32_t ticket)
     return dispatch->damaged ? TICKET_SOME_NODE : mesh_tickets_owner(&dispatch->tickets, ticket);
 }
 
-static bool died_holding(const struct dispatch *dispatch, const struct death *death,
-                         uint32_t ticket, bool *blamed)
+void dispatch_list_running(struct dispatch *dispatch, struct running_calls *running)
 {
-    int node = cell_of(dispatch, ticket)->out ? owner_of(dispatch, ticket) : TICKET_UNCLAIMED;
-
-    if (node == TICKET_UNCLAIMED || !death_took(death, node))
-        return false;
-    *blamed = dispatch->damaged ||
-              death_blames(death, node, dispatch->flights[ticket % MESH_PROG_RING].timer.overdue);
-    return true;
-}
-
-bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
-                           struct culprit *culprit)
-{
-    bool found = false, blamed;
+    const struct node_words *words = dispatch->tickets.ring.file->node_words;
 
     for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
-        if (!died_holding(dispatch, death, t, &blamed) || !blamed)
-            continue;
-        found = true;
-        *culprit = (struct culprit){.kind = dispatch->flights[t % MESH_PROG_RING].kind,
-                                    .ticket = t,
-                                    .op = cell_of(dispatch, t)->op,
-                                    .arg = cell_of(dispatch, t)->arg};
-        if (culprit->kind == CALL_JOB)
-            culprit->item = (uint64_t)dispatch->job_high << 32 | culprit->arg;
-        if (call_is_a_callers(culprit->kind))
-            break;
-    }
-    return found;
-}
-
-void dispatch_bury(struct dispatch *dispatch, const struct death *death)
-{
-    uint32_t oldest = dispatch->tickets.oldest;
-    bool blamed;
-
-    /* On a damaged ring any process may hold any ticket, so they wait for the last to die. */
-    if (dispatch->damaged && !death->is_last)
-        return;
-    for (uint32_t t = dispatch->tickets.tail; t-- != oldest;) {
-        if (!died_holding(dispatch, death, t, &blamed))
-            continue;
-        struct call *call = land(dispatch, t);
-        struct verdict verdict = death_verdict(death, blamed && !dispatch->damaged);
-
-        if (call && call_is_a_callers(call->kind) &&
-            death_allows_retry(death, blamed, &call->tries)) {
-            call->retried = true;
-            enqueue(dispatch, call, true);
-        } else {
-            answer(call, &verdict);
-        }
-    }
-}
-
-void dispatch_time_tasks(struct dispatch *dispatch, const struct watchdog_round *round)
-{
-    for (uint32_t t = dispatch->tickets.oldest; !dispatch->damaged && t != dispatch->tickets.tail;
-         t++) {
         struct flight *flight = &dispatch->flights[t % MESH_PROG_RING];
         const struct ticket_cell *cell = cell_of(dispatch, t);
-        int node = cell->out && !cell->finished ? owner_of(dispatch, t) : TICKET_UNCLAIMED;
+        int node = cell->out ? owner_of(dispatch, t) : TICKET_UNCLAIMED;
 
-        if (node != TICKET_UNCLAIMED && flight->kind != CALL_INIT)
-            watchdog_time(round, &flight->timer, node);
+        if (node == TICKET_UNCLAIMED)
+            continue;
+        running->list[running->count++] = (struct running_call){
+            .node = node,
+            .kind = flight->kind,
+            .ticket = t,
+            .op = cell->op,
+            .arg = cell->arg,
+            .item = flight->kind == CALL_JOB ? (uint64_t)dispatch->job_high << 32 | cell->arg : 0,
+            .limit_ms = flight->limit_ms,
+            .started = node >= 0 ? LOAD_RELAXED(&words[node].started) : 0,
+            .is_wanted = flight->call != NULL,
+            .is_guess = dispatch->damaged,
+            .timer = &flight->timer,
+        };
     }
+}
+
+void dispatch_settle(struct dispatch *dispatch, const struct running_call *running,
+                     const struct fate *fate)
+{
+    struct call *call = land(dispatch, running->ticket);
+
+    if (call && call_is_a_callers(call->kind) && fate_allows_retry(fate, &call->tries)) {
+        call->retried = true;
+        enqueue(dispatch, call, true);
+    } else {
+        answer(call, &fate->verdict);
+    }
+}
+
+void dispatch_expire(struct dispatch *dispatch, const struct running_call *running)
+{
+    struct call *call = dispatch->flights[running->ticket % MESH_PROG_RING].call;
+    char message[TASK_MESSAGE_BYTES];
+
+    if (!call)
+        return;
+    abandon_flight(dispatch, call);
+    snprintf(message, sizeof message, TASK_PAST_LIMIT, call->limit_ms);
+    answer(call, &(struct verdict){
+                     .status = MESHPB__STATUS__TIMED_OUT, .started = true, .message = message});
 }
 
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now)
@@ -348,7 +359,7 @@ uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now)
         dispatch->nudge_gap = NS_PER_MS;
         dispatch->nudge_at = now + dispatch->nudge_gap;
     } else if (now >= dispatch->nudge_at) {
-        mesh_doorbell_wake_all(&tickets->ring.file->bell);
+        mesh_doorbell_wake_all(dispatch->bell);
         dispatch->nudge_gap = clock_earlier(2 * dispatch->nudge_gap, NS_PER_S);
         dispatch->nudge_at = now + dispatch->nudge_gap;
     }
@@ -382,24 +393,29 @@ void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere)
 }
 
 static void refuse_queue(struct dispatch *dispatch, struct call_queue *queue, bool ours_only,
-                         const char *message)
+                         struct verdict verdict)
 {
     for (struct call *call = TAILQ_FIRST(queue), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         if (!ours_only || !call_is_a_callers(call->kind)) {
             dequeue(dispatch, call);
-            answer(call, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
-                                           .started = call->retried,
-                                           .message = message});
+            verdict.started = call->retried;
+            answer(call, &verdict);
         }
     }
 }
 
-void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *message)
+void dispatch_refuse(struct dispatch *dispatch, struct verdict verdict)
 {
-    refuse_queue(dispatch, &dispatch->tasks, ours_only, message);
-    refuse_queue(dispatch, &dispatch->requests, ours_only, message);
-    refuse_queue(dispatch, &dispatch->jobs, ours_only, message);
+    refuse_queue(dispatch, &dispatch->tasks, false, verdict);
+    refuse_queue(dispatch, &dispatch->requests, false, verdict);
+    refuse_queue(dispatch, &dispatch->jobs, false, verdict);
+}
+
+void dispatch_drop_ours(struct dispatch *dispatch)
+{
+    refuse_queue(dispatch, &dispatch->tasks, true,
+                 (struct verdict){.status = MESHPB__STATUS__NOT_RUNNING});
 }
 
 static void send_back_misfits(struct dispatch *dispatch, struct call_queue *queue)
@@ -428,6 +444,19 @@ void dispatch_send_back_misfits(struct dispatch *dispatch)
 bool dispatch_has_tickets_out(const struct dispatch *dispatch)
 {
     return dispatch->tickets.oldest != dispatch->tickets.tail;
+}
+
+uint32_t dispatch_shortest_limit(const struct dispatch *dispatch)
+{
+    uint32_t shortest = 0;
+
+    for (uint32_t t = dispatch->tickets.oldest; t != dispatch->tickets.tail; t++) {
+        uint32_t limit_ms = dispatch->flights[t % MESH_PROG_RING].limit_ms;
+
+        if (limit_ms > 0 && (shortest == 0 || limit_ms < shortest))
+            shortest = limit_ms;
+    }
+    return shortest;
 }
 
 size_t dispatch_waiting(const struct dispatch *dispatch)

@@ -8,7 +8,6 @@
 
 #include "abi/tickets.h"
 #include "daemon/calls/death.h"
-#include "daemon/calls/watchdog.h"
 #include "daemon/mailbox/slot.h"
 
 enum {
@@ -21,10 +20,17 @@ TAILQ_HEAD(call_queue, call);
 struct dispatch {
     struct slot *slot;
     struct ticket_host tickets;
+    struct mesh_doorbell *bell;
     struct flight {
         struct call *call; /* NULL once it is abandoned */
         enum call_kind kind;
         struct task_timer timer;
+
+        /* What its task's end may need to know, when the call is gone. */
+        uint32_t limit_ms, len;
+        uint64_t seed;
+        bool result_only;
+        uint8_t *kept_body;
     } flights[MESH_PROG_RING];
 
     /* Apart, so that tasks can pass requests that wait for the window, and items for job_base. */
@@ -42,15 +48,17 @@ struct dispatch {
     uint64_t done, answered; /* tickets that finished, and how many of them were callers' */
 };
 
-void dispatch_init(struct dispatch *dispatch, struct slot *slot, struct task_file *file,
-                   uint64_t seed);
+void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed);
+
+/* Before any node runs, and again for an image that has other files. */
+void dispatch_use_files(struct dispatch *dispatch, struct task_file *file, struct bell_file *bells);
 
 /* Whether a caller's call of this size may join the queue. */
 bool dispatch_has_room(const struct dispatch *dispatch, size_t len);
 
 void dispatch_submit(struct dispatch *dispatch, struct call *call);
 
-/* The call gets no answer. True if it may run, or have run, all the same. */
+/* The call gets no answer, and its task is told. True if it may run, or have run, all the same. */
 bool dispatch_abandon(struct dispatch *dispatch, struct call *call);
 
 /* Moves queued calls to the ring; only OP_INIT unless `serving`. Returns how many. */
@@ -62,15 +70,11 @@ void dispatch_survey(struct dispatch *dispatch);
 /* Answers the tickets that the survey found finished. Returns how many. */
 size_t dispatch_collect(struct dispatch *dispatch);
 
-/* Finds the ticket that a process died on, preferring a caller's. */
-bool dispatch_find_culprit(const struct dispatch *dispatch, const struct death *death,
-                           struct culprit *culprit);
-
-/* Answers the tickets that a dead process held, or queues their calls again. */
-void dispatch_bury(struct dispatch *dispatch, const struct death *death);
-
-/* Times claimed tickets, as watchdog.h describes. OP_INIT falls under ready_ms instead. */
-void dispatch_time_tasks(struct dispatch *dispatch, const struct watchdog_round *round);
+/* For running.h. */
+void dispatch_list_running(struct dispatch *dispatch, struct running_calls *running);
+void dispatch_settle(struct dispatch *dispatch, const struct running_call *running,
+                     const struct fate *fate);
+void dispatch_expire(struct dispatch *dispatch, const struct running_call *running);
 
 /* Wakes every node if a ticket has waited long for one. Returns when to call it again. */
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);
@@ -80,8 +84,11 @@ uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);
  */
 void dispatch_take_back(struct dispatch *dispatch, uint64_t done_elsewhere);
 
-/* Answers NOT_RUNNING to what is queued: everything, or all but callers' calls. */
-void dispatch_refuse(struct dispatch *dispatch, bool ours_only, const char *message);
+/* Answers all that is queued. */
+void dispatch_refuse(struct dispatch *dispatch, struct verdict verdict);
+
+/* The same for init and a policy's tasks alone. */
+void dispatch_drop_ours(struct dispatch *dispatch);
 
 /* After an upgrade: answers MOVED to queued calls that the new image cannot take. */
 void dispatch_send_back_misfits(struct dispatch *dispatch);
@@ -90,6 +97,9 @@ void dispatch_send_back_misfits(struct dispatch *dispatch);
 uint64_t dispatch_largest_item(const struct manifest *manifest);
 
 bool dispatch_has_tickets_out(const struct dispatch *dispatch);
+
+/* Of the calls on the ring; 0 if none has one. */
+uint32_t dispatch_shortest_limit(const struct dispatch *dispatch);
 
 /* Calls that no node has started. */
 size_t dispatch_waiting(const struct dispatch *dispatch);

@@ -1,39 +1,32 @@
 #include "daemon/calls/trim.h"
 
+#include "abi/areas.h"
 #include "base/array.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 
 struct trim {
     struct job job;
     struct trimmer *trimmer; /* NULL once the program has gone */
-    struct task_file *file;
+    struct direct *direct;
     struct task_limits limits;
-    int fd;
     size_t count;
-    struct {
+    struct borrowed {
         uint32_t index, keep;
+        int fd;
     } pages[TASK_FILE_PAGES];
 };
-
-static void punch(int fd, uint64_t start, uint64_t end)
-{
-    if (start < end)
-        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)start,
-                  (off_t)(end - start));
-}
 
 static void punch_areas(struct job *job)
 {
     const struct trim *trim = CONTAINER_OF(job, struct trim, job);
 
-    for (size_t i = 0; i < trim->count; i++) {
-        struct page_area area = mesh_page_area(&trim->limits, trim->pages[i].index);
+    for (const struct borrowed *page = trim->pages; page < trim->pages + trim->count; page++) {
+        struct page_area area = mesh_page_area(&trim->limits, page->index);
         uint64_t response = area.off + area.request_bytes;
 
-        punch(trim->fd, area.off, response);
-        punch(trim->fd, response + trim->pages[i].keep, response + area.response_bytes);
+        mesh_area_punch(page->fd, area.off, response);
+        mesh_area_punch(page->fd, response + page->keep, response + area.response_bytes);
     }
 }
 
@@ -41,51 +34,50 @@ static void return_areas(struct job *job)
 {
     struct trim *trim = CONTAINER_OF(job, struct trim, job);
 
-    if (trim->trimmer) {
-        for (size_t i = 0; i < trim->count; i++)
-            mesh_page_return_area(&trim->file->pages[trim->pages[i].index]);
-        trim->trimmer->under_way = NULL;
+    for (size_t i = 0; trim->trimmer && i < trim->count; i++) {
+        trim->direct->records[trim->pages[i].index].is_borrowed = false;
+        mesh_page_return_area(direct_page(trim->direct, trim->pages[i].index));
     }
+    if (trim->trimmer)
+        trim->trimmer->under_way = NULL;
     free(trim);
 }
 
-static struct trim *new_trim(struct trimmer *trimmer, const struct extension *extension)
+static struct trim *new_trim(struct trimmer *trimmer, struct direct *direct)
 {
     struct trim *trim = malloc(sizeof *trim);
 
     if (trim)
         *trim = (struct trim){.job = {.work = punch_areas, .done = return_areas},
                               .trimmer = trimmer,
-                              .file = extension->file,
-                              .limits = extension->limits,
-                              .fd = extension->tasks.fd};
+                              .direct = direct,
+                              .limits = direct->extension->limits};
     return trim;
 }
 
-void trimmer_tick(struct trimmer *trimmer, struct direct *direct, const struct extension *extension,
-                  struct lane *lane)
+void trimmer_tick(struct trimmer *trimmer, struct direct *direct)
 {
-    struct page_area area = mesh_page_area(&extension->limits, 0);
     struct trim *trim = NULL;
 
-    if (trimmer->under_way || area.request_bytes + area.response_bytes == 0)
+    if (area_bytes(mesh_page_area(&direct->extension->limits, 0)) == 0)
         return;
     for (uint32_t i = 0, keep; i < direct->count; i++) {
         struct page_record *record = &direct->records[i];
-        uint32_t use = LOAD_RELAXED(&direct->file->pages[i].use);
+        struct page *page = direct_page(direct, i);
+        uint32_t use = page && !record->is_borrowed ? LOAD_RELAXED(&page->use) : record->seen_use;
         bool idle = use == record->seen_use;
 
         record->seen_use = use;
         record->is_trimmed &= idle;
-        if (!idle || record->is_trimmed || !(trim || (trim = new_trim(trimmer, extension))) ||
-            !mesh_page_borrow_area(&direct->file->pages[i], use, &keep))
+        if (!page || !idle || record->is_trimmed || trimmer->under_way ||
+            !(trim || (trim = new_trim(trimmer, direct))) ||
+            !mesh_page_borrow_area(page, use, &keep))
             continue;
-        record->is_trimmed = true;
-        trim->pages[trim->count].index = i;
-        trim->pages[trim->count++].keep = keep;
+        record->is_trimmed = record->is_borrowed = true;
+        trim->pages[trim->count++] = (struct borrowed){i, keep, record->user->segment.fd};
     }
     if (trim && trim->count > 0)
-        lane_add(lane, &(trimmer->under_way = trim)->job);
+        lane_add(direct->extension->lane, &(trimmer->under_way = trim)->job);
     else
         free(trim);
 }

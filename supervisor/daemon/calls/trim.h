@@ -5,19 +5,16 @@
 #ifndef CALLS_TRIM_H
 #define CALLS_TRIM_H
 
-#include "base/lane.h"
 #include "daemon/calls/direct.h"
-#include "daemon/mailbox/extension.h"
 
 struct trimmer {
     struct trim *under_way; /* or NULL */
 };
 
-/* Call it about once a second. The task file must be closed on the same lane, and so later. */
-void trimmer_tick(struct trimmer *trimmer, struct direct *direct, const struct extension *extension,
-                  struct lane *lane);
+/* Call it about once a second. It uses the lane that closes the files, which so outlast it. */
+void trimmer_tick(struct trimmer *trimmer, struct direct *direct);
 
-/* Before the task file is unmapped. */
+/* Before the page files are unmapped. */
 void trimmer_close(struct trimmer *trimmer);
 
 #endif

@@ -1,52 +1,98 @@
 #include "daemon/calls/watchdog.h"
 
 #include "abi/clock.h"
-#include "daemon/calls/direct.h"
-#include "daemon/calls/dispatch.h"
 
-#define SHORTEST_ROUND_NS NS_PER_MS
-#define LONGEST_ROUND_NS  (250 * NS_PER_MS)
+#define SHORTEST_GAP_NS NS_PER_MS
+#define LONGEST_GAP_NS  (250 * NS_PER_MS)
+#define TICK_NS         NS_PER_S
 
-void watchdog_time(const struct watchdog_round *round, struct task_timer *timer, int node)
+enum {
+    LONG_LIMIT_MS = 5000 /* the tick comes soon enough to find a task that has this long */
+};
+
+/* 0 is no limit. */
+static uint32_t shorter(uint32_t ms, uint32_t limit_ms)
 {
+    return limit_ms > 0 && limit_ms < ms ? limit_ms : ms;
+}
+
+static bool has_passed(uint64_t ns, uint32_t limit_ms)
+{
+    return limit_ms > 0 && ns >= limit_ms * NS_PER_MS;
+}
+
+static enum overdue judge(const struct running_call *call, const struct manifest *manifest)
+{
+    const struct task_timer *timer = call->timer;
+
+    if (call->kind == CALL_INIT || call->is_guess) /* ready_ms bounds the first */
+        return OVERDUE_NOT;
+    if (has_passed(timer->running_ns, manifest->task_ms))
+        return OVERDUE_TASK_MS;
+    if (has_passed(timer->running_ns, call->limit_ms) || timer->overdue == OVERDUE_LIMIT)
+        return OVERDUE_LIMIT;
+    return has_passed(timer->unwanted_ns, manifest->cancel_ms) ? OVERDUE_ABANDONED : OVERDUE_NOT;
+}
+
+static void time_task(const struct running_call *call, uint64_t elapsed, uint64_t now)
+{
+    struct task_timer *timer = call->timer;
+
     if (timer->seen)
-        timer->running_ns += round->elapsed_ns;
+        timer->running_ns += elapsed;
+    else if (call->started != 0 && call->started < now)
+        timer->running_ns = clock_earlier(now - call->started, elapsed);
+    timer->unwanted_ns = timer->was_unwanted && !call->is_wanted ? timer->unwanted_ns + elapsed : 0;
+    timer->was_unwanted = !call->is_wanted;
     timer->seen = true;
-    if (timer->running_ns >= round->limit_ns && !timer->overdue) {
-        timer->overdue = true;
-        round->on_overdue(round->context, node);
+}
+
+/* Before the look: a node that starts a task after it then finds the word raised, and wakes us. */
+static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32_t shortest_ms,
+                           uint64_t now)
+{
+    uint32_t *word = &paths.direct->extension->file->watched_ms;
+    uint32_t watched = LOAD_ORDERED(word);
+    uint64_t done = paths.direct->done + paths.dispatch->done;
+
+    if (done != watchdog->done || watched != watchdog->watched_ms)
+        watchdog->busy_at = now;
+    bool is_quiet = now - watchdog->busy_at >= clock_earlier(watchdog->gap, LONGEST_GAP_NS);
+    if (is_quiet || watchdog->may_relax || watched == 0) {
+        watched = is_quiet && shortest_ms < LONG_LIMIT_MS ? WATCHED_NOT : shortest_ms;
+        STORE_ORDERED(word, watched);
     }
+    watchdog->may_relax = false;
+    watchdog->watched_ms = watched;
+    watchdog->done = done;
+    return is_quiet;
 }
 
-static uint64_t round_length(uint64_t limit_ns)
+uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running, struct paths paths,
+                       const struct manifest *manifest, uint64_t now)
 {
-    uint64_t length = clock_earlier(limit_ns / 10, LONGEST_ROUND_NS);
+    uint64_t elapsed = clock_earlier(now - watchdog->looked, 2 * watchdog->gap);
+    uint32_t shortest_ms = shorter(shorter(LONG_LIMIT_MS, manifest->task_ms), manifest->cancel_ms);
+    bool is_quiet = relax_if_quiet(watchdog, paths, shortest_ms, now);
 
-    return length > SHORTEST_ROUND_NS ? length : SHORTEST_ROUND_NS;
-}
-
-uint64_t watchdog_step(struct watchdog *watchdog, struct dispatch *dispatch, struct direct *direct,
-                       struct watchdog_round round, uint64_t now)
-{
-    uint64_t length = round_length(round.limit_ns);
-
-    if (round.limit_ns == 0)
+    running_list(running, paths);
+    for (const struct running_call *call = running->list; call < running->list + running->count;
+         call++) {
+        time_task(call, elapsed, now);
+        call->timer->overdue = judge(call, manifest);
+        shortest_ms = shorter(shortest_ms, call->limit_ms);
+    }
+    watchdog->looked = now;
+    if (running->count > 0 || dispatch_has_tickets_out(paths.dispatch)) {
+        watchdog->busy_at = now;
+    } else if (is_quiet) {
+        watchdog->gap = TICK_NS;
         return CLOCK_NEVER;
-    if (watchdog->watching && now < watchdog->last_round + length)
-        return watchdog->last_round + length;
-
-    uint64_t done = direct_done(direct);
-    bool quiet = done == watchdog->last_done && !dispatch_has_tickets_out(dispatch);
-
-    /* Before the look: a node that claims after it then finds this, and wakes us. */
-    if (quiet)
-        STORE_ORDERED(&direct->file->host_not_watching, 1);
-    round.elapsed_ns = clock_earlier(now - watchdog->last_round, 2 * length);
-    dispatch_time_tasks(dispatch, &round);
-    bool busy = direct_time_tasks(direct, &round) || !quiet;
-    if (busy)
-        STORE_RELAXED(&direct->file->host_not_watching, 0);
-
-    *watchdog = (struct watchdog){.watching = busy, .last_round = now, .last_done = done};
-    return busy ? now + length : CLOCK_NEVER;
+    }
+    shortest_ms = shorter(shorter(shortest_ms, watchdog->watched_ms),
+                          dispatch_shortest_limit(paths.dispatch));
+    watchdog->gap = clock_earlier(shortest_ms * NS_PER_MS / 10, LONGEST_GAP_NS);
+    if (watchdog->gap < SHORTEST_GAP_NS)
+        watchdog->gap = SHORTEST_GAP_NS;
+    return now + watchdog->gap;
 }

@@ -1,42 +1,26 @@
 /*
- * task_ms. A task is overdue once we have seen it running for that long, by our own clock.
+ * Times running tasks against task_ms, cancel_ms and their calls' own limits, by our own clock.
  *
- * We look in rounds, and only while the program is busy. A round counts for no more than twice its
- * usual length, so that time for which the whole machine was paused is held against nobody.
+ * We look at every step. While the program is busy we ask for ten steps in its shortest limit, and
+ * otherwise leave it to the tick, or to a node that starts a task whose limit is too short for
+ * that. The time between two looks counts for no more than twice what we had planned, so that a
+ * pause of the whole machine is held against nobody.
  */
 #ifndef CALLS_WATCHDOG_H
 #define CALLS_WATCHDOG_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "daemon/calls/running.h"
 
-/* One for each running task. Start from zero. */
-struct task_timer {
-    bool seen, overdue;
-    uint64_t running_ns;
-};
-
-struct watchdog_round {
-    uint64_t elapsed_ns, limit_ns;
-    void (*on_overdue)(void *context, int node);
-    void *context;
-};
-
-/* Counts a round against a task that is running now. */
-void watchdog_time(const struct watchdog_round *round, struct task_timer *timer, int node);
-
-struct dispatch;
-struct direct;
-
+/* Start from zero. */
 struct watchdog {
-    bool watching;
-    uint64_t last_round, last_done;
+    uint64_t looked, gap;   /* the last look, and how soon the next was to follow */
+    uint64_t busy_at, done; /* when there was last a sign of work */
+    uint32_t watched_ms;    /* as we last saw the task file's */
+    bool may_relax; /* set it at each tick, so that no call's limit sets the pace for ever */
 };
 
-/*
- * Runs a round if one is due, given the limit and the callback in `round`. Returns the next's time.
- */
-uint64_t watchdog_step(struct watchdog *watchdog, struct dispatch *dispatch, struct direct *direct,
-                       struct watchdog_round round, uint64_t now);
+/* Lists the running calls and brings their timers up to date. Returns when to look again. */
+uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running, struct paths paths,
+                       const struct manifest *manifest, uint64_t now);
 
 #endif

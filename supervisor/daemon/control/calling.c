@@ -61,7 +61,9 @@ static bool abandon_call(struct request *request)
 static void submit(struct request *request, struct program *program, struct call call)
 {
     if (!program_is_active(program)) {
-        request_fail(request, MESHPB__STATUS__NOT_RUNNING, "%s", program_why_inactive(program));
+        struct verdict refusal = program_refusal(program);
+
+        request_give_verdict(request, &refusal);
         return;
     }
     if (!dispatch_has_room(&program->dispatch, call.len)) {
@@ -80,6 +82,7 @@ static void submit(struct request *request, struct program *program, struct call
         memcpy(pending->body, call.body, call.len);
     pending->call.body = pending->body;
     pending->call.tries = request->tries;
+    pending->call.limit_ms = request->limit_ms;
     pending->call.answer = on_answer;
     request->work = pending;
     request->abandon = abandon_call;
@@ -166,7 +169,8 @@ static void send_back(struct request *request, const struct program *program,
                                    .data = arguments->payload,
                                    .len = arguments->payload_len,
                                    .message = "its requests travel on task pages, which this "
-                                              "libmesh-client cannot use; upgrade it"});
+                                              "libmesh-client is too old to use; upgrade it, or "
+                                              "rebuild the program that has it built in"});
 }
 
 void command_call(struct request *request, const struct arguments *arguments)

@@ -54,7 +54,7 @@ void command_group(struct request *request, const struct arguments *arguments)
             return;
         }
         group->relay = peer->number;
-        peer->passing = request->supervisor->host.mailbox.segment.fd;
+        peer->passing = (struct frame_files){1, {request->supervisor->host.mailbox.segment.fd}};
     }
     if (report && group->relay == peer->number)
         obey(group, report);

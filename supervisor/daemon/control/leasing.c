@@ -47,6 +47,29 @@ void command_open(struct request *request, const struct arguments *arguments)
     request_reply(request, &reply, NULL, 0);
 }
 
+/* NULL if there are none to be had; the peer has then been told. */
+static struct user_pages *lease_pages(struct request *request, struct channel *channel,
+                                      Meshpb__Lease *lease, size_t wanted)
+{
+    const struct peer *peer = request->peer;
+    struct error error;
+    struct user_pages *user = peer->admin ? extension_admins(&channel->extension)
+                                          : extension_guest(&channel->extension, peer->uid, &error);
+
+    errno = 0;
+    if (user)
+        lease->n_pages =
+            direct_lease(&channel->direct, user, peer->number, !peer->lease, lease->pages, wanted);
+    if (lease->n_pages > 0)
+        return user;
+    if (!user || errno == ENOMEM)
+        request_fail(request, MESHPB__STATUS__BUSY, "%s", user ? "out of memory" : error.text);
+    else
+        request_fail(request, MESHPB__STATUS__BUSY,
+                     "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);
+    return NULL;
+}
+
 void command_lease(struct request *request, const struct arguments *arguments)
 {
     struct peer *peer = request->peer;
@@ -58,25 +81,17 @@ void command_lease(struct request *request, const struct arguments *arguments)
     if (!program)
         return;
     Meshpb__Route route = command_route(program);
-    const struct channel *channel = program->crew->channel;
+    struct channel *channel = program->crew->channel;
     request->route = reply.route = &route;
     if (channel->direct.gate == GATE_MOVED || (peer->lease && peer->lease != channel->number)) {
         request_fail(request, MESHPB__STATUS__MOVED, "an upgrade changed how it takes calls");
         return;
     }
     lease.pages = pages;
-    errno = 0;
-    lease.n_pages = direct_lease(&program->crew->channel->direct, peer->number, !peer->lease, pages,
-                                 clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
-    if (lease.n_pages == 0 && errno == ENOMEM) {
-        request_fail(request, MESHPB__STATUS__BUSY, "out of memory");
+    const struct user_pages *user = lease_pages(
+        request, channel, &lease, clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
+    if (!user)
         return;
-    }
-    if (lease.n_pages == 0) {
-        request_fail(request, MESHPB__STATUS__BUSY,
-                     "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);
-        return;
-    }
     lease.request_bytes = program->crew->manifest->request_bytes;
     lease.response_bytes = program->crew->manifest->response_bytes;
     lease.admin = peer->admin;
@@ -84,7 +99,8 @@ void command_lease(struct request *request, const struct arguments *arguments)
     lease.clock_ns = clock_now();
     reply.lease = &lease;
     if (!peer->lease)
-        peer->passing = program->crew->channel->extension.tasks.fd;
+        peer->passing =
+            (struct frame_files){2, {user->segment.fd, channel->extension.bell_segment.fd}};
     peer->lease = channel->number;
     request_reply(request, &reply, NULL, 0);
 }

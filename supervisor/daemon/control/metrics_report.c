@@ -32,7 +32,7 @@ Meshpb__Program *metrics_describe(struct metrics_report *report, const struct pr
 
     meshpb__totals__init(out);
     out->loaded_ns = totals->began;
-    out->done = program->dispatch.done + totals->done_directly.sum;
+    out->done = status->done;
     out->spawns = totals->spawns;
     out->crashes = program->crashes.count;
     out->cpu_ns = totals->usage.cpu_ns;

@@ -62,8 +62,8 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
         drop(peer);
         return;
     }
-    frame.descriptor = peer->passing;
-    peer->passing = -1;
+    frame.files = peer->passing;
+    peer->passing.count = 0;
     if (peer->out.len == 0 && !mesh_frame_send(&frame, peer->fd))
         drop(peer);
     else if (mesh_frame_unsent(&frame) > 0)
@@ -209,7 +209,7 @@ static void on_stalled(struct ev_loop *loop, ev_timer *watcher, int events)
     drop(CONTAINER_OF(watcher, struct peer, stall));
 }
 
-void peer_open(struct server *server, int fd, bool admin)
+void peer_open(struct server *server, int fd, uid_t uid, bool admin)
 {
     struct peer *peer = malloc(sizeof *peer);
 
@@ -223,7 +223,7 @@ void peer_open(struct server *server, int fd, bool admin)
         .server = server,
         .number = ++server->peers_ever,
         .fd = fd,
-        .passing = -1,
+        .uid = uid,
         .admin = admin,
         .in = {.limit = FRAME_MAX_REQUEST + FRAME_MAX_PAYLOAD + 2 * SMALL_READ},
         .out = {.limit = PEER_MAX_UNREAD_BYTES},
@@ -262,7 +262,8 @@ bool peer_untie(struct peer *peer)
     if (peer->out.len > 0 || peer->request_count > 0)
         return false;
     peer->lease = 0;
-    refuse_and_drop(peer, MESHPB__STATUS__NO_PROGRAM, "it was unloaded");
+    struct verdict why = verdict_at_gate(GATE_UNLOADED);
+    refuse_and_drop(peer, why.status, why.message);
     return true;
 }
 

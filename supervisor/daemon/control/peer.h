@@ -17,7 +17,8 @@ struct peer {
     TAILQ_ENTRY(peer) link;
     uint64_t number; /* from 1 */
     int fd;
-    int passing; /* a descriptor to send with the next reply, or -1 */
+    struct frame_files passing; /* to send with the next reply */
+    uid_t uid;
     bool admin;
     bool has_spoken;
     bool dropped; /* it is closed on the loop's next turn, or with a lease once it hangs up */
@@ -35,7 +36,7 @@ struct peer {
 };
 
 /* Takes over the descriptor, and its booking. */
-void peer_open(struct server *server, int fd, bool admin);
+void peer_open(struct server *server, int fd, uid_t uid, bool admin);
 
 /* Never closes the peer itself, so it is safe anywhere. */
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len);

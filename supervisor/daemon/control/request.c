@@ -55,7 +55,8 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message)
                                 .supervisor = peer->server->supervisor,
                                 .id = message->id,
                                 .command = message->command,
-                                .tries = message->tries};
+                                .tries = message->tries,
+                                .limit_ms = message->limit_ms};
     /* A name that this cuts is too long for a program's, and we never act on a folder's alone. */
     text_escape(request->name, sizeof request->name, message->name, strlen(message->name));
     LIST_INSERT_HEAD(&peer->requests, request, of_peer);
@@ -115,8 +116,11 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
 struct program *request_program(struct request *request)
 {
     struct program *program = supervisor_find(request->supervisor, request->name);
+    struct verdict shutting_down = verdict_at_gate(GATE_SHUT_DOWN);
 
-    if (!program)
+    if (!program && request->supervisor->stopping)
+        request_give_verdict(request, &shutting_down);
+    else if (!program)
         request_fail(request, MESHPB__STATUS__NO_PROGRAM,
                      "no such program is loaded; meshadm catalog lists those that can be started");
     return program;

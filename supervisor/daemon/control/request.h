@@ -15,7 +15,8 @@ struct request {
     LIST_ENTRY(request) of_peer, of_waiting;
     uint64_t id;
     Meshpb__Command command;
-    uint32_t tries; /* that its call used before an upgrade moved it */
+    uint32_t tries;    /* that its call used before an upgrade moved it */
+    uint32_t limit_ms; /* for that call's task, or 0 */
     char name[REQUEST_NAME_SIZE];
     ev_timer deadline;
 

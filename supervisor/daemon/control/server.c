@@ -127,7 +127,7 @@ static void admit(struct server *server, int fd)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &len);
     bool admin = who.uid == 0 || who.uid == geteuid();
     if (book(server, admin) || (drop_a_silent_peer(server) && book(server, admin))) {
-        peer_open(server, fd, admin);
+        peer_open(server, fd, who.uid, admin);
         return;
     }
     snprintf(why, sizeof why,

@@ -131,6 +131,9 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
     out->queued =
         dispatch_waiting(&program->dispatch) + direct_waiting(&program->crew->channel->direct);
     out->done = program->dispatch.done + program_done_directly(program);
+    out->longest_task_ms = program->longest_task_ms;
+    if (program->longest_task_ms > 0)
+        out->longest_task = (char *)program->longest_task;
     out->spawns = program->crew->spawns;
     out->crashes = program->crew->crashes;
     out->crashes_in_a_row = lc->crashes_in_a_row;

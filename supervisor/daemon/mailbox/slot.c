@@ -115,6 +115,17 @@ void slot_zero_view(struct slot *slot)
     slot->input_head = 0;
 }
 
+void slot_zero(const struct slot *slot, size_t off, size_t bytes)
+{
+    /* Its start is the part that is used, and would only be faulted in again. */
+    const size_t most_written = (size_t)128 * 1024;
+    size_t written = bytes < most_written ? bytes : most_written;
+
+    memset(slot_view(slot).base + off, 0, written);
+    segment_zero(&slot->mailbox->segment, slot->row.entry[WORD(MESH_PT_VIEW_OFF)] + off + written,
+                 bytes - written);
+}
+
 void slot_fill_view(struct slot *slot, const uint8_t *bytes)
 {
     if (slot->manifest->view_bytes > 0)

@@ -32,6 +32,9 @@ void slot_zero_view(struct slot *slot);
 void slot_fill_view(struct slot *slot, const uint8_t *bytes);
 void slot_prepare_run(struct slot *slot);
 
+/* Zeroes a part of the view that is soon to be used. */
+void slot_zero(const struct slot *slot, size_t off, size_t bytes);
+
 /* True, once, if a program has asked for this slot to be started or stopped. */
 bool slot_take_run_request(struct slot *slot, bool *on);
 

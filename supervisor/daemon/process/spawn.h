@@ -11,7 +11,8 @@
 
 enum {
     SPAWN_COMMANDS_FD = 8, /* where what was descriptor 0 goes, if that is a terminal's */
-    SPAWN_FDS
+    SPAWN_UNUSED_FD,
+    SPAWN_FDS = 11
 };
 
 /* Descriptors 0 to 2 for a replayed worker, in place of our pipes. */

@@ -60,7 +60,7 @@ bool checkpoint_fits(const struct program *program, const Meshpb__Checkpoint *ch
 
 void checkpoint_apply(struct program *program, const Meshpb__Checkpoint *checkpoint)
 {
-    dispatch_refuse(&program->dispatch, true, "the view was restored");
+    dispatch_drop_ours(&program->dispatch);
     slot_fill_view(program->slot, checkpoint->view.data);
     program->crew->lifecycle.view = VIEW_READY;
     group_start_afresh(program, true);

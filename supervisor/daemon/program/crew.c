@@ -14,8 +14,8 @@ static uint32_t seats_for(const struct crew *crew, uint32_t nodes)
 static bool book_descriptors(struct crew *crew, uint32_t nodes, struct error *error)
 {
     size_t processes = seats_for(crew, nodes) + crew->manifest->standby;
-    size_t needed =
-        processes * PROCESS_DESCRIPTORS + CHANNEL_DESCRIPTORS + (crew->manifest->scratch_bytes > 0);
+    size_t needed = processes * PROCESS_DESCRIPTORS + EXTENSION_DESCRIPTORS +
+                    (crew->manifest->scratch_bytes > 0);
 
     if (needed <= crew->descriptors)
         return true;
@@ -31,8 +31,6 @@ static void set_nodes(struct crew *crew, uint32_t nodes)
     struct lifecycle *lc = &crew->lifecycle;
 
     crew->nodes = nodes;
-    if (nodes > crew->channel->direct.most_nodes)
-        crew->channel->direct.most_nodes = nodes;
     for (uint32_t i = 0; i + 1 < lc->count; i++)
         lifecycle_set_role(lc, i, i < seats_for(crew, nodes) ? ROLE_SEAT : ROLE_NONE);
     lifecycle_set_role(lc, lc->count - 1, crew->manifest->standby ? ROLE_SPARE : ROLE_NONE);
@@ -43,8 +41,8 @@ static bool find_channel(struct crew *crew, const struct crew *elder, struct err
 {
     if (!elder || elder->channel->direct.gate == GATE_MOVED ||
         !channel_suits(elder->channel, crew->manifest)) {
-        crew->channel = channel_open(crew->manifest, &crew->program->host->disk,
-                                     &crew->program->touched, error);
+        crew->channel = channel_open(crew->manifest, &crew->program->host->descriptors,
+                                     &crew->program->host->disk, &crew->program->touched, error);
         return crew->channel != NULL;
     }
     crew->channel = elder->channel;
@@ -190,10 +188,10 @@ const char *crew_needs_sdk_for(const struct crew *crew)
 {
     const struct manifest *manifest = crew->manifest;
 
-    if (manifest->process_isolation)
-        return "isolation = \"process\"";
     if (crew_pages_requests(crew))
         return manifest->request_bytes > 0 ? "request_bytes" : "response_bytes";
+    if (manifest->process_isolation)
+        return "isolation = \"process\"";
     if (manifest->max_tasks > 0)
         return "max_tasks";
     return crew->nodes > MESH_PROG_MAX_NODES ? "nodes above 32" : NULL;

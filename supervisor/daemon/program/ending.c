@@ -9,60 +9,46 @@
 #include <string.h>
 #include <sys/wait.h>
 
-/* What the process was doing, as far as we know. */
-struct circumstance {
-    bool on_a_call, has_culprit;
-    struct culprit culprit;
-    char text[64];
-};
+static enum blame blame_for(enum crash_cause cause)
+{
+    if (cause == CRASH_OVERDUE || crash_is_for_caller(cause))
+        return BLAME_OVERDUE;
+    return cause == CRASH_DAMAGE ? BLAME_ANYONE : BLAME_NODES;
+}
 
 static struct death death_of(const struct worker *worker)
 {
     struct death death = {.first_node = worker->first_node,
                           .node_count = worker->node_count,
                           .is_last = worker->program->workers_running == 1,
-                          .blame = worker->cause == CRASH_OVERDUE  ? BLAME_OVERDUE
-                                   : worker->cause == CRASH_DAMAGE ? BLAME_ANYONE
-                                                                   : BLAME_NODES};
+                          .blame = blame_for(worker->cause)};
 
     for (size_t i = 0; worker->extended && worker->running && i < TASK_FILE_NODES / 64; i++)
         death.blamed[i] = LOAD_ACQUIRE(&worker_words(worker)->blamed[i]);
     return death;
 }
 
-static struct circumstance circumstance_of(const struct worker *worker, const struct death *death)
+/* What the process was doing, as far as we know. */
+static void describe_circumstance(char *out, size_t size, const struct worker *worker,
+                                  const struct running_call *culprit)
 {
-    struct circumstance found = {0};
-    const struct program *program = worker->program;
-    struct culprit culprit;
+    char call[64] = "";
 
+    if (culprit)
+        running_describe(culprit, call, sizeof call);
     if (!worker->was_ready && worker->cause == CRASH_NONE)
-        snprintf(found.text, sizeof found.text, " before it was ready");
-    if (!worker->running ||
-        !(direct_find_culprit(&worker->crew->channel->direct, death, &culprit) ||
-          dispatch_find_culprit(&program->dispatch, death, &culprit)))
-        return found;
-
-    found.culprit = culprit;
-    found.has_culprit = worker->cause != CRASH_DAMAGE; /* on a damaged ring it is only a guess */
-    found.on_a_call = call_is_a_callers(culprit.kind);
-    if (culprit.kind == CALL_INIT)
-        snprintf(found.text, sizeof found.text, " in init");
-    else if (worker->cause != CRASH_DAMAGE && culprit.kind == CALL_REQUEST)
-        snprintf(found.text, sizeof found.text, " on request %u, with arg %u", culprit.ticket,
-                 culprit.arg);
-    else if (worker->cause != CRASH_DAMAGE && culprit.kind == CALL_JOB)
-        snprintf(found.text, sizeof found.text, " on job item %" PRIu64, culprit.item);
-    else if (worker->cause != CRASH_DAMAGE)
-        snprintf(found.text, sizeof found.text, " on task %u, with op %u and arg %u",
-                 culprit.ticket, culprit.op, culprit.arg);
-    return found;
+        snprintf(out, size, " before it was ready");
+    else if (culprit && culprit->kind == CALL_INIT)
+        snprintf(out, size, " in init");
+    else
+        snprintf(out, size, "%s%s", culprit && worker->cause != CRASH_DAMAGE ? " on " : "",
+                 worker->cause != CRASH_DAMAGE ? call : "");
 }
 
 static void describe_crash(struct crash *crash, const struct worker *worker, enum ending ending,
-                           const char *circumstance)
+                           const struct running_call *culprit)
 {
-    char what[sizeof worker->reason], who[32] = "the worker";
+    char what[sizeof worker->reason], who[32] = "the worker", circumstance[80];
     bool is_spare = worker->crew->lifecycle.members[worker->member].role == ROLE_SPARE;
 
     if (ending == ENDING_NOT_READY) {
@@ -85,13 +71,14 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     }
     if (crash->pid > 0)
         snprintf(who, sizeof who, "%s %d", is_spare ? "standby" : "worker", crash->pid);
+    describe_circumstance(circumstance, sizeof circumstance, worker, culprit);
     bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
              loader_failed ? " (a shared library or a command is missing)" : "");
 }
 
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,
-                                        const char *circumstance)
+                                        const struct running_call *culprit)
 {
     struct program *program = worker->program;
     struct crash *crash = crashes_add(&program->crashes);
@@ -105,7 +92,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
             child->dead && WIFEXITED(child->wait_status) ? WEXITSTATUS(child->wait_status) : -1,
         .time_ms = date_now_ms(),
     };
-    describe_crash(crash, worker, ending, circumstance);
+    describe_crash(crash, worker, ending, culprit);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);
     worker->crew->crashes++;
@@ -157,20 +144,25 @@ void ending_settle(struct worker *worker)
     struct program *program = worker->program;
     const struct child *child = &worker->process.child;
     struct death death = death_of(worker);
-    struct circumstance circumstance = circumstance_of(worker, &death);
+    struct running_calls running;
     uint64_t now = clock_now();
-    enum ending ending =
-        lifecycle_ended(&worker->crew->lifecycle, worker->member, circumstance.on_a_call, now);
     char message[128] = "the worker exited";
 
+    running.count = 0;
+    if (worker->running)
+        running_list(&running, program_paths(program));
+    const struct running_call *culprit = running_find_culprit(&running, &death);
+    enum ending ending = lifecycle_ended(&worker->crew->lifecycle, worker->member,
+                                         culprit && call_is_a_callers(culprit->kind), now);
     if (worker->unfit)
         lifecycle_give_up(&worker->crew->lifecycle);
     worker->crew->last_exit = exit_word(child->wait_status);
-    if (ending == ENDING_CRASH || ending == ENDING_NOT_READY) {
-        death.crash = record_crash(worker, ending, circumstance.text);
+    if (ending_is_crash(ending)) {
+        death.crash = record_crash(worker, ending, culprit);
         death.message = death.crash->message;
-        bool replayable = evidence_collect(worker, death.crash,
-                                           circumstance.has_culprit ? &circumstance.culprit : NULL);
+        /* After damage it is only a guess. */
+        bool replayable =
+            evidence_collect(worker, death.crash, worker->cause != CRASH_DAMAGE ? culprit : NULL);
         announce_crash(worker, death.crash, replayable, now);
     } else {
         death.blame = BLAME_NOBODY;
@@ -189,6 +181,5 @@ void ending_settle(struct worker *worker)
     if (worker->crew->lifecycle.view != VIEW_READY &&
         worker->crew->channel->direct.gate == GATE_OPEN)
         direct_set_gate(&worker->crew->channel->direct, GATE_PAUSED);
-    dispatch_bury(&program->dispatch, &death);
-    direct_bury(&worker->crew->channel->direct, &death);
+    running_bury(&running, program_paths(program), &death);
 }

@@ -1,5 +1,6 @@
 #include "daemon/program/evidence.h"
 
+#include "abi/clock.h"
 #include "base/array.h"
 #include "daemon/calls/culprit.h"
 
@@ -44,8 +45,7 @@ static void copy_trace(struct draft *report, const struct slot *slot)
     report->facts.trace = (ProtobufCBinaryData){MESH_TRACE_BYTES * count, report->trace};
 }
 
-static Meshpb__CrashKeeping copy_request(struct draft *report, const struct culprit *culprit,
-                                         int task_file)
+static Meshpb__CrashKeeping copy_request(struct draft *report, const struct culprit *culprit)
 {
     ProtobufCBinaryData *request = &report->data.request;
 
@@ -58,13 +58,22 @@ static Meshpb__CrashKeeping copy_request(struct draft *report, const struct culp
     reports_weigh(report, culprit->len);
     if (culprit->body)
         memcpy(request->data, culprit->body, culprit->len);
-    else if (!read_exactly(task_file, request->data, culprit->len, (off_t)culprit->area_off))
+    else if (!read_exactly(culprit->fd, request->data, culprit->len, (off_t)culprit->area_off))
         return KEEPING(LOST);
     request->len = culprit->len;
     return KEEPING(KEPT);
 }
 
-static void copy_input(struct draft *report, const struct worker *worker, struct culprit culprit)
+/* A replay has no caller to give up, so it ends the task after as long as it ran here. */
+static uint32_t limit_for_replay(const struct running_call *call)
+{
+    if (call->timer->overdue != OVERDUE_ABANDONED)
+        return call->limit_ms;
+    return (uint32_t)clock_earlier(call->timer->running_ns / NS_PER_MS, UINT32_MAX);
+}
+
+static void copy_input(struct draft *report, const struct worker *worker,
+                       const struct running_call *call)
 {
     static const Meshpb__CrashInput__Kind kinds[] = {
         [CALL_TASK] = MESHPB__CRASH_INPUT__KIND__TASK,
@@ -73,24 +82,19 @@ static void copy_input(struct draft *report, const struct worker *worker, struct
         [CALL_POLICY] = MESHPB__CRASH_INPUT__KIND__POLICY,
         [CALL_INIT] = MESHPB__CRASH_INPUT__KIND__INIT,
     };
-    const struct extension *extension = &worker->crew->channel->extension;
+    struct culprit culprit = culprit_read(call, program_paths(worker->program));
     Meshpb__CrashInput *input = report->facts.input = &report->input;
-    bool is_sound = true;
 
-    if (culprit.page)
-        is_sound = culprit_read_page(&culprit, extension);
-    else
-        culprit_read_ticket(&culprit, &worker->program->dispatch);
-    input->kind = kinds[culprit.kind];
-    input->op = culprit.op;
-    input->arg = culprit.arg;
-    input->item = culprit.item;
+    input->kind = kinds[call->kind];
+    input->op = call->op;
+    input->arg = call->arg;
+    input->item = call->item;
+    input->limit_ms = limit_for_replay(call);
     input->seed = culprit.seed;
     input->request_bytes = culprit.len;
-    input->on_page = culprit.page != NULL;
+    input->on_page = call->on_page;
     input->result_only = culprit.result_only;
-    report->facts.input_keeping =
-        is_sound ? copy_request(report, &culprit, extension->tasks.fd) : KEEPING(LOST);
+    report->facts.input_keeping = culprit.is_lost ? KEEPING(LOST) : copy_request(report, &culprit);
 }
 
 /* The mapping stays until the report is freed. */
@@ -217,7 +221,7 @@ static bool can_be_replayed(const struct draft *report)
 }
 
 bool evidence_collect(const struct worker *worker, const struct crash *crash,
-                      const struct culprit *culprit)
+                      const struct running_call *culprit)
 {
     const struct crew *crew = worker->crew;
     struct program *program = worker->program;
@@ -237,7 +241,7 @@ bool evidence_collect(const struct worker *worker, const struct crash *crash,
         report->facts.input_keeping = report->facts.view_keeping = KEEPING(WITHHELD);
     } else {
         if (culprit)
-            copy_input(report, worker, *culprit);
+            copy_input(report, worker, culprit);
         goes_on = had_the_view(worker) && copy_view(report, program);
     }
 

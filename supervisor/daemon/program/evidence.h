@@ -9,6 +9,6 @@
  * the report, once it is written, can be replayed.
  */
 bool evidence_collect(const struct worker *worker, const struct crash *crash,
-                      const struct culprit *culprit);
+                      const struct running_call *culprit);
 
 #endif

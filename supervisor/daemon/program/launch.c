@@ -101,6 +101,8 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
         .fds[TASK_FILE_WAKE_FD] = crew->channel->extension.wake_fd,
         .fds[TASK_FILE_SCRATCH_FD] = crew->scratch.fd,
         .fds[SPAWN_COMMANDS_FD] = -1,
+        .fds[SPAWN_UNUSED_FD] = -1,
+        .fds[TASK_FILE_SHELF_FD] = crew->channel->extension.shelf[1],
         .terminal = host->replay ? &host->replay->terminal : NULL,
         .files_limit = host->descriptors.original,
         .limits = &crew->limits,
@@ -111,6 +113,7 @@ bool launch_process(struct crew *crew, uint32_t member, struct process *process,
 
     crew_log_limits(crew);
     crew_mend(crew);
+    extension_restock(&crew->channel->extension);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");
     free(argv);

@@ -205,14 +205,22 @@ void lifecycle_halted(struct lifecycle *lc, uint32_t member)
     m->deadline = CLOCK_NEVER;
 }
 
-void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member)
+static void condemn(struct member *m, enum ending ending)
 {
-    struct member *m = &lc->members[member];
-
     if (m->phase == PHASE_DOWN || m->phase == PHASE_KILLED)
         return;
     m->condemned = true;
-    m->ending = ENDING_CRASH;
+    m->ending = ending;
+}
+
+void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member)
+{
+    condemn(&lc->members[member], ENDING_CRASH);
+}
+
+void lifecycle_evict(struct lifecycle *lc, uint32_t member)
+{
+    condemn(&lc->members[member], ENDING_EVICTED);
 }
 
 void lifecycle_init_ended(struct lifecycle *lc, bool completed)
@@ -253,7 +261,7 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
     lc->streak_on_calls = on_a_call;
     if (manifest->reset_on_crash && m->role != ROLE_SPARE)
         lc->view = VIEW_STALE;
-    if (was->retiring && !was->replaced)
+    if ((was->retiring && !was->replaced) || was->ending == ENDING_EVICTED)
         return;
 
     if (on_a_call || has_run_a_second(was, now)) {
@@ -286,7 +294,7 @@ enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_cal
     end_streak_if_lasting(lc, m, now);
     const struct member was = *m;
     vacate(m);
-    if (was.ending == ENDING_CRASH || was.ending == ENDING_NOT_READY) {
+    if (ending_is_crash(was.ending)) {
         count_crash(lc, m, &was, on_a_call, now);
         return was.ending;
     }
@@ -405,9 +413,7 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
     if (m->condemned || now >= m->deadline) {
         bool asked = m->stop_asked || m->retiring;
 
-        *kind = kill_member(m, m->condemned ? ENDING_CRASH
-                               : asked      ? ENDING_FORCED
-                                            : ENDING_NOT_READY);
+        *kind = kill_member(m, m->condemned ? m->ending : asked ? ENDING_FORCED : ENDING_NOT_READY);
         return true;
     }
     if (m->phase == PHASE_SPAWNED || m->phase == PHASE_READY)

@@ -28,9 +28,15 @@ enum phase {
 enum ending {
     ENDING_CRASH,
     ENDING_NOT_READY, /* also a crash: it missed ready_ms */
+    ENDING_EVICTED,   /* also a crash, but never a failure: we killed it on a caller's account */
     ENDING_ASKED,
     ENDING_FORCED, /* it was asked, and missed stop_ms */
 };
+
+static inline bool ending_is_crash(enum ending ending)
+{
+    return ending != ENDING_ASKED && ending != ENDING_FORCED;
+}
 
 enum role {
     ROLE_SEAT,  /* its process runs nodes */
@@ -133,6 +139,7 @@ void lifecycle_halted(struct lifecycle *lc, uint32_t member);
 void lifecycle_spent(struct lifecycle *lc, uint32_t member); /* it halted, having done max_tasks */
 void lifecycle_give_up(struct lifecycle *lc);
 void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member);
+void lifecycle_evict(struct lifecycle *lc, uint32_t member);
 void lifecycle_init_ended(struct lifecycle *lc, bool completed);
 void lifecycle_call_answered(struct lifecycle *lc);
 enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_call, uint64_t now);

@@ -4,6 +4,7 @@
 #include "abi/seed.h"
 #include "base/array.h"
 #include "daemon/mailbox/inbox.h"
+#include "daemon/program/overdue.h"
 #include "daemon/program/worker.h"
 
 #include <errno.h>
@@ -69,8 +70,9 @@ struct program *program_load(struct host *host, struct image *image, struct erro
 
     struct slot_image facts = crew_facts(image, image->nodes);
     program->slot = mailbox_load(&host->mailbox, program->crew->manifest, &facts);
-    dispatch_init(&program->dispatch, program->slot, program->crew->channel->extension.file,
-                  seed_next(&host->seeds));
+    const struct extension *extension = &program->crew->channel->extension;
+    dispatch_init(&program->dispatch, program->slot, seed_next(&host->seeds));
+    dispatch_use_files(&program->dispatch, extension->file, extension->bells);
     crew_mend(program->crew);
     program->number = ++host->loads;
     totals_start(program);
@@ -100,7 +102,6 @@ void program_unload(struct program *program)
 {
     log_note(program->log, "unloaded");
     log_event(program->log, "unloaded", "from slot %u", program->slot->index);
-    direct_set_gate(&program->crew->channel->direct, GATE_GONE);
     group_forget(program);
     mailbox_unload(program->slot);
     program->host->unloads++;
@@ -143,7 +144,7 @@ static void carry_out(struct crew *crew, const struct action *action)
         worker_kill(worker);
         break;
     case ACTION_ZERO_VIEW:
-        dispatch_refuse(&program->dispatch, true, "the view was reset");
+        dispatch_drop_ours(&program->dispatch);
         slot_zero_view(program->slot);
         totals_skip_inbox(program);
         program_renew_view_id(program);
@@ -165,9 +166,21 @@ bool program_is_active(const struct program *program)
            (program->other && lifecycle_active(&program->other->lifecycle));
 }
 
-const char *program_why_inactive(const struct program *program)
+static enum gate gate_when_inactive(const struct program *program)
 {
-    return program->crew->lifecycle.given_up ? GATE_FAILED_MESSAGE : GATE_STOPPED_MESSAGE;
+    if (program->unloading)
+        return program->returns ? GATE_SHUT_DOWN : GATE_UNLOADED;
+    return program->crew->lifecycle.given_up ? GATE_FAILED : GATE_STOPPED;
+}
+
+struct verdict program_refusal(const struct program *program)
+{
+    return verdict_at_gate(gate_when_inactive(program));
+}
+
+struct paths program_paths(struct program *program)
+{
+    return (struct paths){&program->installed->channel->direct, &program->dispatch};
 }
 
 enum state program_state(const struct program *program)
@@ -181,7 +194,7 @@ enum state program_state(const struct program *program)
 
 uint64_t program_done_directly(const struct program *program)
 {
-    return program->done_on_old_channels + direct_done(&program->crew->channel->direct);
+    return program->done_on_old_channels + program->crew->channel->direct.done;
 }
 
 bool program_scale(struct program *program, uint32_t nodes, struct error *error)
@@ -200,7 +213,7 @@ static void set_gate(struct program *program)
     if (crew->workers_are == WORKERS_PLAIN)
         gate = GATE_MOVED;
     else if (!program_is_active(program))
-        gate = crew->lifecycle.given_up ? GATE_FAILED : GATE_STOPPED;
+        gate = gate_when_inactive(program);
     direct_set_gate(&crew->channel->direct, gate);
 }
 
@@ -212,7 +225,7 @@ static uint64_t hand_out_work(struct program *program, uint64_t now)
     uint64_t due = serving ? policy_submit(&program->policy, &program->dispatch, now) : CLOCK_NEVER;
 
     if (!program_is_active(program))
-        dispatch_refuse(&program->dispatch, false, program_why_inactive(program));
+        dispatch_refuse(&program->dispatch, program_refusal(program));
     if (program->workers_running > 0 && dispatch_publish(&program->dispatch, serving) > 0)
         program->last_progress = now;
     return due;
@@ -296,20 +309,13 @@ static uint64_t take_actions(struct program *program, uint64_t now)
     return now + 1;
 }
 
-static uint64_t watch_tasks(struct program *program, uint64_t now)
+static uint64_t nudge_nodes(struct program *program, uint64_t now)
 {
-    const struct crew *crew = program->installed;
-    struct watchdog_round round = {.limit_ns = crew->manifest->task_ms * NS_PER_MS,
-                                   .on_overdue = workers_condemn_overdue,
-                                   .context = program};
-
     if (program->workers_running == 0)
         return CLOCK_NEVER;
-    uint64_t next =
-        watchdog_step(&program->watchdog, &program->dispatch, &crew->channel->direct, round, now);
+    uint64_t next = dispatch_nudge(&program->dispatch, now);
     /* A lone node cannot be passed over, so the tick is soon enough for it. */
-    uint64_t nudge = dispatch_nudge(&program->dispatch, now);
-    return crew->nodes > 1 ? clock_earlier(next, nudge) : next;
+    return program->installed->nodes > 1 ? next : CLOCK_NEVER;
 }
 
 static uint64_t repair_inbox(struct program *program, uint64_t now)
@@ -331,7 +337,8 @@ void program_step(struct program *program, uint64_t now)
     workers_inspect(program);
     uint64_t next = take_actions(program, now);
     next = clock_earlier(next, hand_out_work(program, now));
-    next = clock_earlier(next, watch_tasks(program, now));
+    next = clock_earlier(next, overdue_step(program, now));
+    next = clock_earlier(next, nudge_nodes(program, now));
     next = clock_earlier(next, repair_inbox(program, now));
     show_state(program);
     program->deadline = clock_earlier(next, next_poll(program, now));
@@ -340,9 +347,11 @@ void program_step(struct program *program, uint64_t now)
 void program_tick(struct program *program)
 {
     program->touched = true;
+    program->watchdog.may_relax = true;
     crew_mend(program->crew);
     channel_tick(program->crew->channel);
     workers_tick(program);
+    upgrade_tick(program);
     quiet_tick(program);
     totals_follow(program);
 }

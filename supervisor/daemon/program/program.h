@@ -8,6 +8,7 @@
 #define PROGRAM_PROGRAM_H
 
 #include "daemon/calls/policy.h"
+#include "daemon/calls/watchdog.h"
 #include "daemon/program/quiet.h"
 #include "daemon/program/totals.h"
 #include "daemon/program/upgrade.h"
@@ -32,6 +33,8 @@ struct program {
     struct dispatch dispatch;
     struct policy policy;
     struct watchdog watchdog;
+    uint64_t longest_task_ms; /* of those that were running at the last step, or 0 */
+    char longest_task[64];    /* which that is */
     uint64_t done_on_old_channels;
     uint64_t answered; /* callers' calls, as the lifecycle last heard */
     struct call init;
@@ -72,9 +75,11 @@ void program_renew_view_id(struct program *program);
 const char *program_name(const struct program *program);
 enum state program_state(const struct program *program);
 
-/* Whether calls should wait for it; and if not, why it takes none. */
+/* Whether calls should wait for it; and if not, what they get. */
 bool program_is_active(const struct program *program);
-const char *program_why_inactive(const struct program *program);
+struct verdict program_refusal(const struct program *program);
+
+struct paths program_paths(struct program *program);
 
 /* Calls on task pages that have finished. */
 uint64_t program_done_directly(const struct program *program);

@@ -1,5 +1,6 @@
 #include "daemon/program/replay.h"
 
+#include "abi/areas.h"
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
@@ -94,6 +95,12 @@ static void on_answer(struct call *call, const struct verdict *verdict)
         note_end(CONTAINER_OF(call, struct replay, call), verdict->result, verdict->message);
 }
 
+/* Under a debugger a task may take as long as its user likes. */
+static uint32_t limit_of(const struct replay *replay)
+{
+    return replay_is_debugged(replay) ? 0 : replay->report->input->limit_ms;
+}
+
 static void submit_ticket(struct replay *replay, struct program *program, struct call *call)
 {
     dispatch_submit(&program->dispatch, call);
@@ -114,6 +121,7 @@ static void submit_on_ring(struct replay *replay, struct program *program)
                                  .arg = input->arg,
                                  .body = replay->data->request.data,
                                  .len = replay->data->request.len,
+                                 .limit_ms = limit_of(replay),
                                  .result_only = input->result_only,
                                  .answer = on_answer};
     submit_ticket(replay, program, &replay->call);
@@ -124,18 +132,19 @@ static bool submit_on_page(struct replay *replay, struct channel *channel)
 {
     const Meshpb__CrashInput *input = replay->report->input;
     const ProtobufCBinaryData *request = &replay->data->request;
-    struct task_file *file = channel->extension.file;
+    struct user_pages *admins = extension_admins(&channel->extension);
+    struct page_file *file = admins->file;
     bool in_area = request->len > PAGE_SMALL_BYTES;
     uint32_t index;
 
-    if (direct_lease(&channel->direct, HOLDER, true, &index, 1) == 0)
+    if (direct_lease(&channel->direct, admins, HOLDER, true, &index, 1) == 0)
         return error_set(&replay->error, "out of memory");
     struct page *page = replay->page = &file->pages[index];
     off_t off = in_area ? (off_t)mesh_page_area(&channel->extension.limits, index).off
                         : page->request - (uint8_t *)file;
     mesh_page_take(page);
-    if (request->len > 0 && pwrite(channel->extension.tasks.fd, request->data, request->len, off) !=
-                                (ssize_t)request->len)
+    if (request->len > 0 &&
+        pwrite(admins->segment.fd, request->data, request->len, off) != (ssize_t)request->len)
         return error_errno(&replay->error, "cannot write the request");
     page->deadline = CLOCK_NEVER;
     page->seed = input->seed;
@@ -145,8 +154,9 @@ static bool submit_on_page(struct replay *replay, struct channel *channel)
     page->flags = (input->kind == KIND(REQUEST) ? PAGE_IS_REQUEST : 0U) |
                   (in_area ? PAGE_REQUEST_IN_AREA : 0U);
     page->bell_page = index;
-    mesh_page_queue(file, index);
-    mesh_doorbell_wake_all(&file->bell);
+    page->limit_ms = limit_of(replay);
+    mesh_page_queue(page, channel->extension.bells, index);
+    mesh_doorbell_wake_all(&channel->extension.bells->bell);
     return true;
 }
 
@@ -206,7 +216,7 @@ static void on_poll(struct ev_loop *loop, ev_timer *watcher, int events)
     look_for_end(replay, program);
     if (program_state(program) == STATE_STOPPED || program_state(program) == STATE_FAILED) {
         judge(replay, program);
-    } else if (replay->is_finished && program_is_active(program)) {
+    } else if ((replay->is_finished || program->crashes.count > 0) && program_is_active(program)) {
         program_wish(program, lifecycle_stop);
     } else if (!replay->is_submitted && lifecycle_serving(&program->crew->lifecycle)) {
         replay->is_submitted = true;

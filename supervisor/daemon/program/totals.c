@@ -103,44 +103,21 @@ static void follow_nodes(struct totals *totals, const struct slot *slot, uint64_
     }
 }
 
-static void add_running(struct running_tasks *running, uint32_t ticket, int node)
-{
-    if (running->count < TRACE_MOST_RUNNING)
-        running->list[running->count++] = (struct running_task){.ticket = ticket, .node = node};
-}
-
-static void find_running_tickets(struct running_tasks *running, const struct ticket_host *tickets)
-{
-    for (uint32_t t = tickets->oldest; t != tickets->tail; t++) {
-        const struct ticket_cell *cell = &tickets->cells[t % MESH_PROG_RING];
-        int owner =
-            cell->out && !cell->finished ? mesh_tickets_owner(tickets, t) : TICKET_UNCLAIMED;
-
-        if (owner != TICKET_UNCLAIMED)
-            add_running(running, t, owner < 0 ? TRACE_SOME_NODE : owner);
-    }
-}
-
-static void find_running_pages(struct running_tasks *running, const struct direct *direct)
-{
-    for (uint32_t i = 0; i < direct->count; i++) {
-        uint64_t state = LOAD_ACQUIRE(&direct->file->pages[i].state);
-
-        if (page_letter(state) == PAGE_RUNNING)
-            add_running(running, page_ticket(i, state), (int)page_owner(state));
-    }
-}
-
 static void follow_trace(struct program *program, uint64_t now)
 {
-    struct running_tasks running;
+    struct running_calls calls;
+    struct running_tasks tasks;
     struct trace_copy copy;
 
-    running.count = 0;
-    find_running_tickets(&running, &program->dispatch.tickets);
-    find_running_pages(&running, &program->installed->channel->direct);
+    running_list(&calls, program_paths(program));
+    for (tasks.count = 0; tasks.count < calls.count; tasks.count++) {
+        const struct running_call *call = &calls.list[tasks.count];
+
+        tasks.list[tasks.count] = (struct running_task){
+            .ticket = call->ticket, .node = call->node < 0 ? TRACE_SOME_NODE : call->node};
+    }
     trace_copy(&copy, program->host->mailbox.box, program->slot->index);
-    trace_follow(&program->totals.trace, now, &running, &copy);
+    trace_follow(&program->totals.trace, now, &tasks, &copy);
 }
 
 void totals_follow(struct program *program)
@@ -149,7 +126,6 @@ void totals_follow(struct program *program)
     uint64_t now = clock_now();
     uint64_t age = now - totals->began + NS_PER_S; /* nodes go on while we look */
 
-    total_follow64(&totals->done_directly, program_done_directly(program), age);
     follow_counters(totals, program->slot);
     follow_inbox(program);
     follow_nodes(totals, program->slot, age);

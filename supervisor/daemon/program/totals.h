@@ -21,7 +21,6 @@ enum inbox_count {
 
 struct totals {
     uint64_t began, spawns;
-    struct total done_directly;
     struct total counters[MESH_COUNTERS];
     uint64_t fences; /* the unused words on either side of the counters */
     struct total inbox[INBOX_COUNTS];

@@ -5,6 +5,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+enum {
+    SLOW_TASK_MS = 1000
+};
+
 static const char *kind_of(const struct attempt *attempt)
 {
     return attempt->is_rollback ? "rollback" : "upgrade";
@@ -221,8 +225,9 @@ static bool may_roll(const struct crew *old, const struct crew *next)
     return a->process_isolation && b->process_isolation && old->channel == next->channel &&
            swap_keeps_view(a, b) && a->param == b->param && same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           a->task_ms == b->task_ms && a->shared_bytes <= b->shared_bytes && same_reads(a, b) &&
-           !a->reset_on_crash && !b->reset_on_crash && same_jobs(a, b);
+           a->task_ms == b->task_ms && a->cancel_ms == b->cancel_ms &&
+           a->shared_bytes <= b->shared_bytes && same_reads(a, b) && !a->reset_on_crash &&
+           !b->reset_on_crash && same_jobs(a, b);
 }
 
 static bool begin_handover(struct program *program, struct image *image)
@@ -274,8 +279,9 @@ static void install(struct program *program, struct crew *crew)
     crew_mend(crew);
     if (program->workers_running > 0) /* it is rolling, so the ring goes on as it is */
         return;
-    dispatch_refuse(&program->dispatch, true, "the image was replaced");
-    program->dispatch.tickets.ring.file = crew->channel->extension.file;
+    dispatch_drop_ours(&program->dispatch);
+    dispatch_use_files(&program->dispatch, crew->channel->extension.file,
+                       crew->channel->extension.bells);
 }
 
 static void commit(struct program *program)
@@ -288,7 +294,7 @@ static void commit(struct program *program)
     crew_show(next);
     if (old->channel != next->channel) {
         direct_set_gate(&old->channel->direct, GATE_MOVED);
-        program->done_on_old_channels += direct_done(&old->channel->direct);
+        program->done_on_old_channels += old->channel->direct.done;
     }
     dispatch_send_back_misfits(&program->dispatch);
     swap_finish(&program->upgrade.swap);
@@ -347,6 +353,17 @@ static void carry_out(struct program *program, enum handover_action action)
     case HANDOVER_WAIT:
         break;
     }
+}
+
+void upgrade_tick(struct program *program)
+{
+    struct attempt *attempt = &program->upgrade.current;
+
+    if (!attempt->number || attempt->has_said_why_slow || program->longest_task_ms < SLOW_TASK_MS)
+        return;
+    attempt->has_said_why_slow = true;
+    log_note(program->log, "the %s waits for %s, which has run for %" PRIu64 " ms",
+             kind_of(attempt), program->longest_task, program->longest_task_ms);
 }
 
 void upgrade_step(struct program *program)

@@ -15,6 +15,7 @@ struct attempt {
     uint64_t number; /* from 1; 0 if there is none */
     struct image *image;
     bool is_rollback; /* otherwise the image is the catalog's */
+    bool has_said_why_slow;
 };
 
 struct upgrade {
@@ -53,6 +54,9 @@ void upgrade_forget_refusal(struct program *program);
 
 /* Tells a failing upgrade its cause. */
 void upgrade_note_crash(struct program *program, const struct crash *crash);
+
+/* Call it about once a second. */
+void upgrade_tick(struct program *program);
 
 /* Call it before every one of the lifecycles' actions. */
 void upgrade_step(struct program *program);

@@ -42,9 +42,7 @@ struct worker *workers_next(const struct program *program, uint32_t *cursor)
     return worker;
 }
 
-/* The first reason is the one that counts: later ones follow from it. */
-__attribute__((format(printf, 3, 4))) static void
-condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
+void worker_condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
 {
     va_list args;
 
@@ -54,7 +52,8 @@ condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
     va_start(args, format);
     vsnprintf(worker->reason, sizeof worker->reason, format, args);
     va_end(args);
-    lifecycle_misbehaved(&worker->crew->lifecycle, worker->member);
+    (crash_is_for_caller(cause) ? lifecycle_evict : lifecycle_misbehaved)(&worker->crew->lifecycle,
+                                                                          worker->member);
 }
 
 /* Returns false if its results cannot be told from those of a task that faulted. */
@@ -70,13 +69,20 @@ static bool inspect(struct worker *worker)
     char text[sizeof worker->reason];
 
     if (program->dispatch.damaged) {
-        condemn(worker, CRASH_DAMAGE, "was ended, because something wrote over its ticket ring");
+        worker_condemn(worker, CRASH_DAMAGE,
+                       "was ended, because something wrote over its ticket ring");
+    } else if (worker->extended &&
+               !direct_nodes_are_sound(&worker->crew->channel->direct, worker->first_node,
+                                       worker->node_count)) {
+        worker_condemn(worker, CRASH_DAMAGE,
+                       "was ended, because something wrote over its task file");
     } else if (program->slot->stuck_in_push) {
-        condemn(worker, CRASH_DAMAGE, "was ended, because it seemed to be in a push for %d s",
-                LANDING_PATIENCE_SECONDS);
+        worker_condemn(worker, CRASH_DAMAGE,
+                       "was ended, because it seemed to be in a push for %d s",
+                       LANDING_PATIENCE_SECONDS);
     } else if (fault != 0) {
         crash_describe_fault(text, sizeof text, fault);
-        condemn(worker, CRASH_FAULT, "%s", text);
+        worker_condemn(worker, CRASH_FAULT, "%s", text);
     } else if (online >= worker->node_count) {
         lifecycle_online(&worker->crew->lifecycle, worker->member);
     }
@@ -99,34 +105,16 @@ void workers_inspect(struct program *program)
     if (trusted && dispatch_collect(dispatch) > 0)
         program->last_progress = clock_now();
 
+    direct_count(&program->installed->channel->direct);
     uint64_t answered = dispatch->answered + program_done_directly(program);
     if (answered != program->answered)
         lifecycle_call_answered(&program->installed->lifecycle);
     program->answered = answered;
 }
 
-void workers_condemn_overdue(void *context, int node)
+bool worker_has_node(const struct worker *worker, int node)
 {
-    struct program *program = context;
-    uint32_t cursor = 0;
-
-    for (struct worker *worker; (worker = workers_next(program, &cursor));) {
-        if (worker->running &&
-            (node < 0 || (uint32_t)node - worker->first_node < worker->node_count))
-            condemn(worker, CRASH_OVERDUE, "was killed after task_ms (%u ms)",
-                    program->installed->manifest->task_ms);
-    }
-    program->touched = true;
-}
-
-static bool has_a_task(const struct worker *worker)
-{
-    const struct death death = {
-        .first_node = worker->first_node, .node_count = worker->node_count, .blame = BLAME_ANYONE};
-    struct culprit unused;
-
-    return direct_find_culprit(&worker->crew->channel->direct, &death, &unused) ||
-           dispatch_find_culprit(&worker->program->dispatch, &death, &unused);
+    return node < 0 || (uint32_t)node - worker->first_node < worker->node_count;
 }
 
 /*
@@ -141,21 +129,27 @@ void workers_tick(struct program *program)
         const struct member *member = &worker->crew->lifecycle.members[worker->member];
         uint32_t stop_ms = worker->crew->manifest->stop_ms;
 
-        if (member->phase != PHASE_HALTING || member->stop_asked || has_a_task(worker))
+        if (member->phase != PHASE_HALTING || member->stop_asked ||
+            worker->tasks > worker->overdue_tasks)
             worker->idle_halt_ticks = 0;
-        else if (worker->idle_halt_ticks++ > stop_ms / 1000)
-            condemn(worker, CRASH_PROTOCOL, "did not halt within stop_ms (%u ms), with no task",
-                    stop_ms);
+        else if (worker->idle_halt_ticks++ > stop_ms / 1000 && worker->tasks == 0)
+            worker_condemn(worker, CRASH_PROTOCOL,
+                           "did not halt within stop_ms (%u ms), with no task", stop_ms);
     }
 }
 
 static void stop_running(struct worker *worker, bool died)
 {
     struct program *program = worker->program;
+    struct direct *direct = &worker->crew->channel->direct;
 
     if (!worker->running)
         return;
     worker->running = false;
+    if (worker->extended)
+        direct_end_run(direct, worker->first_node, worker->node_count);
+    if (died)
+        direct_recover(direct);
     if (--program->workers_running == 0) {
         dispatch_take_back(&program->dispatch, program_done_directly(program));
         inbox_after_run(program->slot, died);
@@ -170,8 +164,9 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
     if (worker->was_ready)
         return;
     if (version != MESH_NATIVE_ABI) {
-        condemn(worker, CRASH_PROTOCOL, "speaks native ABI %lu, and this supervisor speaks %d",
-                version, MESH_NATIVE_ABI);
+        worker_condemn(worker, CRASH_PROTOCOL,
+                       "speaks native ABI %lu, and this supervisor speaks %d", version,
+                       MESH_NATIVE_ABI);
         return;
     }
     for (const char *word; (word = strsep(&rest, " \t"));)
@@ -180,11 +175,18 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
 
     const char *key = crew_needs_sdk_for(worker->crew);
     if (key && !worker->extended) {
-        condemn(worker, CRASH_PROTOCOL,
-                "is a plain worker, and %s needs one that is built with libmesh-worker", key);
+        worker_condemn(worker, CRASH_PROTOCOL,
+                       "is a plain worker, or has an older libmesh-worker built in, and %s needs "
+                       "this version's; rebuild it",
+                       key);
         worker->unfit = true;
         return;
     }
+    if (!worker->extended && worker->crew->workers_are != WORKERS_PLAIN &&
+        worker->crew->manifest->scratch_bytes > 0)
+        log_note(worker->program->log,
+                 "its worker gets no scratch memory: it is a plain one, or has an older "
+                 "libmesh-worker built in; rebuild it");
     worker->crew->workers_are = worker->extended ? WORKERS_EXTENDED : WORKERS_PLAIN;
     lifecycle_ready(&worker->crew->lifecycle, worker->member);
 }
@@ -200,7 +202,7 @@ static void on_halted(struct worker *worker, unsigned long gen)
     bool spent = worker->extended && worker->crew->manifest->max_tasks > 0 &&
                  LOAD_ACQUIRE(&worker_words(worker)->spent);
     if (phase != PHASE_HALTING && !spent)
-        condemn(worker, CRASH_PROTOCOL, "halted without being asked to");
+        worker_condemn(worker, CRASH_PROTOCOL, "halted without being asked to");
     /* What a condemned process held is settled when it has ended. */
     if (worker->cause != CRASH_NONE)
         return;
@@ -231,7 +233,7 @@ static void on_status(struct process *process, char *line)
     else if (parse_status(line, "halted", &number, &rest))
         on_halted(worker, number);
     else if (!worker->was_ready && spawn_explain(line, &error))
-        condemn(worker, CRASH_SPAWN, "could not be started: %s", error.text);
+        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s", error.text);
     worker->program->touched = true;
 }
 
@@ -279,7 +281,7 @@ void worker_spawn(struct crew *crew, uint32_t member)
         *worker = unborn;
     if (!worker || !launch_process(crew, member, &worker->process, &events, &error)) {
         free(worker);
-        condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
+        worker_condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
         ending_settle(&unborn);
     } else {
         image_hold(worker->image);
@@ -327,10 +329,12 @@ void worker_run(struct worker *worker)
     worker->gen = slot_get(slot, MESH_P_LAUNCHES) + 1;
     slot_set(slot, MESH_P_LAUNCHES, worker->gen);
     program->last_progress = clock_now();
-    if (worker->extended)
+    if (worker->extended) {
         extension_prepare_run(&worker->crew->channel->extension, process_number(worker));
+        direct_begin_run(&worker->crew->channel->direct, worker->first_node, worker->node_count);
+    }
     if (!tell_to_run(worker))
-        condemn(worker, CRASH_SPAWN, "could not be told to run: %s", strerror(errno));
+        worker_condemn(worker, CRASH_SPAWN, "could not be told to run: %s", strerror(errno));
 }
 
 void worker_halt(struct worker *worker)

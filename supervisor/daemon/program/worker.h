@@ -15,7 +15,8 @@ struct worker {
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
     uint32_t gen;
-    uint32_t idle_halt_ticks; /* in a row, at which it was halting and had no task */
+    uint32_t tasks, overdue_tasks; /* at the last step */
+    uint32_t idle_halt_ticks; /* in a row, at which it was halting and had no task to wait for */
     uint64_t log_start;
     struct pace_pause pause;
 
@@ -45,7 +46,11 @@ void workers_inspect(struct program *program);
 /* Call it about once a second. */
 void workers_tick(struct program *program);
 
-/* For the watchdog, with the program as context. A negative node is a plain worker's. */
-void workers_condemn_overdue(void *context, int node);
+/* Has it killed, as a crash. The first reason is the one that counts: later ones follow from it. */
+void worker_condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* For one that is running. A negative node is a plain worker's. */
+bool worker_has_node(const struct worker *worker, int node);
 
 #endif

@@ -44,6 +44,8 @@ const char *crash_cause_name(enum crash_cause cause)
         [CRASH_PROTOCOL] = "protocol",
         [CRASH_OVERDUE] = "task_timeout",
         [CRASH_OUT_OF_MEMORY] = "out_of_memory",
+        [CRASH_ABANDONED] = "abandoned",
+        [CRASH_PAST_LIMIT] = "task_timeout",
     };
 
     return names[cause];

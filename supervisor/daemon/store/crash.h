@@ -2,6 +2,7 @@
 #ifndef STORE_CRASH_H
 #define STORE_CRASH_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -16,6 +17,8 @@ enum crash_cause {
     CRASH_DAMAGE,
     CRASH_PROTOCOL,
     CRASH_OUT_OF_MEMORY,
+    CRASH_ABANDONED,
+    CRASH_PAST_LIMIT,
 };
 
 struct crash {
@@ -48,6 +51,12 @@ void crashes_free(struct crashes *crashes);
 
 /* As `status --json` spells it. */
 const char *crash_cause_name(enum crash_cause cause);
+
+/* Whether we killed the process on a caller's account, and not for a failing of the program's. */
+static inline bool crash_is_for_caller(enum crash_cause cause)
+{
+    return cause == CRASH_ABANDONED || cause == CRASH_PAST_LIMIT;
+}
 
 /* What a P_FAULT word means, and what a wait status does. */
 void crash_describe_fault(char *out, size_t size, uint32_t word);

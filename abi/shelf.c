@@ -1,0 +1,63 @@
+#include "abi/shelf.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+union passed {
+    char bytes[CMSG_SPACE((PAGE_FILES + 1) * sizeof(int))];
+    struct cmsghdr header;
+};
+
+bool mesh_shelf_is_empty(const int ends[2])
+{
+    return recv(ends[1], NULL, 0, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+}
+
+bool mesh_shelf_put(const int ends[2], const struct shelf_stock *stock)
+{
+    size_t fd_bytes = stock->count * sizeof *stock->fds;
+    union passed passed = {0};
+    struct iovec names = {(void *)stock->names, stock->count * sizeof *stock->names};
+    struct msghdr message = {.msg_iov = &names,
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_SPACE(fd_bytes)};
+    bool was_empty = mesh_shelf_is_empty(ends);
+
+    passed.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&passed.header), stock->fds, fd_bytes);
+    /* The new one first, so that a node never finds none. */
+    if (sendmsg(ends[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        return false;
+    if (!was_empty)
+        recv(ends[1], NULL, 0, MSG_DONTWAIT);
+    return true;
+}
+
+int mesh_shelf_get(int shelf, uint32_t name)
+{
+    struct shelf_stock stock = {0};
+    union passed passed;
+    struct iovec names = {stock.names, sizeof stock.names};
+    struct msghdr message = {.msg_iov = &names,
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_LEN(sizeof stock.fds)};
+    int found = -1;
+
+    if (recvmsg(shelf, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+        return -1;
+    if (CMSG_FIRSTHDR(&message) && passed.header.cmsg_type == SCM_RIGHTS)
+        stock.count = (uint32_t)((passed.header.cmsg_len - CMSG_LEN(0)) / sizeof *stock.fds);
+    memcpy(stock.fds, CMSG_DATA(&passed.header), stock.count * sizeof *stock.fds);
+    for (uint32_t i = 0; i < stock.count; i++) {
+        if (found < 0 && stock.names[i] == name)
+            found = stock.fds[i];
+        else
+            close(stock.fds[i]);
+    }
+    errno = message.msg_flags & MSG_CTRUNC ? EMFILE : ENOENT;
+    return found;
+}

@@ -1,0 +1,130 @@
+#include "worker-sdk/page_call.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#define NO_ROOM "the worker has no memory or address space left for the call"
+
+void mesh_sdk_open_desk(mesh_worker_ctx *ctx)
+{
+    if (!(ctx->desk = calloc(1, sizeof *ctx->desk)))
+        mesh_worker_panic("cannot allocate memory for node %u", ctx->node);
+    mesh_maps_open(&ctx->desk->maps, &mesh_sdk.files, ctx->node, mesh_sdk.order.node_count);
+}
+
+void mesh_sdk_close_desk(mesh_worker_ctx *ctx)
+{
+    mesh_request_room_close(&ctx->desk->request);
+    mesh_response_room_close(&ctx->desk->response);
+    mesh_maps_close(&ctx->desk->maps);
+    free(ctx->desk);
+    ctx->desk = NULL;
+}
+
+static void finish(struct desk *desk, enum page_letter letter)
+{
+    mesh_page_finish(desk->claim.file, desk->claim.page, desk->claim.state, letter);
+    mesh_pages_let_go(&desk->maps.finder);
+    desk->maps.pinned = 0;
+}
+
+/* A message of NULL is the one that is there already. */
+static void fail(struct desk *desk, uint32_t status, bool started, const char *message)
+{
+    struct page_error *error = &desk->claim.page->error;
+
+    error->status = status;
+    error->started = started || page_was_retried(desk->claim.state);
+    error->signal = 0;
+    error->crash_id = 0;
+    if (message)
+        snprintf(error->message, sizeof error->message, "%s", message);
+    finish(desk, PAGE_ERROR);
+}
+
+/* Returns what is wrong, if anything. */
+static const char *find_payloads(struct desk *desk, struct task *task)
+{
+    const struct task_limits *limits = &mesh_sdk.files.limits;
+    const struct page_claim *claim = &desk->claim;
+    uint32_t len = desk->flags & PAGE_IS_REQUEST ? LOAD_RELAXED(&claim->page->request_len) : 0;
+    bool in_area = desk->flags & PAGE_REQUEST_IN_AREA;
+
+    if (len > limits->request_bytes || (!in_area && len > PAGE_SMALL_BYTES) ||
+        (in_area && limits->request_bytes <= PAGE_SMALL_BYTES))
+        return "the request is longer than request_bytes";
+    if (mesh_sdk_uses_window())
+        return NULL;
+    prefetch_to_write(claim->page->response);
+    task->request = mesh_request_room_fill(&desk->request, &desk->maps, claim, len, in_area);
+    task->request_len = len;
+    task->response = mesh_response_room_open(&desk->response, &desk->maps, claim);
+    task->response_max = limits->response_bytes;
+    return task->request && task->response ? NULL : NO_ROOM;
+}
+
+bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx)
+{
+    struct desk *desk = ctx->desk;
+    struct page *page = desk->claim.page;
+    struct task *task = ctx->task;
+
+    desk->maps.pinned = desk->claim.serial;
+    desk->op = LOAD_RELAXED(&page->op);
+    desk->arg = LOAD_RELAXED(&page->arg);
+    desk->flags = LOAD_RELAXED(&page->flags);
+    desk->callers_cpu = LOAD_RELAXED(&page->cpu);
+    mesh_sdk_begin_task(task, page_ticket(desk->claim.index, desk->claim.state),
+                        LOAD_RELAXED(&page->seed));
+    task->claim = &desk->claim;
+    task->message = page->error.message;
+    if (mesh_pages_announce(&desk->maps.finder, task->start, LOAD_RELAXED(&page->limit_ms)))
+        mesh_sdk_wake_host();
+
+    /* Its caller is paused or busy, or it would have withdrawn the call. */
+    if (task->start > LOAD_RELAXED(&page->deadline)) {
+        fail(desk, PAGE_TIMED_OUT, false, "timed out in the queue");
+        return false;
+    }
+    const char *problem =
+        desk->op == MESH_OP_INIT ? "callers may not send OP_INIT" : find_payloads(desk, task);
+    if (problem)
+        fail(desk, PAGE_FAILED, false, problem);
+    return !problem;
+}
+
+static void judge(struct desk *desk, const struct task *task, uint32_t result)
+{
+    struct page *page = desk->claim.page;
+    bool is_request = desk->flags & PAGE_IS_REQUEST;
+    uint32_t len = is_request ? task->response_len : 0;
+
+    STORE_RELAXED(&page->result, result);
+    STORE_RELAXED(&page->response_len, len);
+    STORE_RELAXED(&page->cpu, task->cpu);
+    if (!task->failed && result == MESH_R_BAD_OP)
+        snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, desk->op);
+
+    if (LOAD_RELAXED(&task->cancelled)) /* so its answer may be only a part of one */
+        fail(desk, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
+    else if (task->failed || result == MESH_R_BAD_OP)
+        fail(desk, PAGE_FAILED, true, NULL);
+    else if (is_request && !task->responded)
+        fail(desk, PAGE_FAILED, true, TASK_NO_RESPONSE);
+    else if (task->response && !mesh_response_room_deliver(&desk->response, &desk->maps,
+                                                           &desk->claim, task->response, len))
+        fail(desk, PAGE_FAILED, true, NO_ROOM);
+    else
+        finish(desk, PAGE_ACCEPTED);
+}
+
+void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
+{
+    struct desk *desk = ctx->desk;
+
+    STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++desk->done);
+    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
+    judge(desk, ctx->task, result);
+    mesh_request_room_tidy(&desk->request);
+    mesh_response_room_tidy(&desk->response, ctx->task->end - ctx->task->start);
+}

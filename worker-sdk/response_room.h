@@ -1,0 +1,39 @@
+/*
+ * Where a task writes its response: room for response_bytes, all of it zeros.
+ *
+ * A task may write far more than it answers, and only the kernel knows how far. As a rule the room
+ * is the page's area. Before the task we clear what recent responses took, and punch out the rest.
+ *
+ * That takes a system call, which is as long as a whole small call. So after a run of small
+ * responses a node takes turns among *quick* rooms of its own, of which it clears only the start.
+ * Before it comes back to the first, one system call tells it that no task has touched any more.
+ */
+#ifndef WORKER_RESPONSE_ROOM_H
+#define WORKER_RESPONSE_ROOM_H
+
+#include "worker-sdk/maps.h"
+
+/* Start from zero. */
+struct response_room {
+    uint32_t small_run;
+
+    uint8_t *quick; /* the mapping of those rooms, while they are in use */
+    int fd;
+    size_t stride;
+    uint32_t count, turn, touched;
+};
+
+/* NULL if there is no room. */
+uint8_t *mesh_response_room_open(struct response_room *room, struct maps *maps,
+                                 const struct page_claim *claim);
+
+/* Puts a response where its caller will look for it. False if there is no room. */
+bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
+                                const struct page_claim *claim, uint8_t *response, uint32_t len);
+
+/* After each task, and best after its answer. */
+void mesh_response_room_tidy(struct response_room *room, uint64_t task_ns);
+
+void mesh_response_room_close(struct response_room *room);
+
+#endif
