@@ -38,6 +38,7 @@ integration_tests = \
 	tests/integration/test_accessors.py \
 	tests/integration/test_bench.py \
 	tests/integration/test_calls.py \
+	tests/integration/test_cancelling.py \
 	tests/integration/test_chaos.py \
 	tests/integration/test_checkpoints.py \
 	tests/integration/test_client.py \
@@ -49,6 +50,7 @@ integration_tests = \
 	tests/integration/test_events.py \
 	tests/integration/test_handshake.py \
 	tests/integration/test_install.py \
+	tests/integration/test_leaks.py \
 	tests/integration/test_limits.py \
 	tests/integration/test_lockstep.py \
 	tests/integration/test_logs.py \
@@ -99,6 +101,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/polling.py \
 	tests/integration/processes.py \
 	tests/integration/python_module.py \
+	tests/integration/sloppy.py \
 	tests/integration/submitter.py \
 	tests/integration/supervisor.py \
 	tests/integration/wire.py \
@@ -144,6 +147,8 @@ tests_workers_plain_SOURCES = \
 	tests/workers/plain.c tests/workers/plain_pipes.c tests/workers/plain_pipes.h $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
+check_PROGRAMS += tests/workers/sloppy
+tests_workers_sloppy_LDADD = libworker.la
 
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la

@@ -11,6 +11,7 @@ enum {
     SMALL_RUN = 256,
     MOST_QUICK_ROOMS = 64,
     SLOW_TASK_NS = 20 * 1000, /* it may have touched a lot, and a system call is little beside it */
+    LEAST_START_BYTES = 2 * CACHE_LINE,
     SLICE_BYTES = 1024 * 1024,
     STAT_BLOCK_BYTES = 512,
 };
@@ -18,12 +19,12 @@ enum {
 /* Its start is the end of one of the kernel's pages, so any more than that takes another. */
 static uint8_t *quick_room(const struct response_room *room)
 {
-    return room->quick + room->stride * room->turn + getpagesize() - PAGE_SMALL_BYTES;
+    return room->quick + room->stride * room->turn + room->page_bytes - room->start_bytes;
 }
 
 static void clear_quick_room(struct response_room *room)
 {
-    memset(quick_room(room), 0, PAGE_SMALL_BYTES);
+    memset(quick_room(room), 0, room->start_bytes);
     room->touched += room->touched == room->turn;
 }
 
@@ -42,7 +43,10 @@ static void open_quick_rooms(struct response_room *room, size_t response_bytes)
     size_t count = MOST_QUICK_BYTES / stride;
 
     count = count < MOST_QUICK_ROOMS ? count : MOST_QUICK_ROOMS;
-    *room = (struct response_room){.stride = stride, .count = (uint32_t)count};
+    *room = (struct response_room){.page_bytes = (size_t)getpagesize(),
+                                   .start_bytes = (room->longest | (LEAST_START_BYTES - 1)) + 1,
+                                   .stride = stride,
+                                   .count = (uint32_t)count};
     if (!may_make_file(count * stride) ||
         (room->fd = memfd_create("meshvisor-responses", MFD_CLOEXEC)) < 0)
         return;
@@ -85,7 +89,7 @@ uint8_t *mesh_response_room_open(struct response_room *room, struct maps *maps,
 
     struct page_area area = mesh_page_area(&maps->files->limits, claim->index);
     if (area.response_bytes == 0)
-        return memset(claim->page->response, 0, PAGE_SMALL_BYTES);
+        return memset(claim->page->response, 0, maps->files->limits.response_bytes);
     if (room->small_run >= SMALL_RUN)
         open_quick_rooms(room, area.response_bytes);
     return room->quick ? quick_room(room) : clear_area(maps, claim, area);
@@ -116,7 +120,8 @@ bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
         STORE_RELAXED(&page->warm, len > half ? len : half);
     }
     if (len <= PAGE_SMALL_BYTES) {
-        memcpy(page->response, response, len);
+        memmove(page->response, response, len); /* gcc would inline a slower memcpy */
+        room->longest = len > room->longest ? len : room->longest;
         room->small_run += room->small_run < SMALL_RUN;
         return true;
     }
@@ -134,7 +139,7 @@ static bool only_starts_were_touched(const struct response_room *room)
     struct stat status;
 
     return fstat(room->fd, &status) == 0 &&
-           status.st_blocks * STAT_BLOCK_BYTES == (off_t)room->touched * getpagesize();
+           status.st_blocks * STAT_BLOCK_BYTES == (off_t)room->touched * (off_t)room->page_bytes;
 }
 
 void mesh_response_room_tidy(struct response_room *room, uint64_t task_ns)

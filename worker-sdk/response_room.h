@@ -15,11 +15,11 @@
 
 /* Start from zero. */
 struct response_room {
-    uint32_t small_run;
+    uint32_t small_run, longest; /* of the responses in that run */
 
     uint8_t *quick; /* the mapping of those rooms, while they are in use */
     int fd;
-    size_t stride;
+    size_t page_bytes, start_bytes, stride;
     uint32_t count, turn, touched;
 };
 

@@ -127,6 +127,7 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "online", json_integer(program->online));
     json_object_set_new(object, "queued", print_json_u64(program->queued));
     json_object_set_new(object, "done", print_json_u64(program->done));
+    json_object_set_new(object, "longest_task_ms", print_json_u64(program->longest_task_ms));
     json_object_set_new(object, "spawns", print_json_u64(program->spawns));
     json_object_set_new(object, "crashes", print_json_u64(program->crashes));
     json_object_set_new(object, "crashes_in_a_row", print_json_u64(program->crashes_in_a_row));
@@ -202,7 +203,9 @@ static void print_in_full(const Meshpb__Program *program)
            program->folder);
     if (program->previous_image)
         printf("  previous    %016" PRIx64 "\n", program->previous_image);
-    if (program->upgrading)
+    if (program->upgrading && program->longest_task_ms > 0)
+        printf("  upgrade     " STATUS_WAITS_FOR "\n", program->longest_task, program->longest_task_ms);
+    else if (program->upgrading)
         puts("  upgrade     under way");
     else if (program->upgrade_error[0])
         printf("  upgrade     failed: %s\n", program->upgrade_error);
@@ -214,6 +217,9 @@ static void print_in_full(const Meshpb__Program *program)
     printf("%s\n  nodes       %u of %u online\n", program->n_pids ? "" : " none", program->online,
            program->nodes);
     printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);
+    if (program->longest_task_ms > 0)
+        printf("  longest     %s, has run for %" PRIu64 " ms\n", program->longest_task,
+               program->longest_task_ms);
     printf("  spawns      %" PRIu64 "\n  crashes     %" PRIu64 ", %" PRIu64 " in a row\n",
            program->spawns, program->crashes, program->crashes_in_a_row);
     if (program->last_crash)
@@ -239,6 +245,8 @@ static void print_row(const Meshpb__Program *program)
            program->crashes);
     if (program->next_start_ms >= 0)
         printf("  next start in %d ms", program->next_start_ms);
+    if (program->longest_task_ms >= STATUS_SLOW_TASK_MS)
+        printf("  a task has run for %" PRIu64 " s", program->longest_task_ms / 1000);
     for (size_t i = 0; i < program->n_limits; i++)
         if (!program->limits[i]->by[0])
             printf("  %s is not in force", program->limits[i]->key);

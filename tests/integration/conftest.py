@@ -4,9 +4,10 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("client", "python_module", "supervisor")
+pytest.register_assert_rewrite("client", "python_module", "sloppy", "supervisor")
 
 from plain_host import PlainHost  # noqa: E402
+from sloppy import open_way  # noqa: E402
 from supervisor import Supervisor  # noqa: E402
 
 # A shell ignores it for a job in the background, and our children would inherit that.
@@ -23,6 +24,13 @@ def unstarted():
 @pytest.fixture
 def supervisor(unstarted):
     return unstarted.start()
+
+
+@pytest.fixture
+def way(request):
+    """For the marks of sloppy.py."""
+    with open_way(request.param) as opened:
+        yield opened
 
 
 @pytest.fixture

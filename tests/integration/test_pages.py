@@ -18,10 +18,11 @@ MIB, GIB = 1 << 20, 1 << 30
 PAGES = 1024
 
 
-def task_file_bytes(program):
-    """A function that gives the memory which the task file holds."""
-    path = f"/proc/{program.pid}/fd/5"
-    return lambda: os.stat(path).st_blocks * 512
+def page_file_bytes(program):
+    """A function that gives the memory which the administrators' page file holds."""
+    pid = program.supervisor.pid
+    (fd,) = (fd for fd, name in processes.descriptors(pid).items() if "meshvisor-pages" in name)
+    return lambda: os.stat(f"/proc/{pid}/fd/{fd}").st_blocks * 512
 
 
 def available_memory():
@@ -78,7 +79,7 @@ def test_a_reply_on_a_page_can_be_the_next_request(supervisor, length):
 
 def test_idle_memory_goes_back_while_a_held_reply_stays_whole(supervisor):
     program = supervisor.run(request_bytes=16 * MIB)
-    used, submitter = task_file_bytes(program), Submitter(program)
+    used, submitter = page_file_bytes(program), Submitter(program)
     assert submitter.call(8 * MIB + 5).intact
     assert used() > 8 * MIB
     wait_until(lambda: used() < 12 * MIB, "the request's memory to go back")
@@ -91,14 +92,14 @@ def test_idle_memory_goes_back_while_a_held_reply_stays_whole(supervisor):
 
 def test_memory_goes_back_although_small_calls_keep_the_page_busy(supervisor):
     program = supervisor.run(request_bytes=16 * MIB)
-    used, submitter = task_file_bytes(program), Submitter(program)
+    used, submitter = page_file_bytes(program), Submitter(program)
     assert submitter.call(8 * MIB).intact
     wait_until(lambda: submitter.call(10).intact and used() < 4 * MIB, "the memory to go back")
 
 
 def test_a_dead_callers_memory_goes_back(supervisor):
     program = supervisor.run(request_bytes=16 * MIB)
-    used, submitter = task_file_bytes(program), Submitter(program)
+    used, submitter = page_file_bytes(program), Submitter(program)
     assert submitter.call(8 * MIB).intact
     submitter.process.kill()
     wait_until(lambda: used() < 4 * MIB, "the memory to go back")

@@ -16,6 +16,7 @@ from submitter import Submitter, await_entered
 from supervisor import FOREVER_MS, WINDOW, built
 
 PAGES = {"request_bytes": 4096}
+THREADS = {"isolation": "thread", **PAGES}
 POOL = {"isolation": "process", **PAGES}
 COUNTED = ops.VIEW_OWNED
 NOBODY = 65534
@@ -102,7 +103,7 @@ def test_refusals_say_that_the_call_never_started(supervisor):
     (ops.OP_SEGV, signal.SIGSEGV), (ops.OP_ABORT, signal.SIGABRT),
     (ops.OP_OVERFLOW, signal.SIGSEGV), (ops.OP_EXIT, 0)], ids=["segv", "abort", "stack", "exit"])
 def test_the_call_that_crashed_is_told_from_the_one_beside_it(supervisor, op, number):
-    program = supervisor.run(nodes=2, **PAGES)
+    program = supervisor.run(nodes=2, **THREADS)
     bystander = program.occupy()
     culprit, other = program.client.task(op, 3), bystander.reply()
     assert (culprit.status, culprit.signal, culprit.started) == ("crashed", number, True)
@@ -111,7 +112,7 @@ def test_the_call_that_crashed_is_told_from_the_one_beside_it(supervisor, op, nu
 
 
 def test_every_call_has_crashed_when_the_culprit_is_unknown(supervisor):
-    program = supervisor.run(nodes=2, **PAGES)
+    program = supervisor.run(nodes=2, **THREADS)
     clients = [program.occupy(), program.occupy()]
     os.kill(program.pid, signal.SIGKILL)
     for reply in (client.reply() for client in clients):
@@ -138,7 +139,7 @@ def test_status_shows_a_streak_of_crashes_until_a_call_is_answered(supervisor):
     program.wait_for(crashes_in_a_row=0, crashes=5)
 
 
-@pytest.mark.parametrize("keys", [PAGES, POOL], ids=["threads", "pool"])
+@pytest.mark.parametrize("keys", [THREADS, POOL], ids=["threads", "pool"])
 def test_short_tasks_pass_a_long_one(supervisor, keys):
     program = supervisor.run(nodes=2, **keys)
     submitter = Submitter(program)
@@ -286,7 +287,7 @@ def test_a_retry_has_the_same_request(supervisor, path):
 
 @each_path
 def test_being_interrupted_uses_no_retry(supervisor, path):
-    program = supervisor.run(nodes=2, retries=1, **path)
+    program = supervisor.run(nodes=2, retries=1, isolation="thread", **path)
     bystander, view = program.occupy(ops.OP_REQ, ops.REQ_GATE), program.slot.view
     while view[ops.VIEW_ENTERED] < 4:
         assert program.client.task(ops.OP_SEGV).status == "crashed"
@@ -295,17 +296,17 @@ def test_being_interrupted_uses_no_retry(supervisor, path):
     assert bystander.reply().status == "ok"
 
 
-@pytest.mark.parametrize("status", ["not_running", "disconnected"])
-def test_a_call_that_ends_while_queued_for_a_retry_says_that_it_started(supervisor, status):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_a_call_that_ends_while_queued_for_a_retry_says_that_it_started(supervisor, number):
     program = supervisor.add(retries=1, env=["START_AWAITS=gate-9"], **PAGES)
     program.open_gate(9)
     client = program.start().occupy()
     (program.folder / "gate-9").unlink()
     os.kill(program.pid, signal.SIGKILL)
     program.wait_for(queued=1)
-    supervisor.stop(signal.SIGTERM if status == "not_running" else signal.SIGKILL)
+    supervisor.stop(number)
     reply = client.reply()
-    assert (reply.status, reply.started) == (status, True)
+    assert (reply.status, reply.started) == ("disconnected", True)
 
 
 def test_a_call_that_was_given_up_is_not_retried(supervisor):
@@ -327,12 +328,12 @@ def test_queued_calls_survive_a_crash(supervisor):
     assert sorted(reply.result for reply in waiting.drain().values()) == [1, 2, 3]
 
 
-@pytest.mark.parametrize("command", ["stop", "unload"])
-def test_stopping_refuses_queued_calls_and_lets_the_running_one_end(supervisor, command):
+@pytest.mark.parametrize("command, status", [("stop", "not_running"), ("unload", "no_program")])
+def test_stopping_refuses_queued_calls_and_lets_the_running_one_end(supervisor, command, status):
     program = supervisor.run(stop_ms=FOREVER_MS, **PAGES)
     holder, waiting = queue_behind_a_gate(program)
     stopping = supervisor.begin_adm(command, program.name)
-    assert outcomes(waiting) == [("not_running", False)] * 3
+    assert outcomes(waiting) == [(status, False)] * 3
     program.open_gate(1)
     assert holder.reply().status == "ok"
     supervisor.finish(stopping)
@@ -390,7 +391,3 @@ def test_only_an_administrator_sees_a_dead_workers_output(supervisor, path):
     reply = stranger.call(b"", ops.REQ_CRASH)
     assert (reply.status, reply.signal) == ("crashed", signal.SIGSEGV) and reply.crash_id > 0
     assert "SIGSEGV" in reply.message and "last words" not in reply.message
-    # Every caller can read the task file.
-    program.wait_for(state="running")
-    with open(f"/proc/{program.pid}/fd/5", "rb") as task_file:
-        assert b"last words" not in task_file.read(8 << 20)

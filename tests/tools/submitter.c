@@ -138,6 +138,12 @@ static void in_flight(const long *args)
 }
 
 /* ID */
+static void limit_tasks(const long *args)
+{
+    mesh_client_limit_tasks(client, (int)args[0]);
+    printf("0\n");
+}
+
 static void cancel(const long *args)
 {
     mesh_client_cancel(client, (uint64_t)args[0]);
@@ -268,6 +274,7 @@ static const struct {
     {"held", show_held},
     {"in_flight", in_flight},
     {"cancel", cancel},
+    {"limit_tasks", limit_tasks},
     {"fd", descriptor},
     {"readable", readable},
     {"load", load},

@@ -172,6 +172,21 @@ enum request_arg {
     REQ_GATE = 2000000,     /* this arg and those above: as OP_GATE first, then the echo */
 };
 
+/* What the sloppy worker does with a request. Those that wait first count in VIEW_ENTERED. */
+enum sloppy_arg {
+    SLOPPY_ECHO = 0,
+    SLOPPY_LITTERS = 1,          /* writes over its request and all its room, and answers a byte */
+    SLOPPY_WRITES_NOTHING = 2,   /* and responds with as many bytes as the request says */
+    SLOPPY_OVERREADS = 3,        /* echoes as many bytes as the request says */
+    SLOPPY_COUNTS_LEFTOVERS = 4, /* bytes that are not 0, in its room and behind its request */
+    SLOPPY_EDITS_AND_ABORTS = 5, /* unless it finds the request edited already */
+    SLOPPY_SPINS = 6,            /* edits its request, and never returns */
+    SLOPPY_HEEDS = 7,            /* once cancelled, counts in VIEW_BUMPS and echoes a half */
+    SLOPPY_WAITS = 8,            /* for the file gate-1, and then echoes */
+    SLOPPY_IS_NOT_THREAD_SAFE = 9,
+    SLOPPY_FILLS_MAPPINGS = 10,
+};
+
 /*
  * OP_JOB counts in VIEW_TASKS, and heeds TASK_GATE. It puts the item in an 8-byte job_out record,
  * and if that is odd, ~item in a job_payload record too. It returns 7. These low halves change
