@@ -2,8 +2,10 @@
 
 #include "base/array.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <ftw.h>
 #include <libgen.h>
 #include <linux/magic.h>
@@ -11,9 +13,13 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/file.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+enum {
+    MOST_DRAFTS = 1000 /* of one file at a time */
+};
 
 bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct error *error)
 {
@@ -84,18 +90,108 @@ bool files_sync(const char *path, struct error *error)
     return ok;
 }
 
+bool files_are_same(const struct stat *a, const struct stat *b)
+{
+    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
+/* A draft's name is only ever taken away by whoever has its lock, and has seen this. */
+static bool has_name(int fd, const char *path)
+{
+    struct stat ours, named;
+
+    return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && files_are_same(&ours, &named);
+}
+
+/* A living writer has the lock. */
+static void remove_if_abandoned(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);
+
+    if (fd < 0)
+        return;
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0 && has_name(fd, path))
+        unlink(path);
+    close(fd);
+}
+
+/* Fails with EEXIST if the name is another's. */
+static int create_locked(const char *path)
+{
+    remove_if_abandoned(path);
+    int fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return -1;
+    /* Until it is locked it looks abandoned. Where there are no locks, it never does. */
+    if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && has_name(fd, path))
+        return fd;
+    close(fd);
+    remove_if_abandoned(path);
+    errno = EEXIST;
+    return -1;
+}
+
+/* The first free name, and not a random one, so that what kills leave cannot pile up. */
+bool files_open_draft(struct files_draft *draft, const char *path, struct error *error)
+{
+    char number[16] = "";
+
+    for (int i = 1; i <= MOST_DRAFTS; i++) {
+        if (snprintf(draft->path, PATH_MAX, "%s%s" FILES_UNFINISHED, path, number) >= PATH_MAX)
+            return error_set(error, "cannot write %s: its path is too long", path);
+        if ((draft->fd = create_locked(draft->path)) >= 0)
+            return true;
+        if (errno != EEXIST)
+            break;
+        snprintf(number, sizeof number, ".%d", i);
+    }
+    return error_errno(error, "cannot create %s", draft->path);
+}
+
+bool files_commit_draft(struct files_draft *draft, const char *path, struct error *error)
+{
+    if (fsync(draft->fd) < 0 && errno != EINVAL)
+        return error_errno(error, "cannot write %s", path);
+    if (rename(draft->path, path) < 0)
+        return error_errno(error, "cannot replace %s", path);
+    bool ok = files_sync(dirname(draft->path), error);
+    draft->path[0] = '\0';
+    return ok;
+}
+
+void files_close_draft(struct files_draft *draft)
+{
+    if (draft->path[0])
+        unlink(draft->path);
+    close(draft->fd);
+}
+
 bool files_replace(const char *path, const void *bytes, size_t len, struct error *error)
 {
-    char unfinished[PATH_MAX];
+    struct files_draft draft = {.fd = -1};
 
-    if (snprintf(unfinished, sizeof unfinished, "%s" FILES_UNFINISHED, path) >= PATH_MAX)
-        return error_set(error, "cannot write %s: its path is too long", path);
-    unlink(unfinished);
-    if (files_create(unfinished, 0600, bytes, len, error) && files_sync(unfinished, error) &&
-        (rename(unfinished, path) == 0 || error_errno(error, "cannot replace %s", path)))
-        return files_sync(dirname(unfinished), error);
-    unlink(unfinished);
-    return false;
+    if (!files_open_draft(&draft, path, error))
+        return false;
+    bool ok = files_write_all(draft.fd, bytes, len) == len
+                  ? files_commit_draft(&draft, path, error)
+                  : error_errno(error, "cannot write %s", path);
+    files_close_draft(&draft);
+    return ok;
+}
+
+void files_sweep_drafts(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    char path[PATH_MAX];
+    struct error unused;
+
+    if (!listing)
+        return;
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (fnmatch("*" FILES_UNFINISHED, entry->d_name, 0) == 0 &&
+            files_join(path, folder, entry->d_name, &unused))
+            remove_if_abandoned(path);
+    closedir(listing);
 }
 
 size_t files_write_all(int fd, const void *bytes, size_t len)

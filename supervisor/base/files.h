@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 #include <limits.h>
-#include <sys/types.h>
+#include <sys/stat.h>
 
 /* Writes "folder/name". `out` may not be either of them. */
 bool files_join(char out[PATH_MAX], const char *folder, const char *name, struct error *error);
@@ -25,11 +25,28 @@ bool files_create(const char *path, mode_t mode, const void *bytes, size_t len,
                   struct error *error);
 
 /*
- * Creates or replaces a private file. Whatever fails, and at any kill, the path has the old bytes
- * or the new. A kill may leave a file with FILES_UNFINISHED added, which the next call removes.
+ * Creates or replaces a private file. Whatever fails, at any kill, and however many do it at once,
+ * the path has the old bytes or one writer's. A kill may leave a file whose name ends in
+ * FILES_UNFINISHED, which the next call removes.
  */
 #define FILES_UNFINISHED ".unfinished"
 bool files_replace(const char *path, const void *bytes, size_t len, struct error *error);
+
+/* The same in steps: open a draft, append to its `fd`, and commit it or not. Then close it. */
+struct files_draft {
+    int fd;              /* it has the file's flock */
+    char path[PATH_MAX]; /* empty once it has the real name */
+};
+
+bool files_open_draft(struct files_draft *draft, const char *path, struct error *error);
+bool files_commit_draft(struct files_draft *draft, const char *path, struct error *error);
+void files_close_draft(struct files_draft *draft);
+
+/* Removes the drafts that kills left in a folder. */
+void files_sweep_drafts(const char *folder);
+
+/* Whether two statuses are of one file. */
+bool files_are_same(const struct stat *a, const struct stat *b);
 
 /* Waits until a file, or a folder's list of names, is on the disk. */
 bool files_sync(const char *path, struct error *error);

@@ -8,6 +8,8 @@ import subprocess
 import pytest
 
 import ops
+from interceptor import HOLD, Interceptor
+from polling import wait_until
 from submitter import Submitter, await_progress
 from supervisor import FOREVER_MS, built
 
@@ -140,6 +142,34 @@ def test_a_save_replaces_only_regular_files(supervisor, file):
     assert link.is_symlink()
 
 
+def test_saves_to_one_file_do_not_meet(supervisor, file):
+    program = supervisor.run()
+    slow = Interceptor(lambda call: HOLD if call.change == "write" else None)
+    first = supervisor.begin_adm("save", "test", file, preexec_fn=slow.install)
+    wait_until(lambda: slow.held, "the first to be writing")
+    program.task(ops.OP_BUMP)
+    program.adm("save", file)
+    program.adm("restore", file)
+    assert program.task(ops.OP_BUMP) == 2
+    slow.release()
+    supervisor.finish(first)
+    program.adm("restore", file)
+    assert program.task(ops.OP_BUMP) == 1 and not list(file.parent.glob("*.unfinished"))
+
+
+def test_what_kills_leave_does_not_pile_up(supervisor, file):
+    program = supervisor.run()
+    for _ in range(3):
+        hook = Interceptor(lambda call: hook.strike("kill") if call.change == "rename" else None)
+        program.adm("save", file, preexec_fn=hook.install, code=-signal.SIGKILL)
+        assert len(list(file.parent.glob("*.unfinished"))) == 1 and not file.exists()
+    program.adm("save", file)
+    supervisor.stop()
+    (supervisor.state / "views/gone.view.unfinished").touch()
+    supervisor.start()
+    assert not list(supervisor.folder.rglob("*.unfinished"))
+
+
 def test_persist_carries_the_view_over_a_restart(supervisor, worker):
     kept, lost = supervisor.run("kept", worker, persist=True), supervisor.run("lost", worker)
     for count, ending in (1, signal.SIGTERM), (2, signal.SIGINT), (3, signal.SIGKILL), (3, None):
@@ -194,5 +224,5 @@ def test_a_damaged_stored_view_is_set_aside(supervisor):
     path.write_bytes(cut := path.read_bytes()[:-3])
     supervisor.start()
     assert program.task(ops.OP_BUMP) == 1 and program.task(ops.OP_LOAD, ops.VIEW_INITS) == 1
-    assert "its view starts afresh" in supervisor.stderr
+    wait_until(lambda: "its view starts afresh" in supervisor.stderr, "the note")
     assert (supervisor.state / "views/test.view.refused").read_bytes() == cut
