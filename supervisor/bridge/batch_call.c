@@ -64,6 +64,21 @@ bool batch_call_wait(struct batch_call *call, uint64_t deadline)
     return reply != NULL;
 }
 
+bool batch_call_may_be_queued(const struct batch_call *call)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint64_t deadline = clock_after_ms(EXPIRE_MS);
+    struct link link = LINK_CLOSED;
+
+    request.command = MESHPB__COMMAND__STATUS;
+    request.name = (char *)call->program;
+    bool none_waits = mesh_link_open(&link, call->socket, deadline) == MESHPB__STATUS__OK &&
+                      mesh_link_ask(&link, &request, NULL, 0, deadline) == MESHPB__STATUS__OK &&
+                      link.reply->n_programs == 1 && link.reply->programs[0]->queued == 0;
+    mesh_link_close(&link);
+    return !none_waits;
+}
+
 static void expire_job(struct link *link, uint64_t deadline)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;

@@ -26,6 +26,9 @@ bool batch_call_job(struct batch_call *call, uint64_t item);
 /* Whether it has ended by then. */
 bool batch_call_wait(struct batch_call *call, uint64_t deadline);
 
+/* False only if it has certainly started: the program has no call that waits for a node. */
+bool batch_call_may_be_queued(const struct batch_call *call);
+
 /* Times it out now, and so learns whether it had started. False if the supervisor does not say. */
 bool batch_call_expire(struct batch_call *call);
 

@@ -153,6 +153,23 @@ static void give_back(struct batch_hand *hand)
     batch_call_close(&hand->call);
 }
 
+/*
+ * One that waits for a node is withdrawn, or it would start after its verdict. One that runs is
+ * not, since its reply is what tells us that the node is free, and the next item's time its own.
+ */
+static void time_out(struct batch_hand *hand)
+{
+    hand->is_late = !batch_call_may_be_queued(&hand->call);
+    if (hand->is_late) {
+        conclude(hand, &timed_out, NULL, 0);
+    } else if (batch_call_expire(&hand->call)) {
+        conclude_call(hand);
+    } else {
+        batch_call_close(&hand->call);
+        conclude(hand, &timed_out, NULL, 0);
+    }
+}
+
 bool batch_hand_await(struct batch_hand *hand, bool is_down)
 {
     uint64_t until = clock_earlier(hand->deadline, clock_after_ms(is_down ? 0 : BATCH_PROGRESS_MS));
@@ -162,8 +179,7 @@ bool batch_hand_await(struct batch_hand *hand, bool is_down)
     } else if (is_down) {
         give_back(hand);
     } else if (clock_now() >= hand->deadline) {
-        hand->is_late = true;
-        conclude(hand, &timed_out, NULL, 0);
+        time_out(hand);
     } else {
         show_progress(hand);
         return false;

@@ -250,6 +250,20 @@ def test_an_input_that_times_out_keeps_its_node_and_others_are_not_charged(netwo
     assert [row["output"] for row in finish(program, process, code=1)] == ["ba"]
 
 
+@pytest.mark.parametrize("keys", [{}, {"request_bytes": None, "request": WINDOW}])
+def test_an_input_that_times_out_behind_another_caller_never_starts(network, keys):
+    program = serve(network, **keys)
+    held = program.new_client()
+    held.begin_call(b"gate", ops.REQ_OBEY)
+    await_entered(program, 1)
+    (row,) = parse(run(network, program, *OBEY, "--timeout", "50ms", input=b"ab", code=1).stdout)
+    assert (row["status"], row["started"]) == ("timed_out", False)
+    program.open_gate(0)
+    assert held.reply().status == "ok"
+    assert statuses(parse(run(network, program, *OBEY, input=b"cd").stdout)) == ["ok"]
+    assert tasks_run(program) == 2
+
+
 def test_files_and_the_payload_limit(network):
     program = serve(network, request_bytes=2 * MAX_PAYLOAD)
     folder = program.supervisor.folder
