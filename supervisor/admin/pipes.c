@@ -15,13 +15,13 @@ static json_t *pipe_json(const Meshpb__Pipe *pipe)
 
     for (size_t i = 0; i < pipe->n_producers; i++)
         json_array_append_new(producers, json_string(pipe->producers[i]));
-    return json_pack("{s:s, s:s, s:s, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:o, s:o}", "consumer",
+    return json_pack("{s:s, s:s, s:s, s:o, s:I, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "consumer",
                      pipe->consumer, "type", pipe->type, "state", state_of(pipe), "producers",
                      producers, "record_bytes", (json_int_t)pipe->record_bytes, "capacity",
                      (json_int_t)pipe->room, "waiting", (json_int_t)pipe->waiting, "pushed",
-                     (json_int_t)pipe->pushed, "full", (json_int_t)pipe->full, "empty",
-                     (json_int_t)pipe->empty, "skipped", print_json_u64(pipe->skipped), "dropped",
-                     print_json_u64(pipe->dropped));
+                     print_json_u64(pipe->pushed_total), "full", print_json_u64(pipe->full_total),
+                     "empty", print_json_u64(pipe->empty_total), "skipped",
+                     print_json_u64(pipe->skipped), "dropped", print_json_u64(pipe->dropped));
 }
 
 static void print_pipe(const Meshpb__Pipe *pipe)
@@ -29,8 +29,9 @@ static void print_pipe(const Meshpb__Pipe *pipe)
     char waiting[24];
 
     snprintf(waiting, sizeof waiting, "%u/%u", pipe->waiting, pipe->room);
-    printf("%-15s %-15s %-11s %11s %10u %10u %4" PRIu64 " ", pipe->consumer, pipe->type,
-           state_of(pipe), waiting, pipe->pushed, pipe->full, pipe->skipped + pipe->dropped);
+    printf("%-15s %-15s %-11s %11s %10" PRIu64 " %10" PRIu64 " %4" PRIu64 " ", pipe->consumer,
+           pipe->type, state_of(pipe), waiting, pipe->pushed_total, pipe->full_total,
+           pipe->skipped + pipe->dropped);
     for (size_t i = 0; i < pipe->n_producers; i++)
         printf(" %s", pipe->producers[i]);
     puts(pipe->n_producers > 0 ? "" : " -");

@@ -163,7 +163,15 @@ def test_positions_wrap(supervisor, mix):
     for first in range(0, 12, 3):
         assert [push(source, first + n) for n in range(3)] == [OK] * 3
         assert drain(sink) == [first, first + 1, first + 2]
-    assert listing(supervisor)["sink"]["pushed"] == 12 - ROOM
+    assert view[INBOX_OFF + pipes.PI_HEAD] == 12 - ROOM
+
+
+def test_counts_do_not_wrap(supervisor):
+    _, sink = pipes.pair(supervisor)
+    for turn in range(1, 6):
+        sink.slot.view[INBOX_OFF + pipes.PI_HEAD + 4] = turn << 30  # PI_FULL
+        assert listing(supervisor)["sink"]["full"] == turn << 30
+    assert str(5 << 30).encode() in supervisor.adm("pipes").stdout
 
 
 def test_a_stopped_consumer_receives_and_a_failed_one_is_gone(supervisor, worker):

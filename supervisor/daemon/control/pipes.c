@@ -37,8 +37,9 @@ static Meshpb__Pipe *pipe_for(struct listing *listing, const char *consumer, con
     return listing->list[listing->count++] = &listed->message;
 }
 
-static void add_inbox(struct listing *listing, const struct slot *slot)
+static void add_inbox(struct listing *listing, struct program *program)
 {
+    const struct slot *slot = program->slot;
     const struct manifest *manifest = slot->manifest;
     struct inbox inbox;
     Meshpb__Pipe *pipe =
@@ -52,6 +53,10 @@ static void add_inbox(struct listing *listing, const struct slot *slot)
     pipe->pushed = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_HEAD);
     pipe->full = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_FULL);
     pipe->empty = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_EMPTY);
+    totals_follow(program);
+    pipe->pushed_total = program->totals.inbox[INBOX_PUSHED].sum;
+    pipe->full_total = program->totals.inbox[INBOX_FULL].sum;
+    pipe->empty_total = program->totals.inbox[INBOX_EMPTY].sum;
     pipe->skipped = slot->care.skipped;
     pipe->dropped = slot->care.dropped;
     pipe->held = slot->care.held;
@@ -70,7 +75,7 @@ static void add_feeds(struct listing *listing, const struct manifest *manifest)
 
 void command_pipes(struct request *request, const struct arguments *arguments)
 {
-    const struct slot *slots = request->supervisor->host.mailbox.slots;
+    struct program **programs = request->supervisor->programs;
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct listing *listing = malloc(sizeof *listing);
 
@@ -81,11 +86,11 @@ void command_pipes(struct request *request, const struct arguments *arguments)
     }
     listing->count = 0;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (slots[i].manifest)
-            add_inbox(listing, &slots[i]);
+        if (programs[i])
+            add_inbox(listing, programs[i]);
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (slots[i].manifest)
-            add_feeds(listing, slots[i].manifest);
+        if (programs[i])
+            add_feeds(listing, programs[i]->slot->manifest);
     reply.pipes = listing->list;
     reply.n_pipes = listing->count;
     request_reply(request, &reply, NULL, 0);
