@@ -11,6 +11,9 @@
 /* In a verdict for an administrator, a worker's output follows this. The bridge cuts it there. */
 #define TEXT_BEFORE_OUTPUT "; its last output:\n"
 
+/* What some editors put at the start of a file. */
+#define TEXT_UTF8_MARK "\xef\xbb\xbf"
+
 /* The length of the UTF-8 character that starts `bytes`, or 0 if it is malformed or cut short. */
 size_t text_decode(const char *bytes, size_t len, uint32_t *character);
 

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/files.h"
+#include "base/text.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -53,6 +54,8 @@ static bool read_secret(const char *path, struct buffer *secret, struct error *e
         return false;
     if (!buffer_append(secret, "", 1))
         return error_errno(error, "cannot read %s", path);
+    if (strncmp(secret->data, TEXT_UTF8_MARK, strlen(TEXT_UTF8_MARK)) == 0)
+        buffer_consume(secret, strlen(TEXT_UTF8_MARK));
     secret->data[strcspn(secret->data, "\r\n")] = '\0';
     /* libnats puts it into JSON as it is. */
     if (strpbrk(secret->data, "\"\\\t"))

@@ -92,7 +92,7 @@ def test_a_token_or_a_password(network, machine, server_flags, flags):
     url = network.server.start(*server_flags, SECRET).url
     require_kept_out(machine, url)
     require_kept_out(machine, url, *flags, secret_file(machine, f"{SECRET}-not"))
-    require_let_in(machine, url, *flags, secret_file(machine, SECRET))
+    require_let_in(machine, url, *flags, secret_file(machine, f"\ufeff{SECRET}\r"))
     network.server.kill()
     network.server.start(*server_flags, "changed")
     assert machine.bridge.wait(PATIENCE_SECONDS) == 1
