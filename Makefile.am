@@ -162,6 +162,7 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
 	supervisor/manifest/toml_string.c \
+	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
 ## supervisor/daemon/
@@ -253,8 +254,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
 	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
-	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
-	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
+	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
@@ -306,6 +306,7 @@ meshadm_SOURCES = \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.c supervisor/admin/map/runner.h \
+	supervisor/admin/map/syncer.c supervisor/admin/map/syncer.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
@@ -314,6 +315,7 @@ meshadm_SOURCES = \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
+	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \
 	supervisor/admin/top/top.c \
 	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \

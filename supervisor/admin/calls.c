@@ -39,10 +39,7 @@ static int cannot_read_input(const struct invocation *in)
 static void print_response(const struct invocation *in, const mesh_reply *reply)
 {
     if (in->json) {
-        json_t *object = success(reply);
-
-        print_json_add_output(object, reply->data, reply->len);
-        print_json(object);
+        print_json_with_output(success(reply), reply->data, reply->len);
     } else if (isatty(STDOUT_FILENO)) {
         print_text(stdout, (const char *)reply->data, reply->len, "");
         if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
@@ -125,6 +122,7 @@ static int call_with_input(const struct invocation *in, mesh_client *client, str
     if (!buffer_read_all(body, STDIN_FILENO))
         return errno == EFBIG ? admin_fail_too_large(in, body->limit) : cannot_read_input(in);
     mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
+    buffer_free(body); /* before the response comes into our memory too */
     return print_verdict(in, reply, false);
 }
 

@@ -3,6 +3,7 @@
 #include "admin/print.h"
 #include "base/files.h"
 #include "manifest/folder.h"
+#include "manifest/tree.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,11 +18,13 @@ static struct finding judge(const struct folder *folder)
 {
     struct finding finding = {.state = folder->state};
     char target[PATH_MAX], executable[PATH_MAX];
+    uint64_t unused; /* the digest reads all that a load would copy, within the same limits */
 
     if (folder->state != FOLDER_OK)
         error_set(&finding.problem, "%s", folder->problem);
     else if (!files_join(target, folder->path, folder->target, &finding.problem) ||
              !files_join(executable, target, folder->name, &finding.problem) ||
+             !tree_digest(target, &unused, &finding.problem) ||
              !folder_identity(folder, executable, &finding.identity, &finding.problem))
         finding.state = FOLDER_INVALID;
     return finding;

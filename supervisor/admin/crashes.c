@@ -257,10 +257,8 @@ static int print_part(struct invocation *in, const Meshpb__CrashReport *report)
         return code;
 
     if (in->json) {
-        json_t *object = json_pack("{s:s}", "status", "ok");
-
-        print_json_add_output(object, in->link.payload, in->link.payload_len);
-        print_json(object);
+        print_json_with_output(json_pack("{s:s}", "status", "ok"), in->link.payload,
+                               in->link.payload_len);
     } else if (isatty(STDOUT_FILENO)) {
         print_text(stdout, (const char *)in->link.payload, in->link.payload_len, "");
         putchar('\n');

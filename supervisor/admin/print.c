@@ -1,5 +1,6 @@
 #include "admin/print.h"
 
+#include "admin/spell.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -74,43 +75,8 @@ json_t *print_json_u64(uint64_t value)
     return json_pack("{s:o}", WRAPPED_KEY, json_sprintf("%" PRIu64, value));
 }
 
-size_t print_base64(char *out, const uint8_t *bytes, size_t len)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    size_t used = 0;
-
-    for (size_t i = 0; i < len; i += 3) {
-        size_t left = len - i;
-        uint32_t group = (uint32_t)bytes[i] << 16 | (left > 1 ? (uint32_t)bytes[i + 1] << 8 : 0) |
-                         (left > 2 ? bytes[i + 2] : 0U);
-
-        out[used++] = digits[group >> 18];
-        out[used++] = digits[group >> 12 & 63];
-        out[used++] = (char)(left > 1 ? digits[group >> 6 & 63] : '=');
-        out[used++] = (char)(left > 2 ? digits[group & 63] : '=');
-    }
-    return used;
-}
-
-static json_t *base64(const uint8_t *bytes, size_t len)
-{
-    char *text = malloc(PRINT_BASE64_SIZE(len));
-    size_t used = text ? print_base64(text, bytes, len) : 0;
-    json_t *string = text ? json_stringn_nocheck(text, used) : NULL;
-
-    free(text);
-    return string;
-}
-
-void print_json_add_output(json_t *object, const uint8_t *bytes, size_t len)
-{
-    json_t *text = memchr(bytes, '\0', len) ? NULL : json_stringn((const char *)bytes, len);
-
-    json_object_set_new(object, text ? "output" : "output_base64",
-                        text ? text : base64(bytes, len));
-}
-
-void print_json(json_t *value)
+/* All but its last `unprinted` characters. */
+static void print_start(json_t *value, size_t unprinted)
 {
     /* Nine digits tell any two f32 apart. ASCII, so that no string can steer a terminal. */
     char *dump = json_dumps(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(9));
@@ -128,7 +94,31 @@ void print_json(json_t *value)
         fwrite(digits, 1, count, stdout);
         rest = digits + count + strlen(WRAPPED_END);
     }
-    puts(rest);
+    fwrite(rest, 1, strlen(rest) - unprinted, stdout);
     free(dump);
     json_decref(value);
+}
+
+void print_json(json_t *value)
+{
+    print_start(value, 0);
+    putchar('\n');
+}
+
+void print_json_with_output(json_t *object, const uint8_t *bytes, size_t len)
+{
+    bool is_text = spell_is_text((const char *)bytes, len);
+    char spelt[SPELL_TEXT_SIZE(SPELL_SLICE)];
+
+    print_start(object, strlen("}"));
+    printf(", \"%s\": \"", is_text ? "output" : "output_base64");
+    for (size_t n; len > 0; bytes += n, len -= n) {
+        n = len < SPELL_SLICE ? len : SPELL_SLICE;
+        if (is_text)
+            n = spell_slice((const char *)bytes, len);
+        size_t used =
+            is_text ? spell_text(spelt, (const char *)bytes, n) : spell_base64(spelt, bytes, n);
+        fwrite(spelt, 1, used, stdout);
+    }
+    puts("\"}");
 }

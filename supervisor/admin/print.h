@@ -19,14 +19,10 @@ json_t *print_json_text(const char *text);
 /* A number that may be too large for jansson. Only print_json can write it. */
 json_t *print_json_u64(uint64_t value);
 
-/* Returns the length. It adds no NUL. */
-#define PRINT_BASE64_SIZE(n) ((n) / 3 * 4 + 4)
-size_t print_base64(char *out, const uint8_t *bytes, size_t len);
-
-/* Adds bytes as "output" if they are UTF-8 without NULs, and otherwise as "output_base64". */
-void print_json_add_output(json_t *object, const uint8_t *bytes, size_t len);
-
 /* Prints one line, and frees the value. */
 void print_json(json_t *value);
+
+/* The same, with the bytes last: "output" if they are UTF-8 without NULs, or "output_base64". */
+void print_json_with_output(json_t *object, const uint8_t *bytes, size_t len);
 
 #endif

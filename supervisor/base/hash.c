@@ -1,6 +1,7 @@
 #include "base/hash.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 void hash_mix(uint64_t *hash, const void *bytes, size_t len)
@@ -20,4 +21,24 @@ bool hash_mix_file(uint64_t *hash, int fd)
     while ((n = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0)
         hash_mix(hash, chunk, (size_t)n);
     return n == 0;
+}
+
+/* A round of XXH64. */
+static uint64_t mix_word(uint64_t hash, uint64_t word)
+{
+    hash += word * 0xc2b2ae3d27d4eb4f;
+    return (hash << 31 | hash >> 33) * 0x9e3779b185ebca87;
+}
+
+uint64_t hash_contents(const void *bytes, size_t len)
+{
+    uint64_t hash = mix_word(HASH_START, len), word; /* little-endian */
+    const char *rest = bytes;
+
+    for (; len >= sizeof word; rest += sizeof word, len -= sizeof word) {
+        memcpy(&word, rest, sizeof word);
+        hash = mix_word(hash, word);
+    }
+    hash_mix(&hash, rest, len);
+    return hash != 0 ? hash : 1;
 }

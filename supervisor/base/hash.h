@@ -1,4 +1,4 @@
-/* FNV-1a, 64 bits. It tells accidental changes apart, and is no defence against deliberate ones. */
+/* 64-bit hashes, which tell accidental changes apart and are no defence against deliberate ones. */
 #ifndef BASE_HASH_H
 #define BASE_HASH_H
 
@@ -8,9 +8,13 @@
 
 #define HASH_START UINT64_C(0xcbf29ce484222325)
 
+/* FNV-1a. */
 void hash_mix(uint64_t *hash, const void *bytes, size_t len);
 
 /* Mixes in all that is left in a descriptor. False, with errno, if it cannot be read. */
 bool hash_mix_file(uint64_t *hash, int fd);
+
+/* Of a file's contents, a word at a time. It is never 0. Results files hold it, so it is fixed. */
+uint64_t hash_contents(const void *bytes, size_t len);
 
 #endif

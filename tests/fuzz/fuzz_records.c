@@ -7,7 +7,7 @@
 #include "daemon/store/log_folder.h"
 #include "daemon/store/log_packed.h"
 #include "daemon/store/log_page.h"
-#include "daemon/store/tree.h"
+#include "manifest/tree.h"
 #include "tests/fuzz/callers.h"
 #include "tests/fuzz/catalog.h"
 #include "tests/fuzz/node.h"

@@ -45,7 +45,7 @@ void results_resume(struct input *input)
     fuzz_write_file(PATH, input->bytes, input->len);
     map_inputs_init(&inputs, &options, 0);
     CHECK(map_results_open(&results, &options, &error));
-    bool ok = map_resume_begin(&resume, &results, &inputs, &error);
+    bool ok = map_resume_begin(&resume, &results, &inputs, &MAP_OUTPUTS_CLOSED, &error);
     CHECK(files_read(PATH, &after, &error));
     if (ok) {
         /* Each input so far has its line, or is still to run. */

@@ -9,7 +9,7 @@ import struct
 import pytest
 
 import ops
-from processes import PipeReader
+from processes import PipeReader, proc_status
 from supervisor import WINDOW, WINDOW_BYTES, built
 
 MANAGING = ["load", "unload", "start", "stop", "restart", "reset-view"]
@@ -189,6 +189,26 @@ def test_call_carries_any_bytes(supervisor):
     for body in b"\xff", b"\0a", b"\xff\0a", b"\xfe\0ab":
         printed = supervisor.json("call", "test", input=body)["output_base64"]
         assert base64.b64decode(printed, validate=True) == body[::-1]
+
+
+@pytest.mark.parametrize("piece, key", [('a"\u00e9\n\U0001f600'.encode(), "output"),
+                                        (b"\xff\0", "output_base64")])
+def test_call_prints_a_large_response_without_a_copy(supervisor, piece, key):
+    supervisor.run(request_bytes=32 << 20)
+    response = piece * ((16 << 20) // len(piece))
+    (supervisor.folder / "body").write_bytes(response[::-1])
+
+    def call(*flags):
+        """Its peak of memory, once it has begun to print, and what it prints."""
+        with open(supervisor.folder / "body", "rb") as body:
+            process = supervisor.begin_adm("call", "test", *flags, stdin=body)
+        process.stdout.peek(1)
+        return int(proc_status(process.pid)["VmHWM"].split()[0]) << 10, process.stdout.read()
+
+    (plain_peak, _), (peak, printed) = call(), call("--json")
+    text = json.loads(printed)[key]
+    assert (text.encode() if key == "output" else base64.b64decode(text)) == response
+    assert peak < plain_peak + len(response) // 2
 
 
 def test_call_refuses_endless_input(supervisor):

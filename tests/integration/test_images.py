@@ -29,12 +29,15 @@ def test_a_link_to_a_folder_above_it_is_refused(supervisor):
     program = supervisor.add()
     (program.executable.parent / "inner").mkdir()
     (program.executable.parent / "inner" / "up").symlink_to("..")
-    assert (f"{TARGET}/inner/up is a link to a folder that contains it"
-            in program.adm("load", code=1).stderr)
+    for command in ("check", program.folder), ("load", "test"):
+        assert (f"{TARGET}/inner/up is a link to a folder that contains it"
+                in supervisor.adm(*command, code=1).stderr)
 
 
 @pytest.mark.parametrize("depth, code", [(16, 0), (17, 1)])
 def test_an_image_is_16_folders_deep_at_most(supervisor, depth, code):
     program = supervisor.add()
     program.executable.parent.joinpath(*["d"] * depth).mkdir(parents=True)
-    assert ("deeper than the limit of 16" in program.adm("load", code=code).stderr) == bool(code)
+    for command in ("check", program.folder), ("load", "test"):
+        said = supervisor.adm(*command, code=code).stderr
+        assert ("deeper than the limit of 16" in said) == bool(code)

@@ -1,6 +1,7 @@
 """meshadm map, and the job items that it sends."""
 
 import errno
+import json
 import os
 import pty
 import random
@@ -14,12 +15,13 @@ import pytest
 import ops
 from batches import (JOBS, OBEY, RESULTS, RESUME, lines, member, next_row, parse, recorded,
                      statuses, tasks_run, wait_for_lines)
-from interceptor import Interceptor
+from interceptor import HOLD, Interceptor
 from polling import PATIENCE_SECONDS, wait_until
 from processes import proc_file
 from supervisor import WINDOW
 
 POOL = {"request_bytes": 4096, "nodes": 2, "isolation": "process"}
+TO_FILES = ("--files", "--out-dir", "out", *OBEY)
 
 
 def run(program, *args, **options):
@@ -114,7 +116,7 @@ def test_a_file_that_cannot_be_read_or_placed_fails_alone(pool):
     (here / "out/in").symlink_to(here / "elsewhere")
     (here / "out/link").symlink_to(here / "elsewhere/link")
     causes = {"in/../good": '".."', "in/a": "is a link", "link": "exists", "kept": "exists",
-              "big": "4096", "fifo": "regular", "in": "regular", "none": "No such", "": "empty",
+              "big": "4096", "fifo": "regular", "in": "regular", "none": "No such",
               "a\0b": "-0", "x" * 5000: "longer"}
     *bad, good = run(pool, "--files", "--out-dir", "out", input=lines(*causes, "good"), code=1)
     assert all(cause in row["error"] for cause, row in zip(causes.values(), bad, strict=True)), bad
@@ -122,23 +124,140 @@ def test_a_file_that_cannot_be_read_or_placed_fails_alone(pool):
     assert not list((here / "elsewhere").iterdir())
 
 
-def test_resuming_replaces_only_its_own_leftovers(pool):
+def write(program, **texts):
+    for name, text in texts.items():
+        (program.supervisor.folder / name).write_text(text)
+
+
+def outputs(program):
+    return {path.name: path.read_text() for path in (program.supervisor.folder / "out").iterdir()}
+
+
+def test_blank_lines_name_no_file_but_are_requests(pool):
+    write(pool, a="ab", b="cd")
+    text = b"\xef\xbb\xbf\r\na\r\n \t\n\nb\n\n"
+    for flags in RESULTS, RESUME:
+        assert not pool.adm("map", *TO_FILES, *flags, input=text).stderr
+        assert [(row["index"], row["input"]) for row in recorded(pool)] == [(1, "a"), (4, "b")]
+    assert tasks_run(pool) == 2 and len(run(pool, "-0", "--files", input=b"a\0\0")) == 1
+    done = pool.adm("map", input=text)
+    assert statuses(parse(done.stdout)) == ["ok"] * 6 and "3 inputs were empty" in done.stderr
+
+
+def test_resuming_runs_what_has_changed_or_lost_its_output(pool):
+    here, names = pool.supervisor.folder, lines("same", "edit", "lost", "gone", "bad", "mend")
+    write(pool, same="ab", edit="cd", lost="ef", gone="gh", bad="ij", mend="crash")
+    pool.adm("map", *TO_FILES, *RESUME, input=names, code=1)
+    before = (here / "edit").stat()
+    write(pool, same="ab", edit="xy", bad="crash", mend="kl")
+    os.utime(here / "edit", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (here / "out/lost").unlink()
+    (here / "gone").unlink()
+    assert "differs" in pool.adm("map", *TO_FILES, *RESUME, input=names[:-2], code=1).stderr
+    assert outputs(pool)["edit"] == "dc"
+    for _ in range(2):
+        assert "5 ok, 1 failed" in pool.adm("map", *TO_FILES, *RESUME, input=names, code=1).stderr
+        assert outputs(pool) == dict(same="ba", edit="yx", lost="fe", gone="hg", mend="lk")
+        assert len(recorded(pool)) == 6 and tasks_run(pool) == 10
+
+
+def test_resuming_without_a_folder_runs_what_has_changed(pool):
+    for text in "ab", "cd":
+        write(pool, a=text, b="same")
+        pool.adm("map", "--files", *OBEY, *RESUME, input=lines("a", "b"))
+    assert [row["output"] for row in recorded(pool)] == ["dc", "emas"] and tasks_run(pool) == 3
+
+
+def test_resuming_lines_without_hashes_goes_by_time(pool):
+    here = pool.supervisor.folder
+    (here / "out").mkdir()
+    write(pool, a="ab", b="new", **{"out/a": "ba", "out/b": "dlo"})
+    for name in "a", "out/b":
+        os.utime(here / name, (1, 1))
+    a, b = ({"status": "ok", "result": 2, "output_file": f"out/{name}"} for name in "ab")
+    blank = {"status": "failed", "error": "the line is empty, and names no file", "started": False}
+    write(pool, results="".join(json.dumps({"index": index, "input": name, **row}) + "\n"
+                                for index, name, row in [(0, "a", a), (1, "", blank), (2, "b", b)]))
+    pool.adm("map", *TO_FILES, *RESUME, input=b"a\n\nb", code=1)
+    assert statuses(recorded(pool)) == ["ok", "failed"] and outputs(pool)["b"] == "dlo"
+    (here / "out/b").unlink()
+    pool.adm("map", *TO_FILES, *RESULTS, "--retry-failed", input=b"a\n\nb")
+    assert outputs(pool) == dict(a="ba", b="wen") and tasks_run(pool) == 2
+
+
+def test_resuming_keeps_every_file_of_the_users(pool):
+    mine = {"edited": "mine", "equal": "ba", "later": "mine"}
+    (pool.supervisor.folder / "out").mkdir()
+    write(pool, edited="ab", equal="ab", later="ab", **{"out/equal": "ba"})
+    pool.adm("map", *TO_FILES, *RESUME, input=lines("edited", "equal"))
+    write(pool, edited="cd", equal="cd", **{"out/edited": "mine", "out/later": "mine"})
+    for flag in "--resume", "--retry-failed":
+        pool.adm("map", *TO_FILES, *RESULTS, flag, input=lines(*mine), code=1)
+        assert ["was kept" in row["error"] for row in recorded(pool)] == [True] * 3
+        assert outputs(pool) == mine
+
+
+def test_resuming_keeps_another_inputs_output_and_the_input(pool):
     here = pool.supervisor.folder
     twin = Path(*here.parts[1:], "a")
-    for path in twin, "a", "b", "out/c":
-        (here / path).parent.mkdir(parents=True, exist_ok=True)
-    (here / "results").touch()
-    for path, text in (twin, "relative"), ("a", "absolute"), ("b", "bee"), ("out/b", "unrecorded"):
-        (here / path).write_text(text)
-    names = lines(twin, here / "a", "b")
-    pool.adm("map", "--files", "--out-dir", "out", *RESUME, input=names, code=1)
-    rows = recorded(pool)
-    (winner,) = (row for row in rows[:2] if row["status"] == "ok")
+    (here / twin).parent.mkdir(parents=True)
+    write(pool, a="absolute", b="bee", **{str(twin): "relative"})
+    pool.adm("map", *TO_FILES, *RESUME, input=lines(twin, here / "a"), code=1)
+    (winner,) = (row for row in recorded(pool) if row["status"] == "ok")
     assert (here / "out" / twin).read_text()[::-1] == (here / winner["input"]).read_text()
-    assert (here / "out/b").read_text() == "eeb"
-    (here / "results").write_text("")
+    write(pool, results="")
     pool.adm("map", "--files", "--out-dir", ".", *RESUME, input=b"b", code=1)
     assert (here / "b").read_text() == "bee"
+
+
+def at_syncfs(decide):
+    return Interceptor(lambda call: decide() if call.name == "syncfs" else None, sparing=[])
+
+
+def test_resuming_replaces_what_a_kill_left_unrecorded_unless_it_was_edited(pool):
+    here, names = pool.supervisor.folder, lines("a", "b")
+    write(pool, a="ab", b="cd")
+    try:
+        os.setxattr(here / "a", "user.test", b"")
+    except OSError:
+        pytest.skip("this file system has no extended attributes")
+    disk = at_syncfs(lambda: HOLD)
+    process = pool.supervisor.begin_adm("map", "test", *TO_FILES, *RESUME, bufsize=0,
+                                        preexec_fn=disk.install)
+    process.stdin.write(names)
+    wait_until(lambda: disk.held and len(outputs(pool)) == 2, "both outputs")
+    process.kill()
+    process.wait()
+    assert recorded(pool) == []
+    write(pool, a="new", **{"out/b": "mine"})
+    pool.adm("map", *TO_FILES, "--results", "other", "--resume", input=b"a", code=1)
+    pool.adm("map", *TO_FILES, *RESUME, input=names, code=1)
+    assert statuses(recorded(pool)) == ["ok", "failed"] and outputs(pool) == dict(a="wen", b="mine")
+
+
+def test_a_line_waits_for_a_sync_that_began_after_its_output(pool):
+    here, names, syncs = pool.supervisor.folder, [str(n) for n in range(200)], []
+    write(pool, **dict.fromkeys(names, "ab"))
+
+    def note():
+        syncs.append(({row["input"] for row in recorded(pool)}, set(os.listdir(here / "out"))))
+
+    process = pool.supervisor.begin_adm("map", "test", *TO_FILES, *RESULTS, bufsize=0,
+                                        preexec_fn=at_syncfs(note).install)
+    process.stdin.write(lines(*names[:100]))
+    wait_for_lines(pool, 100)
+    pool.supervisor.finish(process, input=lines(*names[100:]))
+    note()
+    synced = [set(), *(files for _, files in syncs)]
+    assert all(said <= safe for (said, _), safe in zip(syncs, synced)) and len(syncs) < 100
+    assert len(recorded(pool)) == 200
+
+
+def test_an_output_that_cannot_be_synced_gets_no_line(pool):
+    write(pool, a="ab")
+    said = pool.adm("map", *TO_FILES, *RESULTS, input=b"a", code=1,
+                    preexec_fn=at_syncfs(lambda: -errno.EIO).install).stderr
+    assert "Input/output error" in said and recorded(pool) == []
 
 
 def test_resuming_keeps_an_old_file_that_was_moved_in_and_the_results(pool):
@@ -214,6 +333,14 @@ def test_a_batch_that_is_ended_goes_on_and_meanwhile_keeps_its_file(pool, number
     pool.open_gate(0)
     pool.adm("map", *OBEY, *RESUME, input=lines(*inputs))
     assert [row["output"][::-1] for row in recorded(pool)] == inputs
+
+
+def test_a_results_file_that_an_editor_saved_resumes(pool):
+    path = pool.supervisor.folder / "results"
+    pool.adm("map", *OBEY, *RESULTS, input=lines("a", "b"))
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    pool.adm("map", *OBEY, *RESUME, input=lines("a", "b", "c"))
+    assert statuses(parse(path.read_bytes()[3:])) == ["ok"] * 3 and tasks_run(pool) == 3
 
 
 def test_a_refused_resume_runs_and_changes_nothing(pool):

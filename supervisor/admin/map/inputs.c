@@ -1,6 +1,7 @@
 #include "admin/map/inputs.h"
 
 #include "base/files.h"
+#include "base/hash.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -8,8 +9,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define UTF8_MARK "\xef\xbb\xbf"
 
 enum {
     CHUNK = 64 * 1024,
@@ -97,12 +96,23 @@ static bool check_first_line(const struct map_input *input, bool is_only, struct
 
 static void trim(struct map_input *input)
 {
-    if (input->index == 0 && starts_with(input, UTF8_MARK)) {
-        input->text += strlen(UTF8_MARK);
-        input->len -= strlen(UTF8_MARK);
+    if (input->index == 0 && starts_with(input, TEXT_UTF8_MARK)) {
+        input->text += strlen(TEXT_UTF8_MARK);
+        input->len -= strlen(TEXT_UTF8_MARK);
     }
     if (input->len > 0 && input->text[input->len - 1] == '\r')
         input->len--;
+}
+
+/* After -0 a name may be nothing but spaces. */
+static bool is_blank(const struct map_input *input, const struct map_options *options)
+{
+    size_t spaces = 0;
+
+    while (!options->nul && spaces < input->len &&
+           (input->text[spaces] == ' ' || input->text[spaces] == '\t'))
+        spaces++;
+    return options->files && !input->is_cut && spaces == input->len;
 }
 
 static enum map_supply take_line(struct map_inputs *inputs, size_t end, struct map_input *input,
@@ -124,7 +134,10 @@ static enum map_supply take_line(struct map_inputs *inputs, size_t end, struct m
     input->is_cut = inputs->is_cutting || input->len > inputs->longest;
     if (input->is_cut)
         input->len = text_whole_characters(input->text, MAP_CUT_BYTES);
+    input->is_blank = is_blank(input, inputs->options);
     inputs->is_cutting = false;
+    inputs->blanks += input->is_blank;
+    inputs->empties += !input->is_blank && input->len == 0;
     inputs->count++;
     return MAP_GOT;
 }
@@ -157,31 +170,39 @@ enum map_supply map_inputs_next(struct map_inputs *inputs, bool may_wait, struct
 double map_inputs_expected(const struct map_inputs *inputs)
 {
     uint64_t used = inputs->bytes_read - (inputs->held.len - inputs->start);
+    double so_far = (double)(inputs->count - inputs->blanks);
 
     if (inputs->options->range)
         return (double)(inputs->options->last - inputs->options->first) + 1;
     if (inputs->at_end)
-        return (double)inputs->count;
+        return so_far;
     if (used == 0 || used > inputs->size)
         return 0;
-    return (double)inputs->count * (double)inputs->size / (double)used;
+    return so_far * (double)inputs->size / (double)used;
 }
 
-bool map_inputs_read_file(const struct map_input *input, struct buffer *body, struct error *error)
+bool map_inputs_path(const struct map_input *input, char path[PATH_MAX], struct error *error)
 {
-    char path[PATH_MAX];
-
     errno = EINVAL;
-    if (input->len == 0)
-        return error_set(error, "the line is empty, and names no file");
     if (memchr(input->text, '\0', input->len))
         return error_set(error, "the name holds a NUL; use -0 if that is what ends the names");
-    if (input->is_cut || input->len >= sizeof path)
+    if (input->is_cut || input->len >= PATH_MAX)
         return error_set(error, "the name is longer than %d bytes", PATH_MAX - 1);
     memcpy(path, input->text, input->len);
     path[input->len] = '\0';
+    return true;
+}
+
+bool map_inputs_read_file(struct map_input *input, struct buffer *body, struct error *error)
+{
+    char path[PATH_MAX];
+
     body->len = 0;
-    return files_read(path, body, error);
+    input->hash = 0;
+    if (!map_inputs_path(input, path, error) || !files_read(path, body, error))
+        return false;
+    input->hash = hash_contents(body->data, body->len);
+    return true;
 }
 
 void map_inputs_free(struct map_inputs *inputs)

@@ -1,8 +1,8 @@
 #include "admin/map/line.h"
 
-#include "admin/print.h"
-#include "base/text.h"
+#include "admin/spell.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +12,10 @@
 #define CUT    ", \"input_truncated\": true"
 #define STATUS ", \"status\": \""
 
+#define INPUT_HASH  ", \"input_hash\": \""
+#define OUTPUT_HASH ", \"output_hash\": \""
+
 enum {
-    BLOCK = 16,
-    SLICE = 4096,
-    MOST_PER_BYTE = 6, /* \u0001 */
     MOST_INDEX_DIGITS = 15
 };
 
@@ -40,91 +40,15 @@ static bool add_number(struct buffer *out, uint64_t number)
     return buffer_append(out, first, (size_t)(digits + sizeof digits - first));
 }
 
-static char *put_unit(char *to, uint32_t unit)
-{
-    *to++ = '\\';
-    *to++ = 'u';
-    for (int shift = 12; shift >= 0; shift -= 4)
-        *to++ = "0123456789ABCDEF"[unit >> shift & 15];
-    return to;
-}
-
-static char *put_escape(char *to, uint32_t c)
-{
-    static const char letters[128] = {
-        ['"'] = '"', ['\\'] = '\\', ['\n'] = 'n', ['\r'] = 'r', ['\t'] = 't'};
-
-    if (c >= 0x10000)
-        return put_unit(put_unit(to, 0xd800 + ((c - 0x10000) >> 10)), 0xdc00 + (c & 0x3ff));
-    if (c >= sizeof letters || !letters[c])
-        return put_unit(to, c);
-    *to++ = '\\';
-    *to++ = letters[c];
-    return to;
-}
-
-static bool is_plain(uint8_t c)
-{
-    return (c >= ' ') & (c < 0x7f) & (c != '"') & (c != '\\');
-}
-
-/* How many whole blocks at the start need no escape, in bytes. The compiler vectorises a block. */
-static size_t plain_start(const char *bytes, size_t len)
-{
-    size_t done = 0;
-
-    for (; len - done >= BLOCK; done += BLOCK) {
-        uint8_t others = 0;
-
-        for (size_t i = 0; i < BLOCK; i++)
-            others |= (uint8_t)!is_plain((uint8_t)bytes[done + i]);
-        if (others)
-            break;
-    }
-    return done;
-}
-
-/* Whether it is UTF-8 without NULs. */
-static bool is_text(const char *bytes, size_t len)
-{
-    uint32_t c;
-
-    for (size_t i = plain_start(bytes, len), n; i < len; i += n) {
-        n = (uint8_t)bytes[i] < 0x80 ? bytes[i] != '\0' : text_decode(bytes + i, len - i, &c);
-        if (n == 0)
-            return false;
-    }
-    return true;
-}
-
-/* A byte that is no part of a character shows as \xNN. */
-static char *put_slice(char *to, const char *bytes, size_t len)
-{
-    size_t i = plain_start(bytes, len);
-
-    for (to = mempcpy(to, bytes, i); i < len;) {
-        uint32_t c = (uint8_t)bytes[i];
-
-        if (is_plain((uint8_t)c)) {
-            *to++ = bytes[i++];
-            continue;
-        }
-        size_t n = c ? text_decode(bytes + i, len - i, &c) : 0;
-        to = n > 0 ? put_escape(to, c) : to + sprintf(to, "\\\\x%02x", c);
-        i += n > 0 ? n : 1;
-    }
-    return to;
-}
-
 static bool add_string(struct buffer *out, const char *bytes, size_t len)
 {
     if (!add(out, "\""))
         return false;
     for (size_t n; len > 0; bytes += n, len -= n) {
-        n = len <= SLICE ? len : text_whole_characters(bytes, SLICE);
-        if (!buffer_reserve(out, MOST_PER_BYTE * n))
+        n = spell_slice(bytes, len);
+        if (!buffer_reserve(out, SPELL_TEXT_SIZE(n)))
             return false;
-        out->len = (size_t)(put_slice(out->data + out->len, bytes, n) - out->data);
+        out->len += spell_text(out->data + out->len, bytes, n);
     }
     return add(out, "\"");
 }
@@ -132,17 +56,27 @@ static bool add_string(struct buffer *out, const char *bytes, size_t len)
 static bool add_base64(struct buffer *out, const char *key, const void *bytes, size_t len)
 {
     if (!add(out, ", \"") || !add(out, key) || !add(out, "_base64\": \"") ||
-        !buffer_reserve(out, PRINT_BASE64_SIZE(len)))
+        !buffer_reserve(out, SPELL_BASE64_SIZE(len)))
         return false;
-    out->len += print_base64(out->data + out->len, bytes, len);
+    out->len += spell_base64(out->data + out->len, bytes, len);
     return add(out, "\"");
 }
 
 static bool add_bytes(struct buffer *out, const char *key, const void *bytes, size_t len)
 {
-    if (!is_text(bytes, len))
+    if (!spell_is_text(bytes, len))
         return add_base64(out, key, bytes, len);
     return add(out, ", \"") && add(out, key) && add(out, "\": ") && add_string(out, bytes, len);
+}
+
+static bool add_hash(struct buffer *out, const char *key, uint64_t hash)
+{
+    char digits[sizeof "0123456789abcdef\""];
+
+    if (hash == 0)
+        return true;
+    snprintf(digits, sizeof digits, "%016" PRIx64 "\"", hash);
+    return add(out, key) && add(out, digits);
 }
 
 bool map_line_append_input(struct buffer *out, const struct map_input *input)
@@ -150,7 +84,7 @@ bool map_line_append_input(struct buffer *out, const struct map_input *input)
     if (input->is_item)
         return add(out, INPUT) && add_number(out, input->item);
     return add(out, INPUT) && add_string(out, input->text, input->len) &&
-           (is_text(input->text, input->len) ||
+           (spell_is_text(input->text, input->len) ||
             add_base64(out, "input", input->text, input->len)) &&
            (!input->is_cut || add(out, CUT));
 }
@@ -185,7 +119,8 @@ bool map_line_append(struct buffer *out, const struct map_input *input,
                  add(out, mesh_status_name(reply->call.status)) && add(out, "\"") &&
                  (reply->call.status == MESH_CALL_OK ? add_success(out, reply)
                                                      : add_failure(out, &reply->call)) &&
-                 add(out, "}\n");
+                 add_hash(out, INPUT_HASH, input->hash) &&
+                 add_hash(out, OUTPUT_HASH, reply->file_hash) && add(out, "}\n");
 
     if (!whole)
         out->len = before;
@@ -195,6 +130,13 @@ bool map_line_append(struct buffer *out, const struct map_input *input,
 bool map_line_is_start(const char *text, size_t len)
 {
     return memcmp(text, INDEX, len < strlen(INDEX) ? len : strlen(INDEX)) == 0;
+}
+
+static uint64_t find_hash(const char *text, const char *key)
+{
+    const char *found = strstr(text, key);
+
+    return found ? strtoull(found + strlen(key), NULL, 16) : 0;
 }
 
 bool map_line_parse(const char *text, size_t len, struct map_line *line)
@@ -211,7 +153,9 @@ bool map_line_parse(const char *text, size_t len, struct map_line *line)
     *line = (struct map_line){.index = strtoull(number, NULL, 10),
                               .is_ok = strncmp(status + strlen(STATUS), "ok\"", 3) == 0,
                               .input = input,
-                              .input_len = (size_t)(status - input)};
+                              .input_len = (size_t)(status - input),
+                              .input_hash = find_hash(status, INPUT_HASH),
+                              .output_hash = find_hash(status, OUTPUT_HASH)};
     line->is_cut =
         line->input_len > strlen(CUT) && strncmp(status - strlen(CUT), CUT, strlen(CUT)) == 0;
     return true;

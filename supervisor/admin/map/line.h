@@ -20,6 +20,7 @@ struct map_line {
     bool is_ok, is_cut;
     const char *input; /* as map_line_append_input spelt it */
     size_t input_len;
+    uint64_t input_hash, output_hash; /* of the files, or 0 */
 };
 
 /* `text` has its newline, and a NUL after that. */

@@ -5,6 +5,7 @@
  */
 #include "admin/map/loop.h"
 
+#include "admin/map/syncer.h"
 #include "base/array.h"
 
 #include <errno.h>
@@ -51,6 +52,7 @@ struct loop {
     size_t out, late, bytes_out;         /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
+    struct map_syncer syncer;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
@@ -88,21 +90,38 @@ static void stop(struct loop *loop, mesh_status status, const char *why)
     error_set(loop->why, "%s", why);
 }
 
-static void flush(struct loop *loop)
+static bool write_lines(struct loop *loop, bool is_last, struct error *error)
 {
     struct map_results *results = &loop->batch->results;
+    size_t ready;
+
+    if (!map_syncer_step(&loop->syncer, results->pending.len, is_last, &ready, error))
+        return false;
+    if (!results->path && ready > 0 && loop->batch->progress.is_shown && isatty(STDOUT_FILENO))
+        map_progress_hide(&loop->batch->progress);
+    if (!map_results_flush(results, ready, error))
+        return false;
+    if (results->pending.len > 0)
+        loop->flush_at = loop->now + FLUSH_NS;
+    return !is_last || map_results_sync(results, error);
+}
+
+static void flush_lines(struct loop *loop, bool is_last)
+{
     struct error error;
 
     loop->flush_at = CLOCK_NEVER;
-    if (!results->path && results->pending.len > 0 && loop->batch->progress.is_shown &&
-        isatty(STDOUT_FILENO))
-        map_progress_hide(&loop->batch->progress);
     /* A line that came after half of one would make that half permanent. */
-    if (loop->cannot_record || map_results_flush(results, &error))
+    if (loop->cannot_record || write_lines(loop, is_last, &error))
         return;
     loop->cannot_record = true;
     loop->status = MESH_CALL_OK; /* this matters more than any earlier reason */
     stop(loop, MESH_CALL_FAILED, error.text);
+}
+
+static void flush(struct loop *loop)
+{
+    flush_lines(loop, false);
 }
 
 static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
@@ -135,6 +154,20 @@ static void release(struct loop *loop, struct flight *flight)
     TAILQ_INSERT_HEAD(&loop->unused, flight, link);
 }
 
+static enum map_supply next_input(struct map_batch *batch, struct map_input *input,
+                                  struct error *error)
+{
+    enum map_supply supply = map_resume_next(&batch->resume, input, error);
+
+    if (supply != MAP_END)
+        return supply;
+    while ((supply = map_inputs_next(&batch->inputs, false, input, error)) == MAP_GOT &&
+           input->is_blank)
+        if (caught)
+            return MAP_STARVED;
+    return supply;
+}
+
 /* Copies the next input into a flight that has yet to be sent. */
 static bool take_input(struct loop *loop)
 {
@@ -142,8 +175,7 @@ static bool take_input(struct loop *loop)
     struct map_input *input = &flight->input;
     struct error error;
 
-    if ((loop->supply = map_resume_next(&loop->batch->resume, input, &error)) == MAP_END)
-        loop->supply = map_inputs_next(&loop->batch->inputs, false, input, &error);
+    loop->supply = next_input(loop->batch, input, &error);
     if (loop->supply == MAP_BROKEN)
         stop(loop, MESH_CALL_FAILED, error.text);
     if (loop->supply != MAP_GOT)
@@ -160,7 +192,7 @@ static bool take_input(struct loop *loop)
 }
 
 /* OK, or the verdict of an input that cannot be sent. */
-static mesh_status prepare(struct loop *loop, const struct map_input *input, struct error *error)
+static mesh_status prepare(struct loop *loop, struct map_input *input, struct error *error)
 {
     const struct map_options *options = &loop->batch->in->map;
 
@@ -240,6 +272,7 @@ static void record_success(struct loop *loop, const struct flight *flight, struc
         return;
     }
     reply->file = outputs->path ? outputs->written : NULL;
+    reply->file_hash = outputs->written_hash;
     record(loop, flight, reply);
 }
 
@@ -484,8 +517,10 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
         release(&loop, &loop.flights[i]);
     }
     catch_signals();
+    map_syncer_open(&loop.syncer, &batch->outputs);
     run(&loop);
-    flush(&loop);
+    flush_lines(&loop, true);
+    map_syncer_close(&loop.syncer);
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);
     buffer_free(&loop.file);

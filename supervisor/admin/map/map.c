@@ -18,11 +18,10 @@ static int fail(const struct invocation *in, mesh_status status, const char *mes
 static bool prepare(struct map_batch *batch, struct error *error)
 {
     const struct map_options *options = &batch->in->map;
-    uint64_t ours_since = options->resume ? batch->results.born_ns : CLOCK_NEVER;
 
-    return (!options->out_dir || map_outputs_open(&batch->outputs, options, ours_since, error)) &&
-           (!options->resume ||
-            map_resume_begin(&batch->resume, &batch->results, &batch->inputs, error));
+    return (!options->out_dir || map_outputs_open(&batch->outputs, options, error)) &&
+           (!options->resume || map_resume_begin(&batch->resume, &batch->results, &batch->inputs,
+                                                 &batch->outputs, error));
 }
 
 static int run_loop(struct map_batch *batch)
@@ -32,7 +31,7 @@ static int run_loop(struct map_batch *batch)
 
     map_progress_init(&batch->progress, batch->resume.recorded, batch->resume.failed);
     mesh_status status = map_loop_run(batch, &why);
-    map_progress_sum_up(&batch->progress, in->name);
+    map_progress_sum_up(&batch->progress, in->name, batch->inputs.empties);
     if (status == MESH_CALL_OK)
         return batch->progress.failed > 0 ? EXIT_REFUSED : EXIT_DONE;
     error_set(&message, "%s; %s", why.text,

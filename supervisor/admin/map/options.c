@@ -15,7 +15,7 @@ const char map_help[] =
     "  --range A-B         run the job items from A to B, inclusive; read no input\n"
     "  --arg N             each request's arg (0)\n"
     "  --results FILE      write the JSON lines to this new file\n"
-    "  --resume            go on with that file, skipping the inputs that it has\n"
+    "  --resume            go on with that file, skipping what it has, unless a file changed\n"
     "  --retry-failed      likewise, and run its failures again\n"
     "--timeout is for each input (none).\n";
 

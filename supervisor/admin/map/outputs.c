@@ -2,31 +2,45 @@
 
 #include "abi/clock.h"
 #include "base/files.h"
+#include "base/hash.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
+#include <sys/random.h>
+#include <sys/xattr.h>
 #include <unistd.h>
+
+#define SEAL "user.meshadm"
 
 struct output {
     char rooted[PATH_MAX + 1]; /* the input's path: a slash before each part, and no "." */
     const char *name;          /* its last part */
     const void *bytes;
     size_t len;
+    uint64_t author; /* the hash of the batch and the input's name, or 0 for no seal */
 };
 
 bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
-                      uint64_t ours_since_ns, struct error *error)
+                      struct error *error)
 {
     const char *path = outputs->path = options->out_dir;
+    char results[PATH_MAX];
+    struct stat status;
 
-    outputs->results = options->results;
-    outputs->ours_since_ns = ours_since_ns;
-    return files_make_folder(path, 0777, error) &&
-           ((outputs->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) >= 0 ||
-            error_errno(error, "cannot open the folder %s", path));
+    outputs->resumes = options->resume;
+    if (options->results && realpath(options->results, results))
+        outputs->batch = hash_contents(results, strlen(results));
+    if (!files_make_folder(path, 0777, error))
+        return false;
+    if ((outputs->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+        fstat(outputs->root, &status) < 0)
+        return error_errno(error, "cannot open the folder %s", path);
+    outputs->device = status.st_dev;
+    return true;
 }
 
 static bool place(const struct map_input *input, struct output *output, struct error *error)
@@ -34,7 +48,9 @@ static bool place(const struct map_input *input, struct output *output, struct e
     const char *end = input->text + input->len;
     char *to = output->rooted;
 
-    output->name = NULL;
+    output->name = "";
+    if (input->len >= PATH_MAX)
+        return error_set(error, "the name is too long");
     for (const char *part = input->text; part < end;) {
         const char *slash = memchr(part, '/', (size_t)(end - part));
         size_t len = (size_t)((slash ? slash : end) - part);
@@ -50,7 +66,7 @@ static bool place(const struct map_input *input, struct output *output, struct e
         part += len + (slash != NULL);
     }
     *to = '\0';
-    return output->name || error_set(error, "it names no file");
+    return output->name[0] || error_set(error, "it names no file");
 }
 
 bool map_outputs_check(const struct map_input *input, struct error *error)
@@ -81,6 +97,7 @@ static bool enter_folder(struct map_outputs *outputs, const struct output *outpu
                          struct error *error)
 {
     char name[PATH_MAX], *rest;
+    struct stat status;
 
     *(char *)mempcpy(name, output->rooted, (size_t)(output->name - 1 - output->rooted)) = '\0';
     if (outputs->folder >= 0 && strcmp(name, outputs->folder_name) == 0)
@@ -100,20 +117,62 @@ static bool enter_folder(struct map_outputs *outputs, const struct output *outpu
         if (inner < 0)
             return error_errno(error, "cannot write %s", outputs->written);
     }
+    outputs->spans_devices |=
+        fstat(outputs->folder, &status) < 0 || status.st_dev != outputs->device;
     return true;
 }
 
-/* For file systems without O_TMPFILE. A kill can leave this name behind. */
+/* With the file's time in it, so that any later write breaks it. */
+static uint64_t seal_of(const struct output *output, struct timespec written)
+{
+    return output->author ^ clock_ns(written);
+}
+
+/*
+ * The time is ours, since the kernel's stands still for milliseconds. Where the file system cannot
+ * hold a seal, the file counts as somebody else's until it has its line.
+ */
+static void seal(int fd, const struct output *output)
+{
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
+
+    clock_gettime(CLOCK_REALTIME, &times[1]);
+    uint64_t value = seal_of(output, times[1]);
+    if (futimens(fd, times) == 0)
+        fsetxattr(fd, SEAL, &value, sizeof value, 0);
+}
+
+static bool is_sealed(int fd, const struct output *output)
+{
+    struct stat status;
+    uint64_t value;
+
+    return output->author != 0 && fgetxattr(fd, SEAL, &value, sizeof value) == sizeof value &&
+           fstat(fd, &status) == 0 && value == seal_of(output, status.st_mtim);
+}
+
+static bool fill(int fd, const struct output *output)
+{
+    if (files_write_all(fd, output->bytes, output->len) != output->len)
+        return false;
+    if (output->author != 0)
+        seal(fd, output);
+    return true;
+}
+
+/* For file systems without O_TMPFILE, which machines may share. A kill can leave this name. */
 static bool create_by_name(int folder, const struct output *output)
 {
     char name[64];
+    uint64_t number;
 
-    snprintf(name, sizeof name, ".meshadm-%d" FILES_UNFINISHED, getpid());
-    unlinkat(folder, name, 0);
+    if (getrandom(&number, sizeof number, 0) != sizeof number)
+        return false;
+    snprintf(name, sizeof name, ".meshadm-%016" PRIx64 FILES_UNFINISHED, number);
     int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
         return false;
-    bool written = files_write_all(fd, output->bytes, output->len) == output->len;
+    bool written = fill(fd, output);
     bool ok = close(fd) == 0 && written &&
               (renameat2(folder, name, folder, output->name, RENAME_NOREPLACE) == 0 ||
                (errno == EINVAL && linkat(folder, name, folder, output->name, 0) == 0));
@@ -132,67 +191,53 @@ static bool create(int folder, const struct output *output)
     if (fd < 0)
         return errno == EOPNOTSUPP && create_by_name(folder, output);
     snprintf(self, sizeof self, "/proc/self/fd/%d", fd);
-    bool ok = files_write_all(fd, output->bytes, output->len) == output->len &&
-              linkat(AT_FDCWD, self, folder, output->name, AT_SYMLINK_FOLLOW) == 0;
+    bool ok =
+        fill(fd, output) && linkat(AT_FDCWD, self, folder, output->name, AT_SYMLINK_FOLLOW) == 0;
     int code = errno;
     close(fd);
     errno = code;
     return ok;
 }
 
-static bool holds_the_same(int folder, const struct output *output)
+/* Opens what is at an output's place, if that is a regular file. */
+static int open_there(int folder, const struct output *output, struct stat *status)
 {
-    int fd = openat(folder, output->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    struct buffer there = {.limit = output->len};
+    if (fstatat(folder, output->name, status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status->st_mode))
+        return -1;
+    return openat(folder, output->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+}
 
-    if (fd < 0)
-        return false;
+static bool holds_the_same(int fd, const struct output *output)
+{
+    struct buffer there = {.limit = output->len};
     bool same = buffer_read_all(&there, fd) && there.len == output->len &&
                 (there.len == 0 || memcmp(there.data, output->bytes, there.len) == 0);
-    close(fd);
+
     buffer_free(&there);
     return same;
-}
-
-static bool is_same_file(const struct stat *a, const struct stat *b)
-{
-    return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
-}
-
-/*
- * Only "/a" and "a" can be two files with one place. So where both exist, what is there may be the
- * other's response; and it may always be an input itself, or the results.
- */
-static bool is_leftover(const struct map_outputs *outputs, const struct output *output,
-                        const struct stat *there)
-{
-    struct stat absolute, relative, results;
-    bool has_absolute = stat(output->rooted, &absolute) == 0;
-    bool has_relative = stat(output->rooted + 1, &relative) == 0;
-    uint64_t made = clock_ns(there->st_mtim);
-
-    if (outputs->results && stat(outputs->results, &results) == 0 && is_same_file(&results, there))
-        return false;
-    if (has_absolute && has_relative && !is_same_file(&absolute, &relative))
-        return false;
-    return made >= outputs->ours_since_ns && (has_absolute || has_relative) &&
-           !is_same_file(has_absolute ? &absolute : &relative, there);
 }
 
 static bool settle_clash(struct map_outputs *outputs, const struct output *output,
                          struct error *error)
 {
-    struct stat there;
-    bool is_file = fstatat(outputs->folder, output->name, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
-                   S_ISREG(there.st_mode);
+    struct stat status;
+    int fd = open_there(outputs->folder, output, &status);
+    bool is_ours = fd >= 0 && is_sealed(fd, output);
+    bool is_same = fd >= 0 && holds_the_same(fd, output);
 
-    if (is_file && holds_the_same(outputs->folder, output))
+    if (fd >= 0)
+        close(fd);
+    if (!is_ours)
+        outputs->written_hash = 0;
+    if (is_same)
         return true;
-    if (is_file && is_leftover(outputs, output, &there))
+    if (is_ours && outputs->resumes)
         return (unlinkat(outputs->folder, output->name, 0) == 0 &&
                 create(outputs->folder, output)) ||
                error_errno(error, "cannot write %s", outputs->written);
-    error_set(error, "%s exists with other contents, perhaps another input's, and was kept",
+    error_set(error,
+              "%s exists with other contents, which this batch is not known to have written, and "
+              "was kept; move it away, and run this input again",
               outputs->written);
     errno = EEXIST;
     return false;
@@ -206,10 +251,15 @@ bool map_outputs_write(struct map_outputs *outputs, const struct map_input *inpu
 
     output.bytes = bytes;
     output.len = len;
+    /* The name as it was given, since "/a" and "a" can be two files with one place. */
+    output.author = outputs->batch;
+    if (output.author != 0)
+        hash_mix(&output.author, input->text, input->len);
     if (!place(input, &output, error))
         return false;
     snprintf(outputs->written, sizeof outputs->written, "%s%s", outputs->path,
              output.rooted + has_slash);
+    outputs->written_hash = hash_contents(bytes, len);
     if (!enter_folder(outputs, &output, error))
         return false;
     if (create(outputs->folder, &output))
@@ -217,6 +267,53 @@ bool map_outputs_write(struct map_outputs *outputs, const struct map_input *inpu
     if (errno == EEXIST)
         return settle_clash(outputs, &output, error);
     return error_errno(error, "cannot write %s", outputs->written);
+}
+
+bool map_outputs_find(const struct map_outputs *outputs, const struct map_input *input,
+                      struct stat *status)
+{
+    struct output output;
+    struct error unused;
+
+    return place(input, &output, &unused) &&
+           fstatat(outputs->root, output.rooted + 1, status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool has_hash(int fd, uint64_t hash)
+{
+    struct buffer there = {.limit = MAP_LARGEST_FILE};
+    bool has = buffer_read_all(&there, fd) && hash_contents(there.data, there.len) == hash;
+
+    buffer_free(&there);
+    return has;
+}
+
+/* As when a batch is resumed from inside the folder. */
+static bool is_the_input(const struct map_input *input, const struct stat *there)
+{
+    char path[PATH_MAX];
+    struct error unused;
+    struct stat status;
+
+    return map_inputs_path(input, path, &unused) && stat(path, &status) == 0 &&
+           files_are_same(&status, there);
+}
+
+void map_outputs_remove(struct map_outputs *outputs, const struct map_input *input, uint64_t hash)
+{
+    struct output output;
+    struct error unused;
+    struct stat status;
+
+    if (!map_outputs_find(outputs, input, &status) || is_the_input(input, &status) ||
+        !place(input, &output, &unused) || !enter_folder(outputs, &output, &unused))
+        return;
+    int fd = open_there(outputs->folder, &output, &status);
+    if (fd < 0)
+        return;
+    if (has_hash(fd, hash))
+        unlinkat(outputs->folder, output.name, 0);
+    close(fd);
 }
 
 void map_outputs_close(struct map_outputs *outputs)

@@ -2,32 +2,38 @@
  * --out-dir: each response as a file, at its input's path.
  *
  * No link under the folder is followed, and a file has its name only once it is whole. What is
- * there already is kept, unless a killed run of this batch may have left it unrecorded.
+ * there already is kept, unless it is known to be this batch's own and untouched: by the hash in
+ * its line, or, if a kill came before the line, by the seal that it got before its name.
  */
 #ifndef ADMIN_MAP_OUTPUTS_H
 #define ADMIN_MAP_OUTPUTS_H
 
 #include "admin/map/inputs.h"
 
-#include <limits.h>
+#include <sys/stat.h>
 
 struct map_outputs {
     const char *path;
-    const char *results; /* or NULL */
     int root;
-    uint64_t ours_since_ns; /* files written since then may be replaced; CLOCK_NEVER for none */
+    dev_t device;       /* the root's */
+    bool spans_devices; /* a file has gone to another */
+    uint64_t batch;     /* the hash of the results file's path, or 0 if there is none */
+    bool resumes;
 
     /* The latest folder, since inputs mostly come folder by folder. */
     int folder;
     char folder_name[PATH_MAX];
 
-    char written[2 * PATH_MAX]; /* the latest file */
+    /* The latest file. Its hash is 0 if somebody else had put the same bytes there. */
+    char written[2 * PATH_MAX];
+    uint64_t written_hash;
 };
 
 #define MAP_OUTPUTS_CLOSED ((struct map_outputs){.root = -1, .folder = -1})
 
+/* After the results file. */
 bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
-                      uint64_t ours_since_ns, struct error *error);
+                      struct error *error);
 
 /* Whether the name of a file that could be read has a place under the folder. */
 bool map_outputs_check(const struct map_input *input, struct error *error);
@@ -35,6 +41,13 @@ bool map_outputs_check(const struct map_input *input, struct error *error);
 /* After a failure errno is ENOSPC or EDQUOT if the disk is full. */
 bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
                        const void *bytes, size_t len, struct error *error);
+
+/* Whether anything is at an input's place. */
+bool map_outputs_find(const struct map_outputs *outputs, const struct map_input *input,
+                      struct stat *status);
+
+/* Removes an input's file, if that still has this hash. What stays is a clash for the next one. */
+void map_outputs_remove(struct map_outputs *outputs, const struct map_input *input, uint64_t hash);
 
 void map_outputs_close(struct map_outputs *outputs);
 

@@ -61,16 +61,20 @@ void map_progress_hide(struct map_progress *progress)
     progress->is_shown = false;
 }
 
-void map_progress_sum_up(struct map_progress *progress, const char *name)
+void map_progress_sum_up(struct map_progress *progress, const char *name, uint64_t empties)
 {
+    char of_empties[64] = "";
     struct error note;
 
     map_progress_hide(progress);
-    if (!progress->on_terminal && progress->failed == 0)
+    if (!progress->on_terminal && progress->failed == 0 && empties == 0)
         return;
-    error_set(&note, "%" PRIu64 " ok, %" PRIu64 " failed, in %.1f s",
+    if (empties > 0)
+        snprintf(of_empties, sizeof of_empties, "; %" PRIu64 " %s empty", empties,
+                 empties == 1 ? "input was" : "inputs were");
+    error_set(&note, "%" PRIu64 " ok, %" PRIu64 " failed, in %.1f s%s",
               progress->done - progress->failed, progress->failed,
-              seconds_of(progress, clock_now()));
+              seconds_of(progress, clock_now()), of_empties);
     print_complaint(name, note.text);
     if (progress->interrupted == 0)
         return;

@@ -21,7 +21,7 @@ void map_progress_show(struct map_progress *progress, double expected, uint64_t 
 /* Before anything else is written to the terminal. */
 void map_progress_hide(struct map_progress *progress);
 
-/* Says how it went, on a terminal or if any input failed. */
-void map_progress_sum_up(struct map_progress *progress, const char *name);
+/* Says how it went, on a terminal or if any input failed or was empty. */
+void map_progress_sum_up(struct map_progress *progress, const char *name, uint64_t empties);
 
 #endif

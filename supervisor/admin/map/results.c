@@ -1,6 +1,7 @@
 #include "admin/map/results.h"
 
 #include "base/files.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -43,7 +44,6 @@ bool map_results_open(struct map_results *results, const struct map_options *opt
                       struct error *error)
 {
     struct stat status = {0};
-    struct statx times;
 
     *results = (struct map_results){
         .path = options->results, .fd = STDOUT_FILENO, .pending.limit = SIZE_MAX / 2};
@@ -54,10 +54,7 @@ bool map_results_open(struct map_results *results, const struct map_options *opt
     if (status.st_size > 0 && !options->resume)
         return error_set(error, "%s exists; add --resume to go on with it, or remove it",
                          results->path);
-    results->born_ns = clock_ns(status.st_mtim);
-    if (statx(results->fd, "", AT_EMPTY_PATH, STATX_BTIME, &times) == 0 &&
-        times.stx_mask & STATX_BTIME)
-        results->born_ns = (uint64_t)times.stx_btime.tv_sec * NS_PER_S + times.stx_btime.tv_nsec;
+    results->written_ns = clock_ns(status.st_mtim);
     return true;
 }
 
@@ -72,13 +69,14 @@ static bool read_lines(struct map_results *results, FILE *file, map_visit *visit
     results->whole_bytes = 0;
     for (ssize_t len; ok && (len = getline(&text, &size, file)) > 0;) {
         bool is_whole = text[len - 1] == '\n';
+        bool has_mark = number++ == 0 && strncmp(text, TEXT_UTF8_MARK, strlen(TEXT_UTF8_MARK)) == 0;
+        const char *start = text + (has_mark ? strlen(TEXT_UTF8_MARK) : 0);
+        size_t rest = (size_t)(text + len - start);
 
-        number++;
-        if (is_whole ? !map_line_parse(text, (size_t)len, &line)
-                     : !map_line_is_start(text, (size_t)len))
+        if (is_whole ? !map_line_parse(start, rest, &line) : !map_line_is_start(start, rest))
             ok = error_set(error, "%s:%zu: this is not a line that meshadm map wrote",
                            results->path, number);
-        else if (is_whole && (ok = visit(context, &line, text, (size_t)len, error)))
+        else if (is_whole && (ok = visit(context, &line, start, rest, error)))
             results->whole_bytes += len;
     }
     free(text);
@@ -97,66 +95,83 @@ bool map_results_read(struct map_results *results, map_visit *visit, void *conte
     return ok;
 }
 
-static bool copy_success(void *copy, const struct map_line *line, const char *text, size_t len,
-                         struct error *error)
+bool map_results_trim(struct map_results *results, struct error *error)
 {
-    return !line->is_ok || fwrite(text, 1, len, copy) == len ||
-           error_errno(error, "cannot copy the results");
-}
-
-static bool copy_successes(struct map_results *results, int fd, struct error *error)
-{
-    FILE *copy = fdopen(dup(fd), "a");
-    struct stat status;
-
-    if (!copy)
-        return error_errno(error, "cannot copy the results");
-    bool ok = map_results_read(results, copy_success, copy, error);
-    bool closed = fclose(copy) == 0;
-    return ok && ((closed && fstat(results->fd, &status) == 0 &&
-                   fchmod(fd, status.st_mode & ACCESSPERMS) == 0 && fsync(fd) == 0) ||
-                  error_errno(error, "cannot copy the results"));
-}
-
-/* The copy is locked before it has the name, so no other map gets in between. */
-static bool drop_failures(struct map_results *results, struct error *error)
-{
-    char path[PATH_MAX], unfinished[PATH_MAX + sizeof FILES_UNFINISHED];
-
-    if (!realpath(results->path, path))
-        return error_errno(error, "cannot find %s", results->path);
-    snprintf(unfinished, sizeof unfinished, "%s" FILES_UNFINISHED, path);
-    unlink(unfinished);
-    int fd = open(unfinished, O_RDWR | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_errno(error, "cannot create %s", unfinished);
-
-    bool ok = lock_file(results, fd, error) && copy_successes(results, fd, error) &&
-              (rename(unfinished, path) == 0 || error_errno(error, "cannot replace %s", path));
-    close(ok ? results->fd : fd);
-    if (ok)
-        results->fd = fd;
-    else
-        unlink(unfinished);
-    return ok;
-}
-
-bool map_results_prune(struct map_results *results, bool failures_too, struct error *error)
-{
-    if (failures_too)
-        return drop_failures(results, error);
     return ftruncate(results->fd, results->whole_bytes) == 0 ||
            error_errno(error, "cannot write to %s", results->path);
 }
 
-bool map_results_flush(struct map_results *results, struct error *error)
-{
-    size_t len = results->pending.len;
+struct pruning {
+    map_judge *judge;
+    void *context;
+    FILE *copy;
+};
 
-    results->pending.len = 0;
-    return len == 0 || files_write_all(results->fd, results->pending.data, len) == len ||
-           error_errno(error, "cannot write to %s",
-                       results->path ? results->path : "standard output");
+static bool copy_line(void *context, const struct map_line *line, const char *text, size_t len,
+                      struct error *error)
+{
+    const struct pruning *pruning = context;
+    bool keep = false;
+
+    return pruning->judge(pruning->context, line, &keep, error) &&
+           (!keep || fwrite(text, 1, len, pruning->copy) == len ||
+            error_errno(error, "cannot copy the results"));
+}
+
+static bool copy_lines(struct map_results *results, struct pruning *pruning, int fd,
+                       struct error *error)
+{
+    struct stat status;
+
+    if (!(pruning->copy = fdopen(dup(fd), "a")))
+        return error_errno(error, "cannot copy the results");
+    bool ok = map_results_read(results, copy_line, pruning, error);
+    bool closed = fclose(pruning->copy) == 0;
+    return ok && ((closed && fstat(results->fd, &status) == 0 &&
+                   fchmod(fd, status.st_mode & ACCESSPERMS) == 0) ||
+                  error_errno(error, "cannot copy the results"));
+}
+
+/* A draft is locked before it has the name, so no other map gets in between. */
+bool map_results_prune(struct map_results *results, map_judge *judge, void *context,
+                       struct error *error)
+{
+    struct pruning pruning = {.judge = judge, .context = context};
+    struct files_draft draft;
+    char path[PATH_MAX];
+
+    if (!realpath(results->path, path))
+        return error_errno(error, "cannot find %s", results->path);
+    if (!files_open_draft(&draft, path, error))
+        return false;
+    if (!copy_lines(results, &pruning, draft.fd, error) ||
+        !files_commit_draft(&draft, path, error)) {
+        files_close_draft(&draft);
+        return false;
+    }
+    close(results->fd);
+    results->fd = draft.fd;
+    return true;
+}
+
+bool map_results_flush(struct map_results *results, size_t len, struct error *error)
+{
+    struct buffer *pending = &results->pending;
+
+    if (len == 0)
+        return true;
+    if (files_write_all(results->fd, pending->data, len) != len)
+        return error_errno(error, "cannot write to %s",
+                           results->path ? results->path : "standard output");
+    pending->len -= len;
+    memmove(pending->data, pending->data + len, pending->len);
+    return true;
+}
+
+bool map_results_sync(const struct map_results *results, struct error *error)
+{
+    return !results->path || fsync(results->fd) == 0 || errno == EINVAL ||
+           error_errno(error, "cannot write to %s", results->path);
 }
 
 FILE *map_results_scratch(const struct map_results *results)

@@ -8,7 +8,7 @@ struct map_results {
     const char *path; /* NULL for standard output */
     int fd;
     struct buffer pending; /* whole lines */
-    uint64_t born_ns;      /* when the file was made, or failing that last written; since 1970 */
+    uint64_t written_ns;   /* when the file last was, before this run; since 1970 */
     off_t whole_bytes;     /* as the last reading found */
 };
 
@@ -22,10 +22,19 @@ typedef bool map_visit(void *context, const struct map_line *line, const char *t
 bool map_results_read(struct map_results *results, map_visit *visit, void *context,
                       struct error *error);
 
-/* After reading: takes out a last line that was cut short, and perhaps the failures, atomically. */
-bool map_results_prune(struct map_results *results, bool failures_too, struct error *error);
+/* After reading: takes out a last line that was cut short. */
+bool map_results_trim(struct map_results *results, struct error *error);
 
-bool map_results_flush(struct map_results *results, struct error *error);
+/* Likewise, and atomically, the lines that `judge` does not keep. */
+typedef bool map_judge(void *context, const struct map_line *line, bool *keep, struct error *error);
+bool map_results_prune(struct map_results *results, map_judge *judge, void *context,
+                       struct error *error);
+
+/* Writes the first `len` bytes that are pending. */
+bool map_results_flush(struct map_results *results, size_t len, struct error *error);
+
+/* Waits until a results file is on the disk. */
+bool map_results_sync(const struct map_results *results, struct error *error);
 
 /* An unnamed file, beside the results if it can be. NULL with errno. */
 FILE *map_results_scratch(const struct map_results *results);

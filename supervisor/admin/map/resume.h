@@ -4,10 +4,14 @@
  * Every recorded input is compared with ours before anything runs or changes, since one line for
  * the wrong input would spoil the file. Those among them that have still to run are set aside
  * meanwhile. All of this is kept in unnamed files, so it takes no memory per input.
+ *
+ * A line whose input has changed, or whose output is missing, is taken out. Its output goes first,
+ * since without the line nothing would show that file to be ours.
  */
 #ifndef ADMIN_MAP_RESUME_H
 #define ADMIN_MAP_RESUME_H
 
+#include "admin/map/outputs.h"
 #include "admin/map/results.h"
 
 /* Start from zeros, which is a batch with nothing recorded. */
@@ -18,7 +22,7 @@ struct map_resume {
 };
 
 bool map_resume_begin(struct map_resume *resume, struct map_results *results,
-                      struct map_inputs *inputs, struct error *error);
+                      struct map_inputs *inputs, struct map_outputs *outputs, struct error *error);
 
 /* The next input that was set aside. The text lasts until the next call. */
 enum map_supply map_resume_next(struct map_resume *resume, struct map_input *input,

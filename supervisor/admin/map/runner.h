@@ -19,7 +19,8 @@ struct map_reply {
     mesh_reply call;
     const uint8_t *payload; /* a job's; its job_out record is the call's data */
     size_t payload_len;
-    const char *file; /* where the data went, or NULL */
+    const char *file;   /* where the data went, or NULL */
+    uint64_t file_hash; /* of that, if this batch wrote it; or 0 */
 };
 
 struct map_runner {

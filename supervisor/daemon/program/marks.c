@@ -1,8 +1,8 @@
 #include "daemon/program/marks.h"
 
 #include "base/files.h"
-#include "daemon/store/tree.h"
 #include "manifest/catalog.h"
+#include "manifest/tree.h"
 
 #include <dirent.h>
 #include <errno.h>

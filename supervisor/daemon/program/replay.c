@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/files.h"
 #include "daemon/program/worker.h"
-#include "daemon/store/tree.h"
+#include "manifest/tree.h"
 
 #include <fcntl.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "daemon/store/crash_ids.h"
-#include "daemon/store/tree.h"
+#include "manifest/tree.h"
 
 #include <dirent.h>
 #include <errno.h>

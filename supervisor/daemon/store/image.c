@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/record.h"
-#include "daemon/store/tree.h"
+#include "manifest/tree.h"
 
 #include <dirent.h>
 #include <fnmatch.h>

@@ -1,4 +1,4 @@
-#include "daemon/store/tree.h"
+#include "manifest/tree.h"
 
 #include "base/array.h"
 #include "base/files.h"

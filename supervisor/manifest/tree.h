@@ -4,8 +4,8 @@
  *
  * Everything here blocks.
  */
-#ifndef STORE_TREE_H
-#define STORE_TREE_H
+#ifndef MANIFEST_TREE_H
+#define MANIFEST_TREE_H
 
 #include "base/error.h"
 
