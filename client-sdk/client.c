@@ -225,8 +225,7 @@ const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 
 void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
 {
-    /* Inside, 0 is no limit. No task can be timed to less than 1 ms anyway. */
-    client->limit_ms = limit_ms < 0 ? 0 : (uint32_t)limit_ms + (limit_ms == 0);
+    client->limit_ms = link_limit(limit_ms);
 }
 
 void mesh_client_cancel(mesh_client *client, uint64_t id)

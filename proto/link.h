@@ -21,6 +21,12 @@ static inline uint64_t link_with_grace(uint64_t deadline)
     return deadline == CLOCK_NEVER ? deadline : deadline + LINK_GRACE_NS;
 }
 
+/* A task's limit as a request or a page has it, where 0 is none. None is timed to under 1 ms. */
+static inline uint32_t link_limit(int limit_ms)
+{
+    return limit_ms < 0 ? 0 : (uint32_t)limit_ms + (limit_ms == 0);
+}
+
 /* Start from LINK_CLOSED. */
 struct link {
     int fd;

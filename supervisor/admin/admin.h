@@ -78,6 +78,7 @@ int run_metrics(struct invocation *in);
 int run_trace(struct invocation *in);
 int run_wait(struct invocation *in);
 int run_manage(struct invocation *in);
+int run_upgrade(struct invocation *in);
 int run_scale(struct invocation *in);
 int run_save(struct invocation *in);
 int run_restore(struct invocation *in);

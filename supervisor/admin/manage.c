@@ -3,6 +3,8 @@
 #include "admin/admin.h"
 #include "admin/parse.h"
 #include "admin/print.h"
+#include "admin/status.h"
+#include "base/error.h"
 
 #include <string.h>
 
@@ -10,17 +12,62 @@
 /* Long enough for a folder that was just copied to settle and load. */
 #define WAIT_EXPLAIN_MS 3000
 
+static int conclude(const struct invocation *in, mesh_status status)
+{
+    if (status != MESH_CALL_OK)
+        return admin_fail(in, status, admin_message(in));
+    if (admin_message(in)[0]) /* it was done, and something else is amiss */
+        print_complaint(in->name, admin_message(in));
+    return admin_done(in);
+}
+
 int run_manage(struct invocation *in)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     request.arg = in->arg;
-    int code = admin_request(in, &request, NULL, 0);
-    if (code != EXIT_DONE)
-        return code;
-    if (admin_message(in)[0]) /* it was done, and something else is amiss */
-        print_complaint(in->name, admin_message(in));
-    return admin_done(in);
+    return conclude(in, admin_ask(in, &request, NULL, 0, clock_after_ms(in->timeout_ms)));
+}
+
+/* On a link of its own. True once it has had something to say. */
+static bool name_slow_task(const struct invocation *in)
+{
+    struct invocation aside = {.name = in->name, .socket = in->link.path, .link = LINK_CLOSED};
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    const Meshpb__Program *program = NULL;
+    struct error remark;
+
+    request.command = MESHPB__COMMAND__STATUS;
+    if (admin_ask(&aside, &request, NULL, 0, clock_now()) == MESH_CALL_OK &&
+        aside.link.reply->n_programs == 1)
+        program = aside.link.reply->programs[0];
+    bool is_slow = program && program->upgrading && program->longest_task_ms >= STATUS_SLOW_TASK_MS;
+    if (is_slow) {
+        error_set(&remark, "the %s " STATUS_WAITS_FOR, in->command->name, program->longest_task,
+                  program->longest_task_ms);
+        print_complaint(in->name, remark.text);
+    }
+    mesh_link_close(&aside.link);
+    return is_slow;
+}
+
+int run_upgrade(struct invocation *in)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint64_t deadline = clock_after_ms(in->timeout_ms), last = link_with_grace(deadline);
+    Meshpb__Status status = mesh_link_open(&in->link, in->socket, deadline);
+
+    if (status != MESHPB__STATUS__OK)
+        return conclude(in, (mesh_status)status);
+    request.command = in->command->request;
+    request.name = (char *)in->name;
+    mesh_link_send(&in->link, &request, NULL, 0, deadline);
+    uint64_t until = clock_earlier(last, clock_after_ms(STATUS_SLOW_TASK_MS));
+    while ((status = mesh_link_receive(&in->link, until)) == MESHPB__STATUS__TIMED_OUT &&
+           until < last)
+        until =
+            name_slow_task(in) ? last : clock_earlier(last, clock_after_ms(STATUS_SLOW_TASK_MS));
+    return conclude(in, (mesh_status)(in->link.reply ? in->link.reply->status : status));
 }
 
 int run_scale(struct invocation *in)

@@ -96,13 +96,22 @@ static void total(const struct writer *writer)
     write_count(writer, NULL, NULL, u64_in(writer, writer->program->totals));
 }
 
-static void seconds(const struct writer *writer)
+static void write_seconds(const struct writer *writer, uint64_t ns)
 {
-    uint64_t ns = u64_in(writer, writer->program->totals);
     char text[32];
 
     snprintf(text, sizeof text, "%" PRIu64 ".%09" PRIu64, ns / NS_PER_S, ns % NS_PER_S);
     write_sample(writer, NULL, NULL, text, json_real((double)ns / 1e9));
+}
+
+static void seconds(const struct writer *writer)
+{
+    write_seconds(writer, u64_in(writer, writer->program->totals));
+}
+
+static void longest_task(const struct writer *writer)
+{
+    write_seconds(writer, writer->program->longest_task_ms * NS_PER_MS);
 }
 
 static void inbox_u64(const struct writer *writer)
@@ -170,6 +179,8 @@ static const struct metric of_programs[] = {
     {"meshvisor_calls_done_total", "Calls and other tasks that have run to their end.", total,
      TOTALS(done)},
     {"meshvisor_calls_queued", "Calls that no node has started.", program_u64, PROGRAM(queued)},
+    {"meshvisor_longest_task_seconds", "The age of the oldest running task, or 0.", longest_task,
+     0},
     {"meshvisor_spawns_total", "Processes started.", total, TOTALS(spawns)},
     {"meshvisor_crashes_total", "Processes that crashed.", total, TOTALS(crashes)},
     {"meshvisor_nodes", "Nodes that the program is to have.", program_u32, PROGRAM(nodes)},

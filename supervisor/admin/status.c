@@ -204,7 +204,8 @@ static void print_in_full(const Meshpb__Program *program)
     if (program->previous_image)
         printf("  previous    %016" PRIx64 "\n", program->previous_image);
     if (program->upgrading && program->longest_task_ms > 0)
-        printf("  upgrade     " STATUS_WAITS_FOR "\n", program->longest_task, program->longest_task_ms);
+        printf("  upgrade     " STATUS_WAITS_FOR "\n", program->longest_task,
+               program->longest_task_ms);
     else if (program->upgrading)
         puts("  upgrade     under way");
     else if (program->upgrade_error[0])

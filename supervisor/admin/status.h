@@ -1,13 +1,18 @@
-/* A counter's or a field's value, as status shows it. */
+/* What other commands show as status does. */
 #ifndef ADMIN_STATUS_H
 #define ADMIN_STATUS_H
 
 #include "proto/control.pb-c.h"
 
+#include <inttypes.h>
 #include <jansson.h>
 
+/* Of an upgrade, with a program's longest_task and longest_task_ms. */
+#define STATUS_WAITS_FOR "waits for %s, which has run for %" PRIu64 " ms"
+
 enum {
-    STATUS_VALUE_SIZE = 24
+    STATUS_VALUE_SIZE = 24,
+    STATUS_SLOW_TASK_MS = 1000 /* from when a task is worth a remark */
 };
 
 /* Returns `out`. */

@@ -22,6 +22,7 @@ bool batch_call_request(struct batch_call *call, uint32_t arg, const void *bytes
     if (!call->client && mesh_client_open_within(&call->client, call->socket, call->program,
                                                  OPEN_MS) != MESH_CALL_OK)
         return lose(call, false, mesh_client_open_error());
+    mesh_client_limit_tasks(call->client, call->limit_ms);
     mesh_client_submit_call(call->client, arg, bytes, len, -1);
     return true;
 }
@@ -33,7 +34,7 @@ bool batch_call_job(struct batch_call *call, uint64_t item)
     if ((mesh_link_alive(&call->link) ||
          mesh_link_open(&call->link, call->socket, clock_after_ms(OPEN_MS)) ==
              MESHPB__STATUS__OK) &&
-        remote_job_send(&call->link, call->program, item))
+        remote_job_send(&call->link, call->program, item, call->limit_ms))
         return true;
     mesh_link_close(&call->link);
     return lose(call, false, "cannot reach the supervisor");

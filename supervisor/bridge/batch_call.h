@@ -12,6 +12,7 @@ struct batch_call {
     mesh_client *client;
     struct link link;
     bool is_job;
+    int limit_ms; /* for the next call, as for mesh_client_limit_tasks */
 
     /* Once it has ended, and until the next begins or it is closed. */
     mesh_reply reply;

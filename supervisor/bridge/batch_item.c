@@ -19,7 +19,7 @@ enum {
 static const mesh_reply not_run = {.status = MESH_CALL_NOT_RUNNING, .message = "it was given back"};
 static const mesh_reply timed_out = {.status = MESH_CALL_TIMED_OUT,
                                      .started = true,
-                                     .message = "timed out; the work may still go on"};
+                                     .message = "timed out, and its task is being ended"};
 
 void batch_hand_init(struct batch_hand *hand, const struct bridge *bridge, const char *program)
 {
@@ -103,6 +103,7 @@ static bool begin_call(struct batch_hand *hand)
                  NULL, 0);
         return false;
     }
+    hand->call.limit_ms = order.timeout_ms;
     bool began = natsMsgHeader_Get(hand->item, BATCH_JOB_ITEM, &unused) == NATS_OK
                      ? batch_call_job(&hand->call, job)
                      : batch_call_request(&hand->call, order.arg, natsMsg_GetData(hand->item),
@@ -155,7 +156,8 @@ static void give_back(struct batch_hand *hand)
 
 /*
  * One that waits for a node is withdrawn, or it would start after its verdict. One that runs is
- * not, since its reply is what tells us that the node is free, and the next item's time its own.
+ * left to its limit, whose verdict tells us that the node is free, and the next item's time its
+ * own.
  */
 static void time_out(struct batch_hand *hand)
 {

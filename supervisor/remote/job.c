@@ -1,12 +1,13 @@
 #include "remote/job.h"
 
-bool remote_job_send(struct link *link, const char *program, uint64_t item)
+bool remote_job_send(struct link *link, const char *program, uint64_t item, int limit_ms)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     request.command = MESHPB__COMMAND__JOB;
     request.name = (char *)program;
     request.item = item;
+    request.limit_ms = link_limit(limit_ms);
     /* A deadline here would be the item's too, since the supervisor keeps it. */
     return mesh_link_send(link, &request, NULL, 0, CLOCK_NEVER);
 }

@@ -7,10 +7,10 @@
 #include <mesh/client.h>
 
 /*
- * The item has no time limit, and its id is then link->last_id. It is too small to fill the socket
- * by itself. False if it did not leave whole.
+ * The item has no timeout, and a limit as for mesh_client_limit_tasks. Its id is then
+ * link->last_id. It is too small to fill the socket by itself. False if it did not leave whole.
  */
-bool remote_job_send(struct link *link, const char *program, uint64_t item);
+bool remote_job_send(struct link *link, const char *program, uint64_t item, int limit_ms);
 
 /* Of the link's last reply. Its data is the job_out record, and the link has the payload. */
 mesh_reply remote_job_verdict(const struct link *link);

@@ -48,8 +48,8 @@ class Way:
         timeout = [] if timeout_ms < 0 else ["--timeout", f"{timeout_ms}ms"]
         reply = json.loads(self.program.adm("call", "--nats", self.network.server.url, "--json",
                                             "--arg", arg, *timeout, input=body, code=None).stdout)
-        data = (base64.b64decode(reply["response_base64"]) if reply.get("response_base64")
-                else (reply.get("response") or "").encode())
+        data = (base64.b64decode(reply["output_base64"]) if "output_base64" in reply
+                else reply.get("output", "").encode())
         return SimpleNamespace(status=reply["status"], started=reply.get("started"), data=data,
                                crash_id=reply.get("crash_id"))
 

@@ -41,9 +41,8 @@ def test_a_dead_callers_task_is_ended_by_default_and_its_report_can_be_replayed(
     assert time.monotonic() - began >= 5
     crash = program.status()["last_crash"]
     assert crash["cause"] == "abandoned"
-    supervisor.adm("crashes", "--id", crash["id"], "--save-input", supervisor.folder / "input")
-    assert (supervisor.folder / "input").read_bytes() == b"the input"
-    assert "was killed after" in supervisor.json("replay", crash["id"], code=None)["message"]
+    assert supervisor.adm("crashes", "--id", crash["id"], "--input").stdout == b"the input"
+    assert "was killed after" in supervisor.adm("replay", crash["id"], code=5).stderr
 
 
 @each_way

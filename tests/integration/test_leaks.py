@@ -56,9 +56,7 @@ def test_one_clients_calls_leave_nothing_for_each_other(supervisor, limit):
 
 
 def saved_input(supervisor, crash_id):
-    path = supervisor.folder / "input"
-    supervisor.adm("crashes", "--id", crash_id, "--save-input", path)
-    return path.read_bytes()
+    return supervisor.adm("crashes", "--id", crash_id, "--input").stdout
 
 
 @each_way
@@ -68,7 +66,7 @@ def test_a_retry_a_report_and_a_replay_have_the_request_as_it_was_sent(way, leng
     reply = way.call(secret(length), ops.SLOPPY_EDITS_AND_ABORTS)
     assert (reply.status, program.status()["crashes"]) == ("crashed", 2)
     assert saved_input(way.supervisor, reply.crash_id) == secret(length)
-    assert "SIGABRT" in way.supervisor.json("replay", reply.crash_id, code=None)["message"]
+    assert "SIGABRT" in way.supervisor.adm("replay", reply.crash_id, code=5).stderr
 
 
 def test_a_request_too_large_to_copy_is_retried_as_it_was_sent(supervisor):
@@ -112,7 +110,7 @@ def test_a_program_serves_again_after_a_task_fills_its_files(supervisor, files, 
     for client in earlier, program.client, program.new_client():
         wait_until(lambda: serves(client), "a call to be answered")
     done = program.wait_for(state="running", online=2)["done"]
-    assert 3 <= done <= calls + 1
+    assert 3 <= done <= calls + 2  # and init, and the fill
     assert program.call(b"abc") == b"abc"
     assert program.status()["done"] == done + 1
 

@@ -399,18 +399,12 @@ def test_a_stopped_program_leaves_its_inputs_for_later(pool):
     assert statuses(recorded(pool)) == ["ok", "ok"]
 
 
-def test_an_input_does_not_time_out_behind_another(supervisor):
-    program = supervisor.run(request_bytes=64)
-    process = begin(program, *OBEY, "--timeout", "2s", input=lines("gate", "a", "b"))
-    assert next_row(process)["status"] == "timed_out"
-    program.open_gate(0)
-    assert statuses(parse(supervisor.finish(process, code=1).stdout)) == ["ok", "ok"]
-
-
-def test_inputs_that_hang_on_every_node_stop_it(supervisor):
-    program = supervisor.run(request_bytes=64, stop_ms=1)
-    done = program.adm("map", *OBEY, "--timeout", "10ms", input=lines("gate", "a"), code=6)
-    assert statuses(parse(done.stdout)) == ["timed_out"] and "task_ms" in done.stderr
+@pytest.mark.parametrize("keys", [{"request_bytes": 64}, {"request": WINDOW, "worker": "plain"}])
+def test_inputs_that_hang_are_ended_and_none_times_out_behind_them(supervisor, keys):
+    program = supervisor.run(**keys)
+    done = program.adm("map", *OBEY, "--timeout", "1s", input=lines("gate", "gate", "a"), code=1)
+    assert statuses(parse(done.stdout)) == ["timed_out", "timed_out", "ok"]
+    program.wait_for(crashes=2, longest_task_ms=0)
 
 
 def test_a_folder_needs_no_supervisor_and_nothing_stays(unstarted):

@@ -113,7 +113,8 @@ static uint32_t fill_mappings(const struct call *call)
         uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
 
         if (rest[2] == 'w' && strstr(rest, strchr(name, ' ') + 1))
-            memset((void *)start, (int)call->number, end - start); /* NOLINT(performance-no-int-to-ptr) */
+            memset((void *)start, (int)call->number,
+                   end - start); /* NOLINT(performance-no-int-to-ptr) */
     }
     fclose(maps);
     return 0;
@@ -144,8 +145,12 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         return MESH_R_BAD_OP;
 
     mesh_view request = mesh_ctx_request(ctx), response = mesh_ctx_response(ctx);
-    struct call call = {ctx, mesh_view_ptr(request), mesh_view_ptr(response),
-                        mesh_view_len(request), mesh_view_len(response), 0};
+    struct call call = {ctx,
+                        mesh_view_ptr(request),
+                        mesh_view_ptr(response),
+                        mesh_view_len(request),
+                        mesh_view_len(response),
+                        0};
 
     call.number = (uint32_t)strtoul((char *)call.request, NULL, 10);
     mesh_ctx_respond(ctx, serve(&call, arg));

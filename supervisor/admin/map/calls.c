@@ -1,12 +1,6 @@
 /* The runner that makes each input a request, through libmesh-client. */
 #include "admin/map/runner.h"
 
-static bool has_window(struct invocation *in)
-{
-    return map_runner_ask(in, MESHPB__COMMAND__OPEN, MAP_OPEN_MS) == MESH_CALL_OK &&
-           in->link.reply->route && !in->link.reply->route->direct_requests;
-}
-
 static mesh_status open_calls(struct map_runner *runner, struct error *error)
 {
     mesh_client *client;
@@ -18,20 +12,13 @@ static mesh_status open_calls(struct map_runner *runner, struct error *error)
         return status;
     }
     runner->self = client;
+    mesh_client_limit_tasks(client, runner->in->timeout_ms);
     if ((runner->request_limit = mesh_client_request_limit(client)) > 0)
         return MESH_CALL_OK;
     mesh_client_close(client);
     error_set(error, "it takes no requests: its manifest has neither `request` nor "
                      "`request_bytes`; job items need --range");
     return MESH_CALL_FAILED;
-}
-
-/* A request window holds one request, however many nodes there are. */
-static size_t room(struct map_runner *runner)
-{
-    size_t nodes = map_runner_nodes(runner->in);
-
-    return nodes > 1 && has_window(runner->in) ? 1 : nodes;
 }
 
 static uint64_t submit(struct map_runner *runner, const struct map_input *input, const void *bytes,
@@ -61,7 +48,7 @@ static void close_calls(struct map_runner *runner)
 }
 
 const struct map_runner map_call_runner = {.open = open_calls,
-                                           .room = room,
+                                           .room = map_runner_nodes,
                                            .submit = submit,
                                            .next = next,
                                            .descriptor = descriptor,

@@ -2,7 +2,6 @@
 #include "admin/map/runner.h"
 #include "remote/job.h"
 
-#include <mesh/abi/ring.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,7 +10,6 @@ struct jobs {
     uint64_t ids[MAP_MAX_FLIGHTS]; /* that have no reply yet, oldest first */
     size_t count;
     uint64_t unsent_from; /* the first id that never left, or 0 */
-    uint64_t latest_item;
 };
 
 static mesh_status check_range(struct invocation *in, struct error *error)
@@ -61,29 +59,16 @@ static mesh_status open_jobs(struct map_runner *runner, struct error *error)
     return status;
 }
 
-static size_t room(struct map_runner *runner)
-{
-    return map_runner_nodes(runner->in);
-}
-
-/* Whether the supervisor would hold it back for one of ours, with a node free. */
-static bool would_wait(const struct jobs *jobs, uint64_t item)
-{
-    return jobs->count > 0 && (item >> 32 != jobs->latest_item >> 32 ||
-                               jobs->link.last_id + 1 - jobs->ids[0] >= MESH_PROG_RING);
-}
-
 static uint64_t submit(struct map_runner *runner, const struct map_input *input, const void *bytes,
                        size_t len)
 {
     struct jobs *jobs = runner->self;
 
     (void)bytes, (void)len;
-    if (jobs->count == MAP_MAX_FLIGHTS ||
-        (runner->in->timeout_ms >= 0 && would_wait(jobs, input->item)))
+    if (jobs->count == MAP_MAX_FLIGHTS)
         return 0;
-    jobs->latest_item = input->item;
-    if (!remote_job_send(&jobs->link, runner->in->name, input->item) && jobs->unsent_from == 0)
+    if (!remote_job_send(&jobs->link, runner->in->name, input->item, runner->in->timeout_ms) &&
+        jobs->unsent_from == 0)
         jobs->unsent_from = jobs->link.last_id;
     return jobs->ids[jobs->count++] = jobs->link.last_id;
 }
@@ -130,7 +115,7 @@ static int descriptor(struct map_runner *runner)
 }
 
 const struct map_runner map_job_runner = {.open = open_jobs,
-                                          .room = room,
+                                          .room = map_runner_nodes,
                                           .submit = submit,
                                           .next = next,
                                           .descriptor = descriptor,

@@ -1,8 +1,4 @@
-/*
- * Without --timeout, inputs queue up ahead of the nodes, so that none ever waits for us. With it,
- * an input is sent only when a node is free, so that its time is its own. One that runs out of time
- * is recorded at once but stays in flight, as `late`, since its node is not free until it ends.
- */
+/* Inputs queue up ahead of the nodes, so that none ever waits for us. */
 #include "admin/map/loop.h"
 
 #include "admin/map/syncer.h"
@@ -16,7 +12,7 @@
 #include <unistd.h>
 
 #define LOOK_NS      (200 * NS_PER_MS) /* between looks at the room, and at the progress */
-#define RETRY_NS     (5 * NS_PER_MS)   /* when there was no room, or the program was busy */
+#define RETRY_NS     (5 * NS_PER_MS)   /* when the program was busy */
 #define FLUSH_NS     (5 * NS_PER_MS)
 #define WIND_DOWN_NS NS_PER_S
 
@@ -27,15 +23,13 @@ enum {
     FLUSH_BYTES = 64 * 1024,
     LONGEST_WAIT_MS = 50, /* a signal does not end a runner's wait */
     SHORT_WAITS = 50,     /* of a millisecond, before we ask for the runner's descriptor */
-    LEAST_STUCK_MS = 2000,
 };
 
 struct flight {
     struct map_input input;
     struct buffer text;
-    uint64_t id, deadline;
+    uint64_t id;
     size_t bytes;
-    bool is_late;
     TAILQ_ENTRY(flight) link;
 };
 
@@ -44,20 +38,19 @@ TAILQ_HEAD(flights, flight);
 struct loop {
     struct map_batch *batch;
     struct map_runner *runner;
-    int32_t timeout_ms;
     uint64_t now;
 
     struct flight flights[MAP_MAX_FLIGHTS];
     struct flights unused, unsent, sent; /* the last is oldest first */
-    size_t out, late, bytes_out;         /* of those sent */
+    size_t out, bytes_out;               /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
     struct map_syncer syncer;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
-    uint64_t look_at, show_at, flush_at, send_at, stuck_at, end_at;
-    bool is_busy, cannot_record;
+    uint64_t look_at, show_at, flush_at, send_at, end_at;
+    bool cannot_record;
     mesh_status status;
     struct error *why;
 };
@@ -224,8 +217,6 @@ static bool send_input(struct loop *loop, struct flight *flight)
         release(loop, flight);
         return true;
     }
-    flight->deadline = clock_after_ms(loop->timeout_ms);
-    flight->is_late = false;
     flight->bytes = body->len;
     loop->bytes_out += body->len;
     loop->out++;
@@ -301,9 +292,6 @@ static void count_crashes(struct loop *loop, mesh_status status)
         loop->crashes = 0;
     if (status == MESH_CALL_CRASHED && ++loop->crashes == MOST_CRASHES)
         stop(loop, MESH_CALL_CRASHED, "stopped after 100 crashes in a row");
-    /* The wait for a new process is no part of the next input's time. */
-    if ((status == MESH_CALL_CRASHED || status == MESH_CALL_INTERRUPTED) && loop->timeout_ms >= 0)
-        loop->look_at = 0;
 }
 
 static void hold_back(struct loop *loop, struct flight *flight)
@@ -323,23 +311,20 @@ static void land(struct loop *loop, struct map_reply *reply)
         return;
     TAILQ_REMOVE(&loop->sent, flight, link);
     loop->out--;
-    loop->late -= flight->is_late;
     loop->bytes_out -= flight->bytes;
-    loop->is_busy = reply->call.status == MESH_CALL_BUSY;
     count_crashes(loop, reply->call.status);
     if (ends_the_batch(reply->call.status))
         stop(loop, reply->call.status, reply->call.message);
 
-    if (!flight->is_late && may_go_again(&reply->call)) {
+    if (may_go_again(&reply->call)) {
         hold_back(loop, flight);
         return;
     }
-    loop->stuck_at = CLOCK_NEVER;
     if (loop->batch->is_private) /* its reports end with it */
         reply->call.crash_id = 0;
-    if (!flight->is_late && reply->call.status == MESH_CALL_OK)
+    if (reply->call.status == MESH_CALL_OK)
         record_success(loop, flight, reply);
-    else if (!flight->is_late)
+    else
         record(loop, flight, reply);
     release(loop, flight);
 }
@@ -359,51 +344,6 @@ static bool collect(struct loop *loop, int wait_ms)
     return any;
 }
 
-static struct flight *oldest_on_time(const struct loop *loop)
-{
-    struct flight *flight = TAILQ_FIRST(&loop->sent);
-
-    while (flight && flight->is_late)
-        flight = TAILQ_NEXT(flight, link);
-    return flight;
-}
-
-/* Replies first: if it was we who were held up, they are not late. */
-static void expire(struct loop *loop)
-{
-    for (struct flight *flight; (flight = oldest_on_time(loop)) && flight->deadline <= loop->now;) {
-        if (collect(loop, 0))
-            continue;
-        flight->is_late = true;
-        loop->late++;
-        record_failure(loop, flight, MESH_CALL_TIMED_OUT, true,
-                       "timed out; the work may still go on");
-    }
-}
-
-/* With --timeout, nothing may make us wait for ever: not late inputs, nor other callers. */
-static void watch_for_stuck(struct loop *loop)
-{
-    uint64_t patience = (uint64_t)loop->timeout_ms * MAP_STUCK_TIMEOUTS;
-    bool is_stuck = has_unsent(loop) && loop->out == loop->late && (loop->late || loop->is_busy);
-
-    if (loop->timeout_ms < 0 || !is_stuck || loop->room == 0 || loop->status != MESH_CALL_OK)
-        return;
-    if (loop->stuck_at == CLOCK_NEVER) {
-        loop->stuck_at =
-            loop->now + (patience > LEAST_STUCK_MS ? patience : LEAST_STUCK_MS) * NS_PER_MS;
-        if (loop->batch->is_private) {
-            flush(loop);
-            map_runner_ask(loop->batch->in, MESHPB__COMMAND__RESTART, -1);
-        }
-    } else if (loop->now >= loop->stuck_at && !collect(loop, 0)) {
-        stop(loop, MESH_CALL_TIMED_OUT,
-             loop->late ? "inputs that timed out still hold it up; restart it, and set `task_ms` "
-                          "in its manifest to have such tasks killed"
-                        : "it has been too busy to take an input for too long");
-    }
-}
-
 static void tend_runner(struct loop *loop)
 {
     struct error error;
@@ -419,8 +359,8 @@ static void look_at_room(struct loop *loop)
     size_t room = loop->room = loop->runner->room(loop->runner);
     size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
 
-    loop->depth = clock_earlier(loop->timeout_ms < 0 ? ahead : room, MAP_MAX_FLIGHTS);
-    loop->look_at = loop->now + (room > 0 ? LOOK_NS : RETRY_NS);
+    loop->depth = clock_earlier(ahead, MAP_MAX_FLIGHTS);
+    loop->look_at = loop->now + LOOK_NS;
 }
 
 static void do_chores(struct loop *loop)
@@ -430,7 +370,6 @@ static void do_chores(struct loop *loop)
     loop->now = clock_now();
     if (caught)
         stop(loop, MESH_CALL_FAILED, "interrupted");
-    expire(loop);
     if (loop->now >= loop->flush_at)
         flush(loop);
     if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK) {
@@ -445,12 +384,9 @@ static void do_chores(struct loop *loop)
 
 static int wait_ms_of(const struct loop *loop)
 {
-    const struct flight *oldest = oldest_on_time(loop);
     uint64_t until = clock_earlier(loop->now + LONGEST_WAIT_MS * NS_PER_MS, loop->flush_at);
 
-    if (oldest)
-        until = clock_earlier(until, oldest->deadline);
-    if (loop->send_at > loop->now || loop->room == 0)
+    if (loop->send_at > loop->now)
         until = clock_earlier(until, loop->now + RETRY_NS);
     return until > loop->now ? (int)((until - loop->now + NS_PER_MS - 1) / NS_PER_MS) : 0;
 }
@@ -479,8 +415,8 @@ static void wait_for_news(struct loop *loop)
 static bool is_over(const struct loop *loop)
 {
     if (loop->status != MESH_CALL_OK)
-        return loop->out == loop->late || loop->now >= loop->end_at || loop->cannot_record;
-    return loop->supply == MAP_END && !has_unsent(loop) && loop->out == loop->late;
+        return loop->out == 0 || loop->now >= loop->end_at || loop->cannot_record;
+    return loop->supply == MAP_END && !has_unsent(loop) && loop->out == 0;
 }
 
 static void run(struct loop *loop)
@@ -490,12 +426,10 @@ static void run(struct loop *loop)
         bool has_more = send_inputs(loop);
         if (is_over(loop))
             return;
-        if (has_more) {
+        if (has_more)
             collect(loop, 0);
-        } else {
-            watch_for_stuck(loop);
+        else
             wait_for_news(loop);
-        }
     }
 }
 
@@ -503,10 +437,8 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
 {
     struct loop loop = {.batch = batch,
                         .runner = &batch->runner,
-                        .timeout_ms = batch->runner.keeps_time ? -1 : batch->in->timeout_ms,
                         .file.limit = batch->runner.request_limit,
                         .flush_at = CLOCK_NEVER,
-                        .stuck_at = CLOCK_NEVER,
                         .why = error};
 
     TAILQ_INIT(&loop.unused);

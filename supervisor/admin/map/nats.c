@@ -18,6 +18,7 @@
 #define QUIET_NS   (5 * NS_PER_S)
 
 enum {
+    STUCK_TIMEOUTS = 10, /* how many times --timeout a batch waits with nothing moving */
     ASK_MS = 1000,
     RETRY_MS = 100,
     PING_MS = 5000,
@@ -248,7 +249,7 @@ static bool is_out_of_patience(struct spread *spread)
     uint64_t quiet = ledger_quiet_ns(&spread->ledger);
 
     return timeout_ms >= 0 && quiet >= QUIET_NS &&
-           quiet >= (uint64_t)timeout_ms * MAP_STUCK_TIMEOUTS * NS_PER_MS;
+           quiet >= (uint64_t)timeout_ms * STUCK_TIMEOUTS * NS_PER_MS;
 }
 
 static mesh_status tend(struct map_runner *runner, struct error *error)
@@ -359,5 +360,4 @@ const struct map_runner map_nats_runner = {.open = open_spread,
                                            .submit = submit,
                                            .next = next,
                                            .descriptor = descriptor,
-                                           .close = close_spread,
-                                           .keeps_time = true};
+                                           .close = close_spread};

@@ -1,7 +1,5 @@
 #include "admin/map/runner.h"
 
-#include <string.h>
-
 enum {
     STATUS_MS = 1000
 };
@@ -14,14 +12,12 @@ mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32
     return admin_ask(in, &request, NULL, 0, clock_after_ms(timeout_ms));
 }
 
-size_t map_runner_nodes(struct invocation *in)
+size_t map_runner_nodes(struct map_runner *runner)
 {
+    struct invocation *in = runner->in;
+
     if (map_runner_ask(in, MESHPB__COMMAND__STATUS, STATUS_MS) != MESH_CALL_OK ||
         in->link.reply->n_programs != 1)
         return 1;
-
-    const Meshpb__Program *program = in->link.reply->programs[0];
-    if (strcmp(program->state, "starting") == 0)
-        return 0;
-    return program->online > 0 ? program->online : 1;
+    return in->link.reply->programs[0]->nodes;
 }

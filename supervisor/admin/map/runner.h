@@ -1,5 +1,6 @@
 /*
- * What runs a batch's inputs. The loop knows only this table, and the reply that comes from it.
+ * What runs a batch's inputs, and sees to --timeout. The loop knows only this table, and the reply
+ * that comes from it.
  *
  * The functions below it are for the two runners that use a supervisor on this machine.
  */
@@ -12,7 +13,6 @@
 enum {
     MAP_MAX_FLIGHTS = MESH_CLIENT_MAX_CALLS,
     MAP_OPEN_MS = 10000,
-    MAP_STUCK_TIMEOUTS = 10, /* how many times --timeout a batch waits with nothing moving */
 };
 
 struct map_reply {
@@ -27,7 +27,7 @@ struct map_runner {
     /* Sets `self` and `request_limit`. After a failure there is nothing to close. */
     mesh_status (*open)(struct map_runner *runner, struct error *error);
 
-    /* How many inputs can run at once just now, which may be 0. It may take a round trip. */
+    /* How many inputs can run at once just now. It may take a round trip. */
     size_t (*room)(struct map_runner *runner);
 
     /* Optional, and called as often as `room`. Anything but OK stops the batch. */
@@ -45,8 +45,6 @@ struct map_runner {
 
     void (*close)(struct map_runner *runner);
 
-    bool keeps_time; /* it sees to --timeout itself */
-
     struct invocation *in;
     size_t request_limit;
     const char *too_large; /* what to say of an input past that, or NULL for the usual */
@@ -60,7 +58,7 @@ extern const struct map_runner map_nats_runner; /* only in builds with libnats *
 /* Sends a command that takes only the program's name, over the invocation's link. */
 mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32_t timeout_ms);
 
-/* Nodes that take work now. 0 while they are on their way, and 1 if a call has more to tell. */
-size_t map_runner_nodes(struct invocation *in);
+/* As `room`: the program's nodes, or 1 if a call has more to tell. */
+size_t map_runner_nodes(struct map_runner *runner);
 
 #endif

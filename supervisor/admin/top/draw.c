@@ -19,6 +19,7 @@ enum column {
     QUEUE,
     P50,
     P99,
+    LONGEST,
     CPU,
     MEMORY,
     CRASHES,
@@ -30,10 +31,10 @@ static const struct {
     const char *title;
     int width, rank;
 } table[TABLE_COLUMNS] = {
-    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0}, [NODES] = {"NODES", 7, 7},
-    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},  [P50] = {"P50", 6, 8},
-    [P99] = {"P99", 6, 4},         [CPU] = {"CPU%", 5, 5},     [MEMORY] = {"MEM", 5, 6},
-    [CRASHES] = {"CRASHES", 7, 2},
+    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0},    [NODES] = {"NODES", 7, 8},
+    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},     [P50] = {"P50", 6, 9},
+    [P99] = {"P99", 6, 4},         [CPU] = {"CPU%", 5, 5},        [MEMORY] = {"MEM", 5, 6},
+    [CRASHES] = {"CRASHES", 7, 2}, [LONGEST] = {"LONGEST", 7, 7},
 };
 
 enum {
@@ -121,6 +122,10 @@ static const char *cell_text(char out[PEN_NUMBER_SIZE], enum column column,
     case P99:
         return history->has_times ? pen_duration(out, column == P50 ? history->p50 : history->p99)
                                   : "-";
+    case LONGEST:
+        return program->longest_task_ms > 0
+                   ? pen_duration(out, program->longest_task_ms * NS_PER_MS)
+                   : "-";
     case CPU:
         snprintf(out, PEN_NUMBER_SIZE, "%.0f", 100 * history->cpu);
         return history->samples > 0 ? out : "-";
