@@ -118,9 +118,6 @@ static bool serve(struct error *error)
     if (!descriptors_book(&supervisor.host.descriptors, 0, MARGIN_FOR_CALLER))
         return error_errno(error, "cannot start");
 
-    if (options.places.shm == SEGMENT_POSIX)
-        log_note(&supervisor.host.logs.own, "a mailbox from shm_open cannot be sealed: a worker "
-                                            "that resizes it can crash the supervisor");
     for (size_t i = 0; i < options.places.catalog_count; i++)
         log_note(&supervisor.host.logs.own, "catalog %s%s", options.catalogs[i],
                  access(options.catalogs[i], F_OK) == 0 ? "" : " (which does not exist yet)");

@@ -21,7 +21,7 @@ static const char usage[] =
     "  --log-keep N       keep N rotated files of each log (8)\n"
     "  --log-rate BYTES   read at most this much of a program's output a second (16M; 0 for any)\n"
     "  --socket PATH      listen on PATH\n"
-    "  --shm memfd|posix  make the mailbox with memfd_create (the default) or shm_open\n"
+    "  --shm memfd|posix  take the mailbox's memory as it is used (the default), or all at once\n"
     "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
     "  --crash-mb N       keep up to N MiB of crash reports (256); 0 keeps none\n"
@@ -155,7 +155,7 @@ static enum segment_kind parse_shm(const char *value)
 {
     if (strcmp(value, "memfd") != 0 && strcmp(value, "posix") != 0)
         misused("--shm takes memfd or posix", value);
-    return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_POSIX;
+    return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_RESERVED;
 }
 
 /* Decimal, and perhaps K, M or G. `rule` is the message for a value outside the range. */

@@ -173,19 +173,23 @@ def test_reads_bits_come_with_a_load_and_go_with_the_next(supervisor):
     assert reader.word("reads") == 0b100
 
 
-def test_the_mailbox_is_sealed_against_resizing(supervisor):
+@pytest.mark.parametrize("shm", ["memfd", "posix"])
+def test_the_mailbox_is_sealed_against_resizing(unstarted, shm):
+    supervisor = unstarted.start("--shm", shm)
     with open(supervisor.mailbox_path, "r+b") as file:
         assert os.fstat(file.fileno()).st_size == abi.MAILBOX_BYTES
         assert fcntl.fcntl(file, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SEAL
         for size in 0, 2 * abi.MAILBOX_BYTES:
             with pytest.raises(PermissionError):
                 file.truncate(size)
+    shrinker = supervisor.add(script="truncate -s 0 /dev/fd/4", restart="never")
+    shrinker.adm("start", code=None)
+    shrinker.wait_for_log("Operation not permitted")
+    assert supervisor.run("other").task(ops.OP_NEXT, 1) == 2
 
 
 def test_a_posix_mailbox_is_reserved_and_nameless_and_serves(unstarted, worker):
     supervisor = unstarted.start("--shm", "posix")
     status = os.stat(supervisor.mailbox_path)
-    assert os.readlink(supervisor.mailbox_path).startswith("/dev/shm/")
     assert status.st_nlink == 0 and status.st_blocks * 512 >= abi.MAILBOX_BYTES
     assert supervisor.run(worker=worker).task(ops.OP_NEXT, 1) == 2
-    wait_until(lambda: "cannot be sealed" in supervisor.stderr, "the warning")

@@ -1,13 +1,11 @@
 #include "daemon/mailbox/segment.h"
 
-#include "abi/clock.h"
 #include "base/array.h"
 #include "base/descriptors.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -25,16 +23,8 @@ static bool open_memfd(struct segment *segment, const char *name, off_t bytes)
            fcntl(segment->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
 }
 
-static bool open_posix(struct segment *segment, const char *name, off_t bytes)
+static bool reserve(const struct segment *segment, off_t bytes)
 {
-    char path[128];
-
-    snprintf(path, sizeof path, "/%s-%d-%" PRIx64, name, getpid(), clock_now());
-    segment->fd = shm_open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
-    if (segment->fd < 0)
-        return false;
-    shm_unlink(path);
-    /* Otherwise a full /dev/shm would be a SIGBUS later, in whoever touched a new page. */
     errno = posix_fallocate(segment->fd, 0, bytes);
     return errno == 0;
 }
@@ -53,15 +43,13 @@ static bool map(struct segment *segment, size_t bytes)
 bool segment_open(struct segment *segment, enum segment_kind kind, const char *name, uint64_t bytes,
                   size_t mapped, struct error *error)
 {
-    bool memfd = kind == SEGMENT_MEMFD;
-
     *segment = (struct segment){.kind = kind, .fd = -1, .closing = malloc(sizeof(struct closing))};
-    if (segment->closing && (memfd ? open_memfd : open_posix)(segment, name, (off_t)bytes) &&
+    if (segment->closing && open_memfd(segment, name, (off_t)bytes) &&
+        (kind != SEGMENT_RESERVED || reserve(segment, (off_t)bytes)) &&
         (mapped == 0 || map(segment, mapped)))
         return true;
-    error_errno(error, "cannot make %" PRIu64 " bytes of shared memory for %s with %s%s", bytes,
-                name, memfd ? "memfd_create" : "shm_open",
-                errno == EFBIG ? " (see ulimit -f)" : "");
+    error_errno(error, "cannot make %" PRIu64 " bytes of shared memory for %s with memfd_create%s",
+                bytes, name, errno == EFBIG ? " (see ulimit -f)" : "");
     segment_close(segment);
     return false;
 }
@@ -72,7 +60,7 @@ void segment_zero(const struct segment *segment, size_t off, size_t bytes)
 
     if (bytes == 0)
         return;
-    if (segment->kind != SEGMENT_MEMFD ||
+    if (segment->kind == SEGMENT_RESERVED ||
         fallocate(segment->fd, punch, (off_t)off, (off_t)bytes) < 0)
         memset(segment->base + off, 0, bytes);
 }

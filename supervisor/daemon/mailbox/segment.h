@@ -1,4 +1,9 @@
-/* Shared memory that has no name, so nothing is left behind however the supervisor ends. */
+/*
+ * Shared memory that has no name, so nothing is left behind however the supervisor ends.
+ *
+ * It is always a memfd, since no other file can be sealed against resizing. Whoever shrank one
+ * would have every process that maps it die of SIGBUS.
+ */
 #ifndef MAILBOX_SEGMENT_H
 #define MAILBOX_SEGMENT_H
 
@@ -8,8 +13,8 @@
 #include <stdint.h>
 
 enum segment_kind {
-    SEGMENT_MEMFD, /* sparse, and sealed against resizing */
-    SEGMENT_POSIX, /* from shm_open: reserved in full, and cannot be sealed */
+    SEGMENT_MEMFD,    /* sparse */
+    SEGMENT_RESERVED, /* it has all of its memory from the start, and keeps it */
 };
 
 struct segment {
