@@ -227,6 +227,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
+	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \

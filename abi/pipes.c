@@ -5,6 +5,7 @@
 #include <mesh/abi/header.h>
 #include <mesh/abi/program_table.h>
 #include <mesh/abi/view_heap.h>
+#include <string.h>
 
 /* How far ahead lines are fetched: a cell's lap word and its sum each share one with 15 others. */
 enum {
@@ -337,6 +338,19 @@ bool mesh_inbox_skip_holes(const struct inbox *inbox, uint32_t which, uint32_t e
         *count += mesh_inbox_drop(inbox, which, tail);
     }
     return true;
+}
+
+/* Against the order of a push: a cell that is full has its record, and lies before the head. */
+void mesh_inbox_copy(const struct inbox *inbox, uint8_t *copy)
+{
+    const struct ring from = ring_of(inbox, 0);
+    const struct ring to = ring_of(&(struct inbox){copy, inbox->cells, inbox->record_bytes}, 0);
+
+    for (uint32_t cell = 0; cell < from.cells; cell++)
+        to.laps[cell] = LOAD_ACQUIRE(&from.laps[cell]);
+    memcpy(to.sums, from.sums, sizeof *to.sums * from.cells);
+    memcpy(to.records, from.records, (size_t)inbox->record_bytes * from.cells);
+    *to.head = LOAD_ACQUIRE(from.head);
 }
 
 uint32_t mesh_inbox_free_taken(const struct inbox *inbox, uint32_t which)

@@ -67,6 +67,12 @@ bool mesh_inbox_find_holes(const struct inbox *inbox, uint32_t which, uint32_t *
 bool mesh_inbox_skip_holes(const struct inbox *inbox, uint32_t which, uint32_t end,
                            uint64_t *count);
 
+/*
+ * While no consumer runs: brings a copy of the inbox, at `copy`, up to date in such an order that
+ * a push which is going on leaves a hole there at worst.
+ */
+void mesh_inbox_copy(const struct inbox *inbox, uint8_t *copy);
+
 /* While no consumer runs. Returns how many cells had been taken and not freed. */
 uint32_t mesh_inbox_free_taken(const struct inbox *inbox, uint32_t which);
 

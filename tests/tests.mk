@@ -60,6 +60,7 @@ integration_tests = \
 	tests/integration/test_output.py \
 	tests/integration/test_pages.py \
 	tests/integration/test_permissions.py \
+	tests/integration/test_persist.py \
 	tests/integration/test_pipe_faults.py \
 	tests/integration/test_pipes.py \
 	tests/integration/test_plain_host.py \
@@ -101,6 +102,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/python_module.py \
 	tests/integration/submitter.py \
 	tests/integration/supervisor.py \
+	tests/integration/views.py \
 	tests/integration/wire.py \
 	tests/tools/orphaner.c
 

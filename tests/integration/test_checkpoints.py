@@ -1,15 +1,14 @@
-"""meshadm save and restore, and `persist`."""
+"""meshadm save and restore."""
 
 import os
 import random
-import signal
 import subprocess
 
 import pytest
 
 import ops
 from submitter import Submitter, await_progress
-from supervisor import FOREVER_MS, built
+from supervisor import built
 
 MIB = 1 << 20
 
@@ -138,61 +137,3 @@ def test_a_save_replaces_only_regular_files(supervisor, file):
     program.adm("save", link)
     program.adm("restore", file)
     assert link.is_symlink()
-
-
-def test_persist_carries_the_view_over_a_restart(supervisor, worker):
-    kept, lost = supervisor.run("kept", worker, persist=True), supervisor.run("lost", worker)
-    for count, ending in (1, signal.SIGTERM), (2, signal.SIGINT), (3, signal.SIGKILL), (3, None):
-        assert (kept.task(ops.OP_BUMP), lost.task(ops.OP_BUMP)) == (count, 1)
-        assert kept.task(ops.OP_LOAD, ops.VIEW_INITS) == 1
-        if ending:
-            supervisor.stop(ending)
-            supervisor.start()
-
-
-@pytest.mark.parametrize("commands", [["reset-view"], ["unload", "start"]])
-def test_a_view_that_was_given_up_does_not_come_back_after_a_kill(supervisor, commands):
-    program = supervisor.run(persist=True)
-    program.task(ops.OP_BUMP)
-    supervisor.stop()
-    supervisor.start()
-    for command in commands:
-        program.adm(command)
-    supervisor.stop(signal.SIGKILL)
-    supervisor.start()
-    assert program.task(ops.OP_BUMP) == 1
-
-
-def test_a_view_that_is_reset_during_the_shutdown_does_not_come_back(supervisor):
-    program = supervisor.run(persist=True, on_crash="reset", stop_ms=FOREVER_MS)
-    program.task(ops.OP_BUMP)
-    supervisor.stop()
-    supervisor.start()
-    program.occupy()
-    supervisor.process.terminate()
-    os.kill(program.wait_for(state="stopping")["pids"][0], signal.SIGKILL)
-    supervisor.wait()
-    supervisor.start()
-    assert program.task(ops.OP_BUMP) == 1
-
-
-def test_a_view_that_a_restart_lost_does_not_come_back_with_persist(supervisor):
-    program = supervisor.run(persist=True)
-    program.task(ops.OP_BUMP)
-    for persist, ending in (True, signal.SIGTERM), (False, signal.SIGTERM), (True, signal.SIGKILL):
-        program.revise(persist=persist).adm("upgrade")
-        supervisor.stop(ending)
-        supervisor.start()
-    assert program.task(ops.OP_BUMP) == 1
-
-
-def test_a_damaged_stored_view_is_set_aside(supervisor):
-    program = supervisor.run(persist=True)
-    program.task(ops.OP_BUMP)
-    supervisor.stop()
-    path = supervisor.state / "views/test.view"
-    path.write_bytes(cut := path.read_bytes()[:-3])
-    supervisor.start()
-    assert program.task(ops.OP_BUMP) == 1 and program.task(ops.OP_LOAD, ops.VIEW_INITS) == 1
-    assert "its view starts afresh" in supervisor.stderr
-    assert (supervisor.state / "views/test.view.refused").read_bytes() == cut

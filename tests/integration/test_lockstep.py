@@ -16,6 +16,7 @@ from nats import Network, needs_nats
 from plain_host import EX_BASE, H_GROUP_N, H_GROUP_RANK, H_PEER, H_SYSTEMS, PEER_NONE
 from polling import wait_until
 from processes import environment
+from views import saved_view
 
 OP_SET_GOAL, H_GROUP_EPOCH = 16, 0x54
 LINEAR = tomllib.loads((examples.SOURCE / "linear/program.toml").read_text()) | {"param": 0}
@@ -182,6 +183,32 @@ def test_a_clean_stop_before_the_first_meeting_loses_nothing(network):
     early.supervisor.stop()
     early.supervisor.start("--rank", early.rank)
     require_the_reference([early, member(network, 1, 2, persist=True)], 10)
+
+
+def kill_once_saved(program, url):
+    size = program.keys["view_bytes"]
+    wait_until(lambda: saved_view(program) == program.slot.view.read(0, size), "the save")
+    program.supervisor.crash()
+    come_back(program, url)
+
+
+@needs_nats
+def test_a_kill_before_the_first_meeting_needs_no_regroup(network):
+    early = member(network, 0, 2, persist=True)
+    aim([early], 5)
+    await_published([early], 1)
+    kill_once_saved(early, network.server.url)
+    require_the_reference([early, member(network, 1, 2, persist=True)], 10)
+
+
+@needs_nats
+def test_a_view_that_was_saved_in_mid_run_comes_back_and_counts_no_round(network):
+    group = form(network, 2, persist=True)
+    weights = require_the_reference(group, 10)
+    kill_once_saved(group[0], network.server.url)
+    aim(group, 20)
+    await_group(group[1], "paused", "rank 0 came back without its state")
+    assert [done(program) for program in group] == [10, 10] and group[0].call(b"") == weights
 
 
 @needs_nats

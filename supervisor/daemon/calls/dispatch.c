@@ -126,6 +126,9 @@ static struct call *next_to_publish(const struct dispatch *dispatch, bool servin
 
     if (!serving)
         return task && task->kind == CALL_INIT ? task : NULL;
+    if (dispatch->most_waiting > 0 &&
+        dispatch->tickets.tail - dispatch->tickets.head >= dispatch->most_waiting)
+        return NULL;
     if (!dispatch->window_busy && !TAILQ_EMPTY(&dispatch->requests))
         return TAILQ_FIRST(&dispatch->requests);
     /* They take turns, so that neither starves the other. */

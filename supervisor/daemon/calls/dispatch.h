@@ -30,6 +30,7 @@ struct dispatch {
     /* Apart, so that tasks can pass requests that wait for the window, and items for job_base. */
     struct call_queue tasks, requests, jobs;
     size_t queued, queued_bytes;
+    uint64_t most_waiting; /* unclaimed tickets, or 0 for as many as the ring holds */
     bool window_busy;
     uint64_t request_seq;
     uint32_t jobs_out, job_high; /* items on the ring, and the high half that they share */

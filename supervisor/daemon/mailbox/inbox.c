@@ -82,6 +82,14 @@ bool inbox_has_holes(const struct slot *slot)
     return slot->care.has_holes;
 }
 
+void inbox_copy(const struct slot *slot, uint8_t *view_copy)
+{
+    struct inbox inbox;
+
+    if (inbox_find(slot, &inbox))
+        mesh_inbox_copy(&inbox, view_copy + slot->manifest->inbox.region.off);
+}
+
 void inbox_after_run(struct slot *slot, bool died)
 {
     struct mailbox *mailbox = slot->mailbox;

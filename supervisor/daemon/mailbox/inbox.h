@@ -19,6 +19,9 @@ uint64_t inbox_repair(struct slot *slot, uint64_t now);
 /* Whether a consumer may yet come to a hole, at which inbox_repair is needed. */
 bool inbox_has_holes(const struct slot *slot);
 
+/* Makes a plain copy of the view sound, though producers are pushing. No node may be in a task. */
+void inbox_copy(const struct slot *slot, uint8_t *view_copy);
+
 /* When a slot's nodes have all ended, perhaps in the middle of a push or a pop. */
 void inbox_after_run(struct slot *slot, bool died);
 

@@ -119,6 +119,7 @@ void slot_fill_view(struct slot *slot, const uint8_t *bytes)
 {
     if (slot->manifest->view_bytes > 0)
         memcpy(slot_view(slot).base, bytes, slot->manifest->view_bytes);
+    slot->care.needs_repair = true; /* its inbox may have holes */
     slot_adopt_input(slot);
 }
 

@@ -185,6 +185,19 @@ bool group_save(const struct program *program, Meshpb__StoredGroup *out, struct 
     return true;
 }
 
+/*
+ * The others will have later rounds of ours than the file does, so only a member that has counted
+ * none may come back. It gets a new life, in case this one joins an epoch before the next save.
+ */
+bool group_save_in_mid_run(const struct program *program, Meshpb__StoredGroup *out,
+                           struct buffer *pages)
+{
+    if (!group_save(program, out, pages) || out->epoch != 0)
+        return false;
+    out->life = seed_next(&program->host->seeds);
+    return true;
+}
+
 void group_resume(struct program *program, const Meshpb__StoredGroup *stored)
 {
     struct membership *group = &program->host->group;

@@ -56,8 +56,14 @@ bool group_is_relayed(const struct membership *group);
 /* The message borrows from the group. There must be a lockstep program. */
 void group_describe(const struct membership *group, Meshpb__Group *out);
 
-/* For `persist`. `pages` is room for the message to borrow. */
-bool group_save(const struct program *program, Meshpb__StoredGroup *out, struct buffer *pages);
+/*
+ * For `persist`, at a clean stop and while the program goes on. False if it has no place to come
+ * back to. `pages` is room for the message to borrow.
+ */
+typedef bool group_saver(const struct program *program, Meshpb__StoredGroup *out,
+                         struct buffer *pages);
+group_saver group_save, group_save_in_mid_run;
+
 void group_resume(struct program *program, const Meshpb__StoredGroup *stored);
 
 #endif

@@ -19,6 +19,7 @@ struct host {
     struct logs logs;
     struct lane disk; /* for catalogs and images */
     struct state_file state;
+    const char *views; /* the folder of those that persist */
     struct membership group;
     ev_timer late_mend;
     struct reports reports;

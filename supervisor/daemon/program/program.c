@@ -197,6 +197,8 @@ static void set_gate(struct program *program)
     const struct crew *crew = program->crew;
     enum gate gate = program->installed->lifecycle.view == VIEW_READY ? GATE_OPEN : GATE_PAUSED;
 
+    if (program->persist.is_pausing)
+        gate = GATE_PAUSED;
     if (crew->workers_are == WORKERS_PLAIN)
         gate = GATE_MOVED;
     else if (!program_is_active(program))
@@ -207,8 +209,9 @@ static void set_gate(struct program *program)
 /* Returns when the policy next wants a step. */
 static uint64_t hand_out_work(struct program *program, uint64_t now)
 {
-    bool serving = lifecycle_serving(&program->crew->lifecycle) ||
-                   handover_new_serves(&program->upgrade.handover);
+    bool serving =
+        !program->persist.is_pausing && (lifecycle_serving(&program->crew->lifecycle) ||
+                                         handover_new_serves(&program->upgrade.handover));
     uint64_t due = serving ? policy_submit(&program->policy, &program->dispatch, now) : CLOCK_NEVER;
 
     if (!program_is_active(program))

@@ -8,6 +8,7 @@
 #define PROGRAM_PROGRAM_H
 
 #include "daemon/calls/policy.h"
+#include "daemon/program/persist.h"
 #include "daemon/program/quiet.h"
 #include "daemon/program/totals.h"
 #include "daemon/program/upgrade.h"
@@ -28,6 +29,7 @@ struct program {
 
     uint64_t view_id; /* changes whenever the view starts afresh */
     struct quiet quiet;
+    struct persist persist;
 
     struct dispatch dispatch;
     struct policy policy;

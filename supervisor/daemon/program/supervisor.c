@@ -3,7 +3,6 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/program/checkpoint.h"
 #include "daemon/program/wanted.h"
 
 #include <string.h>
@@ -43,10 +42,10 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now, bool *may
             continue;
         stepped = true;
         program_step(program, now);
+        persist_step(program, now);
         *may_have_asked |= program->installed->manifest->reads_all;
         if (program_can_unload(program)) {
-            if (program->returns)
-                checkpoint_persist(program, supervisor->places.views);
+            persist_finish(program);
             supervisor->programs[i] = NULL;
             program_unload(program);
         }
@@ -114,9 +113,12 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
     logs_tick(&supervisor->host.logs);
     state_retry(&supervisor->host.state);
     obey_run_requests(supervisor);
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (supervisor->programs[i])
-            program_tick(supervisor->programs[i]);
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        if (!supervisor->programs[i])
+            continue;
+        program_tick(supervisor->programs[i]);
+        persist_tick(supervisor->programs[i]);
+    }
 }
 
 static bool open_mailbox(struct host *host, const struct supervisor_places *places,
@@ -156,6 +158,7 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
 
     supervisor->places = *places;
     host->loop = loop;
+    host->views = places->views;
     if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
         host->seeds = clock_now();
     return files_make_folder(places->images, 0700, error) &&

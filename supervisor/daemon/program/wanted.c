@@ -1,7 +1,6 @@
 #include "daemon/program/wanted.h"
 
 #include "base/files.h"
-#include "daemon/program/checkpoint.h"
 #include "daemon/program/loader.h"
 
 #include <string.h>
@@ -111,7 +110,7 @@ static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *
     /* Any other view starts afresh here, and must never pass for one that was saved earlier. */
     if (program->crew->manifest->persist)
         program->view_id = stored->view_id;
-    checkpoint_resume(program, supervisor->places.views);
+    persist_resume(program);
     program_wish(program, stored->wanted ? lifecycle_start : lifecycle_stop);
 }
 

@@ -4,11 +4,8 @@
 #include "base/files.h"
 
 #include <errno.h>
-#include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 static void write_version(struct job *job)
 {
@@ -136,64 +133,4 @@ bool state_save(struct state_file *state, const Meshpb__StoredState *stored, uin
 void state_retry(struct state_file *state)
 {
     write_latest(state);
-}
-
-struct side_write {
-    struct job job;
-    struct log *log;
-    const struct record_kind *kind;
-    struct buffer packed;
-    bool ok;
-    struct error error;
-    char path[PATH_MAX];
-};
-
-static bool remove_for_good(const char *path, struct error *error)
-{
-    char folder[PATH_MAX];
-
-    if (unlink(path) < 0)
-        return errno == ENOENT || error_errno(error, "cannot remove %s", path);
-    snprintf(folder, sizeof folder, "%s", path);
-    return files_sync(dirname(folder), error);
-}
-
-static void write_beside(struct job *job)
-{
-    struct side_write *write = CONTAINER_OF(job, struct side_write, job);
-
-    if (write->packed.data)
-        write->ok = record_write_packed(write->path, write->kind, write->packed.data,
-                                        write->packed.len, &write->error);
-    else
-        write->ok = remove_for_good(write->path, &write->error);
-}
-
-static void on_written_beside(struct job *job)
-{
-    struct side_write *write = CONTAINER_OF(job, struct side_write, job);
-
-    if (!write->ok)
-        log_note(write->log, "%s; any earlier %s stays", write->error.text, write->kind->name);
-    buffer_free(&write->packed);
-    free(write);
-}
-
-void state_write_beside(struct state_file *state, const char *path, const struct record_kind *kind,
-                        struct buffer *packed)
-{
-    struct side_write *write = malloc(sizeof *write);
-
-    if (!write) {
-        log_note(state->log, "cannot write %s: out of memory", path);
-        buffer_free(packed);
-        return;
-    }
-    *write = (struct side_write){.job = {.work = write_beside, .done = on_written_beside},
-                                 .log = state->log,
-                                 .kind = kind,
-                                 .packed = *packed};
-    *packed = (struct buffer){0};
-    snprintf(write->path, sizeof write->path, "%s", path);
-    lane_add(&state->lane, &write->job);
 }

@@ -52,11 +52,4 @@ bool state_save(struct state_file *state, const Meshpb__StoredState *stored, uin
 /* Tries again after a failure, in case the disk has room now. */
 void state_retry(struct state_file *state);
 
-/*
- * Writes another record on the same lane, or removes it if `packed` is empty, and logs a failure.
- * It takes over `packed`.
- */
-void state_write_beside(struct state_file *state, const char *path, const struct record_kind *kind,
-                        struct buffer *packed);
-
 #endif
