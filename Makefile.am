@@ -253,6 +253,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
 	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
 	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
+	supervisor/daemon/store/request_copy.c supervisor/daemon/store/request_copy.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
 	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h

@@ -28,8 +28,7 @@ static const struct keeping {
     [MESHPB__CRASH_KEEPING__KEPT_LATE] = {"kept_late", NULL, NULL},
     [MESHPB__CRASH_KEEPING__WITHHELD] = {"withheld", "crash_data = false kept the input out",
                                          "crash_data = false kept the view out"},
-    [MESHPB__CRASH_KEEPING__OVER_LIMIT] = {"too_large",
-                                           "the input was too large to keep: the limit is 4 MiB",
+    [MESHPB__CRASH_KEEPING__OVER_LIMIT] = {"too_large", "the input was too large to keep",
                                            "the view was too large to keep"},
     [MESHPB__CRASH_KEEPING__OVER_BUDGET] = {"over_budget",
                                             "the input and image did not fit in --crash-mb",
@@ -241,33 +240,57 @@ static json_t *list_json(const Meshpb__CrashList *list)
                      "budget_bytes", print_json_u64(list->budget));
 }
 
-static int print_part(struct invocation *in, const Meshpb__CrashReport *report)
+/* A long input takes several replies. */
+static int fetch_part(struct invocation *in, const Meshpb__CrashReport *report,
+                      struct buffer *bytes)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
-    const char *missing = in->crash_part == MESHPB__CRASH_PART__VIEW_BYTES
-                              ? keeping_of(report->view_keeping)->no_view
-                              : keeping_of(report->input_keeping)->no_input;
 
-    if (missing)
-        return admin_fail(in, MESH_CALL_FAILED, missing);
     request.cursor = report->id;
     request.crash_part = in->crash_part;
-    int code = admin_request(in, &request, NULL, 0);
-    if (code != EXIT_DONE)
-        return code;
+    while (bytes->len < bytes->limit) {
+        request.crash_piece++;
+        int code = admin_request(in, &request, NULL, 0);
+        if (code != EXIT_DONE)
+            return code;
+        if (in->link.payload_len == 0 || in->link.payload_len > bytes->limit - bytes->len)
+            return admin_fail(in, MESH_CALL_FAILED, "the stored bytes do not match their report");
+        if (!buffer_append(bytes, in->link.payload, in->link.payload_len))
+            return admin_fail(in, MESH_CALL_FAILED, "out of memory");
+    }
+    return EXIT_DONE;
+}
 
+static void print_bytes(const struct invocation *in, const char *bytes, size_t len)
+{
     if (in->json) {
         json_t *object = json_pack("{s:s}", "status", "ok");
 
-        print_json_add_output(object, in->link.payload, in->link.payload_len);
+        print_json_add_output(object, (const uint8_t *)bytes, len);
         print_json(object);
     } else if (isatty(STDOUT_FILENO)) {
-        print_text(stdout, (const char *)in->link.payload, in->link.payload_len, "");
+        print_text(stdout, bytes, len, "");
         putchar('\n');
     } else {
-        fwrite(in->link.payload, 1, in->link.payload_len, stdout);
+        fwrite(bytes, 1, len, stdout);
     }
-    return EXIT_DONE;
+}
+
+static int print_part(struct invocation *in, const Meshpb__CrashReport *report)
+{
+    bool is_view = in->crash_part == MESHPB__CRASH_PART__VIEW_BYTES;
+    const char *missing = is_view ? keeping_of(report->view_keeping)->no_view
+                                  : keeping_of(report->input_keeping)->no_input;
+    uint32_t input_bytes = report->input ? report->input->request_bytes : 0;
+    struct buffer bytes = {.limit = is_view ? report->view_bytes : input_bytes};
+
+    if (missing)
+        return admin_fail(in, MESH_CALL_FAILED, missing);
+    int code = fetch_part(in, report, &bytes);
+    if (code == EXIT_DONE)
+        print_bytes(in, bytes.data ? bytes.data : "", bytes.len);
+    buffer_free(&bytes);
+    return code;
 }
 
 int run_crashes(struct invocation *in)

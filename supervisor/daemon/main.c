@@ -16,7 +16,7 @@
 /* How long a stuck disk, or a log that nobody reads, may delay the exit. */
 #define LINGER_SECONDS 1.0
 
-/* The state file and checkpoints are worth more. */
+/* The state file and views are worth more, and a large request takes longer even on a good disk. */
 enum {
     LINGERS_FOR_STATE = 30
 };
@@ -49,7 +49,8 @@ static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)
     static int lingers;
 
     (void)watcher, (void)events;
-    if (supervisor.host.state.lane.unfinished == 0 || ++lingers == LINGERS_FOR_STATE)
+    if ((supervisor.host.state.lane.unfinished == 0 && supervisor.host.reports.large_bytes == 0) ||
+        ++lingers == LINGERS_FOR_STATE)
         ev_break(loop, EVBREAK_ALL);
 }
 

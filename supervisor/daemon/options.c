@@ -24,7 +24,7 @@ static const char usage[] =
     "  --shm memfd|posix  take the mailbox's memory as it is used (the default), or all at once\n"
     "  --cgroup DIR       manage this cgroup; or auto (the one that systemd delegated), or none\n"
     "  --no-watch         read the catalogs only at start-up, on SIGHUP and for a command\n"
-    "  --crash-mb N       keep up to N MiB of crash reports (256); 0 keeps none\n"
+    "  --crash-mb N       keep up to N MiB of crash reports (1024); 0 keeps none\n"
     "  --rank K/N         be machine K, from 0, of a lockstep group of N\n"
     "  --help, --version\n"
     "\n"

@@ -12,13 +12,14 @@ import pytest
 
 import ops
 import processes
+import wire
 from interceptor import HOLD, Interceptor
 from polling import wait_until
 from supervisor import ENDLESS_BACKOFF, WINDOW, Supervisor
 from test_permissions import as_nobody
 
 MIB = 1 << 20
-BACKLOG, MOST_REPORTS, REQUEST_LIMIT = 64, 1000, 4 * MIB
+BACKLOG, MOST_REPORTS, REQUEST_LIMIT, PIECE = 64, 1000, 256 * MIB, 8 * MIB
 
 
 def noise(count, seed=0):
@@ -88,7 +89,7 @@ def test_a_report_has_the_cause_input_view_output_and_trace(supervisor, worker):
 @pytest.mark.parametrize("kind, keys, size", [
     ("plain", {"request": WINDOW}, 1000), ("probe", {"request": WINDOW}, 0),
     ("probe", {"request_bytes": 1024}, 1024), ("probe", {"request_bytes": 1 << 30}, 10),
-    ("probe", {"request_bytes": 1 << 30}, REQUEST_LIMIT)])
+    ("probe", {"request_bytes": 1 << 30}, MIB)])
 def test_the_requests_exact_bytes_are_kept(supervisor, kind, keys, size):
     program, body = supervisor.run(worker=kind, **keys), noise(size)
     number = program.client.call(body, ops.REQ_CRASH).crash_id
@@ -97,13 +98,81 @@ def test_the_requests_exact_bytes_are_kept(supervisor, kind, keys, size):
     assert report(supervisor, number)["input"]["request_bytes"] == size
 
 
+def crash_on(program, body):
+    """By way of meshadm, which is quicker with a large one than the test's own caller."""
+    program.adm("call", "--arg", ops.REQ_CRASH, input=body, code=5)
+
+
+@pytest.mark.parametrize("size", [MIB + 1, PIECE, 2 * PIECE + 1, REQUEST_LIMIT])
+def test_a_large_request_is_kept_whole(supervisor, size):
+    program = supervisor.run(request_bytes=1 << 30)
+    body = (noise(4099) * (size // 4099 + 1))[:size]
+    crash_on(program, body)
+    assert report(supervisor, 1)["replayable"]
+    assert memoryview(part(supervisor, 1, "--input").stdout) == body
+    assert len(part(supervisor, 1, "--view").stdout) == ops.VIEW_BYTES
+
+
+def test_a_client_that_asks_for_no_piece_gets_no_part_of_an_input(supervisor):
+    crash_on(supervisor.run(request_bytes=1 << 30), bytes(PIECE + 1))
+    connection = supervisor.connect()
+    connection.send(wire.CRASHES, cursor=1, crash_part=1)
+    assert "too large for one reply" in connection.receive().message
+
+
+def test_a_large_request_waits_for_no_disk_and_is_safe_from_the_next_call(unstarted):
+    interceptor = Interceptor()
+    supervisor = unstarted.start(prepare=interceptor.install)
+    program = supervisor.run(request_bytes=1 << 30)
+    arm(supervisor, interceptor, "hold", 1)
+    bodies = [noise(2 * MIB, seed) for seed in range(3)]
+    for body in bodies:
+        assert program.client.call(body, ops.REQ_CRASH).status == "crashed"
+    for _ in range(2):
+        crash_on(program, bytes(40 * MIB))
+    last = crash(program)
+    interceptor.release()
+    assert ids(supervisor) == [*range(1, last + 1)]
+    assert [part(supervisor, number, "--input").stdout for number in (1, 2, 3)] == bodies
+
+
+def test_a_shutdown_waits_for_the_report_of_a_large_request(unstarted):
+    interceptor = Interceptor()
+    supervisor = unstarted.start(prepare=interceptor.install)
+    program = supervisor.run(request_bytes=1 << 30)
+    arm(supervisor, interceptor, "hold", 1)
+    crash_on(program, noise(2 * MIB))
+    supervisor.process.terminate()
+    supervisor.wait_ticks(3)
+    interceptor.release()
+    supervisor.wait()
+    assert part(supervisor.start(), 1, "--input").stdout == noise(2 * MIB)
+
+
+def test_the_pieces_of_a_request_count_for_the_budget_and_go_with_their_report(unstarted):
+    supervisor = unstarted.start("--crash-mb", "16")
+    program, folder = supervisor.run(request_bytes=1 << 30), supervisor.state / "crashes"
+    for size in 12 * MIB, 12 * MIB, 17 * MIB:
+        crash_on(program, noise(size))
+    assert ids(supervisor) == [2, 3] and report(supervisor, 3)["input_state"] == "over_budget"
+    assert stored(folder) == ["*", "2.data", "2.more", "2.report", "3.report"]
+    listing = supervisor.json("crashes")
+    supervisor.stop()
+    (folder / "4.more").mkdir()
+    assert supervisor.start("--crash-mb", "16").json("crashes") == listing
+    assert listing["bytes"] > 12 * MIB and "4.more" not in stored(folder)
+    os.truncate(folder / "2.more/1", 100)
+    assert "2.more/1 is damaged" in part(supervisor, 2, "--input", code=1).stderr
+    assert "2.more/1 is damaged" in supervisor.adm("replay", 2, code=1).stderr
+
+
 def test_a_request_over_the_limit_is_said_to_be(supervisor):
     program = supervisor.run(request_bytes=1 << 30)
-    number = program.client.call(bytes(REQUEST_LIMIT + 1), ops.REQ_CRASH).crash_id
-    found = report(supervisor, number)
+    crash_on(program, bytes(REQUEST_LIMIT + 1))
+    found = report(supervisor, 1)
     assert (found["input_state"], found["replayable"]) == ("too_large", False)
     assert found["input"]["request_bytes"] == REQUEST_LIMIT + 1
-    assert "the limit is 4 MiB" in part(supervisor, number, "--input", code=1).stderr
+    assert "too large to keep" in part(supervisor, 1, "--input", code=1).stderr
     assert not any("replay" in line for line in program.log())
 
 

@@ -65,6 +65,7 @@ def hang(program):
 @pytest.mark.parametrize("kind, keys, size", [
     ("plain", {"request": WINDOW}, 1000), ("probe", {"request": WINDOW}, 1000),
     ("probe", {"request_bytes": 1 << 20}, 0), ("probe", {"request_bytes": 1 << 20}, 1025),
+    ("probe", {"request_bytes": 1 << 30}, (8 << 20) + 1),
     ("probe", {"request_bytes": 99, "isolation": "process", "nodes": 3, "standby": True,
                "retries": 2}, 99)])
 def test_a_request_crashes_again_and_the_live_program_is_untouched(supervisor, kind, keys, size):

@@ -9,10 +9,11 @@ from processes import PipeReader
 
 MAX_MESSAGE, MAX_PAYLOAD = 4096, 8 << 20
 STATUS, TASK, CALL, CATALOG, PEEK, LEASE, REGROUP, EVENTS = 1, 3, 4, 5, 13, 15, 25, 30
+CRASHES = 40
 STATUS_NAMES = ("ok failed crashed interrupted timed_out not_running no_program too_large busy "
                 "denied disconnected").split()
 REQUEST_FIELDS = {"version": 1, "id": 2, "command": 3, "name": 4, "timeout": 5, "op": 6, "arg": 7,
-                  "offset": 8, "length": 9, "follow": 11}
+                  "offset": 8, "length": 9, "cursor": 10, "follow": 11, "crash_part": 30}
 NO_TIMEOUT = 1  # -1, zigzag encoded
 VARINT, FIXED64 = 0, 1
 

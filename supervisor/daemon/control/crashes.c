@@ -10,6 +10,8 @@ enum {
     MOST_LOOKUPS = 32 /* each may hold a reply's worth of memory */
 };
 
+MESH_STATIC_ASSERT((int)ARCHIVE_PIECE_BYTES <= (int)FRAME_MAX_PAYLOAD, "a piece fits in a reply");
+
 /* A trip to the archive. A lane cannot be called off, so this may outlive its request. */
 struct lookup {
     struct reports_turn turn;
@@ -17,6 +19,7 @@ struct lookup {
     char name[REQUEST_NAME_SIZE];
     uint64_t id; /* or 0 for all */
     Meshpb__CrashPart part;
+    uint64_t piece; /* of the request, from 1; or 0 for all of it */
 
     bool ok;
     struct error error;
@@ -39,6 +42,19 @@ static void find_all(struct lookup *lookup, const struct archive *archive)
     }
 }
 
+static bool find_bytes(struct lookup *lookup, const struct archive *archive)
+{
+    const Meshpb__CrashInput *input = lookup->found[0]->input;
+    bool is_input = lookup->part != MESHPB__CRASH_PART__VIEW_BYTES;
+    uint64_t index = is_input && lookup->piece > 0 ? lookup->piece - 1 : 0;
+
+    if (is_input && lookup->piece == 0 && input && input->request_bytes > ARCHIVE_PIECE_BYTES)
+        return error_set(&lookup->error,
+                         "its input is too large for one reply; ask for its pieces");
+    lookup->data = archive_read_piece(archive->folder, lookup->id, index, &lookup->error);
+    return lookup->data != NULL;
+}
+
 static bool find_one(struct lookup *lookup, const struct archive *archive)
 {
     struct error *error = &lookup->error;
@@ -54,8 +70,7 @@ static bool find_one(struct lookup *lookup, const struct archive *archive)
     if (lookup->name[0] && strcmp(lookup->found[0]->name, lookup->name) != 0)
         return error_set(error, "crash %" PRIu64 " is of another program, %s", lookup->id,
                          lookup->found[0]->name);
-    return lookup->part == MESHPB__CRASH_PART__REPORTS ||
-           (lookup->data = archive_read_data(archive->folder, lookup->id, error));
+    return lookup->part == MESHPB__CRASH_PART__REPORTS || find_bytes(lookup, archive);
 }
 
 static void look_up(struct job *job)
@@ -131,6 +146,7 @@ void command_crashes(struct request *request, const struct arguments *arguments)
                               .request = request,
                               .id = arguments->message->cursor,
                               .part = arguments->message->crash_part,
+                              .piece = arguments->message->crash_piece,
                               .list = MESHPB__CRASH_LIST__INIT};
     memcpy(lookup->name, request->name, sizeof lookup->name);
     request->work = lookup;

@@ -152,6 +152,15 @@ static uint32_t exit_word(int wait_status)
                                              : WTERMSIG(wait_status));
 }
 
+bool ending_must_wait(struct worker *worker, void (*done)(struct request_copy *copy))
+{
+    struct death death = death_of(worker);
+    struct circumstance circumstance = circumstance_of(worker, &death);
+
+    return worker->crew->lifecycle.members[worker->member].ending == ENDING_CRASH &&
+           circumstance.has_culprit && evidence_copy_ahead(worker, circumstance.culprit, done);
+}
+
 void ending_settle(struct worker *worker)
 {
     struct program *program = worker->program;

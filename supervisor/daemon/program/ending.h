@@ -7,4 +7,10 @@
 /* Also for a worker that could not be forked, and so has no pid. */
 void ending_settle(struct worker *worker);
 
+/*
+ * True if a large request is being copied for the crash's report. Settle only once `done` has been
+ * called: until its verdict, nothing reuses a call's page.
+ */
+bool ending_must_wait(struct worker *worker, void (*done)(struct request_copy *copy));
+
 #endif

@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #define KEEPING(how) MESHPB__CRASH_KEEPING__##how
@@ -44,27 +43,32 @@ static void copy_trace(struct draft *report, const struct slot *slot)
     report->facts.trace = (ProtobufCBinaryData){MESH_TRACE_BYTES * count, report->trace};
 }
 
-static Meshpb__CrashKeeping copy_request(struct draft *report, const struct culprit *culprit,
-                                         int task_file)
+/* Reads the rest of the culprit's input. False if its words cannot be true. */
+static bool find_request(const struct worker *worker, struct culprit *culprit,
+                         struct request_source *source)
 {
-    ProtobufCBinaryData *request = &report->data.request;
+    const struct extension *extension = &worker->crew->channel->extension;
+    bool is_sound = true;
 
-    if (culprit->len == 0)
-        return KEEPING(KEPT);
-    if (culprit->len > REPORTS_MAX_REQUEST)
-        return KEEPING(OVER_LIMIT);
-    if (!(request->data = malloc(culprit->len)))
-        return KEEPING(LOST);
-    reports_weigh(report, culprit->len);
-    if (culprit->body)
-        memcpy(request->data, culprit->body, culprit->len);
-    else if (!read_exactly(task_file, request->data, culprit->len, (off_t)culprit->area_off))
-        return KEEPING(LOST);
-    request->len = culprit->len;
-    return KEEPING(KEPT);
+    if (culprit->page)
+        is_sound = culprit_read_page(culprit, extension);
+    else
+        culprit_read_ticket(culprit, &worker->program->dispatch);
+    *source = (struct request_source){culprit->body, extension->tasks.fd, culprit->area_off,
+                                      culprit->len};
+    return is_sound;
 }
 
-static void copy_input(struct draft *report, const struct worker *worker, struct culprit culprit)
+bool evidence_copy_ahead(struct worker *worker, struct culprit culprit,
+                         void (*done)(struct request_copy *copy))
+{
+    struct request_source source;
+
+    return worker->crew->manifest->crash_data && find_request(worker, &culprit, &source) &&
+           request_copy_ahead(&worker->request, &worker->program->host->reports, source, done);
+}
+
+static void copy_input(struct draft *report, struct worker *worker, struct culprit culprit)
 {
     static const Meshpb__CrashInput__Kind kinds[] = {
         [CALL_TASK] = MESHPB__CRASH_INPUT__KIND__TASK,
@@ -73,14 +77,10 @@ static void copy_input(struct draft *report, const struct worker *worker, struct
         [CALL_POLICY] = MESHPB__CRASH_INPUT__KIND__POLICY,
         [CALL_INIT] = MESHPB__CRASH_INPUT__KIND__INIT,
     };
-    const struct extension *extension = &worker->crew->channel->extension;
     Meshpb__CrashInput *input = report->facts.input = &report->input;
-    bool is_sound = true;
+    struct request_source source;
+    bool is_sound = find_request(worker, &culprit, &source);
 
-    if (culprit.page)
-        is_sound = culprit_read_page(&culprit, extension);
-    else
-        culprit_read_ticket(&culprit, &worker->program->dispatch);
     input->kind = kinds[culprit.kind];
     input->op = culprit.op;
     input->arg = culprit.arg;
@@ -90,7 +90,7 @@ static void copy_input(struct draft *report, const struct worker *worker, struct
     input->on_page = culprit.page != NULL;
     input->result_only = culprit.result_only;
     report->facts.input_keeping =
-        is_sound ? copy_request(report, &culprit, extension->tasks.fd) : KEEPING(LOST);
+        is_sound ? request_copy_keep(&worker->request, report, source) : KEEPING(LOST);
 }
 
 /* The mapping stays until the report is freed. */
@@ -216,7 +216,7 @@ static bool can_be_replayed(const struct draft *report)
             report->facts.view_keeping == KEEPING(KEPT_LATE));
 }
 
-bool evidence_collect(const struct worker *worker, const struct crash *crash,
+bool evidence_collect(struct worker *worker, const struct crash *crash,
                       const struct culprit *culprit)
 {
     const struct crew *crew = worker->crew;

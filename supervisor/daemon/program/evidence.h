@@ -4,11 +4,15 @@
 
 #include "daemon/program/worker.h"
 
+/* True if the request is large, and is being copied. Collect only once `done` has been called. */
+bool evidence_copy_ahead(struct worker *worker, struct culprit culprit,
+                         void (*done)(struct request_copy *copy));
+
 /*
  * Before the worker's calls get their verdicts. `culprit` is NULL if it held none. Returns whether
  * the report, once it is written, can be replayed.
  */
-bool evidence_collect(const struct worker *worker, const struct crash *crash,
+bool evidence_collect(struct worker *worker, const struct crash *crash,
                       const struct culprit *culprit);
 
 #endif

@@ -47,7 +47,7 @@ static bool read_report(struct replay *replay, struct error *error)
     char from[PATH_MAX], to[PATH_MAX];
 
     return (replay->report = archive_read_report(places->replay, replay->id, error)) &&
-           (replay->data = archive_read_data(places->replay, replay->id, error)) &&
+           (replay->data = archive_read_data(places->replay, replay->report, error)) &&
            files_join(from, places->replay, replay->report->image, error) &&
            files_join(to, places->images, "replay", error) &&
            tree_copy(from, TREE_IMAGE, to, error) && (replay->image = image_open(to, error)) &&

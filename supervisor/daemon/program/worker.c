@@ -48,7 +48,7 @@ condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
 {
     va_list args;
 
-    if (worker->cause != CRASH_NONE)
+    if (worker->cause != CRASH_NONE || worker->request.is_under_way)
         return;
     worker->cause = cause;
     va_start(args, format);
@@ -245,9 +245,8 @@ static void on_output(struct process *process, const char *bytes, size_t len)
                    &output->fd);
 }
 
-static void on_end(struct process *process)
+static void bury(struct worker *worker)
 {
-    struct worker *worker = worker_of(process);
     struct program *program = worker->program;
 
     workers_inspect(program);
@@ -259,7 +258,19 @@ static void on_end(struct process *process)
     crew_show(worker->crew);
     image_release(worker->image, &program->host->disk);
     pace_forget(&worker->pause, program->host->loop);
+    request_copy_free(&worker->request);
     free(worker);
+}
+
+static void on_request_copied(struct request_copy *copy)
+{
+    bury(CONTAINER_OF(copy, struct worker, request));
+}
+
+static void on_end(struct process *process)
+{
+    if (!ending_must_wait(worker_of(process), on_request_copied))
+        bury(worker_of(process));
 }
 
 void worker_spawn(struct crew *crew, uint32_t member)

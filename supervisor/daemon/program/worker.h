@@ -4,6 +4,7 @@
 
 #include "daemon/process/process.h"
 #include "daemon/program/program.h"
+#include "daemon/store/request_copy.h"
 
 struct worker {
     struct process process;
@@ -23,6 +24,8 @@ struct worker {
     enum crash_cause cause;
     char reason[256];
     bool unfit; /* so no restart could help */
+
+    struct request_copy request; /* that it died on */
 };
 
 /* The lifecycle's actions. */

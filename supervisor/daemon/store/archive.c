@@ -16,6 +16,7 @@
 
 #define REPORT ".report"
 #define DATA   ".data"
+#define MORE   ".more"
 
 enum {
     BLOCK_BYTES = 4096,
@@ -30,7 +31,7 @@ static const struct record_kind record_data = {
 static bool path_of(char path[PATH_MAX], const char *folder, uint64_t id, const char *suffix,
                     struct error *error)
 {
-    char name[32];
+    char name[64];
 
     snprintf(name, sizeof name, "%" PRIu64 "%s", id, suffix);
     return files_join(path, folder, name, error);
@@ -44,11 +45,63 @@ Meshpb__CrashReport *archive_read_report(const char *folder, uint64_t id, struct
                                                     : NULL;
 }
 
-Meshpb__CrashData *archive_read_data(const char *folder, uint64_t id, struct error *error)
+static bool path_of_piece(char path[PATH_MAX], const char *folder, uint64_t id, uint64_t piece,
+                          struct error *error)
+{
+    char suffix[32];
+
+    snprintf(suffix, sizeof suffix, MORE "/%" PRIu64, piece);
+    return path_of(path, folder, id, piece == 0 ? DATA : suffix, error);
+}
+
+Meshpb__CrashData *archive_read_piece(const char *folder, uint64_t id, uint64_t piece,
+                                      struct error *error)
 {
     char path[PATH_MAX];
 
-    return path_of(path, folder, id, DATA, error) ? record_read(path, &record_data, error) : NULL;
+    return path_of_piece(path, folder, id, piece, error) ? record_read(path, &record_data, error)
+                                                         : NULL;
+}
+
+static size_t piece_length(size_t whole, size_t off)
+{
+    return whole - off < ARCHIVE_PIECE_BYTES ? whole - off : ARCHIVE_PIECE_BYTES;
+}
+
+/* One piece at a time, so that no memory is taken on the report's word alone. */
+static bool append_piece(ProtobufCBinaryData *request, const char *folder,
+                         const Meshpb__CrashReport *report, struct error *error)
+{
+    size_t len = piece_length(report->input->request_bytes, request->len);
+    Meshpb__CrashData *piece =
+        archive_read_piece(folder, report->id, request->len / ARCHIVE_PIECE_BYTES, error);
+
+    if (!piece)
+        return false;
+    bool fits = piece->request.len == len && request->len % ARCHIVE_PIECE_BYTES == 0;
+    uint8_t *bytes = fits ? realloc(request->data, request->len + len) : NULL;
+    if (bytes) {
+        memcpy(bytes + request->len, piece->request.data, len);
+        *request = (ProtobufCBinaryData){request->len + len, bytes};
+    }
+    record_free(piece);
+    return bytes ||
+           error_set(error, fits ? "out of memory" : "its request does not match its report");
+}
+
+Meshpb__CrashData *archive_read_data(const char *folder, const Meshpb__CrashReport *report,
+                                     struct error *error)
+{
+    Meshpb__CrashData *data = archive_read_piece(folder, report->id, 0, error);
+    bool has_request = report->input && report->input_keeping == MESHPB__CRASH_KEEPING__KEPT;
+
+    while (data && has_request && data->request.len < report->input->request_bytes) {
+        if (!append_piece(&data->request, folder, report, error)) {
+            record_free(data);
+            return NULL;
+        }
+    }
+    return data;
 }
 
 /* Not st_blocks, which some file systems fill in only later. */
@@ -85,6 +138,15 @@ static uint64_t measure_tree(const char *path)
     return total;
 }
 
+static uint64_t measure_data(const struct archive *archive, uint64_t id)
+{
+    char path[PATH_MAX];
+    struct error unused;
+
+    return measure_file(archive, id, DATA) +
+           (path_of(path, archive->folder, id, MORE, &unused) ? measure_tree(path) : 0);
+}
+
 static const struct archive_entry *user_of(const struct archive *archive, const char *image)
 {
     for (size_t i = archive->count; i-- > 0;)
@@ -110,13 +172,23 @@ static bool remove_file(const struct archive *archive, uint64_t id, const char *
            errno == ENOENT;
 }
 
+static void remove_data(struct archive *archive, uint64_t id)
+{
+    char path[PATH_MAX];
+    struct error unused;
+
+    archive->is_untidy |= !remove_file(archive, id, DATA);
+    if (path_of(path, archive->folder, id, MORE, &unused))
+        archive->is_untidy |= !files_remove_tree(path);
+}
+
 /* For an entry that is not in the list, and whose report has gone. */
 static void remove_the_rest(struct archive *archive, const struct archive_entry *entry)
 {
     char path[PATH_MAX];
     struct error unused;
 
-    archive->is_untidy |= !remove_file(archive, entry->id, DATA);
+    remove_data(archive, entry->id);
     if (entry->image[0] && !user_of(archive, entry->image) &&
         files_join(path, archive->folder, entry->image, &unused))
         archive->is_untidy |= !files_remove_tree(path);
@@ -168,8 +240,7 @@ static bool make_room_in_list(struct archive *archive, struct error *error)
 
 static void append(struct archive *archive, struct archive_entry *entry)
 {
-    entry->bytes =
-        measure_file(archive, entry->id, REPORT) + measure_file(archive, entry->id, DATA);
+    entry->bytes = measure_file(archive, entry->id, REPORT) + measure_data(archive, entry->id);
     archive->bytes += cost_of(archive, entry);
     archive->entries[archive->count++] = *entry;
 }
@@ -207,7 +278,7 @@ static bool recall(struct archive *archive, uint64_t id)
 /* Only names that we make: the folder may have been given other uses. */
 static bool is_leftover(const struct archive *archive, const char *name)
 {
-    uint64_t data = crash_ids_parse(name, DATA);
+    uint64_t data = crash_ids_parse(name, DATA) | crash_ids_parse(name, MORE);
 
     if (data)
         return measure_file(archive, data, REPORT) == 0 && !archive_has(archive, data);
@@ -304,19 +375,56 @@ static void give_up_part(Meshpb__CrashKeeping *keeping)
         *keeping = MESHPB__CRASH_KEEPING__OVER_BUDGET;
 }
 
-static bool write_files(const struct archive *archive, struct archive_entry *entry,
+/* One report must not push every other out, and then go itself. */
+static bool is_over_budget(const struct archive *archive, const struct archive_entry *entry)
+{
+    return entry->image_bytes + measure_data(archive, entry->id) + REPORT_BYTES > archive->budget;
+}
+
+static bool write_piece(const struct archive *archive, uint64_t id, const Meshpb__CrashData *data,
+                        size_t off, struct error *error)
+{
+    Meshpb__CrashData piece = MESHPB__CRASH_DATA__INIT;
+    char path[PATH_MAX];
+
+    if (off == 0)
+        piece.view = data->view;
+    if (off < data->request.len)
+        piece.request =
+            (ProtobufCBinaryData){piece_length(data->request.len, off), data->request.data + off};
+    return path_of_piece(path, archive->folder, id, off / ARCHIVE_PIECE_BYTES, error) &&
+           record_write(path, &record_data, &piece.base, error);
+}
+
+/* It stops early once the budget is passed. Writing ID.data syncs the folder that holds ID.more. */
+static bool write_data(const struct archive *archive, const struct archive_entry *entry,
+                       const Meshpb__CrashData *data, struct error *error)
+{
+    char path[PATH_MAX];
+    size_t off = 0;
+
+    if (data->request.len > ARCHIVE_PIECE_BYTES &&
+        !(path_of(path, archive->folder, entry->id, MORE, error) &&
+          files_make_folder(path, 0700, error)))
+        return false;
+    do {
+        if (!write_piece(archive, entry->id, data, off, error))
+            return false;
+        off += ARCHIVE_PIECE_BYTES;
+    } while (off < data->request.len && !is_over_budget(archive, entry));
+    return true;
+}
+
+static bool write_files(struct archive *archive, struct archive_entry *entry,
                         Meshpb__CrashReport *report, const Meshpb__CrashData *data,
                         const struct image *image, struct error *error)
 {
     char path[PATH_MAX];
 
-    if (!path_of(path, archive->folder, entry->id, DATA, error) ||
-        !record_write(path, &record_data, &data->base, error))
+    if (!write_data(archive, entry, data, error))
         return false;
-    /* It must not push every other report out, and then go itself. */
-    if (entry->image_bytes + measure_file(archive, entry->id, DATA) + REPORT_BYTES >
-        archive->budget) {
-        unlink(path);
+    if (is_over_budget(archive, entry)) {
+        remove_data(archive, entry->id);
         *entry = (struct archive_entry){.id = entry->id, .starts_streak = entry->starts_streak};
         give_up_part(&report->input_keeping);
         give_up_part(&report->view_keeping);

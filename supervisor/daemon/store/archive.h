@@ -2,7 +2,8 @@
  * The folder of crash reports, within its budget. Everything here blocks, and one thread uses it.
  *
  *     NAME-HASH.image   hard links to an image's files, or a copy; shared by its reports
- *     ID.data           the request and the view
+ *     ID.data           the view, and the request's first piece
+ *     ID.more/N         its further pieces, from 1, so that each can be read alone
  *     ID.report         all else
  *
  * A report is written last and removed first. Whatever no report names is a leftover.
@@ -16,6 +17,7 @@
 enum {
     ARCHIVE_MAX_REPORTS = 1000,
     ARCHIVE_IMAGE_NAME_SIZE = 48,
+    ARCHIVE_PIECE_BYTES = 8 * 1024 * 1024,
 };
 
 struct archive_entry {
@@ -48,6 +50,11 @@ bool archive_has(const struct archive *archive, uint64_t id);
 
 /* For record_free, or NULL. These need only the folder, so another process may use them. */
 Meshpb__CrashReport *archive_read_report(const char *folder, uint64_t id, struct error *error);
-Meshpb__CrashData *archive_read_data(const char *folder, uint64_t id, struct error *error);
+Meshpb__CrashData *archive_read_piece(const char *folder, uint64_t id, uint64_t piece,
+                                      struct error *error);
+
+/* Likewise, with all of the request. */
+Meshpb__CrashData *archive_read_data(const char *folder, const Meshpb__CrashReport *report,
+                                     struct error *error);
 
 #endif

@@ -133,6 +133,7 @@ static void on_written(struct job *job)
 
     reports->backlog--;
     reports->backlog_bytes -= report->bytes;
+    reports->large_bytes -= report->large_bytes;
     if (!report->is_stored)
         drop(reports, report->crash.id, report->error.text);
     else if (reports->backlog == 0)

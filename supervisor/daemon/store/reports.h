@@ -15,12 +15,15 @@
 #include <mesh/abi/trace.h>
 
 enum {
-    REPORTS_DEFAULT_BUDGET_MB = 256,
-    REPORTS_MAX_REQUEST = 4 * 1024 * 1024, /* since the loop has to copy it */
+    REPORTS_DEFAULT_BUDGET_MB = 1024, /* so that the largest request pushes few others out */
+    REPORTS_MAX_REQUEST = 256 * 1024 * 1024,
 
     /* Of unwritten reports. The first of a streak is taken until there is twice as much. */
     REPORTS_BACKLOG = 64,
     REPORTS_BACKLOG_BYTES = 32 * 1024 * 1024,
+
+    /* Requests that were copied ahead count apart, or one of them would fill that. */
+    REPORTS_LARGE_BYTES = 2 * REPORTS_MAX_REQUEST,
 };
 
 /* A place in the queue. */
@@ -33,10 +36,12 @@ struct reports_turn {
 
 struct reports {
     struct lane lane, *image_lane;
+    struct lane copy_lane; /* for request_copy.h; started if `can_copy` */
+    bool can_copy;
     struct log *log;
     STAILQ_HEAD(, reports_turn) turns;
     uint64_t last_id; /* the lane reads it */
-    size_t backlog, backlog_bytes, lookups;
+    size_t backlog, backlog_bytes, large_bytes, lookups;
     uint64_t dropped;
     bool is_dropping;
     struct job opening, reserving, closing;
@@ -57,7 +62,7 @@ struct draft {
     Meshpb__CrashInput input;
     Meshpb__CrashData data; /* the request is from malloc, and the view from mmap */
     uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
-    size_t bytes; /* of memory, for the backlog */
+    size_t bytes, large_bytes; /* of memory, for the backlog */
 
     bool is_stored, left_a_mess;
     struct error error;
