@@ -74,7 +74,7 @@ def test_a_damaged_stored_view_is_set_aside(supervisor):
     path.write_bytes(cut := path.read_bytes()[:-3])
     supervisor.start()
     assert program.task(ops.OP_BUMP) == 1 and program.task(ops.OP_LOAD, ops.VIEW_INITS) == 1
-    assert "its view starts afresh" in supervisor.stderr
+    program.wait_for_log("its view starts afresh")
     assert (supervisor.state / "views/test.view.refused").read_bytes() == cut
 
 

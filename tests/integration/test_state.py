@@ -91,7 +91,8 @@ def test_a_damaged_image_is_replaced_from_the_catalog(supervisor, part):
     (path,) = supervisor.state.glob(f"images/*/{part}")
     path.write_bytes(path.read_bytes()[:-1])
     supervisor.start()
-    assert program.task(ops.OP_NEXT, 1) == 2 and "damaged" in supervisor.stderr
+    assert program.task(ops.OP_NEXT, 1) == 2
+    wait_until(lambda: "damaged" in supervisor.stderr, "the complaint")
 
 
 def test_a_damaged_state_file_is_set_aside(supervisor):
@@ -101,7 +102,7 @@ def test_a_damaged_state_file_is_set_aside(supervisor):
     path.write_bytes(half := path.read_bytes()[:40])
     assert list(supervisor.start().status()) == ["auto"]
     assert (supervisor.state / "programs.state.damaged").read_bytes() == half
-    assert "is damaged: it is cut short" in supervisor.stderr
+    wait_until(lambda: "is damaged: it is cut short" in supervisor.stderr, "the complaint")
 
 
 def test_a_later_versions_state_is_left_alone(supervisor):
