@@ -236,6 +236,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/overdue.c supervisor/daemon/program/overdue.h \
+	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
@@ -261,6 +262,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
 	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
 	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
+	supervisor/daemon/store/request_copy.c supervisor/daemon/store/request_copy.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)

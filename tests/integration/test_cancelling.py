@@ -169,6 +169,7 @@ def test_an_upgrade_says_which_task_it_waits_for(supervisor):
     task = f"with op {ops.OP_GATE} and arg 7, which has run for"
     program.wait_for_log(task)
     assert task in program.adm("status", code=None).stdout.decode()
+    assert supervisor.json("metrics")["metrics"]["meshvisor_longest_task_seconds"][0]["value"] >= 1
     assert task in processes.PipeReader(upgrading.stderr).line()
     program.open_gate(7)
     supervisor.finish(upgrading)

@@ -375,7 +375,7 @@ def test_a_hundred_crashes_in_a_row_stop_it_resumably(supervisor):
 
 
 def test_a_bystander_of_a_crash_is_not_blamed_or_run_twice(supervisor):
-    program = supervisor.run(request_bytes=64, nodes=2)
+    program = supervisor.run(request_bytes=64, nodes=2, isolation="thread")
     process = begin(program, *OBEY, input=b"gate\n")
     wait_until(lambda: program.slot.view[ops.VIEW_ENTERED], "the gate")
     done = supervisor.finish(process, code=1, input=b"crash\n")

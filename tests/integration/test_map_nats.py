@@ -241,13 +241,12 @@ def test_a_killed_batch_leaves_nothing_to_run_and_spares_another(network):
     assert tasks_run(program) == 3
 
 
-def test_an_input_that_times_out_keeps_its_node_and_others_are_not_charged(network):
+def test_an_input_that_times_out_is_ended_and_others_are_not_charged(network):
     program = serve(network)
     process = begin(network, program, "--timeout", "1s", input=lines("gate", "ab"))
     assert next_row(process)["status"] == "timed_out"
-    await_queue(network, pending=1, ack_pending=0, waiting=0)
-    program.open_gate(0)
     assert [row["output"] for row in finish(program, process, code=1)] == ["ba"]
+    assert program.status()["last_crash"]["cause"] == "task_timeout"
 
 
 @pytest.mark.parametrize("keys", [{}, {"request_bytes": None, "request": WINDOW}])

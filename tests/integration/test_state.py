@@ -102,7 +102,7 @@ def test_a_damaged_state_file_is_set_aside(supervisor):
     path.write_bytes(half := path.read_bytes()[:40])
     assert list(supervisor.start().status()) == ["auto"]
     assert (supervisor.state / "programs.state.damaged").read_bytes() == half
-    assert "is damaged: it is cut short" in supervisor.stderr
+    wait_until(lambda: "is damaged: it is cut short" in supervisor.stderr, "the complaint")
 
 
 def test_a_later_versions_state_is_left_alone(supervisor):

@@ -92,7 +92,7 @@ def test_it_shows_a_program_in_full(supervisor, terminal):
         r"^NAME +STATE +NODES +RATE/s +QUEUE +P50 +P99 +CPU% +MEM +CRASHES",
         r"^test +running +2/2 +\d+ +0 +[\d.]+[nmu]?s +[\d.]+m?s +\d+ +[\d.]+[KM] +1\b",
         "hits=41", "level:i32=-7", "^crash .*SIGSEGV", r"^ +[01] +\d+ busy .*▇$",
-        r"^ +[01] +\d+ idle .*·$", "last words: null store")
+        r"^ +[01] +\d+ idle .*·$", "last words: null store", r"longest task [\d.]+m?s")
     assert "\x1b[32m" in terminal.screen("-e")
     program.open_gate(1)
 

@@ -31,10 +31,10 @@ static const struct {
     const char *title;
     int width, rank;
 } table[TABLE_COLUMNS] = {
-    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0},    [NODES] = {"NODES", 7, 8},
-    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},     [P50] = {"P50", 6, 9},
+    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0},    [NODES] = {"NODES", 7, 7},
+    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},     [P50] = {"P50", 6, 8},
     [P99] = {"P99", 6, 4},         [CPU] = {"CPU%", 5, 5},        [MEMORY] = {"MEM", 5, 6},
-    [CRASHES] = {"CRASHES", 7, 2}, [LONGEST] = {"LONGEST", 7, 7},
+    [CRASHES] = {"CRASHES", 7, 2}, [LONGEST] = {"LONGEST", 7, 9},
 };
 
 enum {
@@ -237,6 +237,9 @@ static void draw_summary(struct space *space, const Meshpb__Program *program)
     pen_print(&pen, INK_PLAIN, "%s done, %llu spawned%s ",
               pen_count(done, (double)program->totals->done),
               (unsigned long long)program->totals->spawns, program->upgrading ? ", upgrading" : "");
+    if (program->longest_task_ms > 0)
+        pen_print(&pen, INK_PLAIN, "(longest task %s) ",
+                  pen_duration(done, program->longest_task_ms * NS_PER_MS));
     pen_rule(&pen);
     draw_values(space, most(rows / 8, 1), "counters", program->counters, program->n_counters,
                 false);
