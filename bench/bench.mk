@@ -59,4 +59,4 @@ endif
 	@$(MAKE) $(AM_MAKEFLAGS) $(bench_programs)
 
 bench: bench-programs
-	@bench/bench --source '$(srcdir)' $(NODES:%=--nodes %) $(ROWS)
+	@bench/bench --source '$(srcdir)' $(NODES:%=--nodes %) $(AGAINST:%=--against %) $(ROWS)

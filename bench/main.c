@@ -73,8 +73,9 @@ static const unsigned node_counts[] = {1, 4};
 __attribute__((noreturn)) static void misused(const char *problem, const char *word)
 {
     fprintf(stderr, "bench: %s \"%s\"\n", problem, word);
-    fputs("Usage: make bench [ROWS=\"ROW...\"] [NODES=1|4]\n"
-          "   or: bench/bench [--build DIR] [--source DIR] [--nodes 1|4] [ROW]...\n\n",
+    fputs("Usage: make bench [ROWS=\"ROW...\"] [NODES=1|4] [AGAINST=DIR]\n"
+          "   or: bench/bench [--build DIR] [--source DIR] [--against DIR] [--nodes 1|4] "
+          "[ROW]...\n\n",
           stderr);
     for (size_t i = 0; i < ARRAY_LEN(rows); i++)
         fprintf(stderr, "  %-10s %s\n", rows[i].name, rows[i].about);
@@ -111,6 +112,7 @@ static unsigned parse_options(int argc, char **argv)
 {
     static const struct option options[] = {{"build", required_argument, NULL, 'b'},
                                             {"source", required_argument, NULL, 's'},
+                                            {"against", required_argument, NULL, 'a'},
                                             {"nodes", required_argument, NULL, 'n'},
                                             {0}};
     unsigned nodes = 0;
@@ -123,6 +125,8 @@ static unsigned parse_options(int argc, char **argv)
             set_folder(run_folders.build, optarg);
         else if (option == 's')
             set_folder(run_folders.source, optarg);
+        else if (option == 'a')
+            set_folder(run_folders.against, optarg);
         else if (option == 'n')
             nodes = parse_nodes(optarg);
         else

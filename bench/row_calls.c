@@ -4,6 +4,7 @@
 #include "bench/roudi.h"
 #include "bench/rounds.h"
 #include "bench/rows.h"
+#include "bench/run.h"
 
 /* Ours is the first side. */
 static void print(const struct side *sides, size_t count, enum unit unit)
@@ -33,15 +34,29 @@ static size_t sides_that_can_run(size_t count)
     return roudi_await() ? count : count - 1;
 }
 
+/* With --against it is one more side, for which `sides` has room. Returns how many there are. */
+static size_t add_other_version(struct side *sides, size_t count, enum unit unit)
+{
+    if (!run_folders.against[0])
+        return count;
+    sides[count] =
+        (struct side){.peer = &peer_other_version,
+                      .target = unit == UNIT_TIME ? (struct target){"at most 1.15", 1.15}
+                                                  : (struct target){"at least 0.85", 0.85}};
+    return count + 1;
+}
+
 void row_roundtrip(unsigned nodes)
 {
     struct side sides[] = {{.peer = &peer_direct},
                            {.peer = &peer_floor, .target = {"at most 4", 4}},
                            {.peer = &peer_socket},
                            {.peer = &peer_zmq},
-                           {.peer = &peer_iceoryx, .target = {"at most 1/3", 1.0 / 3}}};
+                           {.peer = &peer_iceoryx, .target = {"at most 1/3", 1.0 / 3}},
+                           {0}};
+    size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
 
-    compare_times(sides, sides_that_can_run(ARRAY_LEN(sides)),
+    compare_times(sides, add_other_version(sides, count, UNIT_TIME),
                   (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
 }
 
@@ -60,16 +75,17 @@ void row_pipelined(unsigned nodes)
     struct side sides[] = {{.peer = &peer_direct},
                            {.peer = &peer_socket},
                            {.peer = &peer_zmq},
-                           {.peer = &peer_iceoryx}};
-    size_t count = sides_that_can_run(ARRAY_LEN(sides));
+                           {.peer = &peer_iceoryx},
+                           {0}};
+    size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
+    size_t all = add_other_version(sides, count, UNIT_RATE);
 
-    rounds_run(sides, count,
-               &(struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .pipelined = true});
+    rounds_run(sides, all, &(struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .pipelined = true});
     /* With a peer missing, nobody knows which is the best. */
-    if (count == ARRAY_LEN(sides))
+    if (count == ARRAY_LEN(sides) - 1)
         best_peer(sides, count)->target =
             nodes == 1 ? (struct target){"at least 4", 4} : (struct target){"at least 3", 3};
-    print(sides, count, UNIT_RATE);
+    print(sides, all, UNIT_RATE);
 }
 
 void row_large(unsigned nodes)
@@ -77,9 +93,11 @@ void row_large(unsigned nodes)
     struct side sides[] = {{.peer = &peer_direct},
                            {.peer = &peer_socket},
                            {.peer = &peer_zmq},
-                           {.peer = &peer_iceoryx, .target = {"at most 1", 1}}};
+                           {.peer = &peer_iceoryx, .target = {"at most 1", 1}},
+                           {0}};
+    size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
 
-    compare_times(sides, sides_that_can_run(ARRAY_LEN(sides)),
+    compare_times(sides, add_other_version(sides, count, UNIT_TIME),
                   (struct work){.len = PAYLOAD_LARGE, .nodes = nodes});
 }
 

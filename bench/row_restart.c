@@ -159,7 +159,8 @@ void row_restart(unsigned nodes)
 void row_standby(unsigned nodes)
 {
     measure(&(struct plan){.nodes = nodes,
-                           .keys = "request_bytes = 65536\nstandby = true\nargs = [\"2000\"]\n",
+                           .keys = "request_bytes = 65536\nisolation = \"thread\"\nstandby = true\n"
+                                   "args = [\"2000\"]\n",
                            .age_ms = STANDBY_AGE_MS,
                            .passes = 4,
                            .target = {"under 1/3", 1.0 / 3}});

@@ -15,8 +15,9 @@
 /* Set before a row starts. All are absolute. */
 struct folders {
     char build[PATH_MAX], source[PATH_MAX];
-    char temp[PATH_MAX];   /* private, and new for each row */
-    char memory[PATH_MAX]; /* likewise, on a tmpfs */
+    char against[PATH_MAX]; /* the build of another version, or empty */
+    char temp[PATH_MAX];    /* private, and new for each row */
+    char memory[PATH_MAX];  /* likewise, on a tmpfs */
 };
 
 extern struct folders run_folders;

@@ -42,31 +42,25 @@ struct running {
     bool has_straggler;
 };
 
-static void add_running(struct running *running, uint64_t task, uint64_t straggler)
+static struct running find_running(struct program *program)
 {
-    running->count++;
-    running->one = task;
-    running->has_straggler |= task == straggler;
-}
-
-static struct running find_running(const struct program *program)
-{
-    const struct direct *direct = &program->crew->channel->direct;
-    const struct ticket_host *tickets = &program->dispatch.tickets;
-    uint64_t straggler = program->persist.straggler;
+    struct running_calls calls;
     struct running running = {0};
 
-    for (uint32_t i = 0; i < direct->count; i++) {
-        uint64_t state = LOAD_ORDERED(&direct->file->pages[i].state);
+    running_list(&calls, program_paths(program));
+    for (; running.count < calls.count; running.count++) {
+        const struct running_call *call = &calls.list[running.count];
 
-        if (page_letter(state) == PAGE_RUNNING)
-            add_running(&running, UINT64_C(1) << 32 | page_ticket(i, state), straggler);
+        running.one = (uint64_t)(1 + call->on_page) << 32 | call->ticket;
+        running.has_straggler |= running.one == program->persist.straggler;
     }
-    for (uint32_t t = tickets->oldest; t != tickets->tail; t++)
-        if (tickets->cells[t % MESH_PROG_RING].out &&
-            mesh_tickets_owner(tickets, t) != TICKET_UNCLAIMED)
-            add_running(&running, UINT64_C(2) << 32 | t, straggler);
     return running;
+}
+
+static uint64_t count_done(struct program *program)
+{
+    direct_count(&program->crew->channel->direct);
+    return program_done_directly(program);
 }
 
 static bool find_file(const struct program *program, char path[PATH_MAX], struct error *error)
@@ -203,17 +197,17 @@ static bool save_copy(struct program *program, group_saver *save_group, struct e
  * A node that passed the gate just before it closed may yet start a task. So the copy counts only
  * if none runs afterwards, and none has finished since `done` was read.
  */
-static bool stayed_still(const struct program *program, uint64_t done)
+static bool stayed_still(struct program *program, uint64_t done)
 {
     /* Adding 0 keeps the copy's loads ahead of these. */
-    ADD_ORDERED(&program->crew->channel->direct.file->gate, 0);
-    return find_running(program).count == 0 && program_done_directly(program) == done;
+    ADD_ORDERED(&program->crew->channel->extension.file->gate, 0);
+    return find_running(program).count == 0 && count_done(program) == done;
 }
 
 /* False if a task may have been running. */
 static bool try_to_save(struct program *program)
 {
-    uint64_t done = program_done_directly(program);
+    uint64_t done = count_done(program);
     struct error error = {"out of memory"};
 
     if (dispatch_has_tickets_out(&program->dispatch) || find_running(program).count > 0)
