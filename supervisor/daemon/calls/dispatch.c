@@ -12,7 +12,7 @@
 void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed)
 {
     *dispatch =
-        (struct dispatch){.slot = slot, .tickets.ring = {slot_control(slot)}, .seeds = seed};
+        (struct dispatch){.slot = slot, .tickets.ring.control = slot_control(slot), .seeds = seed};
     TAILQ_INIT(&dispatch->tasks);
     TAILQ_INIT(&dispatch->requests);
     TAILQ_INIT(&dispatch->jobs);
