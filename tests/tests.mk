@@ -25,13 +25,16 @@ unit_tests = \
 	tests/unit/test_lifecycle \
 	tests/unit/test_logs \
 	tests/unit/test_manifest \
+	tests/unit/test_page_steps \
 	tests/unit/test_pages \
 	tests/unit/test_parse \
 	tests/unit/test_pipes \
 	tests/unit/test_pools \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
+	tests/unit/test_rooms \
 	tests/unit/test_roster \
+	tests/unit/test_shelf \
 	tests/unit/test_totals \
 	tests/unit/test_tickets
 integration_tests = \
@@ -133,9 +136,12 @@ tests_unit_test_manifest_LDADD = libunit.la libmanifest.a libbase.a libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.a libbase.a libabi.la
 tests_unit_test_pools_LDADD = libunit.la $(daemon_libs)
+tests_unit_test_page_steps_LDADD = libunit.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_pipes_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
+tests_unit_test_rooms_LDADD = libunit.la libworker.la
+tests_unit_test_shelf_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 tests_unit_test_totals_LDADD = libunit.la $(daemon_libs)
 

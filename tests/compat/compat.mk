@@ -43,7 +43,7 @@ arm64_client = $(call arm64_objects,$(libclient_la_SOURCES) $(libproto_la_SOURCE
 arm64_examples = $(foreach name,compress linear tally thumbnail words,\
 	arm64/worker-sdk/examples/$(name)/$(name))
 arm64_unit_tests = arm64/tests/compat/test_task_file \
-	$(addprefix arm64/tests/unit/test_,abi exchange pages pipes protocols tickets)
+	$(addprefix arm64/tests/unit/test_,abi exchange page_steps pages pipes protocols shelf tickets)
 arm64_programs = $(arm64_examples) $(arm64_unit_tests) \
 	arm64/tests/tools/caller arm64/tests/workers/probe
 

@@ -8,12 +8,17 @@
 
 #include <string.h>
 
-static struct task_file file;
+static struct task_file tasks;
+static struct bell_file bells;
+static struct page_file file;
+static struct page_finder finder = {
+    .file = &tasks, .bells = &bells, .known = {{ADMINS_SERIAL, &file}}};
+static struct page_claim claim;
 static struct session session;
 static mesh_client client;
 static void (*before_withdrawal)(void);
 static bool (*host_is_alive)(void);
-static bool stops_at_ring;
+static enum gate gate_at_ring; /* as callers see it; nodes still find theirs open */
 
 bool __wrap_mesh_doorbell_ring(struct mesh_doorbell *bell);
 bool __wrap_mesh_link_alive(const struct link *link);
@@ -23,8 +28,7 @@ bool __real_mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state
 bool __wrap_mesh_doorbell_ring(struct mesh_doorbell *bell)
 {
     (void)bell;
-    if (stops_at_ring)
-        file.gate = GATE_STOPPED;
+    file.gate = gate_at_ring;
     return false;
 }
 
@@ -45,9 +49,11 @@ bool __wrap_mesh_link_alive(const struct link *link)
 static void set_up(void)
 {
     memset(&file, 0, sizeof file);
-    file.gate = GATE_OPEN;
-    session = (struct session){.file = &file, .link = LINK_CLOSED};
+    memset(&bells, 0, sizeof bells);
+    tasks.gate = file.gate = GATE_OPEN;
+    session = (struct session){.file = &file, .bells = &bells, .link = LINK_CLOSED};
     for (uint32_t i = 0; i < CLIENT_SLOTS; i++) {
+        tasks.serials[i] = ADMINS_SERIAL;
         session.pages[session.page_count++] =
             (struct leased_page){.session = &session, .page = &file.pages[i], .index = i};
         session.spare[session.spare_count++] = &session.pages[i];
@@ -59,7 +65,7 @@ static void set_up(void)
     TAILQ_INIT(&client.moved);
     TAILQ_INIT(&client.ended);
     before_withdrawal = NULL;
-    stops_at_ring = false;
+    gate_at_ring = GATE_OPEN;
 }
 
 static void tear_down(void)
@@ -69,46 +75,78 @@ static void tear_down(void)
 
 static struct call *start_call(uint64_t deadline)
 {
-    client.slots[0].order = (struct order){.op = 7, .deadline = deadline};
+    client.slots[0].order = (struct order){.op = 7, .deadline = deadline, .limit_ms = 30};
     mesh_direct_start(&client, &client.slots[0]);
     return &client.slots[0];
 }
 
+static const struct {
+    enum gate gate;
+    mesh_status status;
+} refusals[] = {{GATE_STOPPED, MESH_CALL_NOT_RUNNING},
+                {GATE_FAILED, MESH_CALL_NOT_RUNNING},
+                {GATE_UNLOADED, MESH_CALL_NO_PROGRAM},
+                {GATE_SHUT_DOWN, MESH_CALL_DISCONNECTED}};
+
 START_TEST(a_call_queued_as_the_gate_shuts_is_refused)
 {
-    stops_at_ring = true;
+    gate_at_ring = refusals[_i].gate;
     const struct call *call = start_call(CLOCK_NEVER);
 
     ck_assert_ptr_eq(call->list, &client.ended);
-    ck_assert_int_eq(call->reply.status, MESH_CALL_NOT_RUNNING);
+    ck_assert_int_eq(call->reply.status, refusals[_i].status);
     ck_assert(!call->reply.started);
-    file.gate = GATE_OPEN;
-    ck_assert(!mesh_pages_waiting(&file));
+    ck_assert(!mesh_pages_waiting(&finder));
 }
 END_TEST
 
-static uint32_t claimed_index;
-static uint64_t claimed_state;
-
-static void claim_as_a_node_that_saw_the_gate_open(void)
+static void claim_as_a_node(void)
 {
-    file.gate = GATE_OPEN;
-    ck_assert(mesh_pages_claim(&file, &(struct page_cursor){0}, 0, &claimed_index, &claimed_state));
-    file.gate = GATE_STOPPED;
+    ck_assert(mesh_pages_claim(&finder, &claim));
 }
 
 START_TEST(a_call_claimed_as_the_gate_shuts_gets_its_answer)
 {
-    stops_at_ring = true;
-    before_withdrawal = claim_as_a_node_that_saw_the_gate_open;
+    gate_at_ring = GATE_STOPPED;
+    before_withdrawal = claim_as_a_node;
     struct call *call = start_call(CLOCK_NEVER);
 
     ck_assert_ptr_eq(call->list, &client.direct);
-    file.pages[claimed_index].result = 42;
-    mesh_page_finish(&file, &file.pages[claimed_index], claimed_state, PAGE_ACCEPTED);
+    claim.page->result = 42;
+    mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
     mesh_direct_collect(&client, call);
     ck_assert_int_eq(call->reply.status, MESH_CALL_OK);
     ck_assert_uint_eq(call->reply.result, 42);
+}
+END_TEST
+
+/* The second time, the task ends before the caller looks. */
+START_TEST(a_call_past_its_limit_times_out_whatever_its_task_answers)
+{
+    struct call *call = start_call(CLOCK_NEVER);
+
+    claim_as_a_node();
+    ck_assert_uint_eq(claim.page->limit_ms, 30);
+    ck_assert(!mesh_direct_has_ended(call));
+    mesh_page_expire(&file, claim.page, claim.state);
+    if (_i == 1)
+        mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
+    ck_assert(mesh_direct_has_ended(call));
+    mesh_direct_collect(&client, call);
+    ck_assert_int_eq(call->reply.status, MESH_CALL_TIMED_OUT);
+    ck_assert(call->reply.started && strstr(call->reply.message, "(30 ms)"));
+}
+END_TEST
+
+START_TEST(the_page_of_an_expired_call_carries_no_other_while_its_task_runs)
+{
+    struct call *call = start_call(CLOCK_NEVER);
+
+    claim_as_a_node();
+    mesh_page_expire(&file, claim.page, claim.state);
+    mesh_direct_collect(&client, call);
+    mesh_call_recycle(&client, call);
+    ck_assert_ptr_ne(start_call(CLOCK_NEVER)->page->page, claim.page);
 }
 END_TEST
 
@@ -164,7 +202,7 @@ END_TEST
 START_TEST(a_call_does_not_wait_for_pages_that_hold_calls)
 {
     for (uint32_t i = 0; i < CLIENT_SLOTS; i++)
-        mesh_page_queue(&file, i);
+        mesh_page_queue(&file.pages[i], &bells, i);
     host_is_alive = host_is_stuck;
     ck_assert_int_eq(start_call(CLOCK_NEVER)->reply.status, MESH_CALL_BUSY);
 }
@@ -179,8 +217,8 @@ static const struct {
 START_TEST(a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too)
 {
     client.spin.slept_ns = patience[_i].last_wait_ms * NS_PER_MS;
-    file.bell.nodes[0] = 1; /* node 0 searches */
-    file.bell.nodes[1] = (uint64_t)patience[_i].node_sleeps << 32;
+    bells.bell.nodes[0] = 1; /* node 0 searches */
+    bells.bell.nodes[1] = (uint64_t)patience[_i].node_sleeps << 32;
     start_call(CLOCK_NEVER);
     ck_assert_uint_eq(client.next_chore - client.now, patience[_i].first_nudge_ms * NS_PER_MS);
 }
@@ -189,8 +227,11 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, a_call_queued_as_the_gate_shuts_is_refused);
+    tcase_add_loop_test(tests, a_call_queued_as_the_gate_shuts_is_refused, 0,
+                        sizeof refusals / sizeof *refusals);
     tcase_add_test(tests, a_call_claimed_as_the_gate_shuts_gets_its_answer);
+    tcase_add_loop_test(tests, a_call_past_its_limit_times_out_whatever_its_task_answers, 0, 2);
+    tcase_add_test(tests, the_page_of_an_expired_call_carries_no_other_while_its_task_runs);
     tcase_add_test(tests, a_call_waits_for_a_page_that_the_host_has_borrowed);
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_at_the_deadline);
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_with_the_host);

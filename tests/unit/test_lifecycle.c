@@ -387,6 +387,70 @@ START_TEST(giving_up_ends_the_other_members)
 }
 END_TEST
 
+static void evict(uint32_t member)
+{
+    lifecycle_evict(&lc, member);
+    settle();
+}
+
+/* Each time within a second of its start and on no known call, which makes a crash a failure. */
+START_TEST(an_evicted_process_is_replaced_at_once_however_often)
+{
+    manifest.restart = _i;
+    manifest.max_failures = 1;
+    begin_running(1);
+    for (int i = 0; i < 3; i++) {
+        evict(0);
+        ck_assert_int_eq(end(0, false), ENDING_EVICTED);
+        expect("kill spawn ", STATE_STARTING);
+        cooperate();
+        expect("run ", STATE_RUNNING);
+    }
+}
+END_TEST
+
+START_TEST(evictions_do_not_lengthen_the_next_delay)
+{
+    begin_running(1);
+    for (int i = 0; i < 3; i++) {
+        evict(0);
+        cooperate();
+    }
+    end(0, false);
+    ck_assert_uint_eq(lifecycle_next_start(&lc), now + BACKOFF_MS * NS_PER_MS);
+}
+END_TEST
+
+START_TEST(an_eviction_spares_the_other_members)
+{
+    manifest.restart = false;
+    begin_running(2);
+    evict(1);
+    end(1, true);
+    expect("kill spawn ", STATE_RUNNING);
+}
+END_TEST
+
+START_TEST(an_eviction_resets_the_view_as_any_crash_does)
+{
+    manifest.reset_on_crash = true;
+    begin_running(1);
+    evict(0);
+    cooperate();
+    ck_assert_ptr_nonnull(strstr(orders, "zero run init "));
+}
+END_TEST
+
+START_TEST(a_process_that_is_evicted_during_a_stop_is_not_replaced)
+{
+    begin_running(1);
+    wish(lifecycle_stop);
+    evict(0);
+    ck_assert_int_eq(end(0, true), ENDING_EVICTED);
+    expect("halt kill ", STATE_STOPPED);
+}
+END_TEST
+
 static void something_happens(uint64_t *seed)
 {
     static void (*const wishes[])(struct lifecycle *) = {
@@ -398,8 +462,8 @@ static void something_happens(uint64_t *seed)
         wish(wishes[unit_random(seed, ARRAY_LEN(wishes))]);
     } else if (kind == 1 && fakes[member].alive) {
         end(member, fakes[member].online && unit_random(seed, 2));
-    } else if (kind == 2 && unit_random(seed, 4) == 0) {
-        lifecycle_misbehaved(&lc, member);
+    } else if (kind == 2 && unit_random(seed, 2) == 0) {
+        (unit_random(seed, 2) ? lifecycle_misbehaved : lifecycle_evict)(&lc, member);
         settle();
     } else if (kind < 6) {
         pass_ms(unit_random(seed, kind == 3 ? READY_MS : STOP_MS));
@@ -462,6 +526,11 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, the_others_serve_while_one_member_waits);
     tcase_add_test(tests, a_reset_after_a_crash_halts_the_others_first);
     tcase_add_test(tests, giving_up_ends_the_other_members);
+    tcase_add_loop_test(tests, an_evicted_process_is_replaced_at_once_however_often, 0, 2);
+    tcase_add_test(tests, evictions_do_not_lengthen_the_next_delay);
+    tcase_add_test(tests, an_eviction_spares_the_other_members);
+    tcase_add_test(tests, an_eviction_resets_the_view_as_any_crash_does);
+    tcase_add_test(tests, a_process_that_is_evicted_during_a_stop_is_not_replaced);
     tcase_add_loop_test(tests, any_history_gets_only_legal_orders_and_can_be_ended, 1,
                         MOST_MEMBERS + 1);
 }

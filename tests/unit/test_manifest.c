@@ -61,6 +61,7 @@ START_TEST(one_line_is_a_manifest_with_defaults)
     ck_assert(m.policy == MESH_POLICY_ON_DEMAND && m.fanout == 1 && m.arg_mode == MESH_ARG_INDEX);
     ck_assert(m.backoff_ms == 100 && m.backoff_max_ms == 30000 && m.max_failures == 0);
     ck_assert(m.ready_ms == 60000 && m.stop_ms == 5000 && m.inert_keys.count == 0);
+    ck_assert(m.task_ms == 0 && m.cancel_ms == 5000);
     ck_assert(manifest_supported(&m, "p.toml", &error));
 }
 END_TEST
@@ -104,7 +105,7 @@ START_TEST(keys_of_the_lifecycle_reach_their_fields)
                "backoff_ms = 3\nbackoff_max_ms = 4\nready_ms = 5\nstop_ms = 6\ntask_ms = 7\n"
                "on_crash = 'reset'\nisolation = 'process'\nstandby = true\nretries = 8\n"
                "max_tasks = 9\nrequest_bytes = 10\npersist = true\ncrash_data = false\n"
-               "cpu = 0.29\nmem_mb = 11\nnice = 19\nbackground = true\n");
+               "cpu = 0.29\nmem_mb = 11\nnice = 19\nbackground = true\ncancel_ms = 12\n");
     ck_assert(m.nodes == MANIFEST_NODES_FIT && m.policy == MESH_POLICY_PERIODIC && m.hz == 60);
     ck_assert(m.fanout == 32 && !m.batch && m.param == UINT32_MAX && m.autostart);
     ck_assert(m.reads_all && m.reads.count == 0 && m.args.count == 3 && m.env.count == 2);
@@ -115,6 +116,30 @@ START_TEST(keys_of_the_lifecycle_reach_their_fields)
     ck_assert(m.process_isolation && m.standby && m.retries == 8 && m.max_tasks == 9);
     ck_assert(m.request_bytes == 10 && m.response_bytes == 10 && m.persist && !m.crash_data);
     ck_assert(m.cpu_millis == 290 && m.mem_mb == 11 && m.nice == 19 && m.background);
+    ck_assert_uint_eq(m.cancel_ms, 12);
+    must_parse("cancel_ms = 0");
+    ck_assert_uint_eq(m.cancel_ms, 0);
+}
+END_TEST
+
+static const struct {
+    const char *keys;
+    bool process_isolation;
+} isolations[] = {
+    {"request_bytes = 1", true},
+    {"response_bytes = 1", true},
+    {"request_bytes = 1\nfeeds = []", true},
+    {"request_bytes = 1\nisolation = 'thread'", false},
+    {"request_bytes = 1\nfeeds = ['a:b']", false},
+    {VIEW "response_bytes = 1\ninbox = '0:4:8'\ninbox_type = 'b'", false},
+    {VIEW "request = '0:8,8:8'", false},
+    {"nodes = 2", false},
+};
+
+START_TEST(a_program_with_payloads_and_no_pipes_gets_processes_by_default)
+{
+    must_parse(isolations[_i].keys);
+    ck_assert_int_eq(m.process_isolation, isolations[_i].process_isolation);
 }
 END_TEST
 
@@ -392,6 +417,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, one_line_is_a_manifest_with_defaults);
     tcase_add_test(tests, keys_of_the_view_reach_their_fields);
     tcase_add_test(tests, keys_of_the_lifecycle_reach_their_fields);
+    tcase_add_loop_test(tests, a_program_with_payloads_and_no_pipes_gets_processes_by_default, 0,
+                        ARRAY_LEN(isolations));
     tcase_add_test(tests, an_input_queue_without_an_offset_ends_the_view);
     tcase_add_test(tests, a_default_backoff_gives_way_to_a_stated_one);
     tcase_add_test(tests, keys_without_effect_take_any_value_and_are_listed);

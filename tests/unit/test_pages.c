@@ -13,10 +13,7 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #define REQUIRE(condition) ((condition) ? (void)0 : ck_abort_msg("not so: %s", #condition))
 #define COUNT(word)        __atomic_fetch_add(word, 1, __ATOMIC_RELAXED)
@@ -25,6 +22,7 @@ enum {
     MOST_CALLERS = 3,
     MOST_NODES = 4,
     LEASE = 4,
+    LEASE_STRIDE = 340,
     LEASED_PAGES = MOST_CALLERS * LEASE,
     MOST_CALLS = 1 << 20, /* of one caller; it needs few of them, unless some race is very rare */
     ENOUGH_CALLS = 5000,
@@ -39,19 +37,23 @@ enum event {
     REFUSED,
     RECLAIMED,
     BORROWED,
+    SEEN_EXPIRED,
+    SEEN_LATE,
     EVENTS
 };
 
 static const struct load {
     uint32_t callers, in_flight, nodes;
-    bool give_ups, deaths, refusals, borrowing;
+    bool give_ups, deaths, refusals, borrowing, limits;
 } loads[] = {
     {.callers = 1, .in_flight = 1, .nodes = 1},
     {.callers = 2, .in_flight = LEASE, .nodes = 2},
     {.callers = 3, .in_flight = 2, .nodes = 4, .give_ups = true},
     {.callers = 2, .in_flight = 2, .nodes = 2, .deaths = true},
     {.callers = 2, .in_flight = 2, .nodes = 2, .borrowing = true},
-    {3, LEASE, 4, .give_ups = true, .deaths = true, .refusals = true, .borrowing = true},
+    {.callers = 2, .in_flight = 2, .nodes = 2, .limits = true},
+    {3, LEASE, 4, .give_ups = true, .deaths = true, .refusals = true, .borrowing = true,
+     .limits = true},
 };
 
 enum outcome {
@@ -69,6 +71,7 @@ struct node {
     pthread_t id;
     uint32_t number, dead;
     uint64_t random;
+    struct page_finder finder;
 };
 
 struct caller {
@@ -82,7 +85,9 @@ struct caller {
 };
 
 static const struct load *load;
-static struct task_file file;
+static struct task_file tasks;
+static struct bell_file bells;
+static struct page_file files[MOST_CALLERS]; /* each caller is another user */
 static struct area {
     uint32_t request, response;
 } areas[TASK_FILE_PAGES];
@@ -94,12 +99,22 @@ static uint32_t events[EVENTS], callers_done, stopping;
 /* Leases share hint words, and each spans several. */
 static uint32_t index_of(uint32_t caller, uint32_t slot)
 {
-    return slot * 340 + caller;
+    return slot * LEASE_STRIDE + caller;
 }
 
 static uint32_t nth_index(uint32_t n)
 {
     return index_of(n / LEASE, n % LEASE);
+}
+
+static struct page_file *file_at(uint32_t index)
+{
+    return &files[index % LEASE_STRIDE];
+}
+
+static struct page *page_at(uint32_t index)
+{
+    return &file_at(index)->pages[index];
 }
 
 static bool one_in(uint64_t *random, uint32_t n)
@@ -124,24 +139,32 @@ static void nap(void)
 
 static struct account *account_at(uint32_t index)
 {
-    return &accounts[LOAD_RELAXED(&file.pages[index].arg)];
+    return &accounts[LOAD_RELAXED(&page_at(index)->arg)];
 }
 
 static void finish(uint32_t index, uint64_t state, enum page_letter letter)
 {
-    REQUIRE(LOAD_RELAXED(&file.pages[index].state) == state);
+    uint64_t found = LOAD_RELAXED(&page_at(index)->state);
+
+    REQUIRE(found == state || (page_letter(found) == PAGE_EXPIRED && found >> 8 == state >> 8));
     REQUIRE(COUNT(&account_at(index)->answers) == 0);
-    mesh_page_finish(&file, &file.pages[index], state, letter);
+    mesh_page_finish(file_at(index), page_at(index), state, letter);
 }
 
 /* Nodes. */
 
-static bool is_wanted(void *self)
+static void learn(struct page_finder *finder, uint32_t serial)
 {
-    bool wanted = mesh_pages_waiting(&file) || LOAD_ORDERED(&stopping);
+    finder->known[serial % PAGE_FILES] = (struct known_file){serial, &files[serial % PAGE_FILES]};
+}
+
+static bool is_wanted(void *argument)
+{
+    struct node *self = argument;
+    bool wanted = mesh_pages_waiting(&self->finder) || LOAD_ORDERED(&stopping);
 
     /* Between the last look and the sleep is where a wake-up would get lost. */
-    dawdle(&((struct node *)self)->random);
+    dawdle(&self->random);
     return wanted;
 }
 
@@ -156,41 +179,43 @@ static bool dies(struct node *self)
     return true;
 }
 
-static void serve(struct node *self, uint32_t index, uint64_t state)
+static void serve(struct node *self, const struct page_claim *claim)
 {
-    struct page *page = &file.pages[index];
-    uint32_t id = LOAD_RELAXED(&page->arg);
+    struct page *page = claim->page;
+    uint32_t index = claim->index, id = LOAD_RELAXED(&page->arg);
 
-    mesh_doorbell_leave(&file.bell, self->number);
-    if (mesh_pages_waiting(&file))
-        mesh_doorbell_ring(&file.bell);
+    mesh_doorbell_leave(&bells.bell, self->number);
+    if (mesh_pages_waiting(&self->finder))
+        mesh_doorbell_ring(&bells.bell);
     COUNT(&accounts[id].runs);
     dawdle(&self->random);
+    if (load->limits && one_in(&self->random, 50))
+        nap(); /* or on one CPU the host would hardly ever find a task running */
     REQUIRE(areas[index].request == id && page->request[0] == (uint8_t)id);
     areas[index].response = ~id;
     page->response[0] = (uint8_t)~id;
     STORE_RELAXED(&page->response_len, sizeof areas[index].response);
-    mesh_doorbell_search(&file.bell, self->number);
-    if (!dies(self))
-        finish(index, state, PAGE_ACCEPTED);
+    mesh_doorbell_search(&bells.bell, self->number);
+    if (dies(self))
+        return;
+    finish(index, claim->state, PAGE_ACCEPTED);
+    mesh_pages_let_go(&self->finder);
 }
 
 static void *run_node(void *argument)
 {
     struct node *self = argument;
-    struct page_cursor cursor = {0};
-    uint32_t index;
-    uint64_t state;
+    struct page_claim claim;
 
     while (!LOAD_ORDERED(&stopping)) {
-        if (mesh_pages_claim(&file, &cursor, self->number, &index, &state)) {
-            serve(self, index, state);
+        if (mesh_pages_claim(&self->finder, &claim)) {
+            serve(self, &claim);
             continue;
         }
-        mesh_doorbell_search(&file.bell, self->number);
-        mesh_pages_tidy(&file);
+        mesh_doorbell_search(&bells.bell, self->number);
+        mesh_pages_tidy(&self->finder);
         if (!dies(self))
-            mesh_doorbell_sleep(&file.bell, self->number, is_wanted, self);
+            mesh_doorbell_sleep(&bells.bell, self->number, is_wanted, self, NULL);
     }
     return NULL;
 }
@@ -199,7 +224,7 @@ static void *run_node(void *argument)
 
 static struct page *page_of(const struct caller *self, uint32_t slot)
 {
-    return &file.pages[index_of(self->number, slot)];
+    return page_at(index_of(self->number, slot));
 }
 
 static void end_call(struct caller *self, uint32_t slot, enum outcome outcome)
@@ -255,10 +280,10 @@ static void start_call(struct caller *self, uint32_t slot)
     STORE_RELAXED(&page->bell_page, index_of(self->number, 0));
     self->calls[slot].id = id;
     self->calls[slot].kept = 0;
-    self->calls[slot].number = mesh_page_queue(&file, index);
+    self->calls[slot].number = mesh_page_queue(page, &bells, index);
     self->in_flight++;
-    mesh_doorbell_ring(&file.bell);
-    if (gate_refuses(LOAD_ORDERED(&file.gate)))
+    mesh_doorbell_ring(&bells.bell);
+    if (gate_refuses(LOAD_ORDERED(&files[self->number].gate)))
         withdraw(self, slot);
 }
 
@@ -268,7 +293,7 @@ static bool collect(struct caller *self, uint32_t slot)
     uint32_t id = self->calls[slot].id;
     uint64_t state = LOAD_ORDERED(&page->state);
 
-    if (id == 0 || page_in_flight(state))
+    if (id == 0 || (page_in_flight(state) && page_letter(state) != PAGE_EXPIRED))
         return false;
     REQUIRE(page_call(state) == self->calls[slot].number);
     if (page_letter(state) == PAGE_ACCEPTED) {
@@ -276,6 +301,10 @@ static bool collect(struct caller *self, uint32_t slot)
         self->calls[slot].kept = id;
         check_kept_response(self, slot);
         end_call(self, slot, ANSWERED);
+    } else if (page_letter(state) == PAGE_EXPIRED || page_letter(state) == PAGE_LATE) {
+        REQUIRE(load->limits);
+        COUNT(&events[page_letter(state) == PAGE_LATE ? SEEN_LATE : SEEN_EXPIRED]);
+        end_call(self, slot, STARTED);
     } else {
         REQUIRE(page_letter(state) == PAGE_ERROR && page->error.crash_id == id);
         end_call(self, slot, page->error.started ? STARTED : NEVER_STARTED);
@@ -324,9 +353,9 @@ static void vanish(struct caller *self)
 static bool has_seen_enough(void)
 {
     const bool wanted[EVENTS] = {
-        [WITHDRAWN] = load->give_ups, [ABANDONED] = load->give_ups, [RETRIED] = load->deaths,
-        [BURIED] = load->deaths,      [REFUSED] = load->refusals,   [RECLAIMED] = load->deaths,
-        [BORROWED] = load->borrowing,
+        [WITHDRAWN] = load->give_ups, [ABANDONED] = load->give_ups,  [RETRIED] = load->deaths,
+        [BURIED] = load->deaths,      [REFUSED] = load->refusals,    [RECLAIMED] = load->deaths,
+        [BORROWED] = load->borrowing, [SEEN_EXPIRED] = load->limits, [SEEN_LATE] = load->limits,
     };
 
     for (int event = 0; event < EVENTS; event++)
@@ -345,7 +374,7 @@ static void take_a_turn(struct caller *self)
         vanish(self);
     else if (self->calls[slot].id != 0 || self->in_flight == load->in_flight)
         await_one(self);
-    else if (gate_refuses(LOAD_RELAXED(&file.gate)))
+    else if (gate_refuses(LOAD_RELAXED(&files[self->number].gate)))
         nap();
     else
         start_call(self, slot);
@@ -372,8 +401,8 @@ static void *run_caller(void *argument)
 
 static void answer(uint32_t index, uint64_t state, bool started)
 {
-    file.pages[index].error.started = started;
-    file.pages[index].error.crash_id = LOAD_RELAXED(&file.pages[index].arg);
+    page_at(index)->error.started = started;
+    page_at(index)->error.crash_id = LOAD_RELAXED(&page_at(index)->arg);
     finish(index, state, PAGE_ERROR);
 }
 
@@ -381,7 +410,8 @@ static void retry_or_answer(uint32_t index, uint64_t state)
 {
     struct account *account = account_at(index);
 
-    if (account->retries == 0 && page_call(state) % 2 && mesh_page_retry(&file, index, state)) {
+    if (account->retries == 0 && page_letter(state) == PAGE_RUNNING && page_call(state) % 2 &&
+        mesh_page_retry(page_at(index), &bells, index, state)) {
         account->retries++;
         COUNT(&events[RETRIED]);
     } else {
@@ -390,16 +420,51 @@ static void retry_or_answer(uint32_t index, uint64_t state)
     }
 }
 
+static bool is_with_a_node(uint64_t state)
+{
+    return page_letter(state) == PAGE_RUNNING || page_letter(state) == PAGE_EXPIRED;
+}
+
+static int page_held_by(uint32_t node)
+{
+    uint64_t holding = LOAD_ORDERED(&tasks.node_words[node].holding);
+
+    REQUIRE(holding_is_sealed(holding));
+    return holding_page(holding);
+}
+
+/* Or the host would take a call that is running well for a stray store, and end it. */
+static void check_owner(uint32_t index)
+{
+    uint64_t state = LOAD_ORDERED(&page_at(index)->state);
+
+    REQUIRE(!is_with_a_node(state) || page_held_by(page_owner(state)) == (int)index ||
+            LOAD_ORDERED(&page_at(index)->state) != state);
+}
+
+static void expire_task_of(uint32_t node)
+{
+    int index = page_held_by(node);
+
+    if (index < 0)
+        return;
+    struct page *page = page_at((uint32_t)index);
+    mesh_page_expire(file_at((uint32_t)index), page, LOAD_ORDERED(&page->state));
+}
+
 static void bury(struct node *node)
 {
-    for (uint32_t n = 0; n < LEASED_PAGES; n++) {
-        uint64_t state = LOAD_ACQUIRE(&file.pages[nth_index(n)].state);
+    int index = page_held_by(node->number);
 
-        if (page_letter(state) == PAGE_RUNNING && page_owner(state) == node->number)
-            retry_or_answer(nth_index(n), state);
+    if (index >= 0) {
+        uint64_t state = LOAD_ACQUIRE(&page_at((uint32_t)index)->state);
+
+        REQUIRE(is_with_a_node(state) && page_owner(state) == node->number);
+        retry_or_answer((uint32_t)index, state);
     }
-    mesh_doorbell_leave(&file.bell, node->number);
-    mesh_doorbell_wake_all(&file.bell);
+    STORE_RELAXED(&tasks.node_words[node->number].holding, HOLDING_NOTHING);
+    mesh_doorbell_leave(&bells.bell, node->number);
+    mesh_doorbell_wake_all(&bells.bell);
     STORE_RELEASE(&node->dead, false);
 }
 
@@ -424,25 +489,33 @@ static void reclaim(struct caller *caller)
     STORE_RELEASE(&caller->gone, false);
 }
 
+static void set_gate(enum gate gate)
+{
+    STORE_ORDERED(&tasks.gate, gate);
+    for (uint32_t i = 0; i < MOST_CALLERS; i++)
+        STORE_ORDERED(&files[i].gate, gate);
+}
+
 static void stop_and_start(void)
 {
-    uint64_t state;
-
-    STORE_ORDERED(&file.gate, GATE_STOPPED);
+    set_gate(GATE_STOPPED);
     nap();
     for (uint32_t n = 0; n < LEASED_PAGES; n++) {
-        if (mesh_page_hold(&file.pages[nth_index(n)], &state)) {
+        struct page *page = page_at(nth_index(n));
+        uint64_t state = LOAD_ORDERED(&page->state);
+
+        if (page_letter(state) == PAGE_QUEUED && mesh_page_hold(page, &state)) {
             answer(nth_index(n), state, page_was_retried(state));
             COUNT(&events[REFUSED]);
         }
     }
-    STORE_ORDERED(&file.gate, GATE_OPEN);
-    mesh_doorbell_wake_all(&file.bell);
+    set_gate(GATE_OPEN);
+    mesh_doorbell_wake_all(&bells.bell);
 }
 
 static void trim(uint32_t index, uint64_t *random)
 {
-    struct page *page = &file.pages[index];
+    struct page *page = page_at(index);
     uint32_t use = LOAD_RELAXED(&page->use), keep;
 
     dawdle(random);
@@ -463,6 +536,10 @@ static void run_host(uint64_t random)
         for (uint32_t i = 0; i < load->callers; i++)
             if (LOAD_ACQUIRE(&callers[i].gone))
                 reclaim(&callers[i]);
+        for (uint32_t n = 0; n < LEASED_PAGES; n++)
+            check_owner(nth_index(n));
+        if (load->limits)
+            expire_task_of(nodes[unit_random(&random, load->nodes)].number);
         if (load->refusals && one_in(&random, 8))
             stop_and_start();
         if (load->borrowing)
@@ -480,6 +557,8 @@ static void start_threads(uint64_t seed)
 
     for (uint32_t i = 0; i < load->nodes; i++) {
         nodes[i] = (struct node){.number = numbers[i], .random = seed + i};
+        nodes[i].finder = (struct page_finder){&tasks, &bells, numbers[i], .learn = learn};
+        tasks.node_words[numbers[i]].holding = HOLDING_NOTHING;
         REQUIRE(pthread_create(&nodes[i].id, NULL, run_node, &nodes[i]) == 0);
     }
     for (uint32_t i = 0; i < load->callers; i++) {
@@ -493,7 +572,7 @@ static void stop_threads(void)
     for (uint32_t i = 0; i < load->callers; i++)
         pthread_join(callers[i].id, NULL);
     STORE_ORDERED(&stopping, true);
-    mesh_doorbell_wake_all(&file.bell);
+    mesh_doorbell_wake_all(&bells.bell);
     for (uint32_t i = 0; i < load->nodes; i++)
         for (; pthread_tryjoin_np(nodes[i].id, NULL) != 0; nap())
             bury_the_dead();
@@ -504,16 +583,27 @@ static void check_account(const struct account *account)
     REQUIRE(account->outcome != NO_OUTCOME && account->runs <= 1 + account->retries);
     REQUIRE(account->outcome != NEVER_STARTED || account->runs == 0);
     REQUIRE(account->outcome != ANSWERED || account->runs == 1 + account->retries);
-    REQUIRE(account->outcome == ANSWERED || load->give_ups || load->deaths || load->refusals);
+    REQUIRE(account->outcome == ANSWERED || load->give_ups || load->deaths || load->refusals ||
+            load->limits);
+}
+
+static void start_files(void)
+{
+    memset(&tasks, 0, sizeof tasks);
+    memset(&bells, 0, sizeof bells);
+    for (uint32_t n = 0; n < LEASED_PAGES; n++) {
+        memset(page_at(nth_index(n)), 0, sizeof(struct page));
+        tasks.serials[nth_index(n)] = ADMINS_SERIAL + n / LEASE;
+    }
+    set_gate(GATE_OPEN);
 }
 
 START_TEST(every_call_is_accounted_for)
 {
     load = &loads[_i];
-    memset(&file, 0, sizeof file);
+    start_files();
     memset(events, 0, sizeof events);
     callers_done = stopping = 0;
-    file.gate = GATE_OPEN;
 
     start_threads(100 * (uint64_t)_i + 1);
     run_host(100 * (uint64_t)_i);
@@ -527,39 +617,7 @@ START_TEST(every_call_is_accounted_for)
 }
 END_TEST
 
-static struct task_file *mapped;
-static void *trap;
-
-/* What the host does while the node is held at its first look at the page. */
-static void pause_and_requeue(int number)
-{
-    (void)number;
-    mprotect(trap, (size_t)getpagesize(), PROT_READ | PROT_WRITE);
-    STORE_ORDERED(&mapped->gate, GATE_PAUSED);
-    mesh_page_queue(mapped, TASK_FILE_PAGES / 2);
-}
-
-START_TEST(a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed)
-{
-    uint32_t index;
-    uint64_t state;
-
-    mapped = mmap(NULL, sizeof *mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    ck_assert(mapped != MAP_FAILED);
-    mapped->gate = GATE_OPEN;
-    mesh_page_hint(mapped, TASK_FILE_PAGES / 2);
-
-    char *page = (char *)&mapped->pages[TASK_FILE_PAGES / 2];
-    trap = page - (uintptr_t)page % (size_t)getpagesize();
-    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = pause_and_requeue}, NULL);
-    ck_assert(mprotect(trap, (size_t)getpagesize(), PROT_NONE) == 0);
-    ck_assert(!mesh_pages_claim(mapped, &(struct page_cursor){0}, 0, &index, &state));
-    ck_assert_uint_eq(LOAD_ORDERED(&mapped->gate), GATE_PAUSED);
-}
-END_TEST
-
 void unit_add_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed);
     tcase_add_loop_test(tests, every_call_is_accounted_for, 0, ARRAY_LEN(loads));
 }

@@ -51,11 +51,12 @@ static void start_threads(uint32_t count, void *(*body)(void *), uint64_t seed)
 }
 
 static struct task_file file;
+static struct mesh_doorbell bell;
 
 static void stop_threads(void)
 {
     STORE_ORDERED(&stopping, true);
-    mesh_doorbell_wake_all(&file.bell);
+    mesh_doorbell_wake_all(&bell);
     for (uint32_t i = 0; i < thread_count; i++)
         pthread_join(threads[i].id, NULL);
 }
@@ -87,6 +88,7 @@ static void start_ring(uint32_t first)
 {
     memset(control, 0, sizeof control);
     memset(&file, 0, sizeof file);
+    memset(&bell, 0, sizeof bell);
     memset(runs, 0, sizeof runs);
     first_ticket = first;
     meeting = NULL;
@@ -134,14 +136,14 @@ static void *extended_node(void *argument)
 
     while (!LOAD_ORDERED(&stopping)) {
         if (mesh_tickets_claim(&host.ring, self->node, &ticket)) {
-            mesh_doorbell_leave(&file.bell, self->node);
+            mesh_doorbell_leave(&bell, self->node);
             if (mesh_tickets_waiting(&host.ring))
-                mesh_doorbell_ring(&file.bell);
+                mesh_doorbell_ring(&bell);
             run_ticket(&host.ring, self, &ticket);
         } else {
-            mesh_doorbell_search(&file.bell, self->node);
+            mesh_doorbell_search(&bell, self->node);
             dawdle(&self->random);
-            mesh_doorbell_sleep(&file.bell, self->node, is_wanted, self);
+            mesh_doorbell_sleep(&bell, self->node, is_wanted, self, NULL);
         }
     }
     return NULL;
@@ -225,7 +227,7 @@ START_TEST(every_ticket_runs_once_and_the_survey_accepts_every_moment)
 
         for (; burst > 0 && left > 0 && mesh_tickets_room(&host) > 0; burst--, left--)
             publish_next();
-        mesh_doorbell_ring(&file.bell);
+        mesh_doorbell_ring(&bell);
         dawdle(&random);
         /* Often all of them, so that no later ring can make up for one that was lost. */
         if (unit_random(&random, 2))
@@ -253,7 +255,7 @@ START_TEST(one_ring_wakes_as_many_nodes_as_there_are_tickets)
     for (int round = 0; round < 200; round++) {
         for (int i = 0; i < MOST_THREADS; i++)
             publish_next();
-        mesh_doorbell_ring(&file.bell);
+        mesh_doorbell_ring(&bell);
         collect_all(true);
     }
     stop_threads();
@@ -267,15 +269,15 @@ START_TEST(a_dead_searcher_silences_the_bell_until_the_host_clears_it)
 
     start_ring(0);
     start_threads(1, extended_node, 1);
-    while (LOAD_ORDERED(&file.bell.nodes[0]) >> 32 == 0)
+    while (LOAD_ORDERED(&bell.nodes[0]) >> 32 == 0)
         nap();
-    mesh_doorbell_search(&file.bell, dead);
+    mesh_doorbell_search(&bell, dead);
     publish_next();
-    mesh_doorbell_ring(&file.bell);
-    ck_assert_uint_eq(LOAD_ORDERED(&file.bell.rings), 0);
+    mesh_doorbell_ring(&bell);
+    ck_assert_uint_eq(LOAD_ORDERED(&bell.rings), 0);
 
-    mesh_doorbell_leave(&file.bell, dead);
-    mesh_doorbell_ring(&file.bell);
+    mesh_doorbell_leave(&bell, dead);
+    mesh_doorbell_ring(&bell);
     collect_all(true);
     stop_threads();
     ck_assert_uint_eq(runs[0], 1);
@@ -285,11 +287,11 @@ END_TEST
 START_TEST(waking_all_gets_past_a_paused_searcher)
 {
     start_ring(0);
-    mesh_doorbell_search(&file.bell, 200);
+    mesh_doorbell_search(&bell, 200);
     start_threads(2, extended_node, 1);
     for (int i = 0; i < 100; i++) {
         publish_next();
-        mesh_doorbell_wake_all(&file.bell);
+        mesh_doorbell_wake_all(&bell);
         collect_all(true);
     }
     stop_threads();

@@ -120,6 +120,28 @@ START_TEST(only_the_first_node_to_finish_after_the_host_asked_wakes_it)
 }
 END_TEST
 
+START_TEST(a_cancellation_reaches_one_ticket_and_not_the_next_in_its_cell)
+{
+    start_ring(first_numbers[_i]);
+    uint32_t unwanted = mesh_tickets_publish(&host, 9, 0, 0);
+    uint32_t wanted = mesh_tickets_publish(&host, 9, 0, 0);
+
+    mesh_tickets_cancel(&host, unwanted);
+    ck_assert(mesh_tickets_is_cancelled(&host.ring, unwanted));
+    ck_assert(!mesh_tickets_is_cancelled(&host.ring, wanted));
+    ck_assert(!mesh_tickets_is_cancelled(&(struct ticket_ring){host.ring.control, NULL}, unwanted));
+    while (mesh_tickets_waiting(&host.ring)) {
+        uint32_t number = claim_as(0);
+
+        mesh_tickets_finish(&host.ring, number, 0);
+        ck_assert(mesh_tickets_survey(&host, true));
+        mesh_tickets_release(&host, number);
+    }
+    assert_a_lap_is_served();
+    ck_assert(!mesh_tickets_is_cancelled(&host.ring, unwanted + MESH_PROG_RING));
+}
+END_TEST
+
 enum place {
     CONTROL,
     ENTRY,
@@ -209,6 +231,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, others_go_on_past_a_node_that_died_in_its_claim, 0, firsts);
     tcase_add_loop_test(tests, releasing_a_dead_nodes_ticket_moves_the_head_for_it, 0, firsts);
     tcase_add_test(tests, only_the_first_node_to_finish_after_the_host_asked_wakes_it);
+    tcase_add_loop_test(tests, a_cancellation_reaches_one_ticket_and_not_the_next_in_its_cell, 0,
+                        firsts);
     tcase_add_loop_test(tests, the_survey_refuses_damage_and_a_rebuild_mends_it, 0,
                         ARRAY_LEN(damages));
     tcase_add_loop_test(tests, a_rebuild_mends_garbage_that_looks_like_tickets, 0, 20);
