@@ -102,6 +102,7 @@ static uint8_t *complete_mapping(const struct request_room *room, const uint8_t 
     size_t whole = room->source.whole;
 
     memcpy(room->mapping.base + whole, bytes + whole, len - whole);
+    memset(room->mapping.base + len, 0, whole + (size_t)getpagesize() - len);
     return room->mapping.base;
 }
 
@@ -140,10 +141,8 @@ void mesh_request_room_tidy(struct request_room *room)
     if (!room->mapping.base)
         return;
     /* A kernel that counts no faults cannot tell us that nothing was edited. */
-    if (room->faults != 0 && faults_so_far() == room->faults) {
-        memset(room->mapping.base + room->source.whole, 0, (size_t)getpagesize());
+    if (room->faults != 0 && faults_so_far() == room->faults)
         return;
-    }
     release(&room->mapping);
     room->repeats = 0;
 }

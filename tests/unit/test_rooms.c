@@ -162,7 +162,7 @@ static void edit(uint8_t *request, uint32_t len)
     events |= requests.mapping.base ? MAPPING_EDITED : 0;
 }
 
-static void take_request(const struct run *run, uint32_t len)
+static uint8_t *take_request(const struct run *run, uint32_t len)
 {
     const struct page_claim claim = claim_of(run);
     const uint8_t *sent = noise + up_to(255), *old_mapping = requests.mapping.base;
@@ -176,12 +176,7 @@ static void take_request(const struct run *run, uint32_t len)
     events |= !requests.mapping.base                ? COPIED
               : old_mapping && requests.repeats > 0 ? MAPPING_KEPT
                                                     : MAPPED;
-
-    if (one_in(run->calls_per_misdeed))
-        edit(request, len);
-    else
-        request[len] = '!';
-    REQUIRE(memcmp(callers_request(run, len), sent, len) == 0);
+    return request;
 }
 
 /* Reading the room would touch it, and a node keeps no quick room that has been touched. */
@@ -231,11 +226,28 @@ static void trim(const struct run *run)
     claim_of(run).page->warm = one_in(2) ? 0 : UINT32_MAX >> up_to(31);
 }
 
+static void run_task(const struct run *run, uint8_t *request, uint32_t len)
+{
+    static uint8_t sent[LARGEST];
+
+    memcpy(sent, request, len);
+    if (one_in(run->calls_per_misdeed))
+        edit(request, len);
+    else
+        request[len] = '!';
+    REQUIRE(memcmp(callers_request(run, len), sent, len) == 0);
+    respond(run, some_length(run->longest_response));
+}
+
 static void make_call(const struct run *run)
 {
+    uint32_t len = smaller(run->request_len + up_to(100), files.limits.request_bytes);
+
     calls++;
-    take_request(run, smaller(run->request_len + up_to(100), files.limits.request_bytes));
-    respond(run, some_length(run->longest_response));
+    uint8_t *request = take_request(run, len);
+    if (one_in(20)) /* there is no room for its response, so no task runs */
+        return;
+    run_task(run, request, len);
     mesh_request_room_tidy(&requests);
     mesh_response_room_tidy(&responses, one_in(100) ? NS_PER_S : 0);
     if (one_in(200))
