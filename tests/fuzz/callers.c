@@ -13,6 +13,7 @@
 
 enum {
     TIMEOUT_MS = 900,
+    USERS = 3,
     MOST_CALLS = 128,
     MOST_DESCRIPTORS = 1024,
     LONGEST_REQUEST = 0x2100 /* a little more than any program takes */
@@ -28,6 +29,7 @@ static struct caller {
 } callers[RIG_PROGRAMS];
 
 static uint64_t peer_numbers[MOST_DESCRIPTORS]; /* by the client's descriptor */
+static uid_t user;
 
 static struct {
     struct input bytes;
@@ -47,7 +49,7 @@ static const uint8_t *request_bytes(void)
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len);
 int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
 {
-    int end = peers_connect(true);
+    int end = peers_connect(user);
 
     (void)address, (void)len;
     CHECK(fd < MOST_DESCRIPTORS && dup2(end, fd) == fd);
@@ -56,16 +58,26 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
     return 0;
 }
 
+static struct frame_files forged_files(void)
+{
+    const struct program *program = supervisor_find(&rig.supervisor, "pool");
+    struct extension *extension = program ? &program->crew->channel->extension : NULL;
+    struct frame_files files = {0};
+
+    if (extension && forgery.flags & FORGE_WITH_PAGE_FILE)
+        files.fds[files.count++] = extension_admins(extension)->segment.fd;
+    if (extension && forgery.flags & FORGE_WITH_BELL_FILE)
+        files.fds[files.count++] = extension->bell_segment.fd;
+    return files;
+}
+
 static void send_forgery(const struct peer *peer)
 {
     struct frame_header header = {(uint32_t)forgery.bytes.len, 0};
-    const struct program *program = supervisor_find(&rig.supervisor, "pool");
     struct outgoing_frame frame = {
         .parts = {{&header, forgery.flags & FORGE_UNFRAMED ? 0 : sizeof header},
                   {(void *)forgery.bytes.bytes, forgery.bytes.len}},
-        .descriptor = program && forgery.flags & FORGE_WITH_TASK_FILE
-                          ? program->crew->channel->extension.tasks.fd
-                          : -1};
+        .files = forged_files()};
 
     mesh_frame_send(&frame, peer->fd);
     forgery.bytes.len = 0;
@@ -163,11 +175,17 @@ void callers_finish(void)
         close_client(caller);
     }
     forgery.bytes.len = 0;
+    user = 0;
 }
 
 static struct caller *choose(struct input *input)
 {
     return &callers[input_choice(input, RIG_PROGRAMS)];
+}
+
+static bool is_open(struct caller *caller)
+{
+    return caller->client || open_client(&caller->client, rig_name((size_t)(caller - callers)));
 }
 
 void callers_submit(struct input *input)
@@ -176,7 +194,7 @@ void callers_submit(struct input *input)
     uint32_t op = input_number(input, 1), arg = input_number(input, 1);
     uint32_t len = op == MESH_OP_REQ ? input_number(input, 2) % LONGEST_REQUEST : 0;
 
-    if (!caller->client && !open_client(&caller->client, rig_name((size_t)(caller - callers))))
+    if (!is_open(caller))
         return;
     caller->last_id =
         op == MESH_OP_REQ
@@ -204,6 +222,19 @@ void callers_cancel(struct input *input)
 void callers_close(struct input *input)
 {
     close_client(choose(input));
+}
+
+void callers_limit(struct input *input)
+{
+    struct caller *caller = choose(input);
+
+    if (is_open(caller))
+        mesh_client_limit_tasks(caller->client, (int16_t)input_number(input, 2));
+}
+
+void callers_change_user(struct input *input)
+{
+    user = input_choice(input, USERS);
 }
 
 void callers_forge(struct input *input)

@@ -18,6 +18,10 @@ void callers_submit(struct input *input); /* an op, an arg, and two bytes of len
 void callers_collect(struct input *input);
 void callers_cancel(struct input *input);
 void callers_close(struct input *input);
+void callers_limit(struct input *input); /* two bytes of milliseconds, for its later tasks */
+
+/* A step: who makes the connections that follow. 0 is an administrator, and two others are not. */
+void callers_change_user(struct input *input);
 
 /*
  * A step: a client reads these bytes ahead of whatever the supervisor sends. The first says how
@@ -27,7 +31,8 @@ void callers_forge(struct input *input);
 
 enum {
     FORGE_UNFRAMED = 1,
-    FORGE_WITH_TASK_FILE = 2
+    FORGE_WITH_PAGE_FILE = 2,
+    FORGE_WITH_BELL_FILE = 4
 };
 
 #endif

@@ -55,8 +55,8 @@ int LLVMFuzzerInitialize(const int *argc, char ***argv)
     CHECK(__real_mkdtemp(folder) && chdir(folder) == 0 && getcwd(folder, sizeof folder));
     atexit(remove_folder);
     signal(SIGPIPE, SIG_IGN);
-    /* The SDK expects these two numbers, so nothing else may get them. */
-    dup2(STDERR_FILENO, TASK_FILE_FD);
+    /* The SDK expects these numbers, so nothing else may get them. */
+    dup2(STDERR_FILENO, TASK_FILE_SHELF_FD);
     dup2(STDERR_FILENO, TASK_FILE_WAKE_FD);
     return 0;
 }

@@ -6,14 +6,28 @@
 
 /* The SDK and the supervisor each have a struct of this name. */
 #define worker sdk_worker
-#include "worker-sdk/sdk.h"
+#include "worker-sdk/page_call.h"
 #undef worker
 
 #include <setjmp.h>
 #include <string.h>
-#include <sys/mman.h>
 
 static jmp_buf out_of_task;
+
+static bool is_all_zeros(const uint8_t *bytes, size_t len)
+{
+    return len == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0);
+}
+
+/* No damage to any file may let a task see another call's bytes. */
+static void check_rooms(const mesh_worker_ctx *ctx)
+{
+    mesh_view request = mesh_ctx_request(ctx), response = mesh_ctx_response(ctx);
+
+    CHECK(is_all_zeros(request.base + request.len,
+                       mesh_sdk.files.limits.request_bytes - request.len));
+    CHECK(is_all_zeros(response.base, response.len));
+}
 
 static void echo(const mesh_worker_ctx *ctx)
 {
@@ -50,9 +64,11 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
     uint64_t record = arg;
 
     (void)user;
+    if (ctx->task->request)
+        check_rooms(ctx);
     if (act == ACT_HANG || act == ACT_CRASH)
         longjmp(out_of_task, (int)act);
-    if (act == ACT_FAIL && !mesh_sdk.file) /* or the SDK would print the message */
+    if (act == ACT_FAIL && !mesh_sdk.files.tasks) /* or the SDK would print the message */
         return MESH_R_BAD_OP;
     if (act == ACT_FAIL)
         mesh_ctx_fail(ctx, "it was told to fail");
@@ -64,6 +80,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         take_input(ctx);
     if (act == ACT_STEER)
         steer(ctx, arg / ACTS);
+    if (mesh_ctx_cancelled(ctx))
+        return 0; /* which no caller may get for an answer */
     if (op == MESH_OP_REQ)
         echo(ctx);
     return node_result(arg);
@@ -71,11 +89,11 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
 
 /* Where a node would sleep, ours leaves its loop. */
 void __wrap_mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
-                                void *arg);
+                                void *arg, const struct timespec *until);
 void __wrap_mesh_doorbell_sleep(struct mesh_doorbell *bell, uint32_t node, bool (*wanted)(void *),
-                                void *arg)
+                                void *arg, const struct timespec *until)
 {
-    (void)bell, (void)node;
+    (void)bell, (void)node, (void)until;
     mesh_sdk.leaving = !wanted(arg);
 }
 
@@ -98,42 +116,38 @@ void __wrap_mesh_sdk_unwatch_node(void)
 {
 }
 
+static struct host_files files_of(struct extension *extension)
+{
+    const struct user_pages *admins = extension_admins(extension);
+
+    return (struct host_files){extension->file, extension->bells, admins->file, admins->segment.fd,
+                               extension->limits};
+}
+
 /* As `run` leaves the SDK, but on the supervisor's own mappings. */
 static mesh_worker_ctx *become(const struct worker *worker)
 {
-    const struct extension *extension = &worker->crew->channel->extension;
+    struct extension *extension = &worker->crew->channel->extension;
     const struct slot *slot = worker->program->slot;
     mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->first_node];
 
     mesh_sdk.program = (mesh_worker_program){.task = task};
     mesh_sdk.box = slot->mailbox->box;
-    mesh_sdk.file = worker->extended ? extension->file : NULL;
+    mesh_sdk.files = worker->extended ? files_of(extension) : (struct host_files){0};
     mesh_sdk.words = worker->extended ? worker_words(worker) : NULL;
-    mesh_sdk.limits = extension->limits;
     mesh_sdk.order = (struct run_order){.slot = slot->index, .node_count = worker->node_count};
     mesh_sdk.row = slot->row;
-    mesh_sdk.ring = (struct ticket_ring){slot_control(slot), mesh_sdk.file};
+    mesh_sdk.ring = (struct ticket_ring){slot_control(slot), mesh_sdk.files.tasks};
     mesh_sdk.view = slot_view(slot).base;
     mesh_sdk.input = (struct input_queue){{mesh_sdk.view + slot->manifest->input.off},
                                           slot->manifest->input.len};
     mesh_sdk.opened = UINT32_MAX;
     mesh_sdk.nodes_running = 2; /* so that it does not say `halted` */
     mesh_sdk.leaving = !worker->extended;
-    dup2(extension->tasks.fd, TASK_FILE_FD);
+    dup2(extension->shelf[1], TASK_FILE_SHELF_FD);
     dup2(extension->wake_fd, TASK_FILE_WAKE_FD);
     *ctx = (mesh_worker_ctx){.node = worker->first_node, .task = &ctx->own_task};
     return ctx;
-}
-
-static void unmap_areas(void)
-{
-    struct page_area area = mesh_page_area(&mesh_sdk.limits, 0);
-
-    for (size_t i = 0; i < TASK_FILE_PAGES; i++) {
-        if (mesh_sdk.areas[i])
-            munmap(mesh_sdk.areas[i], area.request_bytes + area.response_bytes);
-        mesh_sdk.areas[i] = NULL;
-    }
 }
 
 enum act node_serve(const struct worker *worker, uint32_t *credits)
@@ -155,7 +169,8 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
         act = ACT_CRASH;
     }
     rig_fence_views(true);
-    unmap_areas();
+    if (mesh_sdk.nodes[worker->first_node].desk)
+        mesh_sdk_close_desk(&mesh_sdk.nodes[worker->first_node]);
     *credits = mesh_sdk.credits_used;
     return act;
 }

@@ -38,14 +38,14 @@ static struct asked {
 static uint64_t last_id;
 static struct buffer next_payload = {.limit = 64 * 1024}, last_payload = {.limit = 64 * 1024};
 
-int peers_connect(bool admin)
+int peers_connect(uid_t uid)
 {
     int ends[2];
 
     rig_start();
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     CHECK(descriptors_book(&rig.supervisor.host.descriptors, 1, 0));
-    peer_open(&rig.server, ends[0], admin);
+    peer_open(&rig.server, ends[0], uid, uid == 0);
     return ends[1];
 }
 
@@ -54,7 +54,7 @@ static struct connection *connection_at(size_t index)
     struct connection *connection = &connections[index];
 
     if (connection->fd == 0)
-        *connection = (struct connection){.fd = peers_connect(index != OTHER_USER),
+        *connection = (struct connection){.fd = peers_connect(index == OTHER_USER ? 1 : 0),
                                           .in.limit = 2 * (FRAME_MAX_REPLY + FRAME_MAX_PAYLOAD)};
     return connection;
 }

@@ -5,8 +5,8 @@
 #include "proto/frame.h"
 #include "tests/fuzz/fuzz.h"
 
-/* Returns our end of a new connection. */
-int peers_connect(bool admin);
+/* Returns our end of a new connection. Only uid 0 is an administrator. */
+int peers_connect(uid_t uid);
 
 /* Takes the replies that have come. Returns whether there were any. */
 bool peers_receive(void);

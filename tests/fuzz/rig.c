@@ -264,6 +264,8 @@ void rig_run(struct input script, const struct step *steps)
         {'n', callers_collect},
         {'u', callers_cancel},
         {'q', callers_close},
+        {'i', callers_limit},
+        {'g', callers_change_user},
         {'z', workers_pause},
         {'y', workers_pause_new},
         {'k', workers_kill},

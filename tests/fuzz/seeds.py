@@ -98,6 +98,14 @@ def collect(program):
     return step("n", program)
 
 
+def limit(program, ms):
+    return step("i", program, u16(ms))
+
+
+def as_user(uid):
+    return step("g", uid)
+
+
 MOMENT, SECOND = step("t", 0), step("t", 10)
 LOOK = ask("STATUS") + ask("METRICS", detail=1) + ask("PIPES")
 OVERDUE = step("t", 7) * 7
@@ -158,6 +166,15 @@ def control_seeds():
     yield "jobs", load(JOBS) + ask("JOB", JOBS, item=1 << 40) + ask("JOB", JOBS, item=FAIL)
     yield "leases", (load(POOL) + ask("LEASE", POOL, length=3) + ask("CALL", POOL, payload=b"x")
                      + ask("SCALE", POOL, arg=3) + ask("UNLOAD", POOL, OTHER_ADMIN))
+    yield "guests", (load(POOL) + ask("LEASE", POOL, USER, length=2) + as_user(2)
+                     + call(POOL, ECHO, 0x2000) + MOMENT + step("q", POOL) + step("h", USER)
+                     + SECOND * 4 + as_user(1) + call(POOL) + call(POOL, CRASH) + MOMENT)
+    for program in (PLAIN, POOL, JOBS, LOCKSTEP):
+        name, hung = PROGRAMS[program], call(program, HANG) + call(program) + MOMENT
+        yield f"{name}-abandoned", (load(program) + hung + step("u", program, 1) + OVERDUE
+                                    + ask("REPLAY", cursor=1))
+        yield f"{name}-limit", (load(program) + limit(program, 100) + hung + OVERDUE + LOOK
+                                + task(program, HANG, limit_ms=1) + OVERDUE)
     yield "managing", b"".join(ask(command, PLAIN) for command in (
         "CATALOG", "LOAD", "START", "RESTART", "RESET_VIEW", "STOP", "UNLOAD"))
     yield "waiting", (load(PLAIN) + step("z", 0) + task(PLAIN) + task(PLAIN, timeout_ms=100)
@@ -179,10 +196,11 @@ def control_seeds():
     status = control.Request(version=1, id=1) + message("STATUS")
     yield "frames", (step("B", USER, u32(len(status), 2), status[:3]) + step("B", USER, status[3:])
                      + step("B", USER, b"ab", u32(5000, 0)) + step("B", ADMIN, u32(0, 0)))
-    route = control.Route(request_limit=64, direct_tasks=1, direct_requests=1, task_file_version=1)
+    route = control.Route(request_limit=64, direct_tasks=1, direct_requests=1, task_file_version=2)
     lease = control.Lease(pages=[0, 5], request_bytes=0x2000, response_bytes=0x2000, admin=1)
     yield "forged-route", load(POOL) + forge(0, id=1, route=route) + call(POOL)
-    yield "forged-lease", load(POOL) + forge(1, 2, id=2, route=route, lease=lease) + call(POOL)
+    yield "forged-lease", load(POOL) + forge(1, 6, id=2, route=route, lease=lease) + call(POOL)
+    yield "forged-files", load(POOL) + forge(1, 4, id=2, route=route, lease=lease) + call(POOL)
     yield "forged-verdict", (load(PLAIN) + call(PLAIN) + forge(0, id=2, status=11, route=route)
                              + collect(PLAIN) + forge(0, id=0, status=8, message="no room"))
     yield "forged-bytes", load(PLAIN) + call(PLAIN) + step("F", 0, 1, u32(4, 2), b"\x08\1\x10\2ab")
@@ -300,7 +318,8 @@ def mailbox_seeds():
 
 
 def task_file_seeds():
-    header, flags, bell, hints, ticket, process, new_process, node, text, page = range(10)
+    (header, flags, serial, ticket, process, new_process, node, text,
+     bell, hints, gate, page) = range(12)
 
     def write(program, part, index, offset, *words):
         return step("T", program, part, index, 0, u16(offset), u32(*words))
@@ -315,18 +334,32 @@ def task_file_seeds():
     yield "culprit", held + write(POOL, page, 0, 32, 0x3000, 3) + step("k", 1, 11) + ask("CRASHES")
     yield "blame", held + write(POOL, process, 1, 8, 0x201, 0, 2) + SECOND + collect(POOL)
     yield "given-up", held + step("u", POOL, 1) + step("q", POOL) + write(POOL, page, 0, 128, 4)
-    yield "error", (load(POOL) + call(POOL, CRASH) + MOMENT + write(POOL, page, 0, 384, 3, 1, 11)
+    yield "error", (load(POOL) + call(POOL, CRASH) + MOMENT + write(POOL, page, 0, 392, 3, 1, 11)
                     + collect(POOL))
     yield "trim", (load(POOL) + call(POOL, ECHO, 0x2000) + MOMENT + collect(POOL)
                    + write(POOL, page, 0, 44, 1 << 31) + SECOND * 3 + call(POOL))
-    yield "gate", (load(POOL) + call(POOL) + write(POOL, header, 0, 32, 5) + collect(POOL)
-                   + write(POOL, header, 0, 8, 1, 1, 1, 1, 40, 0) + SECOND)
+    yield "gate", (load(POOL) + call(POOL) + write(POOL, gate, 0, 0, 6) + collect(POOL)
+                   + write(POOL, header, 0, 8, 1, 1, 1, 1, 40, 0, 6, 1) + SECOND)
+    for name, word in (("unsealed", 0xFFFFFFFF), ("nothing", 0x5EA10000), ("far", 0x5EA10400)):
+        yield f"holding-{name}", held + write(POOL, node, 1, 0, word) + OVERDUE + collect(POOL)
+    yield "node-words", held + write(POOL, node, 1, 8, 65, 1, 1, 0, 9, 1 << 31) + OVERDUE + LOOK
+    yield "unwatched", held + write(POOL, flags, 0, 132, 0) + OVERDUE + collect(POOL)
+    yield "expired", held + write(POOL, page, 0, 0, 0x0158) + OVERDUE + collect(POOL)
+    yield "limit", load(POOL) + call(POOL, HANG) + write(POOL, page, 0, 60, 1) + OVERDUE
+    guest = load(POOL) + as_user(1) + call(POOL, ECHO, 0x2000)
+    for number in (0, 64, 128, 129):
+        yield f"serial-{number}", guest + write(POOL, serial, 0, 0, number) + SECOND + collect(POOL)
+    for number in (0, 1 << 31):
+        yield f"warm-{number}", (guest + MOMENT + collect(POOL) + collect(POOL)
+                                 + write(POOL, page, 0, 384, number) + call(POOL) + MOMENT)
     yield "doorbell", (load(POOL) + write(POOL, bell, 0, 0, 1, 6) + call(POOL)
                        + write(POOL, hints, 0, 0, 0xFE) + write(POOL, flags, 0, 0, 0) + SECOND)
     yield "lost-halt", load(JOBS) + step("z", 0) + ask("SAVE", JOBS) + write(JOBS, process, 0, 0, 0)
     yield "claim", load(JOBS) + task(JOBS, HANG) + write(JOBS, ticket, 1, 0, 300) + SECOND
     yield "message", (load(JOBS) + step("z", 0) + task(JOBS) + write(JOBS, text, 1, 0, 0x1B41)
-                      + write(JOBS, ticket, 1, 16, 1) + write(JOBS, node, 0, 0, 7, 7) + LOOK)
+                      + write(JOBS, ticket, 1, 16, 1) + write(JOBS, node, 0, 24, 7, 7) + LOOK)
+    yield "cancelled", (load(JOBS) + step("z", 0) + task(JOBS) + write(JOBS, ticket, 1, 20, 1)
+                        + step("z", 0) + MOMENT)
     yield "upgrade", (load(POOL) + call(POOL) + step("e", POOL, 1) + ask("UPGRADE", POOL)
                       + write(POOL, new_process, 0, 0, 1, 0, 0, 1) + SECOND)
 

@@ -169,12 +169,26 @@ static bool must_halt(const struct worker *worker)
     return mesh_mailbox_get(slot_control(worker->program->slot), MESH_P_SHUTDOWN) != 0;
 }
 
+static void learn(struct page_finder *finder, uint32_t serial)
+{
+    (void)finder, (void)serial; /* it knows every file from the start */
+}
+
+static bool page_waits(const struct extension *extension)
+{
+    struct page_finder finder = {extension->file, extension->bells, .learn = learn};
+
+    for (size_t i = 0; i < PAGE_FILES; i++)
+        finder.known[i] = (struct known_file){extension->users[i].serial, extension->users[i].file};
+    return mesh_pages_waiting(&finder);
+}
+
 static bool work_waits(const struct worker *worker)
 {
     struct ticket_ring ring = {slot_control(worker->program->slot), NULL};
 
     return mesh_tickets_waiting(&ring) ||
-           (worker->extended && mesh_pages_waiting(worker->crew->channel->extension.file));
+           (worker->extended && page_waits(&worker->crew->channel->extension));
 }
 
 static bool serve(struct mock *mock)
