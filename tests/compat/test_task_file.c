@@ -1,12 +1,16 @@
 /*
- * Version 1 of the task file, in plain numbers. Workers and callers that are built already have
- * these inside them, so none may change while TASK_FILE_VERSION stays. Padding may gain members.
+ * Version 2 of the task file and its kin, in plain numbers. Workers and callers that are built
+ * already have these inside them, so none may change while TASK_FILE_VERSION stays. Padding may
+ * gain members.
  */
+#include "abi/areas.h"
 #include "abi/pages.h"
+#include "abi/shelf.h"
 #include "abi/tickets.h"
 #include "tests/unit/unit.h"
 
 #include <mesh/abi/control_block.h>
+#include <sys/socket.h>
 
 #define IS(expression, number) _Static_assert((expression) == (number), #expression " has changed")
 #define AT(type, member, off, bytes)                                                               \
@@ -14,16 +18,25 @@
     IS(sizeof(((struct type *)0)->member), bytes)
 
 IS(TASK_FILE_MAGIC, 0x4b534154);
-IS(TASK_FILE_VERSION, 1);
+IS(TASK_FILE_VERSION, 2);
 IS(TASK_FILE_FD, 5);
 IS(TASK_FILE_WAKE_FD, 6);
 IS(TASK_FILE_SCRATCH_FD, 7);
 IS(DEBUGGER_COMMANDS_FD, 8);
+IS(TASK_FILE_SHELF_FD, 10);
+IS(SHELF_BELL_FILE, 0);
+IS(PAGE_FILES, 64);
+IS(ADMINS_SERIAL, 64);
+IS(WATCHED_NOT, 0xffffffff);
+IS(WATCHED_NO_LIMIT, 0xfffffffe);
+IS(HOLDING_NOTHING, 0x5ea10000);
 
 IS(PAGE_FREE, 0);
 IS(PAGE_QUEUED, 'Q');
 IS(PAGE_RUNNING, 'R');
 IS(PAGE_HELD, 'H');
+IS(PAGE_EXPIRED, 'X');
+IS(PAGE_LATE, 'L');
 IS(PAGE_ACCEPTED, 'A');
 IS(PAGE_ERROR, 'E');
 IS(PAGE_FAILED, 1);
@@ -31,14 +44,17 @@ IS(PAGE_CRASHED, 2);
 IS(PAGE_INTERRUPTED, 3);
 IS(PAGE_TIMED_OUT, 4);
 IS(PAGE_NOT_RUNNING, 5);
+IS(PAGE_NO_PROGRAM, 6);
+IS(PAGE_DISCONNECTED, 10);
 IS(PAGE_IS_REQUEST, 1);
 IS(PAGE_REQUEST_IN_AREA, 2);
 IS(GATE_PAUSED, 0);
 IS(GATE_OPEN, 1);
 IS(GATE_STOPPED, 2);
 IS(GATE_FAILED, 3);
-IS(GATE_GONE, 4);
-IS(GATE_MOVED, 5);
+IS(GATE_UNLOADED, 4);
+IS(GATE_SHUT_DOWN, 5);
+IS(GATE_MOVED, 6);
 
 AT(task_limits, request_bytes, 0, 4);
 AT(task_limits, response_bytes, 4, 4);
@@ -53,12 +69,17 @@ AT(process_words, spent, 12, 4);
 AT(process_words, blamed, 16, 32);
 IS(sizeof(struct process_words), 64);
 
-AT(node_words, done, 0, 8);
+AT(node_words, holding, 0, 8);
+AT(node_words, serial, 8, 4);
+AT(node_words, limit_ms, 12, 4);
+AT(node_words, started, 16, 8);
+AT(node_words, done, 24, 8);
 IS(sizeof(struct node_words), 64);
 
 AT(ticket_words, claim, 0, 8);
 AT(ticket_words, seed, 8, 8);
 AT(ticket_words, failed, 16, 4);
+AT(ticket_words, cancelled, 20, 4);
 IS(sizeof(struct ticket_words), 24);
 
 AT(mesh_doorbell, nodes, 0, 64);
@@ -84,10 +105,12 @@ AT(page, response_len, 44, 4);
 AT(page, bell_page, 48, 4);
 AT(page, cpu, 52, 4);
 AT(page, tries, 56, 4);
+AT(page, limit_ms, 60, 4);
 AT(page, use, 128, 4);
 AT(page, waiting, 256, 4);
 AT(page, rings, 260, 4);
-AT(page, error, 384, 536);
+AT(page, warm, 384, 4);
+AT(page, error, 392, 536);
 AT(page, request, 2048, 1024);
 AT(page, response, 3072, 1024);
 IS(sizeof(struct page), 4096);
@@ -98,41 +121,83 @@ AT(task_file, limits, 8, 16);
 AT(task_file, slot, 24, 4);
 AT(task_file, nodes, 28, 4);
 AT(task_file, gate, 32, 4);
+AT(task_file, has_guests, 36, 4);
 AT(task_file, host_waiting, 128, 4);
-AT(task_file, host_not_watching, 256, 4);
-AT(task_file, inbox_has_holes, 260, 4);
-AT(task_file, bell, 384, 128);
-AT(task_file, hints, 512, 128);
-AT(task_file, tickets, 640, 1536);
-AT(task_file, processes, 2176, 32768);
-AT(task_file, node_words, 34944, 16384);
-AT(task_file, ticket_messages, 51328, 32768);
-AT(task_file, pages, 86016, 4194304);
-IS(sizeof(struct task_file), 4280320);
+AT(task_file, inbox_has_holes, 256, 4);
+AT(task_file, watched_ms, 260, 4);
+AT(task_file, serials, 384, 4096);
+AT(task_file, tickets, 4480, 1536);
+AT(task_file, processes, 6016, 32768);
+AT(task_file, node_words, 38784, 16384);
+AT(task_file, ticket_messages, 55168, 32768);
+IS(sizeof(struct task_file), 87936);
+
+AT(bell_file, bell, 0, 128);
+AT(bell_file, hints, 128, 128);
+IS(sizeof(struct bell_file), 256);
+
+AT(page_file, gate, 0, 4);
+AT(page_file, pages, 4096, 4194304);
+IS(sizeof(struct page_file), 4198400);
 
 static struct task_file file;
+static struct bell_file bells;
+static struct page_file pages;
+static struct page_claim claim;
+
+/* Node 0xab takes the first call on page 65. */
+static void claim_a_call(void)
+{
+    struct page_finder finder = {&file, &bells, 0xab, .known = {[3] = {0x83, &pages}}};
+
+    file.gate = GATE_OPEN;
+    file.serials[65] = 0x83;
+    ck_assert(mesh_page_take(&pages.pages[65]));
+    mesh_page_queue(&pages.pages[65], &bells, 65);
+    ck_assert_uint_eq(pages.pages[65].state, 0x100000051);
+    ck_assert_uint_eq(bells.hints[1], 2);
+    ck_assert(mesh_pages_claim(&finder, &claim));
+}
 
 START_TEST(a_state_word_holds_the_letter_the_node_the_retries_and_the_call)
 {
-    struct page_cursor cursor = {0};
-    uint32_t index;
-    uint64_t state;
+    claim_a_call();
+    ck_assert_uint_eq(claim.page->state, 0x10000ab52);
+    ck_assert(mesh_page_retry(claim.page, &bells, claim.index, claim.state));
+    ck_assert_uint_eq(claim.page->state, 0x100010051);
+}
+END_TEST
 
-    file.gate = GATE_OPEN;
-    ck_assert(mesh_page_take(&file.pages[65]));
-    mesh_page_queue(&file, 65);
-    ck_assert_uint_eq(file.pages[65].state, 0x100000051);
-    ck_assert_uint_eq(file.hints[1], 2);
-    ck_assert(mesh_pages_claim(&file, &cursor, 0xab, &index, &state));
-    ck_assert_uint_eq(file.pages[65].state, 0x10000ab52);
-    ck_assert(mesh_page_retry(&file, index, state));
-    ck_assert_uint_eq(file.pages[65].state, 0x100010051);
+START_TEST(an_expired_call_keeps_its_node)
+{
+    claim_a_call();
+    mesh_page_expire(&pages, claim.page, claim.state);
+    ck_assert_uint_eq(claim.page->state, 0x10000ab58);
+}
+END_TEST
+
+START_TEST(a_holding_word_holds_the_claims_the_seal_and_the_page)
+{
+    claim_a_call();
+    ck_assert_uint_eq(file.node_words[0xab].holding, 0x15ea10042);
+}
+END_TEST
+
+START_TEST(the_shelf_has_a_word_of_name_for_each_descriptor)
+{
+    uint32_t names[3];
+    int ends[2];
+
+    ck_assert(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    ck_assert(mesh_shelf_put(ends, &(struct shelf_stock){2, {0x83, 0x40}, {1, 2}}));
+    ck_assert_int_eq(recv(ends[1], names, sizeof names, 0), 8);
+    ck_assert(names[0] == 0x83 && names[1] == 0x40);
 }
 END_TEST
 
 START_TEST(the_use_word_holds_three_flags_and_a_count)
 {
-    struct page *page = &file.pages[0];
+    struct page *page = &pages.pages[0];
     uint32_t keep;
 
     ck_assert(mesh_page_take(page));
@@ -146,7 +211,7 @@ END_TEST
 
 static bool note_the_word(void *word)
 {
-    *(uint64_t *)word = file.bell.nodes[1];
+    *(uint64_t *)word = bells.bell.nodes[1];
     return true;
 }
 
@@ -154,9 +219,9 @@ START_TEST(a_node_searches_in_the_low_half_and_sleeps_in_the_high)
 {
     uint64_t asleep = 0;
 
-    mesh_doorbell_sleep(&file.bell, 34, note_the_word, &asleep);
+    mesh_doorbell_sleep(&bells.bell, 34, note_the_word, &asleep, NULL);
     ck_assert_uint_eq(asleep, 0x400000000);
-    ck_assert_uint_eq(file.bell.nodes[1], 4);
+    ck_assert_uint_eq(bells.bell.nodes[1], 4);
 }
 END_TEST
 
@@ -177,7 +242,7 @@ START_TEST(areas_follow_the_pages_at_multiples_of_64_kib)
 {
     struct page_area area = mesh_page_area(&(struct task_limits){1025, 0x10001, 0, 0}, 2);
 
-    ck_assert_uint_eq(area.off, 0x420000 + 2 * 0x30000);
+    ck_assert_uint_eq(area.off, 0x410000 + 2 * 0x30000);
     ck_assert_uint_eq(area.request_bytes, 0x10000);
     ck_assert_uint_eq(area.response_bytes, 0x20000);
     area = mesh_page_area(&(struct task_limits){1024, 1024, 0, 0}, 2);
@@ -188,6 +253,9 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
     tcase_add_test(tests, a_state_word_holds_the_letter_the_node_the_retries_and_the_call);
+    tcase_add_test(tests, an_expired_call_keeps_its_node);
+    tcase_add_test(tests, a_holding_word_holds_the_claims_the_seal_and_the_page);
+    tcase_add_test(tests, the_shelf_has_a_word_of_name_for_each_descriptor);
     tcase_add_test(tests, the_use_word_holds_three_flags_and_a_count);
     tcase_add_test(tests, a_node_searches_in_the_low_half_and_sleeps_in_the_high);
     tcase_add_test(tests, a_claim_word_holds_the_ticket_and_the_node);
