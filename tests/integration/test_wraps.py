@@ -86,7 +86,7 @@ def test_a_page_that_rests_on_the_wrap_gives_its_memory_back(aged):
     echo(program, STEPS - 1)
     program.call(bytes(2**20))
     program.client.close()
-    (fd,) = (fd for fd, target in processes.descriptors(aged.pid).items() if "-tasks" in target)
+    (fd,) = (fd for fd, target in processes.descriptors(aged.pid).items() if "-pages" in target)
     wait_until(lambda: os.stat(f"/proc/{aged.pid}/fd/{fd}").st_blocks * 512 < 2**20,
                "the payloads to be given back")
 

@@ -66,24 +66,30 @@ WRAP(void, mesh_tickets_rebuild, (struct ticket_host * host))
     __real_mesh_tickets_rebuild(host);
 }
 
-WRAP(void, dispatch_init,
-     (struct dispatch * dispatch, struct slot *slot, struct task_file *file, uint64_t seed))
+WRAP(void, dispatch_use_files,
+     (struct dispatch * dispatch, struct task_file *file, struct bell_file *bells))
 {
-    __real_dispatch_init(dispatch, slot, file, seed);
-    __wrap_mesh_tickets_rebuild(&dispatch->tickets);
-    file->bell.rings = OLD;
+    bool is_load = !dispatch->tickets.ring.file;
+
+    __real_dispatch_use_files(dispatch, file, bells);
+    if (is_load) {
+        __wrap_mesh_tickets_rebuild(&dispatch->tickets);
+        bells->bell.rings = OLD;
+    }
 }
 
-/* At a page's first lease, since the file is sparse. `use` counts takes above its three flags. */
+/* At a page's first lease in its file, which is sparse. `use` counts takes above three flags. */
 WRAP(size_t, direct_lease,
-     (struct direct * direct, uint64_t holder, bool first, uint32_t *pages, size_t wanted))
+     (struct direct * direct, struct user_pages *user, uint64_t holder, bool first, uint32_t *pages,
+      size_t wanted))
 {
-    uint32_t known = direct->count;
-    size_t count = __real_direct_lease(direct, holder, first, pages, wanted);
+    size_t count = __real_direct_lease(direct, user, holder, first, pages, wanted);
 
-    for (uint32_t i = known; i < direct->count; i++) {
-        struct page *page = &direct->file->pages[i];
+    for (size_t i = 0; i < count; i++) {
+        struct page *page = direct_page(direct, pages[i]);
 
+        if (LOAD_ORDERED(&page->state) != 0 || LOAD_ORDERED(&page->use) != 0)
+            continue;
         STORE_ORDERED(&page->state, (uint64_t)OLD << 32 | PAGE_FREE);
         STORE_ORDERED(&page->use, OLD << 3);
         STORE_ORDERED(&page->rings, OLD);

@@ -105,11 +105,11 @@ static uint64_t mailbox_kib(const char *path)
     return leads_to(path, "/memfd:meshvisor-mailbox") ? bytes_in_memory(path, 0) / 1024 : 0;
 }
 
-/* Before the payloads, a task file keeps as many pages as were ever leased at once. */
+/* Before the payloads, a page file keeps as many pages as were ever leased at once. */
 static uint64_t payload_kib(const char *path)
 {
-    return leads_to(path, "/memfd:meshvisor-tasks")
-               ? bytes_in_memory(path, sizeof(struct task_file)) / 1024
+    return leads_to(path, "/memfd:meshvisor-pages")
+               ? bytes_in_memory(path, sizeof(struct page_file)) / 1024
                : 0;
 }
 

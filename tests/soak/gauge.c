@@ -21,6 +21,7 @@ static size_t heap_bytes(void)
     return info.uordblks + info.hblkhd;
 }
 
+/* A page stays in its file after its lease, until its call has ended and it has been trimmed. */
 static uint64_t leased_pages(const struct supervisor *supervisor)
 {
     uint64_t count = 0;
@@ -30,7 +31,7 @@ static uint64_t leased_pages(const struct supervisor *supervisor)
         const struct direct *direct = program ? &program->crew->channel->direct : NULL;
 
         for (uint32_t i = 0; direct && i < direct->count; i++)
-            count += direct->records[i].holder != 0 || direct->records[i].draining;
+            count += direct->records[i].user != NULL;
     }
     return count;
 }

@@ -20,7 +20,7 @@ tests_soak_soak_LDADD = libdaemon.a libmanifest.a libbase.a libclient.la $(EV_LI
 tests_soak_aged_SOURCES = tests/soak/aged.c tests/soak/gauge.c $(ledger) $(meshvisord_SOURCES)
 tests_soak_aged_LDADD = $(meshvisord_LDADD)
 tests_soak_aged_LDFLAGS = \
-	-Wl,--wrap=slot_clear,--wrap=dispatch_init,--wrap=mesh_tickets_rebuild \
+	-Wl,--wrap=slot_clear,--wrap=dispatch_use_files,--wrap=mesh_tickets_rebuild \
 	-Wl,--wrap=direct_lease,--wrap=logs_tick
 
 SOAK_SECONDS = 1200
