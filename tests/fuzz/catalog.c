@@ -61,7 +61,7 @@ static void write_manifest(size_t index, const char *edit)
     snprintf(path, sizeof path, CATALOG "/%s/program.toml", rig_name(index));
     snprintf(text, sizeof text,
              "backends = ['native']\nview_bytes = %d\ntask_ms = 500\nready_ms = 2000\n"
-             "cancel_ms = 200\nstop_ms = 1000\nbackoff_max_ms = 500\n%s%s",
+             "cancel_ms = 400\nstop_ms = 1000\nbackoff_max_ms = 500\n%s%s",
              CATALOG_VIEW_BYTES, programs[index].keys, edit);
     fuzz_write_file(path, text, strlen(text));
     is_edited[index] = edit[0] != '\0';

@@ -108,7 +108,7 @@ def as_user(uid):
 
 MOMENT, SECOND = step("t", 0), step("t", 10)
 LOOK = ask("STATUS") + ask("METRICS", detail=1) + ask("PIPES")
-OVERDUE = step("t", 7) * 7
+OVERDUE = step("t", 6) * 10  # in short steps, since the watchdog takes a long one for a pause
 
 
 def manifest_seeds():
