@@ -14,6 +14,21 @@ bool mesh_shelf_is_empty(const int ends[2])
     return recv(ends[1], NULL, 0, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
 }
 
+/* Takes off what lies before the stock with these names. After a failure that is more than one. */
+static bool uncover(int shelf, struct iovec names)
+{
+    uint32_t first[PAGE_FILES + 1];
+
+    for (;;) {
+        ssize_t n = recv(shelf, first, sizeof first, MSG_PEEK | MSG_DONTWAIT);
+
+        if (n == (ssize_t)names.iov_len && memcmp(first, names.iov_base, names.iov_len) == 0)
+            return true;
+        if (n < 0 || recv(shelf, NULL, 0, MSG_DONTWAIT) < 0)
+            return false;
+    }
+}
+
 bool mesh_shelf_put(const int ends[2], const struct shelf_stock *stock)
 {
     size_t fd_bytes = stock->count * sizeof *stock->fds;
@@ -23,17 +38,12 @@ bool mesh_shelf_put(const int ends[2], const struct shelf_stock *stock)
                              .msg_iovlen = 1,
                              .msg_control = &passed,
                              .msg_controllen = CMSG_SPACE(fd_bytes)};
-    bool was_empty = mesh_shelf_is_empty(ends);
 
     passed.header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(&passed.header), stock->fds, fd_bytes);
     /* The new one first, so that a node never finds none. */
-    if (sendmsg(ends[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-        return false;
-    if (!was_empty)
-        recv(ends[1], NULL, 0, MSG_DONTWAIT);
-    return true;
+    return sendmsg(ends[0], &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 && uncover(ends[1], names);
 }
 
 int mesh_shelf_get(int shelf, uint32_t name)

@@ -21,7 +21,10 @@ struct shelf_stock {
     int fds[PAGE_FILES + 1];
 };
 
-/* The host's end. Workers get the second of `ends`. A failure, with errno, changes nothing. */
+/*
+ * The host's end. Workers get the second of `ends`. A name always means the same file. After a
+ * failure, with errno, nodes find either the old stock or the new.
+ */
 bool mesh_shelf_put(const int ends[2], const struct shelf_stock *stock);
 bool mesh_shelf_is_empty(const int ends[2]);
 

@@ -89,6 +89,16 @@ START_TEST(a_put_that_fails_leaves_the_old_stock)
 }
 END_TEST
 
+/* As after a put that could not take the old one off. */
+START_TEST(a_new_stock_replaces_two_old_ones)
+{
+    put(5, 1);
+    ck_assert(send(ends[0], &(uint32_t){6}, sizeof(uint32_t), 0) > 0);
+    put(7, 1);
+    assert_has(7);
+}
+END_TEST
+
 START_TEST(a_shelf_that_a_worker_has_read_is_empty_and_can_be_stocked_again)
 {
     char byte;
@@ -126,6 +136,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, every_file_of_a_full_shelf_can_be_had_and_no_other_stays_open);
     tcase_add_test(tests, a_new_stock_replaces_the_old);
     tcase_add_test(tests, a_put_that_fails_leaves_the_old_stock);
+    tcase_add_test(tests, a_new_stock_replaces_two_old_ones);
     tcase_add_test(tests, a_shelf_that_a_worker_has_read_is_empty_and_can_be_stocked_again);
     tcase_add_test(tests, a_want_of_descriptors_does_not_pass_for_a_missing_file);
 }
