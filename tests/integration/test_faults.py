@@ -10,15 +10,19 @@ import itertools
 import os
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import cgroups
 import ops
+import processes
 from hooked import HookedSupervisor
 from interceptor import Interceptor
+from polling import wait_until
 from supervisor import FOREVER_MS
-from sweep import ALLOCATIONS, ASKING, SPARED, Sweep
+from sweep import ALLOCATIONS, ASKING, SPARED, Series, Sweep
+from test_permissions import as_nobody
 from wire import STATUS, TASK
 
 LOAD, UNLOAD, START, RESTART, UPGRADE = 6, 7, 8, 10, 19
@@ -128,6 +132,27 @@ class Crash(Operation):
                 sweep.succeeded(sweep.ask(TASK, op=ops.OP_NEXT)))
 
 
+class GuestCall(Operation):
+    """By another user, for whom a page file is made, and closed again afterwards."""
+
+    def set_up(self, sweep):
+        super().set_up(sweep)
+        self.guest = as_nobody(sweep.supervisor, in_group=True)
+
+    def attempt(self, sweep):
+        run = self.program.adm("task", ops.OP_NEXT, 1, code=None, **self.guest)
+        status = "ok" if run.stdout == b"2\n" else "failed"
+        return sweep.succeeded(SimpleNamespace(status=status, message=run.stderr))
+
+    def require_done(self, sweep):
+        def page_files():
+            targets = processes.descriptors(sweep.supervisor.pid).values()
+            return sum("meshvisor-pages" in target for target in targets)
+
+        assert self.require_serving(sweep, self.param) == self.pid
+        wait_until(lambda: page_files() == 1, "the guest's page file to be closed")
+
+
 OPERATIONS = {
     "load": lambda: Load(),
     "upgrade": lambda: Upgrade(),
@@ -181,6 +206,15 @@ def fail_each(name, counts, fail, sample=24):
     assert struck
 
 
+def leaving_as_it_was(sweep, holdings):
+    def fail(chosen):
+        struck = sweep.run(chosen)
+        sweep.require_holdings(holdings)
+        return struck
+
+    return fail
+
+
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_any_call_may_fail(name):
     with (cgroups.temporary() if "cgroup" in name else contextlib.nullcontext() as group,
@@ -192,13 +226,19 @@ def test_any_call_may_fail(name):
         view_bytes = sweep.operation.program.keys["view_bytes"]
         assert (holdings["slots"], holdings["view bytes"]) == (
             (0, 0) if name == "load" else (1, view_bytes))
+        fail_each(name, dict(sweep.counts), leaving_as_it_was(sweep, holdings))
 
-        def fail(chosen):
-            struck = sweep.run(chosen)
-            sweep.require_holdings(holdings)
-            return struck
 
-        fail_each(name, dict(sweep.counts), fail)
+@processes.needs_root
+def test_any_call_for_another_users_pages_may_fail():
+    with HookedSupervisor() as supervisor:
+        sweep = Sweep(supervisor, GuestCall(request_bytes=64))
+        fail = leaving_as_it_was(sweep, rehearse(sweep))
+        counts = dict(sweep.counts)
+        # Always these, which pass the file to the workers and to the guest.
+        sends = Series("loop", "sendmsg", errno.ENOMEM)
+        assert all(fail((sends, number + 1)) for number in range(counts[sends]))
+        fail_each("guest", counts, fail, sample=6)
 
 
 def test_any_allocation_of_the_first_load_may_fail():

@@ -53,6 +53,13 @@ static void keep_for_later(struct peer *peer, const struct outgoing_frame *frame
             drop(peer);
 }
 
+static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char *message)
+{
+    if (peer->out.len == 0)
+        peer_refuse(peer->fd, status, message);
+    drop(peer);
+}
+
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len)
 {
     struct outgoing_frame frame;
@@ -66,6 +73,9 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
     peer->passing.count = 0;
     if (peer->out.len == 0 && !mesh_frame_send(&frame, peer->fd))
         drop(peer);
+    /* Files cannot be kept for later, and a lease is of no use without them. */
+    else if (peer->out.len == 0 && frame.files.count > 0 && peer->request_count == 1)
+        refuse_and_drop(peer, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
     else if (mesh_frame_unsent(&frame) > 0)
         keep_for_later(peer, &frame);
     mesh_frame_free(&frame);
@@ -83,13 +93,6 @@ void peer_refuse(int fd, Meshpb__Status status, const char *message)
         mesh_frame_send(&frame, fd);
         mesh_frame_free(&frame);
     }
-}
-
-static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char *message)
-{
-    if (peer->out.len == 0)
-        peer_refuse(peer->fd, status, message);
-    drop(peer);
 }
 
 /* A refusal tells a peer that none of its open calls has run, so one that has any gets none. */
