@@ -24,9 +24,9 @@ enum {
     PAGES = 2,
     LARGE = 80 * 1024,
     LARGEST = 1100 * 1024, /* more than a node copies, or moves at once */
-    RUNS = 30,
+    RUNS = 60,
     LONG_RUN = 400,
-    FAR = 16 * 1024, /* behind a request, as far as we look each time */
+    FAR = 16 * 1024, /* from a request, as far as we look each time */
 };
 
 /* So that no load passes without the ways that it is there for. */
@@ -173,6 +173,8 @@ static uint8_t *take_request(const struct run *run, uint32_t len)
         mesh_request_room_fill(&requests, &maps, &claim, len, len > PAGE_SMALL_BYTES);
     REQUIRE(request && memcmp(request, sent, len) == 0);
     REQUIRE(memcmp(request + len, zeros, behind) == 0);
+    if (!requests.mapping.base && len < FAR) /* a longer one began earlier */
+        REQUIRE(memcmp(request - FAR, zeros, FAR) == 0);
     events |= !requests.mapping.base                ? COPIED
               : old_mapping && requests.repeats > 0 ? MAPPING_KEPT
                                                     : MAPPED;
@@ -276,14 +278,27 @@ START_TEST(a_task_finds_its_request_as_sent_and_zeros_everywhere_else)
     seed = (uint64_t)_i;
     set_up(load->limits);
     for (int runs = 0; runs < RUNS || (events & load->events) != load->events; runs++) {
-        ck_assert_msg(runs < 100 * RUNS, "it met only the events %#x", events);
+        ck_assert_msg(runs < 50 * RUNS, "it met only the events %#x", events);
         make_run(load);
+    }
+}
+END_TEST
+
+START_TEST(a_mapping_serves_neither_another_user_nor_another_page)
+{
+    static const struct run runs[] = {{.user = 0}, {.user = 1}, {.user = 1, .index = 1}};
+
+    set_up((struct task_limits){.request_bytes = LARGEST});
+    for (size_t i = 0; i < ARRAY_LEN(runs); i++) {
+        take_request(&runs[i], LARGEST);
+        ck_assert_ptr_nonnull(requests.mapping.base);
     }
 }
 END_TEST
 
 void unit_add_tests(TCase *tests)
 {
+    tcase_add_test(tests, a_mapping_serves_neither_another_user_nor_another_page);
     tcase_add_loop_test(tests, a_task_finds_its_request_as_sent_and_zeros_everywhere_else, 0,
                         ARRAY_LEN(loads));
 }
