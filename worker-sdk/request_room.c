@@ -108,7 +108,7 @@ static uint8_t *complete_mapping(const struct request_room *room, const uint8_t 
 
 static void note_source(struct request_room *room, const struct page_claim *claim, size_t len)
 {
-    struct request_source source = {claim->serial, claim->index, 0};
+    struct request_origin source = {claim->serial, claim->index, 0};
 
     if (len >= SHORTEST_MAPPING)
         source.whole = len & ~((size_t)getpagesize() - 1);

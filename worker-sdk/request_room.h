@@ -22,7 +22,7 @@ struct request_room {
     uint8_t *end;          /* of each copy, and so where the zeros begin */
     size_t writable, used; /* bytes before that */
 
-    struct request_source {
+    struct request_origin {
         uint32_t serial, index;
         size_t whole; /* bytes, in the kernel's pages that it fills */
     } source;         /* of the last request */
