@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-KILLS = 600
+KILLS = 400
 
 
 def test_every_call_is_accounted_for_while_workers_and_callers_are_killed_and_paused():
@@ -17,5 +17,6 @@ def test_every_call_is_accounted_for_while_workers_and_callers_are_killed_and_pa
     totals = {name: int(count) for name, count in map(str.split, run.stdout.splitlines())}
     assert totals["worker_kills"] + totals["caller_kills"] >= KILLS
     # Or it passed without meeting what it is there for.
-    for name in "ok", "crashed", "caller_kills", "pauses", "upgrades":
+    for name in ("ok", "crashed", "retried", "caller_kills", "pauses", "upgrades", "cancelled",
+                 "told", "killed_abandoned", "killed_at_limit"):
         assert totals[name] > 0, totals

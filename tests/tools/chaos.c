@@ -2,8 +2,8 @@
  * The kill test:  chaos MESHVISORD VICTIM KILLS [SEED]
  *
  * It starts a supervisor and loads its programs with calls, while it kills and pauses workers and
- * callers, and upgrades programs, at random. Then it audits the ledger, which has an entry for
- * every call.
+ * callers, and upgrades programs, at random. Some tasks crash, and some hang until the supervisor
+ * ends them. Then it audits the ledger, which has an entry for every call.
  *
  * The seed fixes each call's plan and the killer's dice, but not the kernel's scheduling.
  */
@@ -26,6 +26,12 @@ static const struct program programs[] = {
     /* No poison, so that every death blames all its calls, and their runs have a bound. */
     {"threads-again", "", 2, .retries = 1, .threaded = true},
     {"window", "", 1, .takes_poison = true, .has_window = true},
+    /* No poison, so that only a kill for a task that hangs could interrupt another. */
+    {"threads-hang", "", 3, .threaded = true, .hangs = true},
+    {"pool-hang", POOL, 2, .retries = 1, .hangs = true},
+    {"window-hang", "", 1, .has_window = true, .hangs = true},
+    {"huge", POOL, 1, .retries = 2, .takes_poison = true, .is_huge = true},
+    {"steady", POOL, 1, .is_steady = true},
 };
 
 static const struct habit habits[] = {
@@ -33,13 +39,16 @@ static const struct habit habits[] = {
     {1, 1, false}, {1, 8, true},
     {2, 1, false}, {2, 8, false},
     {3, 4, false}, {4, 2, false},
+    {5, 1, false}, {5, 4, true},
+    {6, 4, false}, {7, 2, false},
+    {8, 2, false}, {9, 1, false},
 };
 
 static const struct cast cast = {.programs = programs,
                                  .count = ARRAY_LEN(programs),
                                  .habits = habits,
                                  .callers = ARRAY_LEN(habits),
-                                 .workers = 9,
+                                 .workers = 14,
                                  .kills_per_upgrade = 20,
                                  .longest_gap_us = 50};
 
@@ -54,7 +63,15 @@ static void run(struct killer *killer, uint64_t wanted)
             next_report += KILLS_PER_REPORT;
         }
     }
+    killer_truce(killer);
     killer_stop(killer);
+}
+
+static void report_logs(const struct site *site)
+{
+    printf("upgrades %" PRIu64 "\n", site_count_log_lines(site, "upgraded to image"));
+    printf("killed_abandoned %" PRIu64 "\n", site_count_log_lines(site, "its caller gave up"));
+    printf("killed_at_limit %" PRIu64 "\n", site_count_log_lines(site, "the call's limit"));
 }
 
 int main(int argc, char **argv)
@@ -74,7 +91,7 @@ int main(int argc, char **argv)
            killer_kills(&killer) * NS_PER_S / (clock_now() - start));
     /* First, so that a call which runs late is counted too. */
     site_stop(&killer.site);
-    printf("upgrades %" PRIu64 "\n", site_count_upgrades(&killer.site));
+    report_logs(&killer.site);
     audit_calls(&killer.site);
     site_close(&killer.site);
     return 0;

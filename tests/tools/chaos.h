@@ -14,7 +14,8 @@
 #define STANDBY "standby = true\n"
 
 enum {
-    MOST_TARGETS = LEDGER_CALLERS + 128
+    MOST_TARGETS = LEDGER_CALLERS + 128,
+    CANCEL_MS = 3, /* of a program that hangs */
 };
 
 struct program {
@@ -27,6 +28,7 @@ struct program {
     bool has_window;
     bool has_inbox;
     bool is_plain;
+    bool hangs, is_huge, is_steady; /* see the TRAIT_ values */
 };
 
 /* A caller's. */
@@ -73,11 +75,13 @@ struct killer {
 void site_open(struct site *site, const struct cast *cast, const char *meshvisord,
                const char *worker, uint64_t seed);
 void site_revise(const struct site *site, const struct program *program, uint32_t edition);
-uint64_t site_count_upgrades(const struct site *site);
+uint64_t site_count_log_lines(const struct site *site, const char *words);
 void site_stop(struct site *site);
 
 /* Removes the folder. After any complaint it keeps it, and exits with status 1. */
 void site_close(const struct site *site);
+
+uint32_t traits_of(const struct program *program);
 
 /* A child that ends when we do, however that happens. */
 pid_t fork_tied(int death_signal);
@@ -93,6 +97,9 @@ void killer_stop(struct killer *killer);
 
 /* Some more kills, and then a calm in which every call must end. False after any complaint. */
 bool killer_round(struct killer *killer, uint64_t most_kills);
+
+/* A round with no kills, so that only the supervisor can end the tasks that hang in it. */
+void killer_truce(struct killer *killer);
 
 uint64_t killer_kills(const struct killer *killer);
 void killer_report(const struct killer *killer);

@@ -9,7 +9,9 @@
 #include <unistd.h>
 
 enum {
-    STEPS_PER_BURST = 32
+    STEPS_PER_BURST = 32,
+    SHORTEST_LIMIT_MS = 3,
+    LIMIT_SLACK_MS = 2, /* the most that one of the watchdog's looks counts for, at CANCEL_MS */
 };
 
 struct caller {
@@ -20,27 +22,39 @@ struct caller {
     mesh_client *client;
     uint64_t random;
     bool impatient; /* some of its calls have short timeouts */
-    struct {
-        uint64_t id;
-        int timeout_ms;
+    struct place {
+        uint64_t id, sent_at;
+        int timeout_ms, limit_ms;
+        struct plan plan;
     } places[LEDGER_DEPTH]; /* go with seat->open */
 };
+
+static const char *judge_timeout(const struct place *place)
+{
+    if (place->timeout_ms >= 0)
+        return NULL;
+    if (place->limit_ms < 0)
+        return "it had no timeout and no limit";
+    return clock_now() - place->sent_at < (uint64_t)(place->limit_ms - LIMIT_SLACK_MS) * NS_PER_MS
+               ? "its limit had not passed"
+               : NULL;
+}
 
 /* Returns what is wrong with a reply, if anything. The audit checks the counts of runs. */
 static const char *judge(const struct caller *caller, uint32_t place, const mesh_reply *reply)
 {
     const struct program *program = caller->program;
     uint32_t call = caller->seat->open[place];
-    struct plan plan = ledger_plan(caller->ledger, call);
+    struct plan plan = caller->places[place].plan;
 
     if (reply->status == MESH_CALL_TIMED_OUT)
-        return caller->places[place].timeout_ms < 0 ? "it had no timeout" : NULL;
+        return judge_timeout(&caller->places[place]);
     if (!reply->started)
         return "it was refused";
     switch (reply->status) {
     case MESH_CALL_OK:
-        if (plan.poison && program->takes_poison)
-            return "it crashes every worker";
+        if (plan.poison || plan.conduct != TASK_ENDS)
+            return "its task never gives a whole answer";
         if (reply->result != call || reply->len != plan.response_len ||
             !payload_matches(reply->data, reply->len, call, true))
             return "the response is not its own";
@@ -56,21 +70,28 @@ static const char *judge(const struct caller *caller, uint32_t place, const mesh
     }
 }
 
-static void settle(struct caller *caller, uint32_t place, const mesh_reply *reply)
+static void close_place(struct caller *caller, uint32_t place, uint8_t verdict, bool started)
 {
     uint32_t call = caller->seat->open[place];
     struct entry *entry = &caller->ledger->entries[call];
+
+    entry->started = started;
+    if (SWAP_ORDERED(&entry->verdict, verdict) != VERDICT_NONE)
+        ledger_complain(caller->ledger, "call %u got a second verdict", call);
+    caller->places[place] = (struct place){0};
+    STORE_ORDERED(&caller->seat->open[place], 0);
+}
+
+static void settle(struct caller *caller, uint32_t place, const mesh_reply *reply)
+{
+    uint32_t call = caller->seat->open[place];
     const char *problem = judge(caller, place, reply);
 
     if (problem)
         ledger_complain(caller->ledger, "call %u to %s ended %s (%s), but %s", call,
                         caller->program->name, mesh_status_name(reply->status), reply->message,
                         problem);
-    entry->started = reply->started;
-    if (SWAP_ORDERED(&entry->verdict, (uint8_t)(1 + reply->status)) != VERDICT_NONE)
-        ledger_complain(caller->ledger, "call %u got a second verdict", call);
-    caller->places[place].id = 0;
-    STORE_ORDERED(&caller->seat->open[place], 0);
+    close_place(caller, place, (uint8_t)(1 + reply->status), reply->started);
 }
 
 /* In this order, so that the killer finds any call that may have been sent. */
@@ -85,27 +106,68 @@ static uint32_t enter_call(struct caller *caller, uint32_t place)
     return call;
 }
 
+static struct place choose_terms(struct caller *caller, uint32_t call)
+{
+    struct plan plan = ledger_plan(caller->ledger, call, traits_of(caller->program));
+    struct place place = {.sent_at = clock_now(), .timeout_ms = -1, .limit_ms = -1, .plan = plan};
+    bool is_free = plan.remedy == REMEDY_NONE;
+
+    if (plan.remedy == REMEDY_TIMEOUT ||
+        (is_free && caller->impatient && random_below(&caller->random, 4) == 0))
+        place.timeout_ms = (int)random_below(&caller->random, is_free ? 3 : 6);
+    if (plan.remedy == REMEDY_LIMIT ||
+        (is_free && caller->program->hangs && random_below(&caller->random, 4) == 0))
+        place.limit_ms = SHORTEST_LIMIT_MS + (int)random_below(&caller->random, 6);
+    return place;
+}
+
 static void start_call(struct caller *caller, uint32_t place)
 {
-    static uint8_t buffer[LARGEST_PAYLOAD];
+    static uint8_t buffer[HUGE_PAYLOAD];
     uint32_t call = enter_call(caller, place);
-    size_t len = ledger_plan(caller->ledger, call).request_len;
+    struct place *terms = &caller->places[place];
+
+    *terms = choose_terms(caller, call);
+    size_t len = terms->plan.request_len;
     uint8_t *bytes =
         random_below(&caller->random, 4) == 0 ? mesh_client_reserve(caller->client, len) : buffer;
-    bool hurried = caller->impatient && random_below(&caller->random, 4) == 0;
-    int timeout_ms = hurried ? (int)random_below(&caller->random, 3) : -1;
     const mesh_reply *reply;
 
     payload_fill(bytes, len, call, false);
-    caller->places[place].timeout_ms = timeout_ms;
+    mesh_client_limit_tasks(caller->client, terms->limit_ms);
     fuse_consider(&caller->ledger->caller_fuses, call);
-    if (caller->habit.depth > 1) {
-        caller->places[place].id =
-            mesh_client_submit_call(caller->client, call, bytes, len, timeout_ms);
+    if (caller->habit.depth == 1 && terms->plan.remedy < REMEDY_CANCEL) {
+        mesh_client_call(caller->client, call, bytes, len, terms->timeout_ms, &reply);
+        settle(caller, place, reply);
         return;
     }
-    mesh_client_call(caller->client, call, bytes, len, timeout_ms, &reply);
-    settle(caller, place, reply);
+    terms->id = mesh_client_submit_call(caller->client, call, bytes, len, terms->timeout_ms);
+    /* It looks away past the deadline, so that the part of an answer is there before it gives up.
+     */
+    if (terms->plan.conduct == TASK_HEEDS && terms->timeout_ms >= 0)
+        nap(1000 * (uint32_t)(terms->timeout_ms + 1));
+}
+
+/* True if a call is still to be deserted, once its task has started. */
+static bool desert_calls(struct caller *caller)
+{
+    bool any_left = false;
+
+    for (uint32_t place = 0; place < caller->habit.depth; place++) {
+        enum remedy remedy = caller->places[place].plan.remedy;
+
+        if (remedy < REMEDY_CANCEL)
+            continue;
+        if (LOAD_ORDERED(&caller->ledger->entries[caller->seat->open[place]].runs) == 0) {
+            any_left = true;
+        } else if (remedy == REMEDY_DEATH) {
+            raise(SIGKILL);
+        } else {
+            mesh_client_cancel(caller->client, caller->places[place].id);
+            close_place(caller, place, VERDICT_CANCELLED, true);
+        }
+    }
+    return any_left;
 }
 
 static const mesh_reply *next_reply(const struct caller *caller)
@@ -119,10 +181,13 @@ static const mesh_reply *next_reply(const struct caller *caller)
     return reply;
 }
 
-static void take_reply(struct caller *caller)
+static void take_reply(struct caller *caller, bool must_look_again)
 {
-    const mesh_reply *reply = next_reply(caller);
+    const mesh_reply *reply =
+        must_look_again ? mesh_client_next(caller->client, 1) : next_reply(caller);
 
+    if (!reply && must_look_again)
+        return;
     for (uint32_t place = 0; reply && place < caller->habit.depth; place++) {
         if (caller->places[place].id == reply->id) {
             settle(caller, place, reply);
@@ -139,8 +204,9 @@ static void step(struct caller *caller)
     for (uint32_t place = 0; calm % 2 == 0 && place < caller->habit.depth; place++)
         if (caller->seat->open[place] == 0)
             start_call(caller, place);
+    bool must_look_again = desert_calls(caller);
     if (mesh_client_in_flight(caller->client) > 0) {
-        take_reply(caller);
+        take_reply(caller, must_look_again);
     } else if (calm % 2 == 1) {
         STORE_ORDERED(&caller->seat->drained, calm);
         nap(500);

@@ -16,6 +16,7 @@
 enum {
     KILLS_PER_CALM = 100,
     LONGEST_PAUSE_US = 5000,
+    HANGS_PER_TRUCE = 4, /* for each remedy */
 };
 
 static int open_pidfd(pid_t pid)
@@ -199,6 +200,16 @@ static void await_calm(struct killer *killer)
     }
 }
 
+/* By now nobody wants any of them, and a call need not have been waiting behind one. */
+static void await_end_of_hangs(struct ledger *ledger)
+{
+    uint64_t end = clock_now() + PATIENCE_NS;
+
+    for (; LOAD_RELAXED(&ledger->complaints) == 0 && ledger_has_hanging_task(); nap(200))
+        if (clock_now() > end)
+            ledger_complain(ledger, "a task that nobody wants still hangs");
+}
+
 static uint64_t worker_kills(const struct killer *killer)
 {
     return killer->worker_kills + LOAD_RELAXED(&killer->site.ledger->worker_fuses.lit);
@@ -253,20 +264,51 @@ void killer_start(struct killer *killer)
         start_caller(killer, seat);
 }
 
+static void end_calm(struct ledger *ledger)
+{
+    if (LOAD_ORDERED(&ledger->calm) % 2 == 1)
+        ADD_ORDERED(&ledger->calm, 1);
+}
+
 bool killer_round(struct killer *killer, uint64_t most_kills)
 {
     struct ledger *ledger = killer->site.ledger;
 
-    if (LOAD_ORDERED(&ledger->calm) % 2 == 1)
-        ADD_ORDERED(&ledger->calm, 1);
+    end_calm(ledger);
     storm(killer, clock_earlier(most_kills, killer_kills(killer) + KILLS_PER_CALM));
     await_calm(killer);
+    await_end_of_hangs(ledger);
     return LOAD_ORDERED(&ledger->complaints) == 0;
 }
 
 static void withdraw_fuse(struct fuses *fuses)
 {
     STORE_ORDERED(&fuses->offered, LOAD_ORDERED(&fuses->lit));
+}
+
+static bool has_met_every_hang(struct ledger *ledger)
+{
+    for (enum remedy remedy = REMEDY_NONE + 1; remedy < REMEDIES; remedy++)
+        if (LOAD_RELAXED(&ledger->hangs[remedy]) < HANGS_PER_TRUCE)
+            return false;
+    return true;
+}
+
+void killer_truce(struct killer *killer)
+{
+    struct ledger *ledger = killer->site.ledger;
+    uint64_t end = clock_now() + PATIENCE_NS;
+
+    withdraw_fuse(&ledger->worker_fuses);
+    memset(ledger->hangs, 0, sizeof ledger->hangs);
+    end_calm(ledger);
+    for (; LOAD_RELAXED(&ledger->complaints) == 0 && !has_met_every_hang(ledger); nap(200)) {
+        replace_if_ended(killer, random_below(&killer->random, killer->site.cast->callers));
+        if (clock_now() > end)
+            ledger_complain(ledger, "the programs whose tasks hang no longer serve");
+    }
+    await_calm(killer);
+    await_end_of_hangs(ledger);
 }
 
 void killer_stop(struct killer *killer)

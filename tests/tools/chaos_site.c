@@ -73,10 +73,18 @@ static void copy_executable(const char *from, const char *to)
     close(out);
 }
 
+uint32_t traits_of(const struct program *program)
+{
+    return (program->takes_poison ? TRAIT_TAKES_POISON : 0U) |
+           (program->has_window ? TRAIT_HAS_WINDOW : 0U) | (program->hangs ? TRAIT_HANGS : 0U) |
+           (program->is_huge ? TRAIT_HUGE : 0U) | (program->is_steady ? TRAIT_STEADY : 0U);
+}
+
 /* One edition in four needs another task file, or another view if that loses no records. */
 static void write_layout(FILE *file, const struct program *program, uint32_t edition)
 {
-    const unsigned payload = LARGEST_PAYLOAD, window = program->has_window ? 2 * payload : 0;
+    const unsigned payload = payload_limit(traits_of(program));
+    const unsigned window = program->has_window ? 2 * payload : 0;
     bool differs = edition % 4 == 3;
 
     if (program->has_window)
@@ -91,12 +99,6 @@ static void write_layout(FILE *file, const struct program *program, uint32_t edi
     if (program->feeds)
         fprintf(file, "feeds = [\"%s:part\"]\n", program->feeds);
     fprintf(file, "view_bytes = %u\n", window + (program->has_inbox ? 0x10000 : 0));
-}
-
-static unsigned traits_of(const struct program *program)
-{
-    return (program->takes_poison ? TRAIT_TAKES_POISON : 0U) |
-           (program->has_window ? TRAIT_HAS_WINDOW : 0U);
 }
 
 /* Whole or not at all, since a survey may be reading it. */
@@ -117,12 +119,16 @@ void site_revise(const struct site *site, const struct program *program, uint32_
     fprintf(file, "args = [\"%s\", \"%s\"]\nenv = [\"EDITION=%u\"]\n",
             program->is_plain ? "plain" : "extended", program->feeds ? program->feeds : "",
             edition);
+    if (program->threaded && !strstr(program->keys, POOL))
+        fputs("isolation = \"thread\"\n", file);
+    if (program->hangs)
+        fprintf(file, "cancel_ms = %d\n", CANCEL_MS);
     write_layout(file, program, edition);
     if (fclose(file) != 0 || rename(draft, path) < 0)
         err(1, "%s", path);
 }
 
-uint64_t site_count_upgrades(const struct site *site)
+uint64_t site_count_log_lines(const struct site *site, const char *words)
 {
     char text[PATH_MAX];
     uint64_t count = 0;
@@ -134,7 +140,7 @@ uint64_t site_count_upgrades(const struct site *site)
         if (!file)
             continue;
         while (fgets(text, sizeof text, file))
-            count += strstr(text, "upgraded to image") != NULL;
+            count += strstr(text, words) != NULL;
         fclose(file);
     }
     return count;

@@ -7,7 +7,9 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -15,6 +17,8 @@
 enum {
     MOST_COMPLAINTS_SHOWN = 20,
     LONGEST_FUSE_NS = 20000,
+    LONGEST_NAP_NS = 10 * 1000 * 1000,
+    STEADY_REQUEST = 16 * 1024,
 };
 
 struct ledger *ledger_map(const char *path)
@@ -69,24 +73,86 @@ void fuse_consider(struct fuses *fuses, uint32_t call)
         err(1, "cannot set a timer");
 }
 
+static int open_again(void)
+{
+    const char *path = getenv(LEDGER_VARIABLE);
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+
+    if (fd < 0)
+        err(1, "cannot open the ledger");
+    return fd;
+}
+
+void ledger_hang(struct ledger *ledger, enum remedy remedy)
+{
+    if (flock(open_again(), LOCK_SH) < 0)
+        err(1, "cannot lock the ledger");
+    ADD_ORDERED(&ledger->hangs[remedy], 1);
+    for (;;)
+        pause();
+}
+
+bool ledger_has_hanging_task(void)
+{
+    int fd = open_again();
+    bool is_locked = flock(fd, LOCK_EX | LOCK_NB) < 0;
+
+    close(fd);
+    return is_locked;
+}
+
+uint32_t payload_limit(uint32_t traits)
+{
+    return traits & TRAIT_HUGE ? HUGE_PAYLOAD : LARGEST_PAYLOAD;
+}
+
+static bool one_in(uint64_t *state, uint32_t count)
+{
+    return random_below(state, count) == 0;
+}
+
 /* Mostly small, since time spent copying is time in which a kill meets no step of the protocol. */
-static uint32_t draw_length(uint64_t *state)
+static uint32_t draw_length(uint64_t *state, uint32_t traits)
 {
     uint32_t kind = random_below(state, 256);
 
+    if (traits & TRAIT_HUGE && kind >= 240)
+        return HUGE_PAYLOAD - random_below(state, LARGEST_PAYLOAD);
     return random_below(state, 1 + (kind == 0 ? LARGEST_PAYLOAD : kind < 32 ? 4096 : 64));
 }
 
-struct plan ledger_plan(const struct ledger *ledger, uint32_t call)
+static void plan_rooms(struct plan *plan, uint64_t *state, uint32_t traits)
+{
+    bool is_steady = traits & TRAIT_STEADY;
+
+    plan->request_len =
+        is_steady ? STEADY_REQUEST + random_below(state, 4096) : draw_length(state, traits);
+    plan->response_len = is_steady ? random_below(state, 1024) : draw_length(state, traits);
+    plan->written_len = plan->response_len;
+    if (one_in(state, 64))
+        plan->written_len += random_below(state, payload_limit(traits) - plan->response_len + 1);
+    plan->edits = one_in(state, is_steady ? 128 : 2);
+    plan->searches = one_in(state, 64);
+}
+
+struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t traits)
 {
     uint64_t state = ledger->seed << 32 ^ call;
-    struct plan plan;
+    struct plan plan = {0};
 
-    plan.request_len = draw_length(&state);
-    plan.response_len = draw_length(&state);
-    plan.work_ns = random_below(&state, 8) == 0 ? random_below(&state, 20000) : 0;
-    plan.nap_ns = random_below(&state, 32) == 0 ? random_below(&state, 300000) : 0;
-    plan.poison = random_below(&state, 2000) == 0;
+    plan_rooms(&plan, &state, traits);
+    plan.work_ns = one_in(&state, 8) ? random_below(&state, 20000) : 0;
+    plan.nap_ns = one_in(&state, 32) ? random_below(&state, 300000) : 0;
+    plan.poison = traits & TRAIT_TAKES_POISON && one_in(&state, 2000);
+    if (!(traits & TRAIT_HANGS))
+        return plan;
+    if (one_in(&state, 16)) {
+        plan.conduct = one_in(&state, 2) ? TASK_HANGS : TASK_HEEDS;
+        plan.remedy = (enum remedy)(1 + random_below(&state, REMEDIES - 1));
+    } else if (one_in(&state, 16)) {
+        /* So that an innocent task is often still running when one beside it is overdue. */
+        plan.nap_ns = random_below(&state, LONGEST_NAP_NS);
+    }
     return plan;
 }
 

@@ -20,6 +20,7 @@ enum {
     LEDGER_DEPTH = 16, /* the most calls that one caller has in flight */
     LEDGER_NEWCOMERS = 64,
     LARGEST_PAYLOAD = 320 * 1024,
+    HUGE_PAYLOAD = 1536 * 1024, /* more than a node will copy */
     RECORD_BYTES = 256,
     RECORDS_PER_CALL = 8, /* that a producer pushes */
 };
@@ -28,6 +29,14 @@ enum {
 enum {
     TRAIT_TAKES_POISON = 1,
     TRAIT_HAS_WINDOW = 2,
+    TRAIT_HANGS = 4,
+    TRAIT_HUGE = 8, /* its payloads go up to HUGE_PAYLOAD */
+
+    /*
+     * A node changes how it keeps its rooms after hundreds of like calls. So these have requests of
+     * much the same length and small responses, and the killer spares their workers.
+     */
+    TRAIT_STEADY = 16,
 };
 
 enum {
@@ -38,7 +47,24 @@ enum {
 /* entry.verdict is one of these, or 1 + a mesh_status. */
 enum {
     VERDICT_NONE = 0,
+    VERDICT_CANCELLED = 0xfe,
     VERDICT_ORPHANED = 0xff, /* its caller was killed first */
+};
+
+enum conduct {
+    TASK_ENDS,
+    TASK_HANGS,
+    TASK_HEEDS, /* it goes on until it is told that it is cancelled */
+};
+
+/* What a caller does about a task that will not end by itself. */
+enum remedy {
+    REMEDY_NONE,
+    REMEDY_TIMEOUT,
+    REMEDY_LIMIT,
+    REMEDY_CANCEL, /* these two once the task has started */
+    REMEDY_DEATH,
+    REMEDIES,
 };
 
 struct entry {
@@ -46,6 +72,7 @@ struct entry {
     uint8_t runs;
     uint8_t verdict;
     bool started;
+    bool was_told;          /* by mesh_ctx_cancelled */
     uint8_t pushed, popped; /* a bit for each of its records */
 };
 
@@ -77,6 +104,7 @@ struct ledger {
     pid_t newcomers[LEDGER_NEWCOMERS]; /* workers that the killer has yet to hear of */
     struct seat seats[LEDGER_CALLERS];
     uint32_t pops_under_way; /* in the end, those that a death cut short */
+    uint32_t hangs[REMEDIES];
     uint32_t ticket_wraps, page_wraps;
     uint32_t upgrades, rollbacks, scalings, changes_failed; /* of the soak's administrator */
     struct gauge gauge;
@@ -86,8 +114,13 @@ struct ledger {
 
 struct plan {
     uint32_t request_len, response_len;
+    uint32_t written_len; /* of the response's room, which may be far more than it answers */
     uint32_t work_ns, nap_ns;
-    bool poison; /* it crashes a worker that takes poison */
+    bool poison;   /* it crashes its worker */
+    bool edits;    /* its request, in place */
+    bool searches; /* the whole of both rooms for foreign bytes, and not only their starts */
+    enum conduct conduct;
+    enum remedy remedy;
 };
 
 /* Exits on failure. */
@@ -100,7 +133,12 @@ void ledger_complain(struct ledger *ledger, const char *format, ...)
 /* Takes a fuse now and then, if one is on offer. */
 void fuse_consider(struct fuses *fuses, uint32_t call);
 
-struct plan ledger_plan(const struct ledger *ledger, uint32_t call);
+/* A hanging task holds a lock on the ledger, which only the end of its process lets go. */
+_Noreturn void ledger_hang(struct ledger *ledger, enum remedy remedy);
+bool ledger_has_hanging_task(void);
+
+uint32_t payload_limit(uint32_t traits);
+struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t traits);
 
 /* Each call's request, and each one's response, has bytes of its own. */
 void payload_fill(uint8_t *bytes, size_t len, uint32_t call, bool is_response);

@@ -1,8 +1,9 @@
 /*
  * The kill test's worker:  victim plain|extended CONSUMER
  *
- * It enters each run of a call in the ledger, before anything else. Unless CONSUMER is empty, each
- * call pushes records there. A policy's task pops them.
+ * It enters each run of a call in the ledger, before anything else. Then it searches the call's
+ * rooms for the bytes of any other, and leaves its own there. Unless CONSUMER is empty, each call
+ * pushes records there. A policy's task pops them.
  */
 #include "abi/atomics.h"
 #include "abi/task_file.h"
@@ -119,27 +120,85 @@ static void note_wrap(const mesh_worker_ctx *ctx, struct ledger *ledger, bool is
         ADD_ORDERED(is_on_page ? &ledger->page_wraps : &ledger->ticket_wraps, 1);
 }
 
-static uint32_t run_call(const mesh_worker_ctx *ctx, struct ledger *ledger, uint32_t call)
+static bool is_zeros(const uint8_t *bytes, size_t len)
 {
-    ADD_ORDERED(&ledger->entries[call].runs, 1);
-    mesh_ctx_count(ctx, 0, 1);
-    note_wrap(ctx, ledger, !(mesh_ctx_param(ctx) & TRAIT_HAS_WINDOW));
-    meet_the_killer(ledger);
+    return len == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, len - 1) == 0);
+}
 
-    struct plan plan = ledger_plan(ledger, call);
+/* Not always the whole, since to read a room is to touch it, and the node would then renew it. */
+static void search_rooms(const mesh_worker_ctx *ctx, struct ledger *ledger, uint32_t call,
+                         struct plan plan)
+{
+    uint32_t limit = payload_limit(mesh_ctx_param(ctx));
+    uint32_t behind = limit - plan.request_len;
+    uint32_t start = plan.response_len > PAGE_SMALL_BYTES ? plan.response_len : PAGE_SMALL_BYTES;
+    const uint8_t *request = mesh_view_ptr(mesh_ctx_request(ctx));
+
+    if (!is_zeros(request + plan.request_len,
+                  plan.searches || behind < PAGE_BYTES ? behind : PAGE_BYTES))
+        ledger_complain(ledger, "call %u found foreign bytes after its request", call);
+    if (!is_zeros(mesh_view_ptr(mesh_ctx_response(ctx)), plan.searches ? limit : start))
+        ledger_complain(ledger, "call %u found foreign bytes in its response's room", call);
+}
+
+static void check_request(const mesh_worker_ctx *ctx, struct ledger *ledger, uint32_t call,
+                          uint32_t len, uint32_t mark)
+{
     mesh_view request = mesh_ctx_request(ctx);
-    if (plan.poison && mesh_ctx_param(ctx) & TRAIT_TAKES_POISON) {
+
+    if (mesh_view_len(request) != len || !payload_matches(mesh_view_ptr(request), len, mark, false))
+        ledger_complain(ledger, "call %u has the wrong request", call);
+}
+
+/* Before anything that may end the task, so that a retry or the next call would meet the bytes. */
+static void soil_rooms(const mesh_worker_ctx *ctx, uint32_t call, struct plan plan)
+{
+    /* One more, as a task does that ends its request with a terminator. */
+    uint32_t len = plan.request_len + (plan.request_len < payload_limit(mesh_ctx_param(ctx)));
+
+    if (plan.edits)
+        payload_fill(mesh_view_ptr(mesh_ctx_request(ctx)), len, ~call, false);
+    payload_fill(mesh_view_ptr(mesh_ctx_response(ctx)), plan.written_len, call, true);
+}
+
+static void misbehave(const mesh_worker_ctx *ctx, struct ledger *ledger, struct plan plan)
+{
+    if (plan.poison) {
         prctl(PR_SET_DUMPABLE, 0);
         abort();
     }
+    if (plan.conduct == TASK_HANGS)
+        ledger_hang(ledger, plan.remedy);
+    while (plan.conduct == TASK_HEEDS && !mesh_ctx_cancelled(ctx))
+        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
+}
+
+static uint32_t run_call(const mesh_worker_ctx *ctx, struct ledger *ledger, uint32_t call)
+{
+    struct entry *entry = &ledger->entries[call];
+    uint32_t traits = mesh_ctx_param(ctx);
+
+    ADD_ORDERED(&entry->runs, 1);
+    mesh_ctx_count(ctx, 0, 1);
+    note_wrap(ctx, ledger, !(traits & TRAIT_HAS_WINDOW));
+    if (!(traits & TRAIT_STEADY))
+        meet_the_killer(ledger);
+
+    struct plan plan = ledger_plan(ledger, call, traits);
+    check_request(ctx, ledger, call, plan.request_len, call);
+    search_rooms(ctx, ledger, call, plan);
+    soil_rooms(ctx, call, plan);
+    misbehave(ctx, ledger, plan);
     work(plan);
-    payload_fill(mesh_view_ptr(mesh_ctx_response(ctx)), plan.response_len, call, true);
-    /* Last, since a request has to stay whole even if its caller gives up or dies meanwhile. */
-    if (mesh_view_len(request) != plan.request_len ||
-        !payload_matches(mesh_view_ptr(request), plan.request_len, call, false))
-        ledger_complain(ledger, "call %u came with the wrong request", call);
-    fuse_consider(&ledger->worker_fuses, call);
+    /* Again, since a request has to stay whole even if its caller gives up or dies meanwhile. */
+    check_request(ctx, ledger, call, plan.request_len, plan.edits ? ~call : call);
+    if (!(traits & TRAIT_STEADY))
+        fuse_consider(&ledger->worker_fuses, call);
     push_records(ctx, ledger, call);
+    if (mesh_ctx_cancelled(ctx)) {
+        entry->was_told = true;
+        plan.response_len /= 2;
+    }
     mesh_ctx_respond(ctx, plan.response_len);
     return call;
 }
