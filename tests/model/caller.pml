@@ -2,14 +2,22 @@
 
 #define SECOND       (first + LEASE - 1)
 #define AWAITS_ANY   (mine[first] || mine[SECOND])
-#define HAS_ENDED(q) (mine[q] && !IN_FLIGHT(state[q]))
+#define IS_OVER(s)   (!IN_FLIGHT(s) || LETTER(s) == EXPIRED)
+#define HAS_ENDED(q) (mine[q] && IS_OVER(state[q]))
 #ifdef BUG_REUSE_WHILE_RUNNING
 #define CAN_TAKE(q) (!mine[q])
+#elif defined(BUG_REUSE_WHILE_EXPIRED)
+#define CAN_TAKE(q) (!mine[q] && IS_OVER(state[q]))
 #else
 #define CAN_TAKE(q) (!mine[q] && !IN_FLIGHT(state[q]))
 #endif
 #define CAN_CALL (made < CALLS && (CAN_TAKE(first) || CAN_TAKE(SECOND)))
 #define HAS_NEWS (HAS_ENDED(first) || HAS_ENDED(SECOND))
+#ifdef WATCHDOG
+#define MAY_GIVE_UP(q) (give_ups_left && mine[q] == 1)
+#else
+#define MAY_GIVE_UP(q) (give_ups_left && mine[q])
+#endif
 
 inline put()
 {
@@ -19,7 +27,11 @@ inline put()
 inline collect()
 {
     assert(calls[mine[p]].answered && request[p] == mine[p]);
-    assert(LETTER(state[p]) == ERROR || LETTER(state[p]) == ACCEPTED && response[p] == mine[p]);
+    if
+    :: LETTER(state[p]) == ACCEPTED -> assert(response[p] == mine[p] && !calls[mine[p]].was_told)
+    :: LETTER(state[p]) == EXPIRED || LETTER(state[p]) == LATE -> assert(HAS_LIMIT && mine[p] == 1)
+    :: else -> assert(LETTER(state[p]) == ERROR)
+    fi;
     put()
 }
 
@@ -39,7 +51,7 @@ inline give_up()
     :: d_step { LETTER(state[p]) == QUEUED; withdraw(); put() }
 #endif
     :: LETTER(state[p]) == RUNNING || LETTER(state[p]) == HELD -> d_step { put() }
-    :: d_step { !IN_FLIGHT(state[p]); collect() }
+    :: d_step { IS_OVER(state[p]); collect() }
     fi
 }
 
@@ -53,7 +65,9 @@ inline queue(page)
 {
     state[page] = (NUMBER(state[page]) + 1 & 3) << 6 | QUEUED;
     hint(page);
+#ifndef SPINS
     ring();
+#endif
 #if defined(STOP) && !defined(BUG_NO_LOOK_AT_GATE)
     if
     :: gate_shut ->
@@ -141,6 +155,9 @@ inline sleep_on_pages()
 #endif
     if
     :: d_step { page_futex[first] == AWAKE; stop_waiting() }
+#ifdef WATCHDOG
+    :: d_step { MAY_GIVE_UP(first); give_ups_left--; stop_waiting(); p = first }; give_up()
+#endif
 #ifdef TIMERS
     :: atomic { timeout; stop_waiting(); calm = false };
        stall()
@@ -156,16 +173,18 @@ inline make_calls()
 #if LEASE > 1
     :: d_step { made < CALLS && !CAN_TAKE(first) && CAN_TAKE(SECOND); take(SECOND) }; queue(SECOND)
     :: d_step { HAS_ENDED(SECOND); p = SECOND; collect() }
-    :: d_step { give_ups_left && mine[SECOND]; give_ups_left--; p = SECOND }; give_up()
+    :: d_step { MAY_GIVE_UP(SECOND); give_ups_left--; p = SECOND }; give_up()
 #endif
-    :: d_step { give_ups_left && mine[first]; give_ups_left--; p = first }; give_up()
+    :: d_step { MAY_GIVE_UP(first); give_ups_left--; p = first }; give_up()
     :: d_step { nudges_left && AWAITS_ANY; nudges_left-- };
        if
        :: chores()
        :: forget_searchers(); ring() /* mesh_doorbell_nudge */
        fi
+#ifndef SPINS
     :: d_step { AWAITS_ANY && !HAS_NEWS && !CAN_CALL; page_futex[first] = READ };
        sleep_on_pages()
+#endif
     :: !AWAITS_ANY && !CAN_CALL -> break /* done, or refused as BUSY */
     od
 }

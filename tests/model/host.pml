@@ -10,12 +10,15 @@ inline retry_or_answer(page)
 {
     if
     :: d_step {
-           LETTER(state[page]) == RUNNING && OWNER(state[page]) == dead;
+           holding[dead] == page + 1 && NAMES(state[page], dead);
+#ifdef WATCHDOG
+           assert(request[page] == 1);
+#endif
            p = page; seen = state[p]
        };
        if
        :: d_step {
-              lease[p] != DRAINING && calls[request[p]].retries < RETRIES && use_call[p];
+              lease[p] != DRAINING && calls[request[p]].retries < RETRIES && IS_WANTED(p);
               calls[request[p]].retries++
           };
 #ifdef BUG_RETRY_UNMARKED
@@ -24,7 +27,7 @@ inline retry_or_answer(page)
           d_step { state[p] = NUMBER(seen) << 6 | RETRIED | QUEUED; p = 0; seen = 0 };
 #endif
           hint(page)
-       :: else -> finish(ERROR)
+       :: else -> finish(ERROR, p)
        fi
     :: else
     fi
@@ -51,7 +54,7 @@ inline refuse_or_hint(page)
            calls[request[p]].never_started = !(seen & RETRIED);
            assert(seen & RETRIED || calls[request[p]].runs == 0)
        };
-       finish(ERROR)
+       finish(ERROR, p)
     :: !gate_shut && LETTER(state[page]) == QUEUED -> d_step { hint(page); wake = true }
     :: else
     fi
@@ -66,10 +69,19 @@ inline enforce_gate()
     fi
 }
 
-/* direct_bury and extension_forget_nodes. The replacement may never come, as in a long backoff. */
+inline forget_node(how)
+{
+    health[dead] = how; holding[dead] = 0; started[dead] = 0; dead = 0
+}
+
+/*
+ * running_bury, direct_recover and extension_forget_nodes. After a crash the replacement may never
+ * come, as in a long backoff.
+ */
 inline bury()
 {
     FOR_PAGES(retry_or_answer);
+#ifndef SPINS
 #ifndef BUG_NO_WAKE_AFTER_DEATH
     FOR_PAGES(wake_lease);
 #endif
@@ -78,9 +90,12 @@ inline bury()
     bell[dead] = BUSY;
     wake_all();
 #endif
+#endif
     if
-    :: d_step { health[dead] = ALIVE; dead = 0 }
-    :: d_step { health[1 - dead] != BURIED; health[dead] = BURIED; dead = 0 }
+    :: d_step { forget_node(ALIVE) }
+#ifndef WATCHDOG
+    :: d_step { health[1 - dead] != BURIED; forget_node(BURIED) }
+#endif
     fi
 }
 
@@ -90,11 +105,15 @@ inline reclaim(page)
     seen = state[page]; use_call[page] = false; p = page; lease[p] = DRAINING
 }
 
-#define TO_RECLAIM(q) (lease[q] == CLOSED || lease[q] == DRAINING && LETTER(state[q]) != RUNNING)
+#define TO_RECLAIM(q) (lease[q] == CLOSED || lease[q] == DRAINING && !WITH_A_NODE(state[q]))
+#define ALL_ALIVE     (health[0] == ALIVE && health[1] == ALIVE)
 
 active proctype host()
 {
     byte p, seen, dead;
+#ifdef WATCHDOG
+    byte halted_then, tasks, overdue, process, task, late;
+#endif
     bool wake;
 
 end_idle:
@@ -117,6 +136,22 @@ end_idle:
            fi;
            p = 0; seen = 0
        }
+#ifdef WATCHDOG
+    :: if
+       :: d_step { ALL_ALIVE && (NEEDS_A_LOOK(0) || NEEDS_A_LOOK(1)); halted_then = halted }
+       :: d_step { ALL_ALIVE && looks_left; looks_left--; halted_then = halted }
+       fi;
+       deal_with_overdue()
+    :: d_step { HAS_HALTED(0); run_again(0) }
+    :: d_step { HAS_HALTED(1); run_again(1) }
+#endif
+#ifdef MEND
+    :: if
+       :: d_step { SEEMS_DAMAGED(state[0], 0); seen = state[0] }
+       :: d_step { looks_left; looks_left--; seen = state[0] }
+       fi;
+       mend_page()
+#endif
 #ifdef STOP
     :: d_step { !gate_shut; gate_shut = true };
        enforce_gate()

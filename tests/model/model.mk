@@ -1,7 +1,8 @@
 ## Two checks of the lock-free protocols that `make check` leaves out: spin, and ThreadSanitizer.
 
 EXTRA_DIST += tests/model/run \
-	tests/model/calls.pml tests/model/caller.pml tests/model/host.pml tests/model/node.pml
+	tests/model/calls.pml tests/model/caller.pml tests/model/host.pml tests/model/node.pml \
+	tests/model/watchdog.pml
 
 .PHONY: model tsan
 

@@ -1,6 +1,7 @@
 /* The nodes of calls.pml. */
 
-#define LOWEST (bits & 1 -> 0 : 1)
+#define LOWEST    (bits & 1 -> 0 : 1)
+#define MUST_HALT (halt >> me & 1)
 
 /* find_queued reads the hints, and then each hinted page. The rotation may put either first. */
 inline read_hints()
@@ -18,12 +19,23 @@ inline read_hints()
 #define TO_CLAIM true
 #define TO_KNOW  false
 
+/* In the same step as the look: to the host, a node just after that is like one just before. */
+inline name_page()
+{
+#ifdef BUG_HOLDING_NAMED_LATE
+    skip
+#else
+    holding[me] = p + 1
+#endif
+}
+
 inline look_at(page, to_claim)
 {
     d_step {
         bits >> page & 1;
         if
-        :: LETTER(state[page]) == QUEUED && to_claim -> bits = 0; p = page; seen = state[p]
+        :: LETTER(state[page]) == QUEUED && to_claim ->
+           bits = 0; p = page; seen = state[p]; name_page()
         :: LETTER(state[page]) == QUEUED && !to_claim -> bits = 0; work_waits = true
         :: else -> bits = bits & ~(1 << page)
         fi
@@ -78,10 +90,13 @@ inline sleep()
 #else
     :: look(TO_KNOW)
 #endif
+#ifdef WATCHDOG
+    :: d_step { MUST_HALT && !work_waits; bits = 0; work_waits = true }
+#endif
     :: d_step { work_waits; work_waits = false; node_futex[me] = AWAKE; bell[me] = SEARCHING };
        break
     :: d_step {
-           !bits && !work_waits;
+           !bits && !work_waits && !MUST_HALT;
 #ifdef BUG_COUNT_READ_LATE
            node_futex[me] = READ;
 #endif
@@ -96,9 +111,17 @@ end_asleep:
 inline start_task()
 {
     id = request[p];
+#ifdef WATCHDOG
+    started[me] = id;
+#endif
     calls[id].runs++;
     assert(calls[id].runs <= 1 + calls[id].retries && !calls[id].never_started)
 }
+
+/* Two options of a loop, which is done once `bits` and `work_waits` are both 0. */
+#define RING_IF_WORK_WAITS                                                                         \
+    :: look(TO_KNOW)                                                                               \
+    :: d_step { work_waits; work_waits = false }; ring()
 
 inline stop_searching_and_start_task()
 {
@@ -107,28 +130,51 @@ inline stop_searching_and_start_task()
     read_hints();
 #endif
     do
-    :: look(TO_KNOW)
-    :: d_step { work_waits; work_waits = false }; ring()
+    RING_IF_WORK_WAITS
     :: d_step { !bits && !work_waits; start_task() }; break
     od
+}
+
+inline end_task()
+{
+    assert(request[p] == id);
+    response[p] = id; id = 0;
+#ifdef BUG_LET_GO_EARLY
+    holding[me] = 0;
+#endif
+#ifndef SPINS
+    bell[me] = SEARCHING
+#endif
 }
 
 inline run_page()
 {
     if
+#ifndef SPINS
     :: stop_searching_and_start_task()
-#ifdef QUICK
+#endif
+#if defined(QUICK) || defined(SPINS)
     :: d_step { start_task() }
 #endif
     fi;
-    atomic {
+    if
 #ifdef SLOW
-        id != 1 || calls[2].answered;
+    :: d_step { id != 1 || calls[2].answered; end_task() };
+#else
+    :: d_step { end_task() };
 #endif
-        assert(request[p] == id);
-        response[p] = id; id = 0; bell[me] = SEARCHING
-    };
-    finish(ACCEPTED)
+       finish(ACCEPTED, holding[me])
+#ifdef WATCHDOG
+    :: id == 1 -> false /* it hangs */
+    :: id == 1 -> /* it heeds mesh_ctx_cancelled, and then has only a part of an answer */
+       d_step { !IS_WANTED(p); calls[id].was_told = true; end_task() };
+#ifdef BUG_CANCELLED_ANSWERS_OK
+       finish(ACCEPTED, holding[me])
+#else
+       finish(ERROR, holding[me])
+#endif
+#endif
+    fi
 }
 
 inline claim()
@@ -136,6 +182,9 @@ inline claim()
 #if defined(BUG_OWNER_NAMED_LATE)
     d_step { seen && state[p] == seen; state[p] = WITH(seen, RUNNING, NOBODY) };
     d_step { seen = WITH(seen, RUNNING, me); state[p] = seen }
+#elif defined(BUG_HOLDING_NAMED_LATE)
+    d_step { seen && state[p] == seen; seen = WITH(seen, RUNNING, me); state[p] = seen };
+    holding[me] = p + 1
 #elif defined(BUG_CLAIM_WITHOUT_CAS)
     d_step { seen; seen = WITH(seen, RUNNING, me); state[p] = seen }
 #else
@@ -143,15 +192,48 @@ inline claim()
 #endif
 }
 
+#define CAN_CLAIM(q) (hints >> (q) & 1 && LETTER(state[q]) == QUEUED)
+
 inline serve()
 {
     read_hints();
     do
     :: look(TO_CLAIM)
     :: claim(); run_page(); break
-    :: d_step { seen && state[p] != seen; p = 0; seen = 0 }; break
+    :: d_step { seen && state[p] != seen; p = 0; seen = 0; holding[me] = 0 };
+#ifdef WATCHDOG
+       read_hints() /* with no look at its halt word */
+#else
+       break
+#endif
+#ifdef SPINS
+    :: !bits && !seen ->
+end_spinning:
+       CAN_CLAIM(0) || CAN_CLAIM(PAGES - 1) || MUST_HALT;
+       break
+#else
     :: d_step { !bits && !seen; bell[me] = SEARCHING }; sleep(); break
+#endif
     od
+}
+
+inline stay_halted()
+{
+#ifndef SPINS
+    bell[me] = BUSY;
+    read_hints();
+#endif
+    do
+    RING_IF_WORK_WAITS
+    :: d_step { !bits && !work_waits; halted = halted | 1 << me }; break
+    od;
+    !(halted >> me & 1)
+}
+
+inline forget_all()
+{
+    node_futex[me] = AWAKE;
+    p = 0; seen = 0; bits = 0; id = 0; work_waits = false
 }
 
 active [NODES] proctype node()
@@ -163,15 +245,19 @@ start:
     {
 accept_turn: /* every run is finite, so any cycle is a livelock */
         do
+#ifdef WATCHDOG
+        :: d_step { !MUST_HALT; started[me] = 0 }; serve()
+        :: d_step { MUST_HALT; started[me] = 0 }; stay_halted()
+#else
         :: serve()
+#endif
         od
     } unless {
-        atomic {
-            blow?eval(me), health[me];
-            faults_left--;
-            node_futex[me] = AWAKE;
-            p = 0; seen = 0; bits = 0; id = 0; work_waits = false
-        }
+#ifdef WATCHDOG
+        d_step { health[me] == DOOMED; health[me] = CRASHED; forget_all() }
+#else
+        atomic { blow?eval(me), health[me]; faults_left--; forget_all() }
+#endif
     };
 end_down:
     health[me] == ALIVE;
