@@ -23,10 +23,8 @@ static void condemn_for(struct worker *worker, const struct running_call *call)
 }
 
 /* A node that is neither might yet take a call. The ticks are for one that never says. */
-static bool all_are_halted_or_overdue(const struct worker *worker)
+static bool all_are_halted_or_overdue(const struct worker *worker, uint32_t halted)
 {
-    uint32_t halted = mesh_mailbox_get(slot_control(worker->program->slot), MESH_P_HALTED);
-
     return worker->idle_halt_ticks > 1 ||
            (worker->tasks == worker->overdue_tasks &&
             (uint64_t)worker->overdue_tasks + halted >= worker->node_count);
@@ -58,7 +56,7 @@ static void expire_calls(const struct worker *worker, const struct running_calls
             running_expire(call, program_paths(worker->program));
 }
 
-static void deal_with(struct worker *worker, const struct running_calls *running)
+static void deal_with(struct worker *worker, const struct running_calls *running, uint32_t halted)
 {
     struct lifecycle *lc = &worker->crew->lifecycle;
     const struct running_call *worst = survey(worker, running);
@@ -67,7 +65,7 @@ static void deal_with(struct worker *worker, const struct running_calls *running
     if (!worst || worker->cause != CRASH_NONE || lc->members[worker->member].phase == PHASE_KILLED)
         return;
     if (worst->timer->overdue == OVERDUE_TASK_MS ||
-        (is_halting && all_are_halted_or_overdue(worker))) {
+        (is_halting && all_are_halted_or_overdue(worker, halted))) {
         condemn_for(worker, worst);
     } else if (is_halting) {
         /* With only idle nodes to wait for, the verdict will come soon, and name its report. */
@@ -100,11 +98,13 @@ uint64_t overdue_step(struct program *program, uint64_t now)
     program->longest_task_ms = 0;
     if (program->workers_running == 0)
         return CLOCK_NEVER;
+    /* Before the look, or a node that ends its overdue task meanwhile would count twice. */
+    uint32_t halted = mesh_mailbox_get(slot_control(program->slot), MESH_P_HALTED);
     uint64_t next = watchdog_look(&program->watchdog, &running, program_paths(program),
                                   program->installed->manifest, now);
     note_longest(program, &running);
     for (struct worker *worker; (worker = workers_next(program, &cursor));)
         if (worker->running)
-            deal_with(worker, &running);
+            deal_with(worker, &running, halted);
     return next;
 }
