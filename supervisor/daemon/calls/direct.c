@@ -303,10 +303,12 @@ static void list_node(struct direct *direct, uint32_t node, struct running_calls
     *call = (struct running_call){.node = (int)node,
                                   .kind = CALL_TASK,
                                   .limit_ms = is_sound ? LOAD_ORDERED(&words->limit_ms) : 0,
-                                  .started = LOAD_RELAXED(&words->started),
+                                  .started = LOAD_ACQUIRE(&words->started),
                                   .timer = &record->timer,
                                   .on_page = true,
                                   .index = (uint32_t)index};
+    /* A node that stalls before its claim has no task to abandon, and may be about to start one. */
+    call->is_wanted = is_sound && call->started == 0;
     /* The page may be another user's by now, who must not be taken for this call's. */
     if (direct_page(direct, call->index) &&
         (!is_sound || LOAD_RELAXED(&words->serial) == direct->records[index].user->serial))
