@@ -63,6 +63,21 @@ static const char *find_payloads(struct desk *desk, struct task *task)
     return task->request && task->response ? NULL : NO_ROOM;
 }
 
+/*
+ * Our library leaves these to the supervisor, but a caller can write any op on its page. The window
+ * may hold another user's request.
+ */
+static const char *refuse_op(uint32_t op)
+{
+    if (op == MESH_OP_INIT)
+        return "callers may not send OP_INIT";
+    if (op == MESH_OP_JOB)
+        return "callers may not send OP_JOB on a task page";
+    if (op == MESH_OP_REQ && mesh_sdk_uses_window())
+        return "callers may not send OP_REQ on a task page, unless it has request_bytes";
+    return NULL;
+}
+
 bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx)
 {
     struct desk *desk = ctx->desk;
@@ -86,8 +101,9 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx)
         fail(desk, PAGE_TIMED_OUT, false, "timed out in the queue");
         return false;
     }
-    const char *problem =
-        desk->op == MESH_OP_INIT ? "callers may not send OP_INIT" : find_payloads(desk, task);
+    const char *problem = refuse_op(desk->op);
+    if (!problem)
+        problem = find_payloads(desk, task);
     if (problem)
         fail(desk, PAGE_FAILED, false, problem);
     return !problem;

@@ -1,7 +1,11 @@
 """Tasks, the request window, the input queue, and what programs may do to each other."""
 
+import mmap
+import os
 import random
 import shutil
+import socket
+import struct
 import subprocess
 from pathlib import Path
 
@@ -35,6 +39,21 @@ def test_a_dropped_caller_keeps_its_pages_until_it_hangs_up(supervisor):
     assert program.client.task(ops.OP_NEXT).status == "busy"
     connection.close()
     wait_until(lambda: program.client.task(ops.OP_NEXT).status == "ok")
+
+
+@pytest.mark.parametrize("op", [1, 2, 0xFE], ids=["init", "request", "job"])
+def test_a_caller_cannot_write_one_of_the_supervisors_ops_on_its_page(supervisor, op):
+    assert supervisor.run(request=WINDOW).call(b"another's") == b"s'rehtona"
+    connection = supervisor.connect()
+    connection.send(wire.LEASE, name="test", length=1)
+    files = socket.recv_fds(connection.socket, 4096, 2)[1]
+    with mmap.mmap(files[0], 4096, offset=4096) as page:
+        struct.pack_into("<QQI", page, 8, 2**64 - 1, 0, op)  # deadline, seed, op
+        page[0] = ord("Q")  # the supervisor's next tick tells the nodes
+        wait_until(lambda: page[0] not in b"QR", "the call to end")
+        assert page[:1] == b"E" and b"callers may not send" in page[:]
+    for file in files:
+        os.close(file)
 
 
 def test_short_tasks_pass_a_long_one(supervisor, worker):
