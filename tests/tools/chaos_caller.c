@@ -117,7 +117,7 @@ static struct place choose_terms(struct caller *caller, uint32_t call)
         place.timeout_ms = (int)random_below(&caller->random, is_free ? 3 : 6);
     if (plan.remedy == REMEDY_LIMIT ||
         (is_free && caller->program->hangs && random_below(&caller->random, 4) == 0))
-        place.limit_ms = SHORTEST_LIMIT_MS + (int)random_below(&caller->random, 6);
+        place.limit_ms = SHORTEST_LIMIT_MS + (int)random_below(&caller->random, 24);
     return place;
 }
 
@@ -129,8 +129,9 @@ static void start_call(struct caller *caller, uint32_t place)
 
     *terms = choose_terms(caller, call);
     size_t len = terms->plan.request_len;
-    uint8_t *bytes =
-        random_below(&caller->random, 4) == 0 ? mesh_client_reserve(caller->client, len) : buffer;
+    /* To reserve is to change pages, and a steady program's requests must come from one. */
+    bool reserves = !caller->program->is_steady && random_below(&caller->random, 4) == 0;
+    uint8_t *bytes = reserves ? mesh_client_reserve(caller->client, len) : buffer;
     const mesh_reply *reply;
 
     payload_fill(bytes, len, call, false);

@@ -130,12 +130,11 @@ static void search_rooms(const mesh_worker_ctx *ctx, struct ledger *ledger, uint
                          struct plan plan)
 {
     uint32_t limit = payload_limit(mesh_ctx_param(ctx));
-    uint32_t behind = limit - plan.request_len;
     uint32_t start = plan.response_len > PAGE_SMALL_BYTES ? plan.response_len : PAGE_SMALL_BYTES;
-    const uint8_t *request = mesh_view_ptr(mesh_ctx_request(ctx));
+    const uint8_t *end = (uint8_t *)mesh_view_ptr(mesh_ctx_request(ctx)) + plan.request_len;
+    size_t behind = limit - plan.request_len, in_page = PAGE_BYTES - (uintptr_t)end % PAGE_BYTES;
 
-    if (!is_zeros(request + plan.request_len,
-                  plan.searches || behind < PAGE_BYTES ? behind : PAGE_BYTES))
+    if (!is_zeros(end, plan.searches || behind < in_page ? behind : in_page))
         ledger_complain(ledger, "call %u found foreign bytes after its request", call);
     if (!is_zeros(mesh_view_ptr(mesh_ctx_response(ctx)), plan.searches ? limit : start))
         ledger_complain(ledger, "call %u found foreign bytes in its response's room", call);
