@@ -143,7 +143,9 @@ struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t tra
     plan_rooms(&plan, &state, traits);
     plan.work_ns = one_in(&state, 8) ? random_below(&state, 20000) : 0;
     plan.nap_ns = one_in(&state, 32) ? random_below(&state, 300000) : 0;
-    plan.poison = traits & TRAIT_TAKES_POISON && one_in(&state, 2000);
+    /* Huge requests are few, and some of them must be retried after an edit. */
+    plan.poison = traits & TRAIT_TAKES_POISON &&
+                  one_in(&state, plan.request_len > LARGEST_PAYLOAD ? 4 : 2000);
     if (!(traits & TRAIT_HANGS))
         return plan;
     if (one_in(&state, 16)) {
