@@ -167,6 +167,7 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
 	supervisor/manifest/toml_string.c \
+	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
 ## supervisor/daemon/
@@ -235,6 +236,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
 	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/overdue.c supervisor/daemon/program/overdue.h \
+	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
@@ -260,9 +262,9 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
 	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
 	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
+	supervisor/daemon/store/request_copy.c supervisor/daemon/store/request_copy.h \
 	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
-	supervisor/daemon/store/state.c supervisor/daemon/store/state.h \
-	supervisor/daemon/store/tree.c supervisor/daemon/store/tree.h
+	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
@@ -314,6 +316,7 @@ meshadm_SOURCES = \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.c supervisor/admin/map/runner.h \
+	supervisor/admin/map/syncer.c supervisor/admin/map/syncer.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
@@ -322,6 +325,7 @@ meshadm_SOURCES = \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \
 	supervisor/admin/save.c \
+	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \
 	supervisor/admin/top/top.c \
 	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \

@@ -22,6 +22,7 @@ bool batch_call_request(struct batch_call *call, uint32_t arg, const void *bytes
     if (!call->client && mesh_client_open_within(&call->client, call->socket, call->program,
                                                  OPEN_MS) != MESH_CALL_OK)
         return lose(call, false, mesh_client_open_error());
+    mesh_client_limit_tasks(call->client, call->limit_ms);
     mesh_client_submit_call(call->client, arg, bytes, len, -1);
     return true;
 }
@@ -33,7 +34,7 @@ bool batch_call_job(struct batch_call *call, uint64_t item)
     if ((mesh_link_alive(&call->link) ||
          mesh_link_open(&call->link, call->socket, clock_after_ms(OPEN_MS)) ==
              MESHPB__STATUS__OK) &&
-        remote_job_send(&call->link, call->program, item))
+        remote_job_send(&call->link, call->program, item, call->limit_ms))
         return true;
     mesh_link_close(&call->link);
     return lose(call, false, "cannot reach the supervisor");
@@ -62,6 +63,21 @@ bool batch_call_wait(struct batch_call *call, uint64_t deadline)
     if (reply)
         call->reply = *reply;
     return reply != NULL;
+}
+
+bool batch_call_may_be_queued(const struct batch_call *call)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    uint64_t deadline = clock_after_ms(EXPIRE_MS);
+    struct link link = LINK_CLOSED;
+
+    request.command = MESHPB__COMMAND__STATUS;
+    request.name = (char *)call->program;
+    bool none_waits = mesh_link_open(&link, call->socket, deadline) == MESHPB__STATUS__OK &&
+                      mesh_link_ask(&link, &request, NULL, 0, deadline) == MESHPB__STATUS__OK &&
+                      link.reply->n_programs == 1 && link.reply->programs[0]->queued == 0;
+    mesh_link_close(&link);
+    return !none_waits;
 }
 
 static void expire_job(struct link *link, uint64_t deadline)

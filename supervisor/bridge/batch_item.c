@@ -19,7 +19,7 @@ enum {
 static const mesh_reply not_run = {.status = MESH_CALL_NOT_RUNNING, .message = "it was given back"};
 static const mesh_reply timed_out = {.status = MESH_CALL_TIMED_OUT,
                                      .started = true,
-                                     .message = "timed out; the work may still go on"};
+                                     .message = "timed out, and its task is being ended"};
 
 void batch_hand_init(struct batch_hand *hand, const struct bridge *bridge, const char *program)
 {
@@ -103,6 +103,7 @@ static bool begin_call(struct batch_hand *hand)
                  NULL, 0);
         return false;
     }
+    hand->call.limit_ms = order.timeout_ms;
     bool began = natsMsgHeader_Get(hand->item, BATCH_JOB_ITEM, &unused) == NATS_OK
                      ? batch_call_job(&hand->call, job)
                      : batch_call_request(&hand->call, order.arg, natsMsg_GetData(hand->item),
@@ -153,6 +154,24 @@ static void give_back(struct batch_hand *hand)
     batch_call_close(&hand->call);
 }
 
+/*
+ * One that waits for a node is withdrawn, or it would start after its verdict. One that runs is
+ * left to its limit, whose verdict tells us that the node is free, and the next item's time its
+ * own.
+ */
+static void time_out(struct batch_hand *hand)
+{
+    hand->is_late = !batch_call_may_be_queued(&hand->call);
+    if (hand->is_late) {
+        conclude(hand, &timed_out, NULL, 0);
+    } else if (batch_call_expire(&hand->call)) {
+        conclude_call(hand);
+    } else {
+        batch_call_close(&hand->call);
+        conclude(hand, &timed_out, NULL, 0);
+    }
+}
+
 bool batch_hand_await(struct batch_hand *hand, bool is_down)
 {
     uint64_t until = clock_earlier(hand->deadline, clock_after_ms(is_down ? 0 : BATCH_PROGRESS_MS));
@@ -162,8 +181,7 @@ bool batch_hand_await(struct batch_hand *hand, bool is_down)
     } else if (is_down) {
         give_back(hand);
     } else if (clock_now() >= hand->deadline) {
-        hand->is_late = true;
-        conclude(hand, &timed_out, NULL, 0);
+        time_out(hand);
     } else {
         show_progress(hand);
         return false;

@@ -110,7 +110,7 @@ def test_a_killed_caller_leaves_nothing_in_the_supervisor(supervisor, worker):
     program.wait_for(queued=1)
     running.process.kill()
     queued.process.kill()
-    wait_until(lambda: sockets() == 1, "all but the listener to close")
+    wait_until(lambda: sockets() == 3, "all but the listener and the shelf to close")
     program.open_gate(ops.REQ_GATE)
     assert program.call(b"next") == b"txen"
     assert program.status()["crashes"] == 0

@@ -313,7 +313,7 @@ def test_a_clean_stop_finishes_running_calls_and_leaves_no_socket(supervisor, wo
     program.open_gate(1)
     assert held.reply().status == "ok"
     supervisor.wait()
-    assert refused[0].status == "not_running" and "is stopping" in refused[1].stderr
+    assert refused[0].status == "disconnected" and "is stopping" in refused[1].stderr
     assert not list(supervisor.folder.glob("control*"))
     assert len(list(supervisor.state.glob("images/*"))) == 1
     assert "crash" not in supervisor.stderr

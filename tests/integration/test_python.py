@@ -169,7 +169,7 @@ def test_crashed(client):
 
 
 def test_interrupted(supervisor):
-    with serve(supervisor, nodes=2) as client, ThreadPoolExecutor() as threads:
+    with serve(supervisor, nodes=2, isolation="thread") as client, ThreadPoolExecutor() as threads:
         bystander = threads.submit(client.task, ops.OP_HANG, timeout=PATIENCE_SECONDS)
         wait_until(lambda: entered(supervisor) == 1)
         with pytest.raises(meshvisor.Crashed):

@@ -1,10 +1,7 @@
-/*
- * Without --timeout, inputs queue up ahead of the nodes, so that none ever waits for us. With it,
- * an input is sent only when a node is free, so that its time is its own. One that runs out of time
- * is recorded at once but stays in flight, as `late`, since its node is not free until it ends.
- */
+/* Inputs queue up ahead of the nodes, so that none ever waits for us. */
 #include "admin/map/loop.h"
 
+#include "admin/map/syncer.h"
 #include "base/array.h"
 
 #include <errno.h>
@@ -15,7 +12,7 @@
 #include <unistd.h>
 
 #define LOOK_NS      (200 * NS_PER_MS) /* between looks at the room, and at the progress */
-#define RETRY_NS     (5 * NS_PER_MS)   /* when there was no room, or the program was busy */
+#define RETRY_NS     (5 * NS_PER_MS)   /* when the program was busy */
 #define FLUSH_NS     (5 * NS_PER_MS)
 #define WIND_DOWN_NS NS_PER_S
 
@@ -26,15 +23,13 @@ enum {
     FLUSH_BYTES = 64 * 1024,
     LONGEST_WAIT_MS = 50, /* a signal does not end a runner's wait */
     SHORT_WAITS = 50,     /* of a millisecond, before we ask for the runner's descriptor */
-    LEAST_STUCK_MS = 2000,
 };
 
 struct flight {
     struct map_input input;
     struct buffer text;
-    uint64_t id, deadline;
+    uint64_t id;
     size_t bytes;
-    bool is_late;
     TAILQ_ENTRY(flight) link;
 };
 
@@ -43,19 +38,19 @@ TAILQ_HEAD(flights, flight);
 struct loop {
     struct map_batch *batch;
     struct map_runner *runner;
-    int32_t timeout_ms;
     uint64_t now;
 
     struct flight flights[MAP_MAX_FLIGHTS];
     struct flights unused, unsent, sent; /* the last is oldest first */
-    size_t out, late, bytes_out;         /* of those sent */
+    size_t out, bytes_out;               /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
+    struct map_syncer syncer;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
-    uint64_t look_at, show_at, flush_at, send_at, stuck_at, end_at;
-    bool is_busy, cannot_record;
+    uint64_t look_at, show_at, flush_at, send_at, end_at;
+    bool cannot_record;
     mesh_status status;
     struct error *why;
 };
@@ -88,21 +83,38 @@ static void stop(struct loop *loop, mesh_status status, const char *why)
     error_set(loop->why, "%s", why);
 }
 
-static void flush(struct loop *loop)
+static bool write_lines(struct loop *loop, bool is_last, struct error *error)
 {
     struct map_results *results = &loop->batch->results;
+    size_t ready;
+
+    if (!map_syncer_step(&loop->syncer, results->pending.len, is_last, &ready, error))
+        return false;
+    if (!results->path && ready > 0 && loop->batch->progress.is_shown && isatty(STDOUT_FILENO))
+        map_progress_hide(&loop->batch->progress);
+    if (!map_results_flush(results, ready, error))
+        return false;
+    if (results->pending.len > 0)
+        loop->flush_at = loop->now + FLUSH_NS;
+    return !is_last || map_results_sync(results, error);
+}
+
+static void flush_lines(struct loop *loop, bool is_last)
+{
     struct error error;
 
     loop->flush_at = CLOCK_NEVER;
-    if (!results->path && results->pending.len > 0 && loop->batch->progress.is_shown &&
-        isatty(STDOUT_FILENO))
-        map_progress_hide(&loop->batch->progress);
     /* A line that came after half of one would make that half permanent. */
-    if (loop->cannot_record || map_results_flush(results, &error))
+    if (loop->cannot_record || write_lines(loop, is_last, &error))
         return;
     loop->cannot_record = true;
     loop->status = MESH_CALL_OK; /* this matters more than any earlier reason */
     stop(loop, MESH_CALL_FAILED, error.text);
+}
+
+static void flush(struct loop *loop)
+{
+    flush_lines(loop, false);
 }
 
 static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
@@ -135,6 +147,20 @@ static void release(struct loop *loop, struct flight *flight)
     TAILQ_INSERT_HEAD(&loop->unused, flight, link);
 }
 
+static enum map_supply next_input(struct map_batch *batch, struct map_input *input,
+                                  struct error *error)
+{
+    enum map_supply supply = map_resume_next(&batch->resume, input, error);
+
+    if (supply != MAP_END)
+        return supply;
+    while ((supply = map_inputs_next(&batch->inputs, false, input, error)) == MAP_GOT &&
+           input->is_blank)
+        if (caught)
+            return MAP_STARVED;
+    return supply;
+}
+
 /* Copies the next input into a flight that has yet to be sent. */
 static bool take_input(struct loop *loop)
 {
@@ -142,8 +168,7 @@ static bool take_input(struct loop *loop)
     struct map_input *input = &flight->input;
     struct error error;
 
-    if ((loop->supply = map_resume_next(&loop->batch->resume, input, &error)) == MAP_END)
-        loop->supply = map_inputs_next(&loop->batch->inputs, false, input, &error);
+    loop->supply = next_input(loop->batch, input, &error);
     if (loop->supply == MAP_BROKEN)
         stop(loop, MESH_CALL_FAILED, error.text);
     if (loop->supply != MAP_GOT)
@@ -160,7 +185,7 @@ static bool take_input(struct loop *loop)
 }
 
 /* OK, or the verdict of an input that cannot be sent. */
-static mesh_status prepare(struct loop *loop, const struct map_input *input, struct error *error)
+static mesh_status prepare(struct loop *loop, struct map_input *input, struct error *error)
 {
     const struct map_options *options = &loop->batch->in->map;
 
@@ -192,8 +217,6 @@ static bool send_input(struct loop *loop, struct flight *flight)
         release(loop, flight);
         return true;
     }
-    flight->deadline = clock_after_ms(loop->timeout_ms);
-    flight->is_late = false;
     flight->bytes = body->len;
     loop->bytes_out += body->len;
     loop->out++;
@@ -240,6 +263,7 @@ static void record_success(struct loop *loop, const struct flight *flight, struc
         return;
     }
     reply->file = outputs->path ? outputs->written : NULL;
+    reply->file_hash = outputs->written_hash;
     record(loop, flight, reply);
 }
 
@@ -268,9 +292,6 @@ static void count_crashes(struct loop *loop, mesh_status status)
         loop->crashes = 0;
     if (status == MESH_CALL_CRASHED && ++loop->crashes == MOST_CRASHES)
         stop(loop, MESH_CALL_CRASHED, "stopped after 100 crashes in a row");
-    /* The wait for a new process is no part of the next input's time. */
-    if ((status == MESH_CALL_CRASHED || status == MESH_CALL_INTERRUPTED) && loop->timeout_ms >= 0)
-        loop->look_at = 0;
 }
 
 static void hold_back(struct loop *loop, struct flight *flight)
@@ -290,23 +311,20 @@ static void land(struct loop *loop, struct map_reply *reply)
         return;
     TAILQ_REMOVE(&loop->sent, flight, link);
     loop->out--;
-    loop->late -= flight->is_late;
     loop->bytes_out -= flight->bytes;
-    loop->is_busy = reply->call.status == MESH_CALL_BUSY;
     count_crashes(loop, reply->call.status);
     if (ends_the_batch(reply->call.status))
         stop(loop, reply->call.status, reply->call.message);
 
-    if (!flight->is_late && may_go_again(&reply->call)) {
+    if (may_go_again(&reply->call)) {
         hold_back(loop, flight);
         return;
     }
-    loop->stuck_at = CLOCK_NEVER;
     if (loop->batch->is_private) /* its reports end with it */
         reply->call.crash_id = 0;
-    if (!flight->is_late && reply->call.status == MESH_CALL_OK)
+    if (reply->call.status == MESH_CALL_OK)
         record_success(loop, flight, reply);
-    else if (!flight->is_late)
+    else
         record(loop, flight, reply);
     release(loop, flight);
 }
@@ -326,51 +344,6 @@ static bool collect(struct loop *loop, int wait_ms)
     return any;
 }
 
-static struct flight *oldest_on_time(const struct loop *loop)
-{
-    struct flight *flight = TAILQ_FIRST(&loop->sent);
-
-    while (flight && flight->is_late)
-        flight = TAILQ_NEXT(flight, link);
-    return flight;
-}
-
-/* Replies first: if it was we who were held up, they are not late. */
-static void expire(struct loop *loop)
-{
-    for (struct flight *flight; (flight = oldest_on_time(loop)) && flight->deadline <= loop->now;) {
-        if (collect(loop, 0))
-            continue;
-        flight->is_late = true;
-        loop->late++;
-        record_failure(loop, flight, MESH_CALL_TIMED_OUT, true,
-                       "timed out; the work may still go on");
-    }
-}
-
-/* With --timeout, nothing may make us wait for ever: not late inputs, nor other callers. */
-static void watch_for_stuck(struct loop *loop)
-{
-    uint64_t patience = (uint64_t)loop->timeout_ms * MAP_STUCK_TIMEOUTS;
-    bool is_stuck = has_unsent(loop) && loop->out == loop->late && (loop->late || loop->is_busy);
-
-    if (loop->timeout_ms < 0 || !is_stuck || loop->room == 0 || loop->status != MESH_CALL_OK)
-        return;
-    if (loop->stuck_at == CLOCK_NEVER) {
-        loop->stuck_at =
-            loop->now + (patience > LEAST_STUCK_MS ? patience : LEAST_STUCK_MS) * NS_PER_MS;
-        if (loop->batch->is_private) {
-            flush(loop);
-            map_runner_ask(loop->batch->in, MESHPB__COMMAND__RESTART, -1);
-        }
-    } else if (loop->now >= loop->stuck_at && !collect(loop, 0)) {
-        stop(loop, MESH_CALL_TIMED_OUT,
-             loop->late ? "inputs that timed out still hold it up; restart it, and set `task_ms` "
-                          "in its manifest to have such tasks killed"
-                        : "it has been too busy to take an input for too long");
-    }
-}
-
 static void tend_runner(struct loop *loop)
 {
     struct error error;
@@ -386,8 +359,8 @@ static void look_at_room(struct loop *loop)
     size_t room = loop->room = loop->runner->room(loop->runner);
     size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
 
-    loop->depth = clock_earlier(loop->timeout_ms < 0 ? ahead : room, MAP_MAX_FLIGHTS);
-    loop->look_at = loop->now + (room > 0 ? LOOK_NS : RETRY_NS);
+    loop->depth = clock_earlier(ahead, MAP_MAX_FLIGHTS);
+    loop->look_at = loop->now + LOOK_NS;
 }
 
 static void do_chores(struct loop *loop)
@@ -397,7 +370,6 @@ static void do_chores(struct loop *loop)
     loop->now = clock_now();
     if (caught)
         stop(loop, MESH_CALL_FAILED, "interrupted");
-    expire(loop);
     if (loop->now >= loop->flush_at)
         flush(loop);
     if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK) {
@@ -412,12 +384,9 @@ static void do_chores(struct loop *loop)
 
 static int wait_ms_of(const struct loop *loop)
 {
-    const struct flight *oldest = oldest_on_time(loop);
     uint64_t until = clock_earlier(loop->now + LONGEST_WAIT_MS * NS_PER_MS, loop->flush_at);
 
-    if (oldest)
-        until = clock_earlier(until, oldest->deadline);
-    if (loop->send_at > loop->now || loop->room == 0)
+    if (loop->send_at > loop->now)
         until = clock_earlier(until, loop->now + RETRY_NS);
     return until > loop->now ? (int)((until - loop->now + NS_PER_MS - 1) / NS_PER_MS) : 0;
 }
@@ -446,8 +415,8 @@ static void wait_for_news(struct loop *loop)
 static bool is_over(const struct loop *loop)
 {
     if (loop->status != MESH_CALL_OK)
-        return loop->out == loop->late || loop->now >= loop->end_at || loop->cannot_record;
-    return loop->supply == MAP_END && !has_unsent(loop) && loop->out == loop->late;
+        return loop->out == 0 || loop->now >= loop->end_at || loop->cannot_record;
+    return loop->supply == MAP_END && !has_unsent(loop) && loop->out == 0;
 }
 
 static void run(struct loop *loop)
@@ -457,12 +426,10 @@ static void run(struct loop *loop)
         bool has_more = send_inputs(loop);
         if (is_over(loop))
             return;
-        if (has_more) {
+        if (has_more)
             collect(loop, 0);
-        } else {
-            watch_for_stuck(loop);
+        else
             wait_for_news(loop);
-        }
     }
 }
 
@@ -470,10 +437,8 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
 {
     struct loop loop = {.batch = batch,
                         .runner = &batch->runner,
-                        .timeout_ms = batch->runner.keeps_time ? -1 : batch->in->timeout_ms,
                         .file.limit = batch->runner.request_limit,
                         .flush_at = CLOCK_NEVER,
-                        .stuck_at = CLOCK_NEVER,
                         .why = error};
 
     TAILQ_INIT(&loop.unused);
@@ -484,8 +449,10 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
         release(&loop, &loop.flights[i]);
     }
     catch_signals();
+    map_syncer_open(&loop.syncer, &batch->outputs);
     run(&loop);
-    flush(&loop);
+    flush_lines(&loop, true);
+    map_syncer_close(&loop.syncer);
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);
     buffer_free(&loop.file);

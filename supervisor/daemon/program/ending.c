@@ -139,6 +139,25 @@ static uint32_t exit_word(int wait_status)
                                              : WTERMSIG(wait_status));
 }
 
+static const struct running_call *
+find_culprit(const struct worker *worker, const struct death *death, struct running_calls *running)
+{
+    running->count = 0;
+    if (worker->running)
+        running_list(running, program_paths(worker->program));
+    return running_find_culprit(running, death);
+}
+
+bool ending_must_wait(struct worker *worker, void (*done)(struct request_copy *copy))
+{
+    struct death death = death_of(worker);
+    struct running_calls running;
+    const struct running_call *culprit = find_culprit(worker, &death, &running);
+
+    return ending_is_crash(worker->crew->lifecycle.members[worker->member].ending) && culprit &&
+           worker->cause != CRASH_DAMAGE && evidence_copy_ahead(worker, culprit, done);
+}
+
 void ending_settle(struct worker *worker)
 {
     struct program *program = worker->program;
@@ -147,13 +166,10 @@ void ending_settle(struct worker *worker)
     struct running_calls running;
     uint64_t now = clock_now();
     char message[128] = "the worker exited";
-
-    running.count = 0;
-    if (worker->running)
-        running_list(&running, program_paths(program));
-    const struct running_call *culprit = running_find_culprit(&running, &death);
+    const struct running_call *culprit = find_culprit(worker, &death, &running);
     enum ending ending = lifecycle_ended(&worker->crew->lifecycle, worker->member,
                                          culprit && call_is_a_callers(culprit->kind), now);
+
     if (worker->unfit)
         lifecycle_give_up(&worker->crew->lifecycle);
     worker->crew->last_exit = exit_word(child->wait_status);

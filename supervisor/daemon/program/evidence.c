@@ -6,7 +6,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #define KEEPING(how) MESHPB__CRASH_KEEPING__##how
@@ -45,23 +44,19 @@ static void copy_trace(struct draft *report, const struct slot *slot)
     report->facts.trace = (ProtobufCBinaryData){MESH_TRACE_BYTES * count, report->trace};
 }
 
-static Meshpb__CrashKeeping copy_request(struct draft *report, const struct culprit *culprit)
+static struct request_source source_of(const struct culprit *culprit)
 {
-    ProtobufCBinaryData *request = &report->data.request;
+    return (struct request_source){culprit->body, culprit->fd, culprit->area_off, culprit->len};
+}
 
-    if (culprit->len == 0)
-        return KEEPING(KEPT);
-    if (culprit->len > REPORTS_MAX_REQUEST)
-        return KEEPING(OVER_LIMIT);
-    if (!(request->data = malloc(culprit->len)))
-        return KEEPING(LOST);
-    reports_weigh(report, culprit->len);
-    if (culprit->body)
-        memcpy(request->data, culprit->body, culprit->len);
-    else if (!read_exactly(culprit->fd, request->data, culprit->len, (off_t)culprit->area_off))
-        return KEEPING(LOST);
-    request->len = culprit->len;
-    return KEEPING(KEPT);
+bool evidence_copy_ahead(struct worker *worker, const struct running_call *call,
+                         void (*done)(struct request_copy *copy))
+{
+    struct culprit culprit = culprit_read(call, program_paths(worker->program));
+
+    return worker->crew->manifest->crash_data && !culprit.is_lost &&
+           request_copy_ahead(&worker->request, &worker->program->host->reports,
+                              source_of(&culprit), done);
 }
 
 /* A replay has no caller to give up, so it ends the task after as long as it ran here. */
@@ -72,8 +67,7 @@ static uint32_t limit_for_replay(const struct running_call *call)
     return (uint32_t)clock_earlier(call->timer->running_ns / NS_PER_MS, UINT32_MAX);
 }
 
-static void copy_input(struct draft *report, const struct worker *worker,
-                       const struct running_call *call)
+static void copy_input(struct draft *report, struct worker *worker, const struct running_call *call)
 {
     static const Meshpb__CrashInput__Kind kinds[] = {
         [CALL_TASK] = MESHPB__CRASH_INPUT__KIND__TASK,
@@ -94,7 +88,9 @@ static void copy_input(struct draft *report, const struct worker *worker,
     input->request_bytes = culprit.len;
     input->on_page = call->on_page;
     input->result_only = culprit.result_only;
-    report->facts.input_keeping = culprit.is_lost ? KEEPING(LOST) : copy_request(report, &culprit);
+    report->facts.input_keeping =
+        culprit.is_lost ? KEEPING(LOST)
+                        : request_copy_keep(&worker->request, report, source_of(&culprit));
 }
 
 /* The mapping stays until the report is freed. */
@@ -220,7 +216,7 @@ static bool can_be_replayed(const struct draft *report)
             report->facts.view_keeping == KEEPING(KEPT_LATE));
 }
 
-bool evidence_collect(const struct worker *worker, const struct crash *crash,
+bool evidence_collect(struct worker *worker, const struct crash *crash,
                       const struct running_call *culprit)
 {
     const struct crew *crew = worker->crew;

@@ -104,7 +104,7 @@ uint64_t overdue_step(struct program *program, uint64_t now)
                                   program->installed->manifest, now);
     note_longest(program, &running);
     for (struct worker *worker; (worker = workers_next(program, &cursor));)
-        if (worker->running)
+        if (worker->running && !worker->request.is_under_way) /* or it is dead already */
             deal_with(worker, &running, halted);
     return next;
 }

@@ -9,6 +9,7 @@
 
 #include "daemon/calls/policy.h"
 #include "daemon/calls/watchdog.h"
+#include "daemon/program/persist.h"
 #include "daemon/program/quiet.h"
 #include "daemon/program/totals.h"
 #include "daemon/program/upgrade.h"
@@ -29,6 +30,7 @@ struct program {
 
     uint64_t view_id; /* changes whenever the view starts afresh */
     struct quiet quiet;
+    struct persist persist;
 
     struct dispatch dispatch;
     struct policy policy;
