@@ -67,9 +67,9 @@ static uint32_t call_program(const mesh_worker_ctx *ctx, uint32_t op, uint32_t a
     return MESH_R_NONE;
 }
 
-void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed)
+void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now)
 {
-    task->start = clock_now();
+    task->start = now;
     task->ticket = ticket;
     task->seed = seed;
     task->seeded = task->failed = task->responded = task->cancelled = false;
@@ -95,8 +95,9 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
 static void serve_ticket(const mesh_worker_ctx *ctx, const struct ticket *ticket)
 {
     char message[TASK_MESSAGE_BYTES];
+    uint64_t now = clock_now();
 
-    mesh_sdk_begin_task(ctx->task, ticket->number, clock_now() ^ (uint64_t)ticket->number << 32);
+    mesh_sdk_begin_task(ctx->task, ticket->number, now ^ (uint64_t)ticket->number << 32, now);
     ctx->task->message = message;
     uint32_t result = mesh_sdk_run_task(ctx, ticket->op, ticket->arg);
     ctx->task->message = NULL;

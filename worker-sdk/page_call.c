@@ -1,5 +1,7 @@
 #include "worker-sdk/page_call.h"
 
+#include "abi/clock.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -55,7 +57,6 @@ static const char *find_payloads(struct desk *desk, struct task *task)
         return "the request is longer than request_bytes";
     if (mesh_sdk_uses_window())
         return NULL;
-    prefetch_to_write(claim->page->response);
     task->request = mesh_request_room_fill(&desk->request, &desk->maps, claim, len, in_area);
     task->request_len = len;
     task->response = mesh_response_room_open(&desk->response, &desk->maps, claim);
@@ -78,11 +79,15 @@ static const char *refuse_op(uint32_t op)
     return NULL;
 }
 
-bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx)
+bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush)
 {
     struct desk *desk = ctx->desk;
     struct page *page = desk->claim.page;
     struct task *task = ctx->task;
+    uint64_t deadline = LOAD_RELAXED(&page->deadline);
+    uint32_t limit_ms = LOAD_RELAXED(&page->limit_ms);
+    /* The clock is a fifth of a quick call. For the records alone, the last task's end will do. */
+    uint64_t now = in_a_rush && deadline == CLOCK_NEVER && limit_ms == 0 ? task->end : clock_now();
 
     desk->maps.pinned = desk->claim.serial;
     desk->op = LOAD_RELAXED(&page->op);
@@ -90,14 +95,14 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx)
     desk->flags = LOAD_RELAXED(&page->flags);
     desk->callers_cpu = LOAD_RELAXED(&page->cpu);
     mesh_sdk_begin_task(task, page_ticket(desk->claim.index, desk->claim.state),
-                        LOAD_RELAXED(&page->seed));
+                        LOAD_RELAXED(&page->seed), now);
     task->claim = &desk->claim;
     task->message = page->error.message;
-    if (mesh_pages_announce(&desk->maps.finder, task->start, LOAD_RELAXED(&page->limit_ms)))
+    if (mesh_pages_announce(&desk->maps.finder, now, limit_ms))
         mesh_sdk_wake_host();
 
     /* Its caller is paused or busy, or it would have withdrawn the call. */
-    if (task->start > LOAD_RELAXED(&page->deadline)) {
+    if (now > deadline) {
         fail(desk, PAGE_TIMED_OUT, false, "timed out in the queue");
         return false;
     }

@@ -19,8 +19,11 @@ struct desk {
 void mesh_sdk_open_desk(mesh_worker_ctx *ctx);
 void mesh_sdk_close_desk(mesh_worker_ctx *ctx);
 
-/* Readies the task for the desk's claim. False if the call was refused, and so is over. */
-bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx);
+/*
+ * Readies the task for the desk's claim. `in_a_rush` if it follows quick tasks with no pause. False
+ * if the call was refused, and so is over.
+ */
+bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush);
 
 void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result);
 

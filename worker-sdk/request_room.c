@@ -75,51 +75,77 @@ static long faults_so_far(void)
     return usage.ru_minflt + usage.ru_majflt;
 }
 
-static bool map(struct request_room *room, struct maps *maps, const struct page_claim *claim)
+static bool map(struct request_room *room, struct maps *maps)
 {
-    size_t whole = room->source.whole, page = (size_t)getpagesize();
-    int fd = mesh_maps_fd(maps, claim->serial);
+    struct request_origin *origin = &room->origins[room->latest];
+    struct reservation *mapping = &origin->mapping;
+    size_t whole = origin->whole, page = (size_t)getpagesize();
+    int fd = mesh_maps_fd(maps, origin->serial);
 
-    if (fd < 0 || !reserve(&room->mapping, whole + page, maps))
+    if (fd < 0 || !reserve(mapping, whole + page, maps))
         return false;
     /* Filled in for reading, so that from here on only an edit is a page fault. */
-    if (mmap(room->mapping.base, whole, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, fd,
-             (off_t)mesh_page_area(&maps->files->limits, claim->index).off) == MAP_FAILED ||
-        mprotect(room->mapping.base + whole, page, PROT_READ | PROT_WRITE) < 0) {
-        release(&room->mapping);
+    if (mmap(mapping->base, whole, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, fd,
+             (off_t)mesh_page_area(&maps->files->limits, origin->index).off) == MAP_FAILED ||
+        mprotect(mapping->base + whole, page, PROT_READ | PROT_WRITE) < 0) {
+        release(mapping);
         return false;
     }
     /* If it is more than RLIMIT_DATA allows, a task can still read it. */
-    mprotect(room->mapping.base, whole, PROT_READ | PROT_WRITE);
-    room->mapping.base[whole] = 0;
+    mprotect(mapping->base, whole, PROT_READ | PROT_WRITE);
+    mapping->base[whole] = 0;
     room->faults = faults_so_far();
     return true;
 }
 
 /* The request's last page is a copy, since the file may have an earlier request's bytes there. */
-static uint8_t *complete_mapping(const struct request_room *room, const uint8_t *bytes, size_t len)
+static uint8_t *complete_mapping(const struct request_origin *origin, const uint8_t *bytes,
+                                 size_t len)
 {
-    size_t whole = room->source.whole;
+    uint8_t *base = origin->mapping.base;
 
-    memcpy(room->mapping.base + whole, bytes + whole, len - whole);
-    memset(room->mapping.base + len, 0, whole + (size_t)getpagesize() - len);
-    return room->mapping.base;
+    memcpy(base + origin->whole, bytes + origin->whole, len - origin->whole);
+    memset(base + len, 0, origin->whole + (size_t)getpagesize() - len);
+    return base;
 }
 
-static void note_source(struct request_room *room, const struct page_claim *claim, size_t len)
+static void forget(struct request_origin *origin)
 {
-    struct request_origin source = {claim->serial, claim->index, 0};
+    release(&origin->mapping);
+    *origin = (struct request_origin){0};
+}
 
-    if (len >= SHORTEST_MAPPING)
-        source.whole = len & ~((size_t)getpagesize() - 1);
-    if (source.whole > 0 && source.whole == room->source.whole &&
-        source.serial == room->source.serial && source.index == room->source.index) {
-        room->repeats += room->repeats < REPEATS_TO_MAP;
-        return;
+static bool is_same(const struct request_origin *a, const struct request_origin *b)
+{
+    return a->whole == b->whole && a->serial == b->serial && a->index == b->index;
+}
+
+/* A mapping that is not in use only takes from what the task may allocate. */
+static struct request_origin *note_origin(struct request_room *room, const struct page_claim *claim,
+                                          size_t len)
+{
+    struct request_origin this = {.serial = claim->serial,
+                                  .index = claim->index,
+                                  .whole = len & ~((size_t)getpagesize() - 1)};
+
+    if (!is_same(&room->origins[room->latest], &this))
+        room->latest ^= 1;
+    struct request_origin *origin = &room->origins[room->latest];
+    if (is_same(origin, &this)) {
+        origin->repeats += origin->repeats < REPEATS_TO_MAP;
+    } else {
+        forget(origin);
+        *origin = this;
     }
-    release(&room->mapping);
-    room->source = source;
-    room->repeats = 0;
+    if (room->origins[room->latest ^ 1].whole > LONGEST_COPY)
+        forget(&room->origins[room->latest ^ 1]);
+    return origin;
+}
+
+static void forget_origins(struct request_room *room)
+{
+    forget(&room->origins[0]);
+    forget(&room->origins[1]);
 }
 
 uint8_t *mesh_request_room_fill(struct request_room *room, struct maps *maps,
@@ -129,26 +155,34 @@ uint8_t *mesh_request_room_fill(struct request_room *room, struct maps *maps,
 
     if (!bytes)
         return NULL;
-    note_source(room, claim, len);
-    if (room->mapping.base ||
-        ((len > LONGEST_COPY || room->repeats == REPEATS_TO_MAP) && map(room, maps, claim)))
-        return complete_mapping(room, bytes, len);
+    if (len < SHORTEST_MAPPING || len < (size_t)getpagesize()) {
+        if (room->origins[0].whole > 0 || room->origins[1].whole > 0)
+            forget_origins(room);
+        return copy(room, maps, bytes, len);
+    }
+
+    struct request_origin *origin = note_origin(room, claim, len);
+    if (origin->mapping.base ||
+        ((len > LONGEST_COPY || origin->repeats == REPEATS_TO_MAP) && map(room, maps)))
+        return complete_mapping(origin, bytes, len);
     return len <= LONGEST_COPY ? copy(room, maps, bytes, len) : NULL;
 }
 
 void mesh_request_room_tidy(struct request_room *room)
 {
-    if (!room->mapping.base)
+    struct request_origin *origin = &room->origins[room->latest];
+    long before = room->faults;
+
+    if (!origin->mapping.base)
         return;
+    room->faults = faults_so_far();
     /* A kernel that counts no faults cannot tell us that nothing was edited. */
-    if (room->faults != 0 && faults_so_far() == room->faults)
-        return;
-    release(&room->mapping);
-    room->repeats = 0;
+    if (room->faults != before || before == 0)
+        forget(origin);
 }
 
 void mesh_request_room_close(struct request_room *room)
 {
     release(&room->copies);
-    release(&room->mapping);
+    forget_origins(room);
 }

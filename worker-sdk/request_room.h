@@ -16,19 +16,24 @@ struct reservation {
     size_t bytes;
 };
 
+/* Where large requests have come from. */
+struct request_origin {
+    uint32_t serial, index;
+    size_t whole; /* bytes, in the kernel's pages that they fill; 0 if there is no such origin */
+    uint32_t repeats;
+    struct reservation mapping;
+};
+
 /* Start from zero. */
 struct request_room {
     struct reservation copies;
     uint8_t *end;          /* of each copy, and so where the zeros begin */
     size_t writable, used; /* bytes before that */
 
-    struct request_origin {
-        uint32_t serial, index;
-        size_t whole; /* bytes, in the kernel's pages that it fills */
-    } source;         /* of the last request */
-    uint32_t repeats; /* of that source */
-    struct reservation mapping;
-    long faults; /* of the process, when the mapping was last known to be unedited */
+    /* Two, since a caller that writes in place takes turns between two pages. */
+    struct request_origin origins[2];
+    uint32_t latest; /* which of them the last request came from */
+    long faults;     /* of the process, when the mappings were last known to be unedited */
 };
 
 /* NULL if there is no room. */

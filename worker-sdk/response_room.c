@@ -9,7 +9,7 @@
 
 enum {
     SMALL_RUN = 256,
-    MOST_QUICK_ROOMS = 64,
+    MOST_QUICK_ROOMS = 128,
     SLOW_TASK_NS = 20 * 1000, /* it may have touched a lot, and a system call is little beside it */
     LEAST_START_BYTES = 2 * CACHE_LINE,
     SLICE_BYTES = 1024 * 1024,

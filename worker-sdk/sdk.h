@@ -131,7 +131,7 @@ static inline void mesh_sdk_open(uint32_t part)
 
 /* node.c: a node's thread. */
 void *mesh_sdk_node_main(void *ctx);
-void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed);
+void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now);
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg);
 
 /* serve.c: its loop under meshvisord. */

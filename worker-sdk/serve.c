@@ -115,7 +115,7 @@ static bool serve_ticket(struct node *node)
 
     if (!mesh_tickets_claim(&mesh_sdk.ring, node->ctx->node, &ticket))
         return false;
-    mesh_sdk_begin_task(task, ticket.number, ticket.seed);
+    mesh_sdk_begin_task(task, ticket.number, ticket.seed, clock_now());
     task->message = node->file->ticket_messages[ticket.number % MESH_PROG_RING];
     bool is_skipped = ticket.op != MESH_OP_INIT && mesh_ctx_cancelled(node->ctx);
     if (!is_skipped && !run_ticket(node, &ticket, &result))
@@ -159,11 +159,12 @@ static bool serve_page(struct node *node)
 
     if (!mesh_pages_claim(node->finder, &desk->claim))
         return false;
+    prefetch_to_write(desk->claim.page->response);
     if (node->backlog)
         prefetch_next(node, &desk->claim);
-    node->backlog = true;
-    if (mesh_sdk_begin_call(node->ctx))
+    if (mesh_sdk_begin_call(node->ctx, node->backlog && node->quick_tasks == QUICK_TASKS))
         run_page(node, desk);
+    node->backlog = true;
     if (node->tasks % TASKS_PER_TIDY == 0)
         mesh_pages_tidy(node->finder);
     return true;

@@ -152,6 +152,11 @@ static struct page_claim claim_of(const struct run *run)
                                ADMINS_SERIAL + run->user, 0};
 }
 
+static const struct request_origin *latest(void)
+{
+    return &requests.origins[requests.latest];
+}
+
 /* A task may edit any of its request, and what is left of the line in which that ends. */
 static void edit(uint8_t *request, uint32_t len)
 {
@@ -159,13 +164,13 @@ static void edit(uint8_t *request, uint32_t len)
         request[up_to(len)] ^= 0xff;
     else
         memset(request, 0xee, (len | (CACHE_LINE - 1)) + 1);
-    events |= requests.mapping.base ? MAPPING_EDITED : 0;
+    events |= latest()->mapping.base ? MAPPING_EDITED : 0;
 }
 
 static uint8_t *take_request(const struct run *run, uint32_t len)
 {
     const struct page_claim claim = claim_of(run);
-    const uint8_t *sent = noise + up_to(255), *old_mapping = requests.mapping.base;
+    const uint8_t *sent = noise + up_to(255), *old_mapping = latest()->mapping.base;
     size_t behind = smaller(files.limits.request_bytes - len + 1, one_in(16) ? LARGEST : FAR);
 
     memcpy(callers_request(run, len), sent, len);
@@ -173,11 +178,11 @@ static uint8_t *take_request(const struct run *run, uint32_t len)
         mesh_request_room_fill(&requests, &maps, &claim, len, len > PAGE_SMALL_BYTES);
     REQUIRE(request && memcmp(request, sent, len) == 0);
     REQUIRE(memcmp(request + len, zeros, behind) == 0);
-    if (!requests.mapping.base && len < FAR) /* a longer one began earlier */
+    if (!latest()->mapping.base && len < FAR) /* a longer one began earlier */
         REQUIRE(memcmp(request - FAR, zeros, FAR) == 0);
-    events |= !requests.mapping.base                ? COPIED
-              : old_mapping && requests.repeats > 0 ? MAPPING_KEPT
-                                                    : MAPPED;
+    events |= !latest()->mapping.base                ? COPIED
+              : old_mapping && latest()->repeats > 0 ? MAPPING_KEPT
+                                                     : MAPPED;
     return request;
 }
 
@@ -261,14 +266,17 @@ static void make_run(const struct load *load)
     static const uint32_t calls_per_misdeed[] = {1, 10, 100};
     struct run run = {.user = up_to(USERS - 1)};
     bool answers_are_small = !one_in(3);
+    bool takes_turns = one_in(3);
 
     run.index = up_to(PAGES - 1);
     run.request_len = some_length(load->limits.request_bytes);
     run.longest_response =
         smaller(load->limits.response_bytes, answers_are_small ? PAGE_SMALL_BYTES : LARGEST);
     run.calls_per_misdeed = calls_per_misdeed[unit_random(&seed, ARRAY_LEN(calls_per_misdeed))];
-    for (uint32_t left = 1 + up_to(one_in(2) ? load->longest_run : 2); left > 0; left--)
+    for (uint32_t left = 1 + up_to(one_in(2) ? load->longest_run : 2); left > 0; left--) {
         make_call(&run);
+        run.index ^= takes_turns;
+    }
 }
 
 START_TEST(a_task_finds_its_request_as_sent_and_zeros_everywhere_else)
@@ -291,7 +299,7 @@ START_TEST(a_mapping_serves_neither_another_user_nor_another_page)
     set_up((struct task_limits){.request_bytes = LARGEST});
     for (size_t i = 0; i < ARRAY_LEN(runs); i++) {
         take_request(&runs[i], LARGEST);
-        ck_assert_ptr_nonnull(requests.mapping.base);
+        ck_assert_ptr_nonnull(latest()->mapping.base);
     }
 }
 END_TEST

@@ -48,9 +48,9 @@ static void time_task(const struct running_call *call, uint64_t elapsed, uint64_
 }
 
 /* Before the look: a node that starts a task after it then finds the word raised, and wakes us. */
-static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32_t shortest_ms,
-                           uint64_t now)
+static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32_t shortest_ms)
 {
+    uint64_t now = clock_now();
     uint32_t *word = &paths.direct->extension->file->watched_ms;
     uint32_t watched = LOAD_ORDERED(word);
     uint64_t done = paths.direct->done + paths.dispatch->done;
@@ -69,13 +69,15 @@ static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32
 }
 
 uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running, struct paths paths,
-                       const struct manifest *manifest, uint64_t now)
+                       const struct manifest *manifest)
 {
-    uint64_t elapsed = clock_earlier(now - watchdog->looked, 2 * watchdog->gap);
     uint32_t shortest_ms = shorter(shorter(LONG_LIMIT_MS, manifest->task_ms), manifest->cancel_ms);
-    bool is_quiet = relax_if_quiet(watchdog, paths, shortest_ms, now);
+    bool is_quiet = relax_if_quiet(watchdog, paths, shortest_ms);
 
     running_list(running, paths);
+    /* Afterwards, or a task that began meanwhile would seem older than it is. */
+    uint64_t now = clock_now();
+    uint64_t elapsed = clock_earlier(now - watchdog->looked, 2 * watchdog->gap);
     for (const struct running_call *call = running->list; call < running->list + running->count;
          call++) {
         time_task(call, elapsed, now);

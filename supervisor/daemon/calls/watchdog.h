@@ -21,6 +21,6 @@ struct watchdog {
 
 /* Lists the running calls and brings their timers up to date. Returns when to look again. */
 uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running, struct paths paths,
-                       const struct manifest *manifest, uint64_t now);
+                       const struct manifest *manifest);
 
 #endif

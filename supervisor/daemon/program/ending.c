@@ -48,7 +48,7 @@ static void describe_circumstance(char *out, size_t size, const struct worker *w
 static void describe_crash(struct crash *crash, const struct worker *worker, enum ending ending,
                            const struct running_call *culprit)
 {
-    char what[sizeof worker->reason], who[32] = "the worker", circumstance[80];
+    char what[sizeof worker->reason], who[32] = "the worker", circumstance[68];
     bool is_spare = worker->crew->lifecycle.members[worker->member].role == ROLE_SPARE;
 
     if (ending == ENDING_NOT_READY) {

@@ -90,7 +90,7 @@ static void note_longest(struct program *program, const struct running_calls *ru
         running_describe(longest, program->longest_task, sizeof program->longest_task);
 }
 
-uint64_t overdue_step(struct program *program, uint64_t now)
+uint64_t overdue_step(struct program *program)
 {
     struct running_calls running;
     uint32_t cursor = 0;
@@ -101,7 +101,7 @@ uint64_t overdue_step(struct program *program, uint64_t now)
     /* Before the look, or a node that ends its overdue task meanwhile would count twice. */
     uint32_t halted = mesh_mailbox_get(slot_control(program->slot), MESH_P_HALTED);
     uint64_t next = watchdog_look(&program->watchdog, &running, program_paths(program),
-                                  program->installed->manifest, now);
+                                  program->installed->manifest);
     note_longest(program, &running);
     for (struct worker *worker; (worker = workers_next(program, &cursor));)
         if (worker->running && !worker->request.is_under_way) /* or it is dead already */

@@ -10,6 +10,6 @@
 #include "daemon/program/program.h"
 
 /* Returns when to call it again. */
-uint64_t overdue_step(struct program *program, uint64_t now);
+uint64_t overdue_step(struct program *program);
 
 #endif

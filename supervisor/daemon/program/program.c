@@ -340,7 +340,7 @@ void program_step(struct program *program, uint64_t now)
     workers_inspect(program);
     uint64_t next = take_actions(program, now);
     next = clock_earlier(next, hand_out_work(program, now));
-    next = clock_earlier(next, overdue_step(program, now));
+    next = clock_earlier(next, overdue_step(program));
     next = clock_earlier(next, nudge_nodes(program, now));
     next = clock_earlier(next, repair_inbox(program, now));
     show_state(program);
