@@ -56,14 +56,14 @@ def run_with_asan_preloaded(module_path):
                     module_path], env=env, check=True)
 
 
-def serve(supervisor, plain=False, nodes=1, limit=LIMIT):
+def serve(supervisor, plain=False, nodes=1, limit=LIMIT, **keys):
     """Runs the program NAME, and returns a client of it."""
     if plain:
         start = ops.VIEW_BYTES
         supervisor.run(NAME, "plain", nodes=nodes, view_bytes=start + 2 * limit,
                        request=f"{start}:{limit},{start + limit}:{limit}")
     else:
-        supervisor.run(NAME, nodes=nodes, request_bytes=limit)
+        supervisor.run(NAME, nodes=nodes, request_bytes=limit, **keys)
     return meshvisor.Client(NAME, supervisor.socket)
 
 

@@ -19,8 +19,8 @@ KEYS = {
     "nats": {"request_bytes": ROOM},
 }
 
-each_way = pytest.mark.parametrize("way", ["direct", "relayed", pytest.param("nats", marks=needs_nats)],
-                                   indirect=True)
+each_way = pytest.mark.parametrize(
+    "way", ["direct", "relayed", pytest.param("nats", marks=needs_nats)], indirect=True)
 each_local_way = pytest.mark.parametrize("way", ["direct", "relayed"], indirect=True)
 
 

@@ -118,8 +118,9 @@ def test_a_relayed_call_that_is_given_up_before_a_node_takes_it_never_runs(super
     assert program.slot.view[ops.VIEW_ENTERED] == 0
 
 
-@pytest.mark.parametrize("keys", [PAGES, {"request": WINDOW}, {"request": WINDOW, "worker": "plain"}],
-                         ids=["pages", "ring", "plain"])
+@pytest.mark.parametrize("keys", [
+    PAGES, {"request": WINDOW}, {"request": WINDOW, "worker": "plain"}],
+    ids=["pages", "ring", "plain"])
 def test_a_call_past_its_limit_times_out_once_and_the_next_is_served(supervisor, keys):
     program = supervisor.run(retries=2, **ENDLESS_BACKOFF, **keys)
     submitter = Submitter(program)
@@ -169,7 +170,7 @@ def test_an_upgrade_says_which_task_it_waits_for(supervisor):
     task = f"with op {ops.OP_GATE} and arg 7, which has run for"
     program.wait_for_log(task)
     assert task in program.adm("status", code=None).stdout.decode()
-    assert supervisor.json("metrics")["metrics"]["meshvisor_longest_task_seconds"][0]["value"] >= 1
+    assert supervisor.json("metrics")["meshvisor_longest_task_seconds"][0]["value"] >= 1
     assert task in processes.PipeReader(upgrading.stderr).line()
     program.open_gate(7)
     supervisor.finish(upgrading)

@@ -107,12 +107,13 @@ def test_a_program_serves_again_after_a_task_fills_its_files(supervisor, files, 
 
     assert serves(earlier)
     program.client.call(b"%d %s" % (byte, files.encode()), ops.SLOPPY_FILLS_MAPPINGS, 2000)
+    view = program.slot.view  # the fill itself may have ended that call
+    wait_until(lambda: view[ops.VIEW_BUMPS] or program.wait_for(longest_task_ms=0)["crashes"])
     for client in earlier, program.client, program.new_client():
         wait_until(lambda: serves(client), "a call to be answered")
     done = program.wait_for(state="running", online=2)["done"]
-    assert 3 <= done <= calls + 2  # and init, and the fill
     assert program.call(b"abc") == b"abc"
-    assert program.status()["done"] == done + 1
+    assert 3 <= done < program.status()["done"] <= calls + 3  # with that, init and the fill
 
 
 def guest(program, uid):

@@ -184,7 +184,7 @@ enum sloppy_arg {
     SLOPPY_HEEDS = 7,            /* once cancelled, counts in VIEW_BUMPS and echoes a half */
     SLOPPY_WAITS = 8,            /* for the file gate-1, and then echoes */
     SLOPPY_IS_NOT_THREAD_SAFE = 9,
-    SLOPPY_FILLS_MAPPINGS = 10,
+    SLOPPY_FILLS_MAPPINGS = 10, /* and then counts in VIEW_BUMPS */
 };
 
 /*

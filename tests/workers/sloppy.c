@@ -109,14 +109,14 @@ static uint32_t fill_mappings(const struct call *call)
 
     snprintf(name, sizeof name, "%.*s", (int)call->len, (char *)call->request);
     while (fgets(line, sizeof line, maps)) {
-        char *rest;
-        uintptr_t start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
+        char *start, *end, access[8];
 
-        if (rest[2] == 'w' && strstr(rest, strchr(name, ' ') + 1))
-            memset((void *)start, (int)call->number,
-                   end - start); /* NOLINT(performance-no-int-to-ptr) */
+        if (sscanf(line, "%p-%p %7s", (void **)&start, (void **)&end, access) == 3 &&
+            access[1] == 'w' && strstr(line, strchr(name, ' ') + 1))
+            memset(start, (int)call->number, (size_t)(end - start));
     }
     fclose(maps);
+    mesh_view_add_u32(mesh_ctx_view(call->ctx), VIEW_BUMPS, 1);
     return 0;
 }
 
