@@ -139,14 +139,14 @@ noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	supervisor/base/array.h \
 	supervisor/base/buffer.c supervisor/base/buffer.h \
-	supervisor/base/chore.c supervisor/base/chore.h \
+	supervisor/base/cleanup.c supervisor/base/cleanup.h \
 	supervisor/base/cpus.c supervisor/base/cpus.h \
 	supervisor/base/date.c supervisor/base/date.h \
 	supervisor/base/descriptors.c supervisor/base/descriptors.h \
 	supervisor/base/error.c supervisor/base/error.h \
 	supervisor/base/files.c supervisor/base/files.h \
 	supervisor/base/hash.c supervisor/base/hash.h \
-	supervisor/base/lane.c supervisor/base/lane.h \
+	supervisor/base/job_thread.c supervisor/base/job_thread.h \
 	supervisor/base/lock.c supervisor/base/lock.h \
 	supervisor/base/record.c supervisor/base/record.h \
 	supervisor/base/text.c supervisor/base/text.h
@@ -183,12 +183,18 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
 	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
 	supervisor/daemon/calls/task.h \
+	supervisor/daemon/calls/task_files.c supervisor/daemon/calls/task_files.h \
 	supervisor/daemon/calls/trim.c supervisor/daemon/calls/trim.h \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
+	supervisor/daemon/catalog/inotify.c supervisor/daemon/catalog/inotify.h \
+	supervisor/daemon/catalog/loader.c supervisor/daemon/catalog/loader.h \
+	supervisor/daemon/catalog/rescan.c supervisor/daemon/catalog/rescan.h \
+	supervisor/daemon/catalog/wanted.c supervisor/daemon/catalog/wanted.h \
+	supervisor/daemon/catalog/watch.c supervisor/daemon/catalog/watch.h \
 	supervisor/daemon/control/calling.c \
+	supervisor/daemon/control/catalog_request.c supervisor/daemon/control/catalog_request.h \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
 	supervisor/daemon/control/crashes.c \
-	supervisor/daemon/control/errand.c supervisor/daemon/control/errand.h \
 	supervisor/daemon/control/events.c \
 	supervisor/daemon/control/grouping.c \
 	supervisor/daemon/control/leasing.c \
@@ -204,18 +210,37 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/control/server.c supervisor/daemon/control/server.h \
 	supervisor/daemon/control/status.c supervisor/daemon/control/status.h \
 	supervisor/daemon/control/upgrading.c \
-	supervisor/daemon/mailbox/extension.c supervisor/daemon/mailbox/extension.h \
+	supervisor/daemon/crash/archive.c supervisor/daemon/crash/archive.h \
+	supervisor/daemon/crash/crash.c supervisor/daemon/crash/crash.h \
+	supervisor/daemon/crash/crash_ids.c supervisor/daemon/crash/crash_ids.h \
+	supervisor/daemon/crash/reports.c supervisor/daemon/crash/reports.h \
+	supervisor/daemon/crash/request_copy.c supervisor/daemon/crash/request_copy.h \
+	supervisor/daemon/logs/log.c supervisor/daemon/logs/log.h \
+	supervisor/daemon/logs/log_events.c supervisor/daemon/logs/log_events.h \
+	supervisor/daemon/logs/log_folder.c supervisor/daemon/logs/log_folder.h \
+	supervisor/daemon/logs/log_packed.c supervisor/daemon/logs/log_packed.h \
+	supervisor/daemon/logs/log_page.c supervisor/daemon/logs/log_page.h \
+	supervisor/daemon/logs/log_plain.c supervisor/daemon/logs/log_plain.h \
+	supervisor/daemon/logs/log_record.c supervisor/daemon/logs/log_record.h \
+	supervisor/daemon/logs/log_tidy.c supervisor/daemon/logs/log_tidy.h \
+	supervisor/daemon/logs/pace.c supervisor/daemon/logs/pace.h \
+	supervisor/daemon/logs/sink.c supervisor/daemon/logs/sink.h \
 	supervisor/daemon/mailbox/heap.c supervisor/daemon/mailbox/heap.h \
 	supervisor/daemon/mailbox/inbox.c supervisor/daemon/mailbox/inbox.h \
-	supervisor/daemon/mailbox/landing.c supervisor/daemon/mailbox/landing.h \
 	supervisor/daemon/mailbox/links.c supervisor/daemon/mailbox/links.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
+	supervisor/daemon/mailbox/push_wait.c supervisor/daemon/mailbox/push_wait.h \
 	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
 	supervisor/daemon/mailbox/total.c supervisor/daemon/mailbox/total.h \
 	supervisor/daemon/mailbox/trace.c supervisor/daemon/mailbox/trace.h \
+	supervisor/daemon/pool/host.c supervisor/daemon/pool/host.h \
+	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \
+	supervisor/daemon/pool/lifecycle.c supervisor/daemon/pool/lifecycle.h \
+	supervisor/daemon/pool/pool.c supervisor/daemon/pool/pool.h \
+	supervisor/daemon/pool/worker.c supervisor/daemon/pool/worker.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
 	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
 	supervisor/daemon/process/limits.c supervisor/daemon/process/limits.h \
@@ -225,45 +250,20 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
 	supervisor/daemon/process/subtree.c supervisor/daemon/process/subtree.h \
 	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
-	supervisor/daemon/program/crew.c supervisor/daemon/program/crew.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
+	supervisor/daemon/program/exclusive.c supervisor/daemon/program/exclusive.h \
 	supervisor/daemon/program/group.c supervisor/daemon/program/group.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
-	supervisor/daemon/program/host.c supervisor/daemon/program/host.h \
-	supervisor/daemon/program/launch.c supervisor/daemon/program/launch.h \
-	supervisor/daemon/program/lifecycle.c supervisor/daemon/program/lifecycle.h \
-	supervisor/daemon/program/loader.c supervisor/daemon/program/loader.h \
-	supervisor/daemon/program/marks.c supervisor/daemon/program/marks.h \
 	supervisor/daemon/program/overdue.c supervisor/daemon/program/overdue.h \
 	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
-	supervisor/daemon/program/quiet.c supervisor/daemon/program/quiet.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
-	supervisor/daemon/program/survey.c supervisor/daemon/program/survey.h \
 	supervisor/daemon/program/totals.c supervisor/daemon/program/totals.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/usage.c supervisor/daemon/program/usage.h \
-	supervisor/daemon/program/wanted.c supervisor/daemon/program/wanted.h \
-	supervisor/daemon/program/watch.c supervisor/daemon/program/watch.h \
-	supervisor/daemon/program/worker.c supervisor/daemon/program/worker.h \
-	supervisor/daemon/store/archive.c supervisor/daemon/store/archive.h \
-	supervisor/daemon/store/crash.c supervisor/daemon/store/crash.h \
-	supervisor/daemon/store/crash_ids.c supervisor/daemon/store/crash_ids.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
-	supervisor/daemon/store/log.c supervisor/daemon/store/log.h \
-	supervisor/daemon/store/log_events.c supervisor/daemon/store/log_events.h \
-	supervisor/daemon/store/log_folder.c supervisor/daemon/store/log_folder.h \
-	supervisor/daemon/store/log_packed.c supervisor/daemon/store/log_packed.h \
-	supervisor/daemon/store/log_page.c supervisor/daemon/store/log_page.h \
-	supervisor/daemon/store/log_plain.c supervisor/daemon/store/log_plain.h \
-	supervisor/daemon/store/log_record.c supervisor/daemon/store/log_record.h \
-	supervisor/daemon/store/log_tidy.c supervisor/daemon/store/log_tidy.h \
-	supervisor/daemon/store/pace.c supervisor/daemon/store/pace.h \
-	supervisor/daemon/store/reports.c supervisor/daemon/store/reports.h \
-	supervisor/daemon/store/request_copy.c supervisor/daemon/store/request_copy.h \
-	supervisor/daemon/store/sink.c supervisor/daemon/store/sink.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
 
@@ -330,7 +330,7 @@ meshadm_SOURCES = \
 	supervisor/admin/top/top.c \
 	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \
 	supervisor/admin/top/model.c supervisor/admin/top/model.h \
-	supervisor/admin/top/pen.c supervisor/admin/top/pen.h \
+	supervisor/admin/top/cursor.c supervisor/admin/top/cursor.h \
 	supervisor/admin/trace.c
 meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS)
@@ -364,7 +364,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/batch_queue.c supervisor/bridge/batch_queue.h \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
-	supervisor/bridge/desk.c supervisor/bridge/desk.h \
+	supervisor/bridge/forwarder.c supervisor/bridge/forwarder.h \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \

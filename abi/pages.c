@@ -12,9 +12,9 @@ enum {
     FEW_HINTS = 4,
 };
 
-static uint64_t with_letter(uint64_t state, enum page_letter letter, uint32_t owner)
+static uint64_t with_stage(uint64_t state, enum page_stage stage, uint32_t owner)
 {
-    return (state & ~UINT64_C(0xffff)) | owner << 8 | letter;
+    return (state & ~UINT64_C(0xffff)) | owner << 8 | stage;
 }
 
 struct refusal mesh_gate_refusal(uint32_t gate)
@@ -42,7 +42,7 @@ void mesh_page_hint(struct bell_file *bells, uint32_t index)
 
 bool mesh_page_is_wanted(const struct page *page, uint64_t state, uint64_t now)
 {
-    return page_letter(state) == PAGE_RUNNING && LOAD_ORDERED(&page->state) == state &&
+    return page_stage(state) == PAGE_RUNNING && LOAD_ORDERED(&page->state) == state &&
            LOAD_ORDERED(&page->use) & USE_CALL && now <= LOAD_RELAXED(&page->deadline);
 }
 
@@ -74,8 +74,8 @@ uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t in
 bool mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state)
 {
     *state = LOAD_ACQUIRE(&page->state);
-    while (page_letter(*state) == PAGE_QUEUED && page_call(*state) == call)
-        if (CAS_ORDERED(&page->state, state, with_letter(*state, PAGE_FREE, 0)))
+    while (page_stage(*state) == PAGE_QUEUED && page_call(*state) == call)
+        if (CAS_ORDERED(&page->state, state, with_stage(*state, PAGE_FREE, 0)))
             return true;
     return false;
 }
@@ -130,7 +130,7 @@ static bool find_queued(struct page_finder *finder, uint32_t start, struct page_
                 continue;
             claim->state = LOAD_ORDERED(&claim->page->state);
             /* Again, since the host pauses the gate before it queues a retry that must wait. */
-            if (page_letter(claim->state) == PAGE_QUEUED)
+            if (page_stage(claim->state) == PAGE_QUEUED)
                 return LOAD_ORDERED(&finder->file->gate) == GATE_OPEN;
         }
     }
@@ -156,7 +156,7 @@ static bool try_claim(struct page_finder *finder, struct page_claim *claim)
     /* So that it travels while the CAS does. */
     __builtin_prefetch(claim->page->request);
     finder->next = (claim->index + 1) % TASK_FILE_PAGES;
-    claim->state = with_letter(seen, PAGE_RUNNING, finder->node);
+    claim->state = with_stage(seen, PAGE_RUNNING, finder->node);
     STORE_RELAXED(&words_of(finder)->serial, claim->serial);
     STORE_RELEASE(&words_of(finder)->holding,
                   (uint64_t)++finder->claims << 32 | HOLDING_NOTHING | (claim->index + 1));
@@ -231,13 +231,13 @@ void mesh_page_wake(struct page *bell_page)
 
 /* False if the page has left that state meanwhile. */
 static bool tell_caller(struct page_file *file, struct page *page, uint64_t state,
-                        enum page_letter letter)
+                        enum page_stage stage)
 {
     /* Read while the page is still ours. */
     struct page *bell_page = &file->pages[LOAD_RELAXED(&page->bell_page) % TASK_FILE_PAGES];
 
     /* ORDERED: the caller's last look sees this, or else we see that it is waiting. */
-    if (!CAS_ORDERED(&page->state, &state, with_letter(state, letter, page_owner(state))))
+    if (!CAS_ORDERED(&page->state, &state, with_stage(state, stage, page_owner(state))))
         return false;
     if (LOAD_ORDERED(&bell_page->waiting) && SWAP_ORDERED(&bell_page->waiting, 0))
         mesh_page_wake(bell_page);
@@ -245,15 +245,15 @@ static bool tell_caller(struct page_file *file, struct page *page, uint64_t stat
 }
 
 void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
-                      enum page_letter letter)
+                      enum page_stage stage)
 {
-    if (page_letter(state) == PAGE_EXPIRED || !tell_caller(file, page, state, letter))
-        tell_caller(file, page, with_letter(state, PAGE_EXPIRED, page_owner(state)), PAGE_LATE);
+    if (page_stage(state) == PAGE_EXPIRED || !tell_caller(file, page, state, stage))
+        tell_caller(file, page, with_stage(state, PAGE_EXPIRED, page_owner(state)), PAGE_LATE);
 }
 
 void mesh_page_expire(struct page_file *file, struct page *page, uint64_t state)
 {
-    if (page_letter(state) == PAGE_RUNNING)
+    if (page_stage(state) == PAGE_RUNNING)
         tell_caller(file, page, state, PAGE_EXPIRED);
 }
 
@@ -261,7 +261,7 @@ bool mesh_page_hold(struct page *page, uint64_t *state)
 {
     uint64_t seen = *state;
 
-    *state = with_letter(seen, PAGE_HELD, 0);
+    *state = with_stage(seen, PAGE_HELD, 0);
     return CAS_ORDERED(&page->state, &seen, *state);
 }
 
@@ -281,8 +281,8 @@ bool mesh_page_reclaim(struct page *page)
     uint64_t state = LOAD_ORDERED(&page->state);
 
     mesh_page_put(page);
-    if (page_letter(state) == PAGE_QUEUED)
-        return CAS_ORDERED(&page->state, &state, with_letter(state, PAGE_FREE, 0));
+    if (page_stage(state) == PAGE_QUEUED)
+        return CAS_ORDERED(&page->state, &state, with_stage(state, PAGE_FREE, 0));
     return !page_in_flight(state);
 }
 

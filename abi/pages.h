@@ -1,8 +1,8 @@
 /*
  * Task pages: all three ends of the protocol that carries a call from a caller straight to a node.
  *
- * A page's state word holds a letter, the node that owns it, a count of retries and the call's
- * number. Only the side that a letter names may write the rest of the page.
+ * A page's state word holds a stage, the node that owns it, a count of retries and the call's
+ * number. Only the side that a stage names may write the rest of the page.
  *
  *     F free, A accepted, E error, L late --the caller--> Q queued
  *     Q --a node, by CAS--> R running --it, by CAS--> A or E
@@ -31,7 +31,7 @@
 
 #include <stddef.h>
 
-enum page_letter {
+enum page_stage {
     PAGE_FREE = 0,
     PAGE_QUEUED = 'Q',
     PAGE_RUNNING = 'R',
@@ -84,9 +84,9 @@ struct refusal {
 
 struct refusal mesh_gate_refusal(uint32_t gate);
 
-static inline enum page_letter page_letter(uint64_t state)
+static inline enum page_stage page_stage(uint64_t state)
 {
-    return (enum page_letter)(state & 0xff);
+    return (enum page_stage)(state & 0xff);
 }
 
 static inline uint32_t page_owner(uint64_t state)
@@ -108,10 +108,10 @@ static inline uint32_t page_call(uint64_t state)
 /* Whether the page is not yet its caller's again. */
 static inline bool page_in_flight(uint64_t state)
 {
-    enum page_letter letter = page_letter(state);
+    enum page_stage stage = page_stage(state);
 
-    return letter == PAGE_QUEUED || letter == PAGE_RUNNING || letter == PAGE_HELD ||
-           letter == PAGE_EXPIRED;
+    return stage == PAGE_QUEUED || stage == PAGE_RUNNING || stage == PAGE_HELD ||
+           stage == PAGE_EXPIRED;
 }
 
 static inline bool gate_refuses(uint32_t gate)
@@ -230,7 +230,7 @@ void mesh_pages_tidy(struct page_finder *finder);
  * expired becomes L.
  */
 void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
-                      enum page_letter letter);
+                      enum page_stage stage);
 
 /* The host's end. */
 

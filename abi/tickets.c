@@ -94,7 +94,7 @@ bool mesh_tickets_is_cancelled(const struct ticket_ring *ring, uint32_t number)
 bool mesh_tickets_finish(const struct ticket_ring *ring, uint32_t number, uint32_t result)
 {
     mesh_mailbox_set(ring->control, result_of(number), result);
-    /* ORDERED: either the host's survey sees this mark, or we see that it is waiting. */
+    /* ORDERED: either the host's poll sees this mark, or we see that it is waiting. */
     STORE_ORDERED(mesh_mailbox_word(ring->control, mark_of(number)), number + 1);
     mesh_mailbox_fetch_add(ring->control, MESH_P_DONE, 1);
     return ring->file && LOAD_ORDERED(&ring->file->host_waiting) &&
@@ -147,7 +147,7 @@ static bool head_has_passed(const struct ticket_host *host, uint32_t number)
     return host->tail - number > host->tail - host->head;
 }
 
-static bool survey_head(struct ticket_host *host)
+static bool poll_head(struct ticket_host *host)
 {
     uint32_t head = mesh_mailbox_get(host->ring.control, MESH_P_RING_HEAD);
 
@@ -157,7 +157,7 @@ static bool survey_head(struct ticket_host *host)
     return true;
 }
 
-static bool survey_ticket(struct ticket_host *host, uint32_t number, bool extended)
+static bool poll_ticket(struct ticket_host *host, uint32_t number, bool extended)
 {
     mesh_mailbox control = host->ring.control;
     struct ticket_cell *cell = &host->cells[number % MESH_PROG_RING];
@@ -166,14 +166,14 @@ static bool survey_ticket(struct ticket_host *host, uint32_t number, bool extend
     uint32_t mark = LOAD_ORDERED(mesh_mailbox_word(control, mark_of(number)));
     cell->finished = mark == number + 1;
     if (cell->finished && !head_has_passed(host, number) &&
-        !(survey_head(host) && head_has_passed(host, number)))
+        !(poll_head(host) && head_has_passed(host, number)))
         return false;
     uint64_t claim = LOAD_ACQUIRE(&words_of(&host->ring, number)->claim);
     uint32_t owner = (uint32_t)claim;
 
     /* Only the ticket at the head can be claimed. */
     if (owner > 0 && !head_has_passed(host, number - 1) &&
-        !(survey_head(host) && head_has_passed(host, number - 1)))
+        !(poll_head(host) && head_has_passed(host, number - 1)))
         return false;
     return (cell->finished || mark == cell->old_mark) && claim - owner == unclaimed(number) &&
            owner <= TASK_FILE_NODES && (owner > 0 || !extended || !head_has_passed(host, number)) &&
@@ -183,13 +183,12 @@ static bool survey_ticket(struct ticket_host *host, uint32_t number, bool extend
            mesh_mailbox_get(control, entry_of(number) + MESH_E_SEQ) == number + 1;
 }
 
-bool mesh_tickets_survey(struct ticket_host *host, bool extended)
+bool mesh_tickets_poll(struct ticket_host *host, bool extended)
 {
-    if (!survey_head(host) ||
-        mesh_mailbox_get64(host->ring.control, MESH_P_RING_TAIL) != host->tail)
+    if (!poll_head(host) || mesh_mailbox_get64(host->ring.control, MESH_P_RING_TAIL) != host->tail)
         return false;
     for (uint32_t number = host->oldest; number != host->tail; number++)
-        if (host->cells[number % MESH_PROG_RING].out && !survey_ticket(host, number, extended))
+        if (host->cells[number % MESH_PROG_RING].out && !poll_ticket(host, number, extended))
             return false;
     return true;
 }

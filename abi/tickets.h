@@ -64,13 +64,13 @@ uint32_t mesh_tickets_publish(struct ticket_host *host, uint32_t op, uint32_t ar
 /* Tells its node that nobody wants the result. The ticket must still be finished. */
 void mesh_tickets_cancel(const struct ticket_host *host, uint32_t number);
 
-/* Asks the next node that finishes to wake the host. Survey afterwards, for those that just did. */
+/* Asks the next node that finishes to wake the host. Poll afterwards, for those that just did. */
 void mesh_tickets_ask_for_wake(const struct ticket_host *host);
 
 /* Updates `head` and each cell's `finished`. False if the shared words cannot be true. */
-bool mesh_tickets_survey(struct ticket_host *host, bool extended);
+bool mesh_tickets_poll(struct ticket_host *host, bool extended);
 
-/* The node that claimed a ticket that is out, or one of the TICKET_ values. Survey first. */
+/* The node that claimed a ticket that is out, or one of the TICKET_ values. Poll first. */
 int mesh_tickets_owner(const struct ticket_host *host, uint32_t number);
 
 uint32_t mesh_tickets_result(const struct ticket_host *host, uint32_t number);

@@ -20,7 +20,7 @@ enum {
 
 static bool has_ended(uint64_t state, uint32_t number)
 {
-    return !page_in_flight(state) || page_letter(state) == PAGE_EXPIRED ||
+    return !page_in_flight(state) || page_stage(state) == PAGE_EXPIRED ||
            page_call(state) != number;
 }
 
@@ -102,12 +102,12 @@ static void collect(mesh_client *client, struct call *call, uint64_t state)
         prefetch_to_write(page);
         prefetch_to_write(page->request);
     }
-    enum page_letter letter = page_call(state) == call->number ? page_letter(state) : PAGE_FREE;
-    if (letter == PAGE_ACCEPTED)
+    enum page_stage stage = page_call(state) == call->number ? page_stage(state) : PAGE_FREE;
+    if (stage == PAGE_ACCEPTED)
         collect_response(client, call);
-    else if (letter == PAGE_ERROR)
+    else if (stage == PAGE_ERROR)
         collect_error(client, call);
-    else if (letter == PAGE_EXPIRED || letter == PAGE_LATE)
+    else if (stage == PAGE_EXPIRED || stage == PAGE_LATE)
         mesh_call_end(client, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
                       call->order.limit_ms);
     else
@@ -313,7 +313,7 @@ static bool nudge(mesh_client *client, struct call *call)
 {
     if (client->now < call->nudge_at)
         return false;
-    bool queued = page_letter(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED;
+    bool queued = page_stage(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED;
 
     call->nudge_gap =
         queued ? clock_earlier(2 * call->nudge_gap, LONGEST_SLEEP_NS) : LONGEST_SLEEP_NS;

@@ -104,7 +104,7 @@ static bool spin(struct waiter *waiter)
 
     /* We trusted a node that said it was searching, and it has not come. */
     if (outcome == SPIN_FAILED && !client->woke_a_node &&
-        page_letter(LOAD_RELAXED(&newest->page->page->state)) == PAGE_QUEUED)
+        page_stage(LOAD_RELAXED(&newest->page->page->state)) == PAGE_QUEUED)
         mesh_doorbell_nudge(&client->session->bells->bell);
     return outcome == SPIN_DONE;
 }

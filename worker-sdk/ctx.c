@@ -6,7 +6,7 @@
 uint32_t mesh_ctx_slot(const mesh_worker_ctx *ctx)
 {
     (void)ctx;
-    return mesh_sdk.order.slot;
+    return mesh_sdk.run.slot;
 }
 
 uint32_t mesh_ctx_node(const mesh_worker_ctx *ctx)

@@ -19,7 +19,7 @@ static void raise_word(mesh_mailbox record, size_t off)
 
 static mesh_mailbox record_of(const mesh_worker_ctx *ctx)
 {
-    return (mesh_mailbox){mesh_sdk.box.base + mesh_node_rec(mesh_sdk.order.slot, ctx->node)};
+    return (mesh_mailbox){mesh_sdk.box.base + mesh_node_rec(mesh_sdk.run.slot, ctx->node)};
 }
 
 static void beat(const mesh_worker_ctx *ctx)
@@ -44,7 +44,7 @@ static void update_record(const mesh_worker_ctx *ctx, uint32_t op, uint64_t busy
 
 static void trace(const mesh_worker_ctx *ctx, uint32_t op, uint64_t start, uint64_t end)
 {
-    uint32_t slot = mesh_sdk.order.slot;
+    uint32_t slot = mesh_sdk.run.slot;
     uint32_t n = mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_TRACE_N, 1);
     size_t at = mesh_trace_rec(slot, n);
 

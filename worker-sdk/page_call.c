@@ -7,59 +7,59 @@
 
 #define NO_ROOM "the worker has no memory or address space left for the call"
 
-void mesh_sdk_open_desk(mesh_worker_ctx *ctx)
+void mesh_sdk_open_calls(mesh_worker_ctx *ctx)
 {
-    if (!(ctx->desk = calloc(1, sizeof *ctx->desk)))
+    if (!(ctx->calls = calloc(1, sizeof *ctx->calls)))
         mesh_worker_panic("cannot allocate memory for node %u", ctx->node);
-    mesh_maps_open(&ctx->desk->maps, &mesh_sdk.files, ctx->node, mesh_sdk.order.node_count);
+    mesh_maps_open(&ctx->calls->maps, &mesh_sdk.files, ctx->node, mesh_sdk.run.node_count);
 }
 
-void mesh_sdk_close_desk(mesh_worker_ctx *ctx)
+void mesh_sdk_close_calls(mesh_worker_ctx *ctx)
 {
-    mesh_request_room_close(&ctx->desk->request);
-    mesh_response_room_close(&ctx->desk->response);
-    mesh_maps_close(&ctx->desk->maps);
-    free(ctx->desk);
-    ctx->desk = NULL;
+    mesh_request_room_close(&ctx->calls->request);
+    mesh_response_room_close(&ctx->calls->response);
+    mesh_maps_close(&ctx->calls->maps);
+    free(ctx->calls);
+    ctx->calls = NULL;
 }
 
-static void finish(struct desk *desk, enum page_letter letter)
+static void finish(struct page_calls *calls, enum page_stage stage)
 {
-    mesh_page_finish(desk->claim.file, desk->claim.page, desk->claim.state, letter);
-    mesh_pages_let_go(&desk->maps.finder);
-    desk->maps.pinned = 0;
+    mesh_page_finish(calls->claim.file, calls->claim.page, calls->claim.state, stage);
+    mesh_pages_let_go(&calls->maps.finder);
+    calls->maps.pinned = 0;
 }
 
 /* A message of NULL is the one that is there already. */
-static void fail(struct desk *desk, uint32_t status, bool started, const char *message)
+static void fail(struct page_calls *calls, uint32_t status, bool started, const char *message)
 {
-    struct page_error *error = &desk->claim.page->error;
+    struct page_error *error = &calls->claim.page->error;
 
     error->status = status;
-    error->started = started || page_was_retried(desk->claim.state);
+    error->started = started || page_was_retried(calls->claim.state);
     error->signal = 0;
     error->crash_id = 0;
     if (message)
         snprintf(error->message, sizeof error->message, "%s", message);
-    finish(desk, PAGE_ERROR);
+    finish(calls, PAGE_ERROR);
 }
 
 /* Returns what is wrong, if anything. */
-static const char *find_payloads(struct desk *desk, struct task *task)
+static const char *find_payloads(struct page_calls *calls, struct task *task)
 {
     const struct task_limits *limits = &mesh_sdk.files.limits;
-    const struct page_claim *claim = &desk->claim;
-    uint32_t len = desk->flags & PAGE_IS_REQUEST ? LOAD_RELAXED(&claim->page->request_len) : 0;
-    bool in_area = desk->flags & PAGE_REQUEST_IN_AREA;
+    const struct page_claim *claim = &calls->claim;
+    uint32_t len = calls->flags & PAGE_IS_REQUEST ? LOAD_RELAXED(&claim->page->request_len) : 0;
+    bool in_area = calls->flags & PAGE_REQUEST_IN_AREA;
 
     if (len > limits->request_bytes || (!in_area && len > PAGE_SMALL_BYTES) ||
         (in_area && limits->request_bytes <= PAGE_SMALL_BYTES))
         return "the request is longer than request_bytes";
     if (mesh_sdk_uses_window())
         return NULL;
-    task->request = mesh_request_room_fill(&desk->request, &desk->maps, claim, len, in_area);
+    task->request = mesh_request_room_fill(&calls->request, &calls->maps, claim, len, in_area);
     task->request_len = len;
-    task->response = mesh_response_room_open(&desk->response, &desk->maps, claim);
+    task->response = mesh_response_room_open(&calls->response, &calls->maps, claim);
     task->response_max = limits->response_bytes;
     return task->request && task->response ? NULL : NO_ROOM;
 }
@@ -81,71 +81,71 @@ static const char *refuse_op(uint32_t op)
 
 bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush)
 {
-    struct desk *desk = ctx->desk;
-    struct page *page = desk->claim.page;
+    struct page_calls *calls = ctx->calls;
+    struct page *page = calls->claim.page;
     struct task *task = ctx->task;
     uint64_t deadline = LOAD_RELAXED(&page->deadline);
     uint32_t limit_ms = LOAD_RELAXED(&page->limit_ms);
     /* The clock is a fifth of a quick call. For the records alone, the last task's end will do. */
     uint64_t now = in_a_rush && deadline == CLOCK_NEVER && limit_ms == 0 ? task->end : clock_now();
 
-    desk->maps.pinned = desk->claim.serial;
-    desk->op = LOAD_RELAXED(&page->op);
-    desk->arg = LOAD_RELAXED(&page->arg);
-    desk->flags = LOAD_RELAXED(&page->flags);
-    desk->callers_cpu = LOAD_RELAXED(&page->cpu);
-    mesh_sdk_begin_task(task, page_ticket(desk->claim.index, desk->claim.state),
+    calls->maps.pinned = calls->claim.serial;
+    calls->op = LOAD_RELAXED(&page->op);
+    calls->arg = LOAD_RELAXED(&page->arg);
+    calls->flags = LOAD_RELAXED(&page->flags);
+    calls->callers_cpu = LOAD_RELAXED(&page->cpu);
+    mesh_sdk_begin_task(task, page_ticket(calls->claim.index, calls->claim.state),
                         LOAD_RELAXED(&page->seed), now);
-    task->claim = &desk->claim;
+    task->claim = &calls->claim;
     task->message = page->error.message;
-    if (mesh_pages_announce(&desk->maps.finder, now, limit_ms))
+    if (mesh_pages_announce(&calls->maps.finder, now, limit_ms))
         mesh_sdk_wake_host();
 
     /* Its caller is paused or busy, or it would have withdrawn the call. */
     if (now > deadline) {
-        fail(desk, PAGE_TIMED_OUT, false, "timed out in the queue");
+        fail(calls, PAGE_TIMED_OUT, false, "timed out in the queue");
         return false;
     }
-    const char *problem = refuse_op(desk->op);
+    const char *problem = refuse_op(calls->op);
     if (!problem)
-        problem = find_payloads(desk, task);
+        problem = find_payloads(calls, task);
     if (problem)
-        fail(desk, PAGE_FAILED, false, problem);
+        fail(calls, PAGE_FAILED, false, problem);
     return !problem;
 }
 
-static void judge(struct desk *desk, const struct task *task, uint32_t result)
+static void judge(struct page_calls *calls, const struct task *task, uint32_t result)
 {
-    struct page *page = desk->claim.page;
-    bool is_request = desk->flags & PAGE_IS_REQUEST;
+    struct page *page = calls->claim.page;
+    bool is_request = calls->flags & PAGE_IS_REQUEST;
     uint32_t len = is_request ? task->response_len : 0;
 
     STORE_RELAXED(&page->result, result);
     STORE_RELAXED(&page->response_len, len);
     STORE_RELAXED(&page->cpu, task->cpu);
     if (!task->failed && result == MESH_R_BAD_OP)
-        snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, desk->op);
+        snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, calls->op);
 
     if (LOAD_RELAXED(&task->cancelled)) /* so its answer may be only a part of one */
-        fail(desk, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
+        fail(calls, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
     else if (task->failed || result == MESH_R_BAD_OP)
-        fail(desk, PAGE_FAILED, true, NULL);
+        fail(calls, PAGE_FAILED, true, NULL);
     else if (is_request && !task->responded)
-        fail(desk, PAGE_FAILED, true, TASK_NO_RESPONSE);
-    else if (task->response && !mesh_response_room_deliver(&desk->response, &desk->maps,
-                                                           &desk->claim, task->response, len))
-        fail(desk, PAGE_FAILED, true, NO_ROOM);
+        fail(calls, PAGE_FAILED, true, TASK_NO_RESPONSE);
+    else if (task->response && !mesh_response_room_deliver(&calls->response, &calls->maps,
+                                                           &calls->claim, task->response, len))
+        fail(calls, PAGE_FAILED, true, NO_ROOM);
     else
-        finish(desk, PAGE_ACCEPTED);
+        finish(calls, PAGE_ACCEPTED);
 }
 
 void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
 {
-    struct desk *desk = ctx->desk;
+    struct page_calls *calls = ctx->calls;
 
-    STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++desk->done);
+    STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++calls->done);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
-    judge(desk, ctx->task, result);
-    mesh_request_room_tidy(&desk->request);
-    mesh_response_room_tidy(&desk->response, ctx->task->end - ctx->task->start);
+    judge(calls, ctx->task, result);
+    mesh_request_room_tidy(&calls->request);
+    mesh_response_room_tidy(&calls->response, ctx->task->end - ctx->task->start);
 }

@@ -7,7 +7,7 @@
 #include "worker-sdk/sdk.h"
 
 /* All that a node keeps for such calls, while it runs. */
-struct desk {
+struct page_calls {
     struct page_claim claim;
     uint32_t op, arg, flags, callers_cpu; /* each of the caller's words is read once */
     uint64_t done;
@@ -16,11 +16,11 @@ struct desk {
     struct maps maps;
 };
 
-void mesh_sdk_open_desk(mesh_worker_ctx *ctx);
-void mesh_sdk_close_desk(mesh_worker_ctx *ctx);
+void mesh_sdk_open_calls(mesh_worker_ctx *ctx);
+void mesh_sdk_close_calls(mesh_worker_ctx *ctx);
 
 /*
- * Readies the task for the desk's claim. `in_a_rush` if it follows quick tasks with no pause. False
+ * Readies the task for the claim. `in_a_rush` if it follows quick tasks with no pause. False
  * if the call was refused, and so is over.
  */
 bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush);

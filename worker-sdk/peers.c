@@ -14,8 +14,7 @@ static bool read_loaded(uint32_t slot, table_entry entry)
 
 static uint32_t reads_mask(void)
 {
-    return mesh_mailbox_get(mesh_sdk.box,
-                            mesh_prog_entry(mesh_sdk.order.slot) + MESH_PT_READS_MASK);
+    return mesh_mailbox_get(mesh_sdk.box, mesh_prog_entry(mesh_sdk.run.slot) + MESH_PT_READS_MASK);
 }
 
 uint32_t mesh_ctx_prog_state(const mesh_worker_ctx *ctx, uint32_t slot)
@@ -66,7 +65,7 @@ bool mesh_ctx_peer_view(const mesh_worker_ctx *ctx, uint32_t slot, mesh_view *ou
     if ((uint64_t)off + len > MESH_MAILBOX_BYTES)
         return false;
     *out = view_of(ctx, mesh_sdk.box.base + off, len,
-                   slot == mesh_sdk.order.slot ? VIEW_OWN : VIEW_PEER + slot);
+                   slot == mesh_sdk.run.slot ? VIEW_OWN : VIEW_PEER + slot);
     return true;
 }
 

@@ -13,7 +13,7 @@ static int32_t fault_if_misused(const mesh_worker_ctx *ctx, uint32_t slot, int32
 
 static int32_t resolve(uint32_t slot, struct inbox *inbox)
 {
-    return mesh_pipe_resolve(mesh_sdk.box, mesh_sdk.order.slot, slot, inbox);
+    return mesh_pipe_resolve(mesh_sdk.box, mesh_sdk.run.slot, slot, inbox);
 }
 
 static int32_t resolve_for(uint32_t slot, size_t n, struct inbox *inbox)
@@ -28,12 +28,12 @@ int32_t mesh_ctx_push_code(const mesh_worker_ctx *ctx, uint32_t slot, const void
     struct inbox inbox;
 
     mesh_sdk_open(OPEN_PIPE_BLOCK);
-    uint32_t *flight = mesh_pipe_take_off(mesh_sdk.box, mesh_sdk.order.slot);
+    uint32_t *flight = mesh_pipe_take_off(mesh_sdk.box, mesh_sdk.run.slot);
     int32_t code = resolve_for(slot, n, &inbox);
     if (code == MESH_PIPE_OK) {
-        if (slot != mesh_sdk.order.slot)
+        if (slot != mesh_sdk.run.slot)
             mesh_sdk_open(OPEN_VIEW_HEAP);
-        if (!mesh_inbox_push(&inbox, mesh_sdk.order.slot, record))
+        if (!mesh_inbox_push(&inbox, mesh_sdk.run.slot, record))
             code = MESH_PIPE_NONE;
     }
     mesh_pipe_land(flight);
@@ -47,7 +47,7 @@ bool mesh_ctx_push(const mesh_worker_ctx *ctx, uint32_t slot, const void *record
 
 bool mesh_ctx_pop(const mesh_worker_ctx *ctx, void *record, size_t n)
 {
-    uint32_t slot = mesh_sdk.order.slot;
+    uint32_t slot = mesh_sdk.run.slot;
     struct inbox inbox;
 
     if (fault_if_misused(ctx, slot, resolve_for(slot, n, &inbox)) != MESH_PIPE_OK)

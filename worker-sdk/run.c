@@ -16,7 +16,7 @@ static bool inside(uint64_t off, uint64_t len, uint64_t size)
 }
 
 /* Everything that views are later checked against, so a damaged entry cannot lead us astray. */
-static bool entry_makes_sense(const struct run_order *order)
+static bool entry_makes_sense(const struct run_command *run)
 {
     uint32_t view_off = entry_word(MESH_PT_VIEW_OFF), view_bytes = entry_word(MESH_PT_VIEW_BYTES);
     uint32_t input_len = entry_word(MESH_PT_INPUT_LEN);
@@ -26,8 +26,8 @@ static bool entry_makes_sense(const struct run_order *order)
            inside(entry_word(MESH_PT_REQ_OFF), entry_word(MESH_PT_REQ_MAX), view_bytes) &&
            inside(entry_word(MESH_PT_RESP_OFF), entry_word(MESH_PT_RESP_MAX), view_bytes) &&
            inside((uint64_t)entry_word(MESH_PT_INPUT_OFF) + MESH_IQ_DATA, input_len, view_bytes) &&
-           ext_word(MESH_PX_SHARED) <= MESH_MAX_SHARED_BYTES && order->node_count > 0 &&
-           inside(order->first_node, order->node_count, TASK_FILE_NODES);
+           ext_word(MESH_PX_SHARED) <= MESH_MAX_SHARED_BYTES && run->node_count > 0 &&
+           inside(run->first_node, run->node_count, TASK_FILE_NODES);
 }
 
 /* Rounds outwards to the kernel's pages, which may be larger than the view heap's. */
@@ -65,7 +65,7 @@ void mesh_sdk_make_writable(uint32_t part)
     const int writable = PROT_READ | PROT_WRITE;
 
     if (part == OPEN_PIPE_BLOCK)
-        protect(mesh_pipe_entry(mesh_sdk.order.slot), MESH_PP_BYTES, writable);
+        protect(mesh_pipe_entry(mesh_sdk.run.slot), MESH_PP_BYTES, writable);
     else if (part == OPEN_EXCHANGE)
         protect(MESH_EX_BASE, MESH_EX_BYTES, writable);
     else if (part == OPEN_VIEW_HEAP)
@@ -89,7 +89,7 @@ void mesh_sdk_prepare_run(void)
     uint32_t slot = LOAD_RELAXED(&w->files.tasks->slot);
 
     if (slot >= MESH_PROG_SLOTS || !mesh_table_read(w->box, slot, w->row.entry, w->row.ext) ||
-        !entry_makes_sense(&(struct run_order){.node_count = 1}))
+        !entry_makes_sense(&(struct run_command){.node_count = 1}))
         return;
     guard_mailbox(slot);
     bring_in(w->box.base + mesh_prog_ctl(slot), MESH_PROG_CTL_BYTES);
@@ -105,27 +105,27 @@ static bool host_is_gone(void)
     return poll(&(struct pollfd){.fd = mesh_sdk.commands}, 1, 0) > 0;
 }
 
-static void read_entry(const struct run_order *order)
+static void read_entry(const struct run_command *run)
 {
     struct worker *w = &mesh_sdk;
     bool settled;
 
     /* A host that is paused in a write is no reason to crash. */
     do
-        settled = mesh_table_read(w->box, order->slot, w->row.entry, w->row.ext);
+        settled = mesh_table_read(w->box, run->slot, w->row.entry, w->row.ext);
     while (!settled && !host_is_gone());
 
-    w->order = *order;
+    w->run = *run;
     if (!w->files.tasks)
-        w->order.node_count = entry_word(MESH_PT_NODES);
-    if (!settled || !entry_makes_sense(&w->order))
-        mesh_worker_panic("the table entry of slot %u is damaged", order->slot);
+        w->run.node_count = entry_word(MESH_PT_NODES);
+    if (!settled || !entry_makes_sense(&w->run))
+        mesh_worker_panic("the table entry of slot %u is damaged", run->slot);
 
     w->view = w->box.base + entry_word(MESH_PT_VIEW_OFF);
-    w->ring = (struct ticket_ring){{w->box.base + mesh_prog_ctl(order->slot)}, w->files.tasks};
+    w->ring = (struct ticket_ring){{w->box.base + mesh_prog_ctl(run->slot)}, w->files.tasks};
     w->input = (struct input_queue){{w->view + entry_word(MESH_PT_INPUT_OFF)},
                                     entry_word(MESH_PT_INPUT_LEN)};
-    w->words = w->files.tasks ? &w->files.tasks->processes[order->process] : NULL;
+    w->words = w->files.tasks ? &w->files.tasks->processes[run->process] : NULL;
 }
 
 /*
@@ -135,7 +135,7 @@ static void read_entry(const struct run_order *order)
  */
 static bool has_own_thread(uint32_t node)
 {
-    return !mesh_sdk.files.tasks || node != mesh_sdk.order.first_node;
+    return !mesh_sdk.files.tasks || node != mesh_sdk.run.first_node;
 }
 
 static void start_node(uint32_t node)
@@ -152,15 +152,15 @@ static void start_node(uint32_t node)
         mesh_worker_panic("cannot start node %u: %s", node, strerror(code));
 }
 
-void mesh_sdk_start_run(const struct run_order *order)
+void mesh_sdk_start_run(const struct run_command *run)
 {
-    read_entry(order);
-    guard_mailbox(order->slot);
-    STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.order.node_count);
-    for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++)
-        start_node(mesh_sdk.order.first_node + i);
-    if (!has_own_thread(order->first_node))
-        mesh_sdk_node_main(&mesh_sdk.nodes[order->first_node]);
+    read_entry(run);
+    guard_mailbox(run->slot);
+    STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.run.node_count);
+    for (uint32_t i = 0; i < mesh_sdk.run.node_count; i++)
+        start_node(mesh_sdk.run.first_node + i);
+    if (!has_own_thread(run->first_node))
+        mesh_sdk_node_main(&mesh_sdk.nodes[run->first_node]);
 }
 
 void mesh_sdk_node_halted(void)
@@ -173,7 +173,7 @@ void mesh_sdk_node_halted(void)
         return;
     }
 
-    snprintf(line, sizeof line, "halted %u\n", mesh_sdk.order.gen);
+    snprintf(line, sizeof line, "halted %u\n", mesh_sdk.run.gen);
     mesh_sdk_tell_host(line);
 
     /* The main thread joins this one before it exits, so only one of the two calls exit(). */
@@ -184,13 +184,13 @@ void mesh_sdk_node_halted(void)
 
 void mesh_sdk_finish_run(void)
 {
-    for (uint32_t i = 0; i < mesh_sdk.order.node_count; i++) {
-        mesh_worker_ctx *ctx = &mesh_sdk.nodes[mesh_sdk.order.first_node + i];
+    for (uint32_t i = 0; i < mesh_sdk.run.node_count; i++) {
+        mesh_worker_ctx *ctx = &mesh_sdk.nodes[mesh_sdk.run.first_node + i];
 
         if (has_own_thread(ctx->node))
             pthread_join(ctx->thread, NULL);
         free(ctx->shared);
         ctx->shared = NULL;
     }
-    mesh_sdk.order.node_count = 0;
+    mesh_sdk.run.node_count = 0;
 }

@@ -44,14 +44,14 @@ struct mesh_worker_ctx {
     _Alignas(CACHE_LINE) uint32_t node;
     struct task *task;
     uint8_t *shared;
-    struct desk *desk; /* see page_call.h; NULL under a plain host */
+    struct page_calls *calls; /* see page_call.h; NULL under a plain host */
     struct mesh_spin spin;
     pthread_t thread;
     struct task own_task;
 };
 
 /* What one `run` command says. */
-struct run_order {
+struct run_command {
     uint32_t gen, slot, process, first_node, node_count;
 };
 
@@ -64,7 +64,7 @@ struct worker {
     uint8_t *scratch;
 
     /* Set before the nodes start, and constant while they run. */
-    struct run_order order;
+    struct run_command run;
     struct table_row row;
     struct ticket_ring ring;
     struct input_queue input;
@@ -110,7 +110,7 @@ void mesh_sdk_wake_host(void);
 
 /* run.c: from `run` to `halted`. */
 void mesh_sdk_prepare_run(void); /* for a standby: does now what would delay its first call */
-void mesh_sdk_start_run(const struct run_order *order); /* under meshvisord, until a node halts */
+void mesh_sdk_start_run(const struct run_command *run); /* under meshvisord, until a node halts */
 void mesh_sdk_node_halted(void);
 void mesh_sdk_finish_run(void);
 void mesh_sdk_make_writable(uint32_t part);

@@ -143,27 +143,27 @@ static void prefetch_next(const struct node *node, const struct page_claim *clai
     prefetch_to_write(page->response);
 }
 
-static void run_page(struct node *node, const struct desk *desk)
+static void run_page(struct node *node, const struct page_calls *calls)
 {
     before_task(node);
-    uint32_t result = mesh_sdk_run_task(node->ctx, desk->op, desk->arg);
-    if (!after_task(node, desk->op))
+    uint32_t result = mesh_sdk_run_task(node->ctx, calls->op, calls->arg);
+    if (!after_task(node, calls->op))
         return;
-    node->ctx->spin.shares_cpu = desk->callers_cpu == node->ctx->task->cpu;
+    node->ctx->spin.shares_cpu = calls->callers_cpu == node->ctx->task->cpu;
     mesh_sdk_answer_call(node->ctx, result);
 }
 
 static bool serve_page(struct node *node)
 {
-    struct desk *desk = node->ctx->desk;
+    struct page_calls *calls = node->ctx->calls;
 
-    if (!mesh_pages_claim(node->finder, &desk->claim))
+    if (!mesh_pages_claim(node->finder, &calls->claim))
         return false;
-    prefetch_to_write(desk->claim.page->response);
+    prefetch_to_write(calls->claim.page->response);
     if (node->backlog)
-        prefetch_next(node, &desk->claim);
+        prefetch_next(node, &calls->claim);
     if (mesh_sdk_begin_call(node->ctx, node->backlog && node->quick_tasks == QUICK_TASKS))
-        run_page(node, desk);
+        run_page(node, calls);
     node->backlog = true;
     if (node->tasks % TASKS_PER_TIDY == 0)
         mesh_pages_tidy(node->finder);
@@ -196,10 +196,10 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         .ctx = ctx, .file = mesh_sdk.files.tasks, .bell = &mesh_sdk.files.bells->bell};
     char signal_stack[SIGNAL_STACK_BYTES];
 
-    mesh_sdk_open_desk(ctx);
-    node.finder = &ctx->desk->maps.finder;
+    mesh_sdk_open_calls(ctx);
+    node.finder = &ctx->calls->maps.finder;
     mesh_sdk_watch_node(ctx, signal_stack, sizeof signal_stack);
-    if (ADD_ORDERED(&mesh_sdk.words->online, 1) + 1 == mesh_sdk.order.node_count)
+    if (ADD_ORDERED(&mesh_sdk.words->online, 1) + 1 == mesh_sdk.run.node_count)
         mesh_sdk_wake_host();
 
     while (!must_halt() && get_credit(&node)) {
@@ -213,5 +213,5 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         ADD_ORDERED(&mesh_sdk.credits_used, UINT32_MAX);
     stop_searching(&node);
     mesh_sdk_unwatch_node();
-    mesh_sdk_close_desk(ctx);
+    mesh_sdk_close_calls(ctx);
 }

@@ -75,16 +75,16 @@ static int parse_numbers(const char *text, uint32_t numbers[MOST_NUMBERS])
     }
 }
 
-static bool parse_run(const char *line, struct run_order *order)
+static bool parse_run(const char *line, struct run_command *run)
 {
     uint32_t n[MOST_NUMBERS] = {0};
 
     if (strncmp(line, "run", 3) != 0 ||
         parse_numbers(line + 3, n) != (mesh_sdk.files.tasks ? 5 : 2))
         return false;
-    *order = (struct run_order){
+    *run = (struct run_command){
         .gen = n[0], .slot = n[1], .process = n[2], .first_node = n[3], .node_count = n[4]};
-    return order->slot < MESH_PROG_SLOTS && order->process < TASK_FILE_PROCESSES;
+    return run->slot < MESH_PROG_SLOTS && run->process < TASK_FILE_PROCESSES;
 }
 
 static void tell_nodes_to_leave(void)
@@ -128,7 +128,7 @@ void mesh_worker_run(const mesh_worker_program *program)
 {
     struct command_reader reader = {0};
     char line[LONGEST_COMMAND];
-    struct run_order order;
+    struct run_command run;
 
     mesh_sdk_attach();
     if (!program || !program->task)
@@ -144,9 +144,9 @@ void mesh_worker_run(const mesh_worker_program *program)
         mesh_sdk_prepare_run();
 
     while (next_line(&reader, line) && strcmp(line, "exit") != 0) {
-        if (parse_run(line, &order) && LOAD_ORDERED(&mesh_sdk.nodes_running) == 0) {
+        if (parse_run(line, &run) && LOAD_ORDERED(&mesh_sdk.nodes_running) == 0) {
             mesh_sdk_finish_run();
-            mesh_sdk_start_run(&order);
+            mesh_sdk_start_run(&run);
         }
     }
     tell_nodes_to_leave();

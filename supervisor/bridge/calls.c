@@ -1,12 +1,12 @@
 #include "bridge/calls.h"
 
-#include "bridge/desk.h"
+#include "bridge/forwarder.h"
 #include "bridge/uplink.h"
 #include "remote/settings.h"
 
 #define QUEUE_GROUP "meshvisor"
 
-/* Of what libnats has read and the desk has yet to look at. */
+/* Of what libnats has read and the forwarder has yet to look at. */
 enum {
     BACKLOG_CALLS = 65536,
     BACKLOG_BYTES = 64 << 20
@@ -14,7 +14,7 @@ enum {
 
 static struct {
     const struct bridge *bridge;
-    struct desk desks[MESH_PROG_SLOTS];
+    struct forwarder desks[MESH_PROG_SLOTS];
 
     pthread_mutex_t lock;
     natsSubscription *offers[MESH_PROG_SLOTS];
@@ -26,17 +26,17 @@ void calls_init(const struct bridge *bridge)
 {
     calls.bridge = bridge;
     for (size_t i = 0; i < bridge->export_count; i++)
-        desk_init(&calls.desks[i], bridge, bridge->exports[i]);
+        forwarder_init(&calls.desks[i], bridge, bridge->exports[i]);
 }
 
 static void on_call(natsConnection *nats, natsSubscription *subscription, natsMsg *message,
-                    void *desk)
+                    void *forwarder)
 {
     int behind = 0;
 
     (void)nats;
     natsSubscription_GetPending(subscription, &behind, NULL);
-    desk_take(desk, message, behind == 0);
+    forwarder_take(forwarder, message, behind == 0);
     natsMsg_Destroy(message);
 }
 
@@ -110,12 +110,12 @@ bool calls_remain(void)
     pthread_mutex_unlock(&calls.lock);
 
     for (size_t i = 0; !remain && i < calls.bridge->export_count; i++)
-        remain = !desk_is_idle(&calls.desks[i]);
+        remain = !forwarder_is_idle(&calls.desks[i]);
     return remain;
 }
 
 void calls_abandon(void)
 {
     for (size_t i = 0; i < calls.bridge->export_count; i++)
-        desk_abandon(&calls.desks[i]);
+        forwarder_abandon(&calls.desks[i]);
 }

@@ -2,7 +2,7 @@
  * The event loop, made to outlast a shortage of memory.
  *
  * Left to itself, libev aborts when an allocation fails, and stops for good any watcher that the
- * kernel has no room for, its own for signals and lanes included.
+ * kernel has no room for, its own for signals and background threads included.
  */
 #ifndef DAEMON_LOOP_H
 #define DAEMON_LOOP_H

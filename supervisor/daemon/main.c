@@ -1,13 +1,13 @@
 /* meshvisord: start-up, and the order in which it stops. */
 #include "base/descriptors.h"
 #include "base/files.h"
+#include "daemon/catalog/rescan.h"
+#include "daemon/catalog/wanted.h"
 #include "daemon/control/server.h"
 #include "daemon/loop.h"
 #include "daemon/notify.h"
 #include "daemon/options.h"
 #include "daemon/process/spawn.h"
-#include "daemon/program/survey.h"
-#include "daemon/program/wanted.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -21,12 +21,12 @@ enum {
     LINGERS_FOR_STATE = 30
 };
 
-/* Static, because the lanes' threads use them until the process has gone. */
+/* Static, because the background threads use them until the process has gone. */
 static struct options options;
 static struct supervisor supervisor;
 static struct server server;
 static struct lock state_lock;
-static struct survey survey;
+static struct rescan rescan;
 static ev_signal stop_signals[2], hang_up;
 static ev_prepare stop_check;
 static ev_timer linger;
@@ -49,7 +49,8 @@ static void on_lingered(struct ev_loop *loop, ev_timer *watcher, int events)
     static int lingers;
 
     (void)watcher, (void)events;
-    if ((supervisor.host.state.lane.unfinished == 0 && supervisor.host.reports.large_bytes == 0) ||
+    if ((supervisor.host.state.thread.unfinished == 0 &&
+         supervisor.host.reports.large_bytes == 0) ||
         ++lingers == LINGERS_FOR_STATE)
         ev_break(loop, EVBREAK_ALL);
 }
@@ -59,7 +60,7 @@ static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
     (void)watcher, (void)events;
     if (!supervisor_is_empty(&supervisor) || !reaper_is_idle(&supervisor.host.reaper))
         return;
-    if (reports_finish(&supervisor.host.reports) && supervisor.host.state.lane.unfinished == 0 &&
+    if (reports_finish(&supervisor.host.reports) && supervisor.host.state.thread.unfinished == 0 &&
         supervisor.host.disk.unfinished == 0 && logs_written(&supervisor.host.logs))
         ev_break(loop, EVBREAK_ALL);
     else
@@ -86,11 +87,11 @@ static void on_hang_up(struct ev_loop *loop, ev_signal *watcher, int events)
 {
     (void)loop, (void)watcher, (void)events;
     log_note(&supervisor.host.logs.own, "reading the catalogs on SIGHUP");
-    survey_everything(&survey);
+    rescan_everything(&rescan);
 }
 
 /* Only now, so that a client's first look already shows every autostart program. */
-static void on_autostarted(struct survey *done)
+static void on_autostarted(struct rescan *done)
 {
     (void)done;
     server_start(&server, &supervisor);
@@ -124,7 +125,7 @@ static bool serve(struct error *error)
                  access(options.catalogs[i], F_OK) == 0 ? "" : " (which does not exist yet)");
     if (!wanted_restore(&supervisor, error))
         return false;
-    survey_start(&survey, &supervisor, on_autostarted);
+    rescan_start(&rescan, &supervisor, on_autostarted);
     ev_run(loop, 0);
     return true;
 }

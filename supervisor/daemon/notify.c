@@ -1,6 +1,6 @@
 #include "daemon/notify.h"
 
-#include "base/lane.h"
+#include "base/job_thread.h"
 
 #include <stdint.h>
 
@@ -55,8 +55,9 @@ static double watchdog_seconds(void)
 }
 #endif
 
-/* sd_notify blocks once a manager that has stopped reading has a full queue. Hence the lane. */
-static struct lane lane;
+/* sd_notify blocks once a manager that has stopped reading has a full queue. Hence the background
+ * thread. */
+static struct job_thread thread;
 static ev_timer feeding_time;
 static bool manager_is_stuck, stopping;
 
@@ -77,9 +78,9 @@ static void on_feeding_time(struct ev_loop *loop, ev_timer *watcher, int events)
     static struct job job = {.work = feed, .done = on_fed};
 
     (void)loop, (void)watcher, (void)events;
-    manager_is_stuck = lane.unfinished > 0;
+    manager_is_stuck = thread.unfinished > 0;
     if (!manager_is_stuck)
-        lane_add(&lane, &job);
+        job_thread_add(&thread, &job);
 }
 
 bool notify_start(struct ev_loop *loop, struct error *error)
@@ -92,7 +93,7 @@ bool notify_start(struct ev_loop *loop, struct error *error)
 
     if (period <= 0)
         return true;
-    if (!lane_start(&lane, loop, error))
+    if (!job_thread_start(&thread, loop, error))
         return false;
     ev_timer_init(&feeding_time, on_feeding_time, period, period);
     ev_timer_start(loop, &feeding_time);

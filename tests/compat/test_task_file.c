@@ -159,7 +159,7 @@ static void claim_a_call(void)
     ck_assert(mesh_pages_claim(&finder, &claim));
 }
 
-START_TEST(a_state_word_holds_the_letter_the_node_the_retries_and_the_call)
+START_TEST(a_state_word_holds_the_stage_the_node_the_retries_and_the_call)
 {
     claim_a_call();
     ck_assert_uint_eq(claim.page->state, 0x10000ab52);
@@ -252,7 +252,7 @@ END_TEST
 
 void unit_add_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_state_word_holds_the_letter_the_node_the_retries_and_the_call);
+    tcase_add_test(tests, a_state_word_holds_the_stage_the_node_the_retries_and_the_call);
     tcase_add_test(tests, an_expired_call_keeps_its_node);
     tcase_add_test(tests, a_holding_word_holds_the_claims_the_seal_and_the_page);
     tcase_add_test(tests, the_shelf_has_a_word_of_name_for_each_descriptor);

@@ -13,16 +13,16 @@
 #include <string.h>
 #include <unistd.h>
 
-typedef bool lane_starter(struct lane *, struct ev_loop *, struct error *);
+typedef bool thread_starter(struct job_thread *, struct ev_loop *, struct error *);
 typedef bool supervisor_starter(struct supervisor *, struct ev_loop *,
                                 const struct supervisor_places *, struct error *);
-lane_starter __real_lane_start, __wrap_lane_start;
+thread_starter __real_job_thread_start, __wrap_job_thread_start;
 supervisor_starter __real_supervisor_start, __wrap_supervisor_start;
 void __real_ev_loop_fork(struct ev_loop *loop), __wrap_ev_loop_fork(struct ev_loop *loop);
 
 static const struct supervisor *supervisor;
-static const struct lane *lanes[16];
-static size_t lane_count, rebuilds;
+static const struct job_thread *threads[16];
+static size_t thread_count, rebuilds;
 
 static bool is_busy(void)
 {
@@ -30,14 +30,14 @@ static bool is_busy(void)
     bool busy = !reaper_is_idle(&host->reaper) || host->reports.backlog > 0 ||
                 host->state.written != host->changes;
 
-    for (size_t i = 0; i < lane_count; i++)
-        busy |= lanes[i]->unfinished > 0;
+    for (size_t i = 0; i < thread_count; i++)
+        busy |= threads[i]->unfinished > 0;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         const struct program *program = supervisor->programs[i];
 
         busy |= program &&
                 (program->touched || program->deadline != CLOCK_NEVER || upgrade_is_busy(program) ||
-                 (program_is_active(program) && !lifecycle_complete(&program->crew->lifecycle)));
+                 (program_is_active(program) && !lifecycle_complete(&program->pool->lifecycle)));
     }
     return busy;
 }
@@ -124,12 +124,12 @@ void __wrap_ev_loop_fork(struct ev_loop *loop)
     __real_ev_loop_fork(loop);
 }
 
-bool __wrap_lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
+bool __wrap_job_thread_start(struct job_thread *thread, struct ev_loop *loop, struct error *error)
 {
-    if (lane_count == ARRAY_LEN(lanes))
-        return error_set(error, "the census has no room for another lane");
-    lanes[lane_count++] = lane;
-    return __real_lane_start(lane, loop, error);
+    if (thread_count == ARRAY_LEN(threads))
+        return error_set(error, "the census has no room for another thread");
+    threads[thread_count++] = thread;
+    return __real_job_thread_start(thread, loop, error);
 }
 
 bool __wrap_supervisor_start(struct supervisor *started, struct ev_loop *loop,

@@ -11,7 +11,7 @@ tests_faults_hooked_SOURCES = \
 	tests/faults/census.c tests/faults/hooks.c tests/faults/hooks.h $(meshvisord_SOURCES)
 tests_faults_hooked_LDADD = $(meshvisord_LDADD)
 tests_faults_hooked_LDFLAGS = \
-	-Wl,--wrap=ev_set_allocator,--wrap=lane_start,--wrap=mmap,--wrap=munmap \
+	-Wl,--wrap=ev_set_allocator,--wrap=job_thread_start,--wrap=mmap,--wrap=munmap \
 	-Wl,--wrap=ev_loop_fork,--wrap=supervisor_start
 
 faults: $(BUILT_SOURCES)

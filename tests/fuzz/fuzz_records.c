@@ -3,10 +3,10 @@
  * run, crashed some workers and stopped. It changes the files, and starts another on them.
  */
 #include "abi/clock.h"
+#include "daemon/logs/log_folder.h"
+#include "daemon/logs/log_packed.h"
+#include "daemon/logs/log_page.h"
 #include "daemon/program/replay.h"
-#include "daemon/store/log_folder.h"
-#include "daemon/store/log_packed.h"
-#include "daemon/store/log_page.h"
 #include "manifest/tree.h"
 #include "tests/fuzz/callers.h"
 #include "tests/fuzz/catalog.h"

@@ -32,12 +32,12 @@ static const struct part {
 static uint8_t *base_of(struct channel *channel, enum file file, uint32_t page)
 {
     if (file == TASKS)
-        return channel->extension.tasks.base;
+        return channel->files.tasks.base;
     if (file == BELLS)
-        return channel->extension.bell_segment.base;
+        return channel->files.bell_segment.base;
     if (direct_page(&channel->direct, page))
         return channel->direct.records[page].user->segment.base;
-    return extension_admins(&channel->extension)->segment.base;
+    return task_files_admins(&channel->files)->segment.base;
 }
 
 /* A program, a part, which of them, and the damage. */
@@ -51,7 +51,7 @@ static void damage(struct input *input)
                       : part->size;
 
     if (program)
-        rig_damage(base_of(program->crew->channel, part->file, which) + part->off +
+        rig_damage(base_of(program->pool->channel, part->file, which) + part->off +
                        part->size * which,
                    size, input);
 }

@@ -2,7 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/files.h"
-#include "base/lane.h"
+#include "base/job_thread.h"
 #include "tests/fuzz/fuzz.h"
 
 #include <linux/futex.h>
@@ -24,7 +24,7 @@ enum {
 static uint64_t now = START_NS;
 
 static struct {
-    struct lane *lane;
+    struct job_thread *thread;
     struct job *job;
 } jobs[MOST_JOBS];
 static size_t jobs_added, jobs_run;
@@ -102,24 +102,24 @@ size_t __wrap_files_write_all(int fd, const void *bytes, size_t len)
                                                       : __real_files_write_all(fd, bytes, len);
 }
 
-bool lane_start(struct lane *lane, struct ev_loop *loop, struct error *error)
+bool job_thread_start(struct job_thread *thread, struct ev_loop *loop, struct error *error)
 {
     (void)error;
-    *lane = (struct lane){.loop = loop};
+    *thread = (struct job_thread){.loop = loop};
     return true;
 }
 
-void lane_add(struct lane *lane, struct job *job)
+void job_thread_add(struct job_thread *thread, struct job *job)
 {
     CHECK(jobs_added - jobs_run < MOST_JOBS);
-    lane->unfinished++;
-    jobs[jobs_added % MOST_JOBS].lane = lane;
+    thread->unfinished++;
+    jobs[jobs_added % MOST_JOBS].thread = thread;
     jobs[jobs_added++ % MOST_JOBS].job = job;
 }
 
-void lane_add_unhurried(struct lane *lane, struct job *job)
+void job_thread_add_unhurried(struct job_thread *thread, struct job *job)
 {
-    lane_add(lane, job);
+    job_thread_add(thread, job);
 }
 
 bool machine_run_jobs(void)
@@ -130,7 +130,7 @@ bool machine_run_jobs(void)
         struct job *job = jobs[jobs_run % MOST_JOBS].job;
 
         job->work(job);
-        jobs[jobs_run % MOST_JOBS].lane->unfinished--;
+        jobs[jobs_run % MOST_JOBS].thread->unfinished--;
         jobs[jobs_run % MOST_JOBS].job = NULL; /* or it would hide a leak */
         job->done(job);
     }

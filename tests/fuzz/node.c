@@ -116,26 +116,26 @@ void __wrap_mesh_sdk_unwatch_node(void)
 {
 }
 
-static struct host_files files_of(struct extension *extension)
+static struct host_files files_of(struct task_files *files)
 {
-    const struct user_pages *admins = extension_admins(extension);
+    const struct user_pages *admins = task_files_admins(files);
 
-    return (struct host_files){extension->file, extension->bells, admins->file, admins->segment.fd,
-                               extension->limits};
+    return (struct host_files){files->file, files->bells, admins->file, admins->segment.fd,
+                               files->limits};
 }
 
 /* As `run` leaves the SDK, but on the supervisor's own mappings. */
 static mesh_worker_ctx *become(const struct worker *worker)
 {
-    struct extension *extension = &worker->crew->channel->extension;
+    struct task_files *files = &worker->pool->channel->files;
     const struct slot *slot = worker->program->slot;
     mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->first_node];
 
     mesh_sdk.program = (mesh_worker_program){.task = task};
     mesh_sdk.box = slot->mailbox->box;
-    mesh_sdk.files = worker->extended ? files_of(extension) : (struct host_files){0};
+    mesh_sdk.files = worker->extended ? files_of(files) : (struct host_files){0};
     mesh_sdk.words = worker->extended ? worker_words(worker) : NULL;
-    mesh_sdk.order = (struct run_order){.slot = slot->index, .node_count = worker->node_count};
+    mesh_sdk.run = (struct run_command){.slot = slot->index, .node_count = worker->node_count};
     mesh_sdk.row = slot->row;
     mesh_sdk.ring = (struct ticket_ring){slot_control(slot), mesh_sdk.files.tasks};
     mesh_sdk.view = slot_view(slot).base;
@@ -144,8 +144,8 @@ static mesh_worker_ctx *become(const struct worker *worker)
     mesh_sdk.opened = UINT32_MAX;
     mesh_sdk.nodes_running = 2; /* so that it does not say `halted` */
     mesh_sdk.leaving = !worker->extended;
-    dup2(extension->shelf[1], TASK_FILE_SHELF_FD);
-    dup2(extension->wake_fd, TASK_FILE_WAKE_FD);
+    dup2(files->shelf[1], TASK_FILE_SHELF_FD);
+    dup2(files->wake_fd, TASK_FILE_WAKE_FD);
     *ctx = (mesh_worker_ctx){.node = worker->first_node, .task = &ctx->own_task};
     return ctx;
 }
@@ -169,8 +169,8 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
         act = ACT_CRASH;
     }
     rig_fence_views(true);
-    if (mesh_sdk.nodes[worker->first_node].desk)
-        mesh_sdk_close_desk(&mesh_sdk.nodes[worker->first_node]);
+    if (mesh_sdk.nodes[worker->first_node].calls)
+        mesh_sdk_close_calls(&mesh_sdk.nodes[worker->first_node]);
     *credits = mesh_sdk.credits_used;
     return act;
 }

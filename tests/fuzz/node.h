@@ -2,7 +2,7 @@
 #ifndef FUZZ_NODE_H
 #define FUZZ_NODE_H
 
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 /* What a task does, by its arg modulo ACTS. seeds.py has the same list. */
 enum act {

@@ -2,8 +2,8 @@
 
 #include "abi/clock.h"
 #include "base/files.h"
-#include "daemon/program/survey.h"
-#include "daemon/program/wanted.h"
+#include "daemon/catalog/rescan.h"
+#include "daemon/catalog/wanted.h"
 #include "tests/fuzz/callers.h"
 #include "tests/fuzz/catalog.h"
 #include "tests/fuzz/machine.h"
@@ -27,7 +27,7 @@ enum {
 
 struct rig rig;
 
-static struct survey survey;
+static struct rescan rescan;
 static ev_check after_poll;
 static bool had_events;
 
@@ -66,7 +66,7 @@ void rig_fence_views(bool fenced)
                 : __asan_unpoison_memory_region)(end, MESH_VIEW_PAGE - CATALOG_VIEW_BYTES);
 }
 
-static void on_surveyed(struct survey *done)
+static void on_surveyed(struct rescan *done)
 {
     (void)done;
 }
@@ -106,7 +106,7 @@ void rig_start(void)
     rig.is_running = true;
     rig.is_mending = false;
     if (wanted_restore(&rig.supervisor, &error) && !supervisor_is_empty(&rig.supervisor))
-        survey_start(&survey, &rig.supervisor, on_surveyed);
+        rescan_start(&rescan, &rig.supervisor, on_surveyed);
     rig_settle();
 }
 

@@ -24,7 +24,7 @@ extern struct rig {
     bool is_running;
     bool is_damaged;    /* so an answer or a log line may be wrong */
     bool is_mending;    /* the script is over, and tasks behave */
-    bool disk_is_stuck; /* no job of any lane runs */
+    bool disk_is_stuck; /* no job of any background thread runs */
 } rig;
 
 /* Runs a script with a target's own steps and the rig's, and then checks the supervisor. */

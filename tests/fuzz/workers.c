@@ -145,7 +145,7 @@ static void go_online(struct mock *mock)
         worker_words(worker)->online = worker->node_count;
     else
         mesh_mailbox_set(slot_control(worker->program->slot), MESH_P_ONLINE, worker->node_count);
-    eventfd_write(worker->crew->channel->extension.wake_fd, 1);
+    eventfd_write(worker->pool->channel->files.wake_fd, 1);
 }
 
 static bool obey(struct mock *mock)
@@ -174,12 +174,12 @@ static void learn(struct page_finder *finder, uint32_t serial)
     (void)finder, (void)serial; /* it knows every file from the start */
 }
 
-static bool page_waits(const struct extension *extension)
+static bool page_waits(const struct task_files *files)
 {
-    struct page_finder finder = {extension->file, extension->bells, .learn = learn};
+    struct page_finder finder = {files->file, files->bells, .learn = learn};
 
     for (size_t i = 0; i < PAGE_FILES; i++)
-        finder.known[i] = (struct known_file){extension->users[i].serial, extension->users[i].file};
+        finder.known[i] = (struct known_file){files->users[i].serial, files->users[i].file};
     return mesh_pages_waiting(&finder);
 }
 
@@ -188,7 +188,7 @@ static bool work_waits(const struct worker *worker)
     struct ticket_ring ring = {slot_control(worker->program->slot), NULL};
 
     return mesh_tickets_waiting(&ring) ||
-           (worker->extended && page_waits(&worker->crew->channel->extension));
+           (worker->extended && page_waits(&worker->pool->channel->files));
 }
 
 static bool serve(struct mock *mock)

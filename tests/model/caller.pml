@@ -2,7 +2,7 @@
 
 #define SECOND       (first + LEASE - 1)
 #define AWAITS_ANY   (mine[first] || mine[SECOND])
-#define IS_OVER(s)   (!IN_FLIGHT(s) || LETTER(s) == EXPIRED)
+#define IS_OVER(s)   (!IN_FLIGHT(s) || STAGE(s) == EXPIRED)
 #define HAS_ENDED(q) (mine[q] && IS_OVER(state[q]))
 #ifdef BUG_REUSE_WHILE_RUNNING
 #define CAN_TAKE(q) (!mine[q])
@@ -28,9 +28,9 @@ inline collect()
 {
     assert(calls[mine[p]].answered && request[p] == mine[p]);
     if
-    :: LETTER(state[p]) == ACCEPTED -> assert(response[p] == mine[p] && !calls[mine[p]].was_told)
-    :: LETTER(state[p]) == EXPIRED || LETTER(state[p]) == LATE -> assert(HAS_LIMIT && mine[p] == 1)
-    :: else -> assert(LETTER(state[p]) == ERROR)
+    :: STAGE(state[p]) == ACCEPTED -> assert(response[p] == mine[p] && !calls[mine[p]].was_told)
+    :: STAGE(state[p]) == EXPIRED || STAGE(state[p]) == LATE -> assert(HAS_LIMIT && mine[p] == 1)
+    :: else -> assert(STAGE(state[p]) == ERROR)
     fi;
     put()
 }
@@ -46,11 +46,11 @@ inline give_up()
 {
     if
 #ifdef BUG_WITHDRAW_WITHOUT_CAS
-    :: LETTER(state[p]) == QUEUED -> d_step { withdraw(); put() }
+    :: STAGE(state[p]) == QUEUED -> d_step { withdraw(); put() }
 #else
-    :: d_step { LETTER(state[p]) == QUEUED; withdraw(); put() }
+    :: d_step { STAGE(state[p]) == QUEUED; withdraw(); put() }
 #endif
-    :: LETTER(state[p]) == RUNNING || LETTER(state[p]) == HELD -> d_step { put() }
+    :: STAGE(state[p]) == RUNNING || STAGE(state[p]) == HELD -> d_step { put() }
     :: d_step { IS_OVER(state[p]); collect() }
     fi
 }
@@ -72,7 +72,7 @@ inline queue(page)
     if
     :: gate_shut ->
        if
-       :: d_step { LETTER(state[page]) == QUEUED; p = page; withdraw(); put() }
+       :: d_step { STAGE(state[page]) == QUEUED; p = page; withdraw(); put() }
        :: else
        fi
     :: else
@@ -83,7 +83,7 @@ inline queue(page)
 inline hint_again(page)
 {
     if
-    :: mine[page] && LETTER(state[page]) == QUEUED ->
+    :: mine[page] && STAGE(state[page]) == QUEUED ->
 #ifndef BUG_NUDGE_WITHOUT_HINT
        hint(page);
 #endif
@@ -112,7 +112,7 @@ inline chores()
 /* A call may wait for ever only inside a paused node, or when no node is left. */
 #define EXCUSED(q)                                                                                 \
     (!mine[q] || health[0] != ALIVE && health[1] != ALIVE ||                                       \
-     LETTER(state[q]) == RUNNING && health[OWNER(state[q])] == PAUSED)
+     STAGE(state[q]) == RUNNING && health[OWNER(state[q])] == PAUSED)
 
 /* Nothing else can happen. One nudge must be enough, unless another fault has come since. */
 inline stall()

@@ -94,16 +94,16 @@
 #define LATE     7
 
 /* The state word, in a byte. */
-#define LETTER(s)            ((s) & 7)
+#define STAGE(s)            ((s) & 7)
 #define OWNER(s)             ((s) >> 3 & 3)
 #define RETRIED              32
 #define NUMBER(s)            ((s) >> 6)
-#define WITH(s, letter, who) ((s) & 224 | (who) << 3 | (letter))
-#define IN_FLIGHT(s)         (LETTER(s) >= QUEUED && LETTER(s) <= EXPIRED)
-#define WITH_A_NODE(s)       (LETTER(s) == RUNNING || LETTER(s) == EXPIRED)
+#define WITH(s, stage, who) ((s) & 224 | (who) << 3 | (stage))
+#define IN_FLIGHT(s)         (STAGE(s) >= QUEUED && STAGE(s) <= EXPIRED)
+#define WITH_A_NODE(s)       (STAGE(s) == RUNNING || STAGE(s) == EXPIRED)
 
 #define IS_WANTED(q)                                                                               \
-    (LETTER(state[q]) == RUNNING && use_call[q] && !(request[q] == 1 && past_deadline))
+    (STAGE(state[q]) == RUNNING && use_call[q] && !(request[q] == 1 && past_deadline))
 
 /* A node's two bits in the doorbell. */
 #define BUSY      0
@@ -215,7 +215,7 @@ inline wake_caller(word)
 }
 
 /* For whoever holds page p, whose word was `seen`. Only they leave X, so two CASes are one step. */
-inline finish(letter, word)
+inline finish(stage, word)
 {
     d_step {
         if
@@ -223,8 +223,8 @@ inline finish(letter, word)
         :: state[p] == WITH(seen, EXPIRED, OWNER(seen)) -> state[p] = WITH(seen, LATE, 0)
 #endif
         :: else ->
-           assert(state[p] == seen || LETTER(state[p]) == EXPIRED);
-           answer(); state[p] = WITH(seen, letter, 0)
+           assert(state[p] == seen || STAGE(state[p]) == EXPIRED);
+           answer(); state[p] = WITH(seen, stage, 0)
         fi;
         seen = 0
     };
@@ -245,9 +245,9 @@ active proctype clock()
 #endif
 
 #ifdef STRAY
-inline scribble(letter, who)
+inline scribble(stage, who)
 {
-    d_step { LETTER(state[0]) == QUEUED; state[0] = WITH(state[0], letter, who); damaged[0] = true }
+    d_step { STAGE(state[0]) == QUEUED; state[0] = WITH(state[0], stage, who); damaged[0] = true }
 }
 
 active proctype stray()

@@ -49,13 +49,13 @@ inline refuse_or_hint(page)
 {
     if
     :: d_step {
-           gate_shut && LETTER(state[page]) == QUEUED;
+           gate_shut && STAGE(state[page]) == QUEUED;
            p = page; seen = WITH(state[p], HELD, 0); state[p] = seen;
            calls[request[p]].never_started = !(seen & RETRIED);
            assert(seen & RETRIED || calls[request[p]].runs == 0)
        };
        finish(ERROR, p)
-    :: !gate_shut && LETTER(state[page]) == QUEUED -> d_step { hint(page); wake = true }
+    :: !gate_shut && STAGE(state[page]) == QUEUED -> d_step { hint(page); wake = true }
     :: else
     fi
 }
@@ -126,10 +126,10 @@ end_idle:
        };
        d_step {
            if
-           :: LETTER(seen) == QUEUED && state[p] == seen ->
+           :: STAGE(seen) == QUEUED && state[p] == seen ->
               state[p] = WITH(seen, FREE, 0); lease[p] = UNLEASED
 #ifdef BUG_RECLAIM_WHILE_RUNNING
-           :: LETTER(seen) == RUNNING -> state[p] = WITH(seen, FREE, 0); lease[p] = UNLEASED
+           :: STAGE(seen) == RUNNING -> state[p] = WITH(seen, FREE, 0); lease[p] = UNLEASED
 #endif
            :: !IN_FLIGHT(seen) -> lease[p] = UNLEASED
            :: else

@@ -34,9 +34,9 @@ inline look_at(page, to_claim)
     d_step {
         bits >> page & 1;
         if
-        :: LETTER(state[page]) == QUEUED && to_claim ->
+        :: STAGE(state[page]) == QUEUED && to_claim ->
            bits = 0; p = page; seen = state[p]; name_page()
-        :: LETTER(state[page]) == QUEUED && !to_claim -> bits = 0; work_waits = true
+        :: STAGE(state[page]) == QUEUED && !to_claim -> bits = 0; work_waits = true
         :: else -> bits = bits & ~(1 << page)
         fi
     }
@@ -192,7 +192,7 @@ inline claim()
 #endif
 }
 
-#define CAN_CLAIM(q) (hints >> (q) & 1 && LETTER(state[q]) == QUEUED)
+#define CAN_CLAIM(q) (hints >> (q) & 1 && STAGE(state[q]) == QUEUED)
 
 inline serve()
 {

@@ -22,7 +22,7 @@
 #endif
 #define IS_DESERTED(n) (NAMES(state[HELD_BY(n)], n) && !IS_WANTED(HELD_BY(n)))
 #define IS_OVERDUE(n)  (holding[n] && (IS_PAST(n) || IS_DESERTED(n)))
-#define CAN_EXPIRE(n)  (IS_PAST(n) && LETTER(state[HELD_BY(n)]) == RUNNING && holding[1 - (n)])
+#define CAN_EXPIRE(n)  (IS_PAST(n) && STAGE(state[HELD_BY(n)]) == RUNNING && holding[1 - (n)])
 #define NEEDS_A_LOOK(n)                                                                            \
     (IS_OVERDUE(n) &&                                                                              \
      (!(halt >> (n) & 1) || (halted | 1 << (n)) == PROCESS_OF(n) || CAN_EXPIRE(n)))
@@ -56,7 +56,7 @@ inline expire()
 {
     if
     :: d_step {
-           LETTER(seen) == RUNNING && state[late] == seen;
+           STAGE(seen) == RUNNING && state[late] == seen;
            p = late; answer(); state[p] = WITH(seen, EXPIRED, OWNER(seen))
        };
        wake_caller(seen)
@@ -120,7 +120,7 @@ inline run_again(n)
 }
 
 #define MAY_HOLD(s, page)      (holding[OWNER(s)] == (page) + 1)
-#define SEEMS_DAMAGED(s, page) (LETTER(s) == HELD || WITH_A_NODE(s) && !MAY_HOLD(s, page))
+#define SEEMS_DAMAGED(s, page) (STAGE(s) == HELD || WITH_A_NODE(s) && !MAY_HOLD(s, page))
 
 /* For page p, whose word was `seen`. It must free a damaged page, and leave any other alone. */
 inline mend_page()

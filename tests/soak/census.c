@@ -1,8 +1,8 @@
 /* Counts what the supervisor holds, and compares that with what it held after the warm-up. */
 #include "abi/atomics.h"
 #include "abi/task_file.h"
-#include "daemon/store/archive.h"
-#include "daemon/store/crash.h"
+#include "daemon/crash/archive.h"
+#include "daemon/crash/crash.h"
 #include "tests/soak/soak.h"
 
 #include <fcntl.h>
@@ -171,7 +171,7 @@ enum source {
 
 /*
  * The tolerances. The heap's is for buffers that keep their largest size, and the resident size's
- * for the gaps between blocks. A lane maps a heap of its own when it first needs one.
+ * for the gaps between blocks. A background thread maps a heap of its own when it first needs one.
  */
 static const struct item {
     const char *name;

@@ -28,7 +28,7 @@ static uint64_t leased_pages(const struct supervisor *supervisor)
 
     for (size_t slot = 0; slot < MESH_PROG_SLOTS; slot++) {
         const struct program *program = supervisor->programs[slot];
-        const struct direct *direct = program ? &program->crew->channel->direct : NULL;
+        const struct direct *direct = program ? &program->pool->channel->direct : NULL;
 
         for (uint32_t i = 0; direct && i < direct->count; i++)
             count += direct->records[i].user != NULL;
@@ -39,8 +39,8 @@ static uint64_t leased_pages(const struct supervisor *supervisor)
 static bool is_at_rest(const struct host *host)
 {
     return logs_written(&host->logs) && host->logs.readers.unfinished == 0 &&
-           host->disk.unfinished == 0 && host->state.lane.unfinished == 0 &&
-           host->reports.lane.unfinished == 0;
+           host->disk.unfinished == 0 && host->state.thread.unfinished == 0 &&
+           host->reports.thread.unfinished == 0;
 }
 
 void __wrap_logs_tick(struct logs *logs)

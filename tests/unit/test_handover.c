@@ -7,8 +7,8 @@
 #include "tests/unit/unit.h"
 
 enum {
-    SEATS = 3,
-    MEMBERS = SEATS + 1,
+    ACTIVES = 3,
+    MEMBERS = ACTIVES + 1,
     OLD = 0,
     NEW = 1,
     HISTORIES = 20000,
@@ -50,7 +50,7 @@ static void check_action(struct world *w, int side, struct action action)
         ck_assert(side == w->installed && !any_running(w, OLD) && !any_running(w, NEW));
     } else if (action.kind == ACTION_INIT) {
         ck_assert(side == w->installed && !any_running(w, !side));
-        for (int i = 0; i < SEATS; i++)
+        for (int i = 0; i < ACTIVES; i++)
             if (w->sides[side].members[i].phase == PHASE_ONLINE)
                 w->init_is_on = i;
     }
@@ -125,14 +125,14 @@ static void one_event(struct world *w)
 
 static void set_up_side(struct world *w, int side)
 {
-    uint32_t seats = 1 + unit_random(&w->random, SEATS);
+    uint32_t actives = 1 + unit_random(&w->random, ACTIVES);
     bool standby = chance(w, 2);
 
     w->manifests[side] = (struct manifest){
         .restart = true, .ready_ms = 1000, .stop_ms = 1000, .reset_on_crash = chance(w, 4)};
     lifecycle_init(&w->sides[side], &w->manifests[side], w->members[side], MEMBERS);
-    for (uint32_t i = seats; i < MEMBERS; i++)
-        lifecycle_set_role(&w->sides[side], i, standby && i == SEATS ? ROLE_SPARE : ROLE_NONE);
+    for (uint32_t i = actives; i < MEMBERS; i++)
+        lifecycle_set_role(&w->sides[side], i, standby && i == ACTIVES ? ROLE_STANDBY : ROLE_NONE);
 }
 
 static bool has_come_to_rest(const struct world *w)

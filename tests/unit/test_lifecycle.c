@@ -1,7 +1,7 @@
 /* The lifecycle on a fake clock, with fake processes that check every order that they are given. */
 #include "abi/clock.h"
 #include "base/array.h"
-#include "daemon/program/lifecycle.h"
+#include "daemon/pool/lifecycle.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>
@@ -64,7 +64,7 @@ static bool is_allowed(enum action_kind kind, const struct fake *fake)
     switch (kind) {
     case ACTION_SPAWN:
         return wanted && !fake->alive;
-    case ACTION_ADOPT: /* these tests have no spare */
+    case ACTION_ADOPT: /* these tests have no standby */
         return false;
     case ACTION_RUN:
         return wanted && listening && fake->ready && !fake->running;
@@ -271,7 +271,7 @@ START_TEST(ready_ms_does_not_end_a_task_that_began_before_all_nodes_were_online)
     end(0, true);
     advance(0);
     expect("spawn run ", STATE_STARTING);
-    lifecycle_bench(&lc, 0, true);
+    lifecycle_pause(&lc, 0, true);
     pass_ms(0);
     pass_ms(READY_MS + 1);
     ck_assert_str_eq(orders, "halt ");

@@ -1,9 +1,9 @@
 /* Properties of log records, of pages read from files, and of pacing, over seeded inputs. */
 #include "abi/clock.h"
-#include "daemon/store/log_folder.h"
-#include "daemon/store/log_packed.h"
-#include "daemon/store/log_page.h"
-#include "daemon/store/pace.h"
+#include "daemon/logs/log_folder.h"
+#include "daemon/logs/log_packed.h"
+#include "daemon/logs/log_page.h"
+#include "daemon/logs/pace.h"
 #include "tests/unit/unit.h"
 
 #include <fcntl.h>

@@ -59,7 +59,7 @@ START_TEST(an_expired_page_wakes_its_caller_and_stays_with_its_node)
 
     start_call();
     mesh_page_expire(&admins, page, claim.state);
-    ck_assert_int_eq(page_letter(page->state), PAGE_EXPIRED);
+    ck_assert_int_eq(page_stage(page->state), PAGE_EXPIRED);
     ck_assert_uint_eq(page_owner(page->state), NODE);
     ck_assert_uint_ne(page->rings, rings);
 
@@ -72,7 +72,7 @@ END_TEST
 
 /* By its node, which still has the state of its claim, or by the host once that is dead. */
 static const struct {
-    enum page_letter letter;
+    enum page_stage stage;
     bool by_host;
 } endings[] = {{PAGE_ACCEPTED, false}, {PAGE_ERROR, false}, {PAGE_ERROR, true}};
 
@@ -81,8 +81,8 @@ START_TEST(an_expired_call_ends_late_and_frees_its_page)
     start_call();
     mesh_page_expire(&admins, page, claim.state);
     mesh_page_finish(&admins, page, endings[_i].by_host ? page->state : claim.state,
-                     endings[_i].letter);
-    ck_assert_int_eq(page_letter(page->state), PAGE_LATE);
+                     endings[_i].stage);
+    ck_assert_int_eq(page_stage(page->state), PAGE_LATE);
     ck_assert_uint_eq(page_call(page->state), page_call(claim.state));
     ck_assert(mesh_page_take(page));
 }
@@ -96,7 +96,7 @@ START_TEST(an_expiry_that_comes_late_harms_neither_the_answer_nor_the_next_call)
     mesh_page_finish(&admins, page, claim.state, PAGE_ACCEPTED);
     mesh_page_expire(&admins, page, seen);
     mesh_page_expire(&admins, page, page->state);
-    ck_assert_int_eq(page_letter(page->state), PAGE_ACCEPTED);
+    ck_assert_int_eq(page_stage(page->state), PAGE_ACCEPTED);
     start_call();
     mesh_page_expire(&admins, page, seen);
     ck_assert_uint_eq(page->state, claim.state);

@@ -142,13 +142,13 @@ static struct account *account_at(uint32_t index)
     return &accounts[LOAD_RELAXED(&page_at(index)->arg)];
 }
 
-static void finish(uint32_t index, uint64_t state, enum page_letter letter)
+static void finish(uint32_t index, uint64_t state, enum page_stage stage)
 {
     uint64_t found = LOAD_RELAXED(&page_at(index)->state);
 
-    REQUIRE(found == state || (page_letter(found) == PAGE_EXPIRED && found >> 8 == state >> 8));
+    REQUIRE(found == state || (page_stage(found) == PAGE_EXPIRED && found >> 8 == state >> 8));
     REQUIRE(COUNT(&account_at(index)->answers) == 0);
-    mesh_page_finish(file_at(index), page_at(index), state, letter);
+    mesh_page_finish(file_at(index), page_at(index), state, stage);
 }
 
 /* Nodes. */
@@ -293,20 +293,20 @@ static bool collect(struct caller *self, uint32_t slot)
     uint32_t id = self->calls[slot].id;
     uint64_t state = LOAD_ORDERED(&page->state);
 
-    if (id == 0 || (page_in_flight(state) && page_letter(state) != PAGE_EXPIRED))
+    if (id == 0 || (page_in_flight(state) && page_stage(state) != PAGE_EXPIRED))
         return false;
     REQUIRE(page_call(state) == self->calls[slot].number);
-    if (page_letter(state) == PAGE_ACCEPTED) {
+    if (page_stage(state) == PAGE_ACCEPTED) {
         REQUIRE(page->response[0] == (uint8_t)~id);
         self->calls[slot].kept = id;
         check_kept_response(self, slot);
         end_call(self, slot, ANSWERED);
-    } else if (page_letter(state) == PAGE_EXPIRED || page_letter(state) == PAGE_LATE) {
+    } else if (page_stage(state) == PAGE_EXPIRED || page_stage(state) == PAGE_LATE) {
         REQUIRE(load->limits);
-        COUNT(&events[page_letter(state) == PAGE_LATE ? SEEN_LATE : SEEN_EXPIRED]);
+        COUNT(&events[page_stage(state) == PAGE_LATE ? SEEN_LATE : SEEN_EXPIRED]);
         end_call(self, slot, STARTED);
     } else {
-        REQUIRE(page_letter(state) == PAGE_ERROR && page->error.crash_id == id);
+        REQUIRE(page_stage(state) == PAGE_ERROR && page->error.crash_id == id);
         end_call(self, slot, page->error.started ? STARTED : NEVER_STARTED);
     }
     mesh_page_keep_response(page);
@@ -410,7 +410,7 @@ static void retry_or_answer(uint32_t index, uint64_t state)
 {
     struct account *account = account_at(index);
 
-    if (account->retries == 0 && page_letter(state) == PAGE_RUNNING && page_call(state) % 2 &&
+    if (account->retries == 0 && page_stage(state) == PAGE_RUNNING && page_call(state) % 2 &&
         mesh_page_retry(page_at(index), &bells, index, state)) {
         account->retries++;
         COUNT(&events[RETRIED]);
@@ -422,7 +422,7 @@ static void retry_or_answer(uint32_t index, uint64_t state)
 
 static bool is_with_a_node(uint64_t state)
 {
-    return page_letter(state) == PAGE_RUNNING || page_letter(state) == PAGE_EXPIRED;
+    return page_stage(state) == PAGE_RUNNING || page_stage(state) == PAGE_EXPIRED;
 }
 
 static int page_held_by(uint32_t node)
@@ -504,7 +504,7 @@ static void stop_and_start(void)
         struct page *page = page_at(nth_index(n));
         uint64_t state = LOAD_ORDERED(&page->state);
 
-        if (page_letter(state) == PAGE_QUEUED && mesh_page_hold(page, &state)) {
+        if (page_stage(state) == PAGE_QUEUED && mesh_page_hold(page, &state)) {
             answer(nth_index(n), state, page_was_retried(state));
             COUNT(&events[REFUSED]);
         }

@@ -1,6 +1,6 @@
-/* The lifecycle of a pool on a fake clock: roles, the spare, reruns and spent processes. */
+/* The lifecycle of a pool on a fake clock: roles, the standby, reruns and spent processes. */
 #include "abi/clock.h"
-#include "daemon/program/lifecycle.h"
+#include "daemon/pool/lifecycle.h"
 #include "tests/unit/unit.h"
 
 #include <stdio.h>
@@ -8,11 +8,11 @@
 
 enum {
     MEMBERS = 4,
-    SPARE = MEMBERS - 1,
+    STANDBY = MEMBERS - 1,
     BACKOFF_MS = 100,
     READY_MS = 5000,
     STOP_MS = 300,
-    SPARE_DELAY_MS = 5,
+    STANDBY_DELAY_MS = 5,
     AN_HOUR_MS = 3600 * 1000,
 };
 
@@ -54,11 +54,11 @@ static void pass_ms(uint64_t ms)
     now += ms * NS_PER_MS;
 }
 
-static void begin(uint32_t seats, bool standby)
+static void begin(uint32_t actives, bool standby)
 {
     lifecycle_init(&lc, &manifest, members, MEMBERS);
-    for (uint32_t i = seats; i < MEMBERS; i++)
-        lifecycle_set_role(&lc, i, standby && i == SPARE ? ROLE_SPARE : ROLE_NONE);
+    for (uint32_t i = actives; i < MEMBERS; i++)
+        lifecycle_set_role(&lc, i, standby && i == STANDBY ? ROLE_STANDBY : ROLE_NONE);
     lifecycle_start(&lc);
 }
 
@@ -69,12 +69,12 @@ static void report_for_all(void (*event)(struct lifecycle *, uint32_t), uint32_t
     orders();
 }
 
-static void bring_up(uint32_t seats, bool standby)
+static void bring_up(uint32_t actives, bool standby)
 {
-    begin(seats, standby);
+    begin(actives, standby);
     orders();
     report_for_all(lifecycle_ready, MEMBERS);
-    report_for_all(lifecycle_online, seats);
+    report_for_all(lifecycle_online, actives);
     lifecycle_init_ended(&lc, true);
     EXPECT("");
     ck_assert(lifecycle_complete(&lc));
@@ -85,7 +85,7 @@ static enum ending end(uint32_t member)
     return lifecycle_ended(&lc, member, false, now);
 }
 
-START_TEST(a_first_start_waits_for_the_spare_which_never_runs)
+START_TEST(a_first_start_waits_for_the_standby_which_never_runs)
 {
     begin(1, true);
     EXPECT("spawn0 spawn3");
@@ -98,7 +98,7 @@ START_TEST(a_first_start_waits_for_the_spare_which_never_runs)
     ck_assert(lifecycle_serving(&lc));
     ck_assert_int_eq(lifecycle_state(&lc), STATE_STARTING);
 
-    lifecycle_ready(&lc, SPARE);
+    lifecycle_ready(&lc, STANDBY);
     EXPECT("");
     ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
     pass_ms(AN_HOUR_MS);
@@ -106,19 +106,19 @@ START_TEST(a_first_start_waits_for_the_spare_which_never_runs)
 }
 END_TEST
 
-START_TEST(the_spare_takes_over_at_once_and_the_next_is_started_later)
+START_TEST(the_standby_takes_over_at_once_and_the_next_is_started_later)
 {
     bring_up(2, true);
     lifecycle_ended(&lc, 1, true, now);
     EXPECT("adopt1 run1");
     lifecycle_online(&lc, 1);
-    pass_ms(SPARE_DELAY_MS);
+    pass_ms(STANDBY_DELAY_MS);
     EXPECT("spawn3");
     ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
 }
 END_TEST
 
-START_TEST(after_a_failure_it_is_the_next_spare_that_waits_out_the_delay)
+START_TEST(after_a_failure_it_is_the_next_standby_that_waits_out_the_delay)
 {
     bring_up(1, true);
     end(0);
@@ -130,7 +130,7 @@ START_TEST(after_a_failure_it_is_the_next_spare_that_waits_out_the_delay)
 }
 END_TEST
 
-START_TEST(one_spare_fills_one_seat)
+START_TEST(one_standby_fills_one_seat)
 {
     bring_up(3, true);
     lifecycle_ended(&lc, 0, true, now);
@@ -139,7 +139,7 @@ START_TEST(one_spare_fills_one_seat)
 }
 END_TEST
 
-START_TEST(a_spare_that_is_adopted_during_its_set_up_keeps_its_ready_ms)
+START_TEST(a_standby_that_is_adopted_during_its_set_up_keeps_its_ready_ms)
 {
     begin(1, true);
     EXPECT("spawn0 spawn3");
@@ -156,7 +156,7 @@ START_TEST(a_spares_crash_leaves_the_view_and_the_seats_alone)
 {
     manifest.reset_on_crash = true;
     bring_up(2, true);
-    ck_assert_int_eq(end(SPARE), ENDING_CRASH);
+    ck_assert_int_eq(end(STANDBY), ENDING_CRASH);
     EXPECT("");
     ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
     pass_ms(BACKOFF_MS);
@@ -164,7 +164,7 @@ START_TEST(a_spares_crash_leaves_the_view_and_the_seats_alone)
 }
 END_TEST
 
-START_TEST(a_restart_replaces_the_spare_too)
+START_TEST(a_restart_replaces_the_standby_too)
 {
     bring_up(1, true);
     lifecycle_restart(&lc);
@@ -173,7 +173,7 @@ START_TEST(a_restart_replaces_the_spare_too)
     EXPECT("exit0");
     end(0);
     EXPECT("spawn0");
-    end(SPARE);
+    end(STANDBY);
     EXPECT("spawn3");
 }
 END_TEST
@@ -181,7 +181,7 @@ END_TEST
 START_TEST(a_new_seat_is_filled_without_touching_the_others)
 {
     bring_up(1, false);
-    lifecycle_set_role(&lc, 1, ROLE_SEAT);
+    lifecycle_set_role(&lc, 1, ROLE_ACTIVE);
     EXPECT("spawn1");
     ck_assert(!lifecycle_complete(&lc));
     ck_assert_int_eq(lifecycle_state(&lc), STATE_RUNNING);
@@ -228,7 +228,7 @@ START_TEST(a_seat_that_is_given_back_gets_a_new_process_once_the_old_has_gone)
     bring_up(2, false);
     lifecycle_set_role(&lc, 1, ROLE_NONE);
     EXPECT("halt1");
-    lifecycle_set_role(&lc, 1, ROLE_SEAT);
+    lifecycle_set_role(&lc, 1, ROLE_ACTIVE);
     EXPECT("");
     lifecycle_halted(&lc, 1);
     EXPECT("exit1");
@@ -278,7 +278,7 @@ START_TEST(a_spent_process_is_replaced_with_no_delay_even_if_restart_is_never)
 }
 END_TEST
 
-START_TEST(a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it)
+START_TEST(a_spent_process_that_does_not_exit_is_killed_and_the_standby_follows_it)
 {
     bring_up(1, true);
     lifecycle_spent(&lc, 0);
@@ -348,13 +348,13 @@ END_TEST
 
 void unit_add_tests(TCase *tests)
 {
-    tcase_add_test(tests, a_first_start_waits_for_the_spare_which_never_runs);
-    tcase_add_test(tests, the_spare_takes_over_at_once_and_the_next_is_started_later);
-    tcase_add_test(tests, after_a_failure_it_is_the_next_spare_that_waits_out_the_delay);
-    tcase_add_test(tests, one_spare_fills_one_seat);
-    tcase_add_test(tests, a_spare_that_is_adopted_during_its_set_up_keeps_its_ready_ms);
+    tcase_add_test(tests, a_first_start_waits_for_the_standby_which_never_runs);
+    tcase_add_test(tests, the_standby_takes_over_at_once_and_the_next_is_started_later);
+    tcase_add_test(tests, after_a_failure_it_is_the_next_standby_that_waits_out_the_delay);
+    tcase_add_test(tests, one_standby_fills_one_seat);
+    tcase_add_test(tests, a_standby_that_is_adopted_during_its_set_up_keeps_its_ready_ms);
     tcase_add_test(tests, a_spares_crash_leaves_the_view_and_the_seats_alone);
-    tcase_add_test(tests, a_restart_replaces_the_spare_too);
+    tcase_add_test(tests, a_restart_replaces_the_standby_too);
     tcase_add_test(tests, a_new_seat_is_filled_without_touching_the_others);
     tcase_add_test(tests, a_seat_that_is_taken_away_has_as_long_as_its_task_needs);
     tcase_add_test(tests, a_stop_bounds_the_wait_for_a_seat_that_was_taken_away);
@@ -362,7 +362,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_rerun_keeps_the_process_and_the_view);
     tcase_add_test(tests, a_process_that_has_not_run_needs_no_rerun);
     tcase_add_test(tests, a_spent_process_is_replaced_with_no_delay_even_if_restart_is_never);
-    tcase_add_test(tests, a_spent_process_that_does_not_exit_is_killed_and_the_spare_follows_it);
+    tcase_add_test(tests, a_spent_process_that_does_not_exit_is_killed_and_the_standby_follows_it);
     tcase_add_test(tests, waiting_for_others_to_halt_for_a_reset_does_not_use_up_ready_ms);
     tcase_add_test(tests, seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale);
     tcase_add_test(tests, a_program_is_running_while_it_is_renewed_unless_that_fails);

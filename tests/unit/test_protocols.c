@@ -168,7 +168,7 @@ static uint32_t collect_finished(bool extended)
 {
     uint32_t collected = 0;
 
-    REQUIRE(mesh_tickets_survey(&host, extended));
+    REQUIRE(mesh_tickets_poll(&host, extended));
     for (uint32_t number = host.oldest; number != host.tail; number++) {
         const struct ticket_cell *cell = &host.cells[number % MESH_PROG_RING];
 
@@ -215,7 +215,7 @@ static const struct load {
     {false, 4, MESH_PROG_RING, UINT32_MAX - TICKETS / 2},
 };
 
-START_TEST(every_ticket_runs_once_and_the_survey_accepts_every_moment)
+START_TEST(every_ticket_runs_once_and_the_poll_accepts_every_moment)
 {
     const struct load *load = &loads[_i];
     uint64_t random = (uint64_t)_i;
@@ -467,7 +467,7 @@ void unit_add_tests(TCase *tests)
 {
     const int tails = ARRAY_LEN(impossible_tails);
 
-    tcase_add_loop_test(tests, every_ticket_runs_once_and_the_survey_accepts_every_moment, 0,
+    tcase_add_loop_test(tests, every_ticket_runs_once_and_the_poll_accepts_every_moment, 0,
                         ARRAY_LEN(loads));
     tcase_add_test(tests, one_ring_wakes_as_many_nodes_as_there_are_tickets);
     tcase_add_test(tests, a_dead_searcher_silences_the_bell_until_the_host_clears_it);

@@ -44,10 +44,10 @@ static void assert_a_lap_is_served(void)
     for (uint32_t i = 0; i <= MESH_PROG_RING; i++) {
         ck_assert(!mesh_tickets_waiting(&host.ring));
         uint32_t number = mesh_tickets_publish(&host, 9, i, 0);
-        ck_assert(mesh_tickets_survey(&host, true) && !is_finished(number));
+        ck_assert(mesh_tickets_poll(&host, true) && !is_finished(number));
         ck_assert_uint_eq(claim_as(0), number);
         mesh_tickets_finish(&host.ring, number, i);
-        ck_assert(mesh_tickets_survey(&host, true) && is_finished(number));
+        ck_assert(mesh_tickets_poll(&host, true) && is_finished(number));
         ck_assert_uint_eq(mesh_tickets_result(&host, number), i);
         mesh_tickets_release(&host, number);
     }
@@ -70,7 +70,7 @@ START_TEST(one_slow_ticket_holds_back_the_next_lap)
         uint32_t number = claim_as(1);
 
         mesh_tickets_finish(&host.ring, number, 0);
-        ck_assert(mesh_tickets_survey(&host, true));
+        ck_assert(mesh_tickets_poll(&host, true));
         mesh_tickets_release(&host, number);
     }
     ck_assert_uint_eq(host.tail - slow, MESH_PROG_RING);
@@ -87,11 +87,11 @@ START_TEST(others_go_on_past_a_node_that_died_in_its_claim)
     uint32_t next = mesh_tickets_publish(&host, 9, 0, 0);
 
     claim_and_die(lost, 255);
-    ck_assert(mesh_tickets_survey(&host, true));
+    ck_assert(mesh_tickets_poll(&host, true));
     ck_assert_int_eq(mesh_tickets_owner(&host, lost), 255);
     ck_assert_int_eq(mesh_tickets_owner(&host, next), TICKET_UNCLAIMED);
     ck_assert_uint_eq(claim_as(0), next);
-    ck_assert(mesh_tickets_survey(&host, true));
+    ck_assert(mesh_tickets_poll(&host, true));
     ck_assert_int_eq(mesh_tickets_owner(&host, next), 0);
 }
 END_TEST
@@ -102,7 +102,7 @@ START_TEST(releasing_a_dead_nodes_ticket_moves_the_head_for_it)
     uint32_t lost = mesh_tickets_publish(&host, 9, 0, 0);
 
     claim_and_die(lost, 3);
-    ck_assert(mesh_tickets_survey(&host, true));
+    ck_assert(mesh_tickets_poll(&host, true));
     mesh_tickets_release(&host, lost);
     assert_a_lap_is_served();
 }
@@ -134,7 +134,7 @@ START_TEST(a_cancellation_reaches_one_ticket_and_not_the_next_in_its_cell)
         uint32_t number = claim_as(0);
 
         mesh_tickets_finish(&host.ring, number, 0);
-        ck_assert(mesh_tickets_survey(&host, true));
+        ck_assert(mesh_tickets_poll(&host, true));
         mesh_tickets_release(&host, number);
     }
     assert_a_lap_is_served();
@@ -190,7 +190,7 @@ static void inflict(const struct damage *damage, uint32_t first)
         file.tickets[cell].claim += damage->added;
 }
 
-START_TEST(the_survey_refuses_damage_and_a_rebuild_mends_it)
+START_TEST(the_poll_refuses_damage_and_a_rebuild_mends_it)
 {
     for (size_t i = 0; i < ARRAY_LEN(first_numbers); i++) {
         start_ring(first_numbers[i]);
@@ -198,10 +198,10 @@ START_TEST(the_survey_refuses_damage_and_a_rebuild_mends_it)
             mesh_tickets_publish(&host, 9, arg, 0);
         mesh_tickets_finish(&host.ring, claim_as(0), 0);
         claim_as(0);
-        ck_assert(mesh_tickets_survey(&host, true));
+        ck_assert(mesh_tickets_poll(&host, true));
 
         inflict(&damages[_i], first_numbers[i]);
-        ck_assert_msg(!mesh_tickets_survey(&host, true), "accepted %s", damages[_i].what);
+        ck_assert_msg(!mesh_tickets_poll(&host, true), "accepted %s", damages[_i].what);
         mesh_tickets_rebuild(&host);
         ck_assert_uint_eq(host.tail, first_numbers[i] + 4);
         assert_a_lap_is_served();
@@ -233,7 +233,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, only_the_first_node_to_finish_after_the_host_asked_wakes_it);
     tcase_add_loop_test(tests, a_cancellation_reaches_one_ticket_and_not_the_next_in_its_cell, 0,
                         firsts);
-    tcase_add_loop_test(tests, the_survey_refuses_damage_and_a_rebuild_mends_it, 0,
+    tcase_add_loop_test(tests, the_poll_refuses_damage_and_a_rebuild_mends_it, 0,
                         ARRAY_LEN(damages));
     tcase_add_loop_test(tests, a_rebuild_mends_garbage_that_looks_like_tickets, 0, 20);
 }

@@ -7,7 +7,7 @@
  */
 #include "abi/atomics.h"
 #include "abi/task_file.h"
-#include "daemon/store/log.h"
+#include "daemon/logs/log.h"
 #include "tests/tools/ledger.h"
 
 #include <mesh/worker.h>

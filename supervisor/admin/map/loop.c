@@ -363,7 +363,7 @@ static void look_at_room(struct loop *loop)
     loop->look_at = loop->now + LOOK_NS;
 }
 
-static void do_chores(struct loop *loop)
+static void do_periodic_work(struct loop *loop)
 {
     struct map_batch *batch = loop->batch;
 
@@ -422,7 +422,7 @@ static bool is_over(const struct loop *loop)
 static void run(struct loop *loop)
 {
     for (;;) {
-        do_chores(loop);
+        do_periodic_work(loop);
         bool has_more = send_inputs(loop);
         if (is_over(loop))
             return;

@@ -2,7 +2,7 @@
 
 #include "abi/clock.h"
 #include "admin/status.h"
-#include "admin/top/pen.h"
+#include "admin/top/cursor.h"
 #include "base/array.h"
 #include "base/date.h"
 
@@ -65,10 +65,10 @@ static int rows_left(const struct space *space)
     return most(space->end - space->next, 0);
 }
 
-/* Without room, the pen starts past the edge and so writes nothing. */
-static struct pen take_row(struct space *space)
+/* Without room, the cursor starts past the edge and so writes nothing. */
+static struct cursor take_row(struct space *space)
 {
-    return rows_left(space) > 0 ? (struct pen){space->next++, 0} : (struct pen){0, COLS};
+    return rows_left(space) > 0 ? (struct cursor){space->next++, 0} : (struct cursor){0, COLS};
 }
 
 static enum ink ink_of_state(const char *state)
@@ -92,10 +92,10 @@ static int width_up_to(int rank)
     return width;
 }
 
-static void draw_cell(struct pen *pen, enum column column, enum ink ink, const char *text)
+static void draw_cell(struct cursor *cursor, enum column column, enum ink ink, const char *text)
 {
     if (table[column].rank == 0 || width_up_to(table[column].rank) <= COLS)
-        pen_print(pen, ink, "%*s ", table[column].width, text);
+        cursor_print(cursor, ink, "%*s ", table[column].width, text);
 }
 
 static double latest_rate(const struct top_history *history, size_t back)
@@ -103,7 +103,7 @@ static double latest_rate(const struct top_history *history, size_t back)
     return history->rates[(history->samples - back) % TOP_HISTORY];
 }
 
-static const char *cell_text(char out[PEN_NUMBER_SIZE], enum column column,
+static const char *cell_text(char out[CURSOR_NUMBER_SIZE], enum column column,
                              const Meshpb__Program *program, const struct top_history *history)
 {
     switch (column) {
@@ -112,55 +112,56 @@ static const char *cell_text(char out[PEN_NUMBER_SIZE], enum column column,
     case STATE:
         return program->state;
     case NODES:
-        snprintf(out, PEN_NUMBER_SIZE, "%u/%u", program->online, program->nodes);
+        snprintf(out, CURSOR_NUMBER_SIZE, "%u/%u", program->online, program->nodes);
         return out;
     case RATE:
-        return history->samples > 0 ? pen_count(out, latest_rate(history, 1)) : "-";
+        return history->samples > 0 ? cursor_count(out, latest_rate(history, 1)) : "-";
     case QUEUE:
-        return pen_count(out, (double)program->queued);
+        return cursor_count(out, (double)program->queued);
     case P50:
     case P99:
-        return history->has_times ? pen_duration(out, column == P50 ? history->p50 : history->p99)
-                                  : "-";
+        return history->has_times
+                   ? cursor_duration(out, column == P50 ? history->p50 : history->p99)
+                   : "-";
     case LONGEST:
         return program->longest_task_ms > 0
-                   ? pen_duration(out, program->longest_task_ms * NS_PER_MS)
+                   ? cursor_duration(out, program->longest_task_ms * NS_PER_MS)
                    : "-";
     case CPU:
-        snprintf(out, PEN_NUMBER_SIZE, "%.0f", 100 * history->cpu);
+        snprintf(out, CURSOR_NUMBER_SIZE, "%.0f", 100 * history->cpu);
         return history->samples > 0 ? out : "-";
     case MEMORY:
-        return pen_bytes(out, program->totals->resident_bytes);
+        return cursor_bytes(out, program->totals->resident_bytes);
     default:
-        return pen_count(out, (double)program->totals->crashes);
+        return cursor_count(out, (double)program->totals->crashes);
     }
 }
 
 /* A chart grows to the right, and scrolls once it has reached the edge. */
-static size_t chart_length(const struct pen *pen, const struct top_history *history)
+static size_t chart_length(const struct cursor *cursor, const struct top_history *history)
 {
-    int room = COLS - pen->column;
+    int room = COLS - cursor->column;
     int count = least(room, history->samples < TOP_HISTORY ? (int)history->samples : TOP_HISTORY);
 
     return room < SHORTEST_CHART ? 0 : (size_t)count;
 }
 
-static void draw_rates(struct pen *pen, const struct top_history *history)
+static void draw_rates(struct cursor *cursor, const struct top_history *history)
 {
-    size_t count = chart_length(pen, history);
+    size_t count = chart_length(cursor, history);
     double highest = 1;
 
     for (size_t back = count; back > 0; back--)
         highest = latest_rate(history, back) > highest ? latest_rate(history, back) : highest;
     for (size_t back = count; back > 0; back--)
-        pen_bar(pen, INK_LABEL, RATE_HEIGHT * latest_rate(history, back) / highest);
+        cursor_bar(cursor, INK_LABEL, RATE_HEIGHT * latest_rate(history, back) / highest);
 }
 
-static void draw_program(struct pen pen, const struct top_model *model, size_t index)
+static void draw_program(struct cursor cursor, const struct top_model *model, size_t index)
 {
     const Meshpb__Program *program = model->reply->programs[index];
     const struct top_history *history = top_model_history(model, program);
-    char text[PEN_NUMBER_SIZE];
+    char text[CURSOR_NUMBER_SIZE];
 
     for (enum column column = 0; column < TABLE_COLUMNS; column++) {
         enum ink ink = index == model->selected ? INK_SELECTED
@@ -168,23 +169,23 @@ static void draw_program(struct pen pen, const struct top_model *model, size_t i
                        : column == CRASHES && program->totals->crashes > 0 ? INK_BAD
                                                                            : INK_PLAIN;
 
-        draw_cell(&pen, column, ink, cell_text(text, column, program, history));
+        draw_cell(&cursor, column, ink, cell_text(text, column, program, history));
     }
-    pen.column++;
-    draw_rates(&pen, history);
+    cursor.column++;
+    draw_rates(&cursor, history);
 }
 
 static void draw_programs(struct space *space, const struct top_model *model)
 {
-    struct pen pen = take_row(space);
+    struct cursor cursor = take_row(space);
     int count = (int)model->reply->n_programs, left = rows_left(space);
     int shown = least(count, left < 10 ? left : most(left / 3, left - 24));
     int first = most(0, least((int)model->selected - shown / 2, count - shown));
 
     for (enum column column = 0; column < TABLE_COLUMNS; column++)
-        draw_cell(&pen, column, INK_STRONG, table[column].title);
-    if (COLS - pen.column > SHORTEST_CHART)
-        pen_write(&pen, INK_STRONG, " TREND");
+        draw_cell(&cursor, column, INK_STRONG, table[column].title);
+    if (COLS - cursor.column > SHORTEST_CHART)
+        cursor_write(&cursor, INK_STRONG, " TREND");
     for (int i = first; i < first + shown; i++)
         draw_program(take_row(space), model, (size_t)i);
 }
@@ -209,77 +210,79 @@ static void draw_values(struct space *space, int rows, const char *label,
 
     if (count == 0)
         return;
-    struct pen pen = take_row(space);
-    pen_print(&pen, INK_LABEL, "%-*s", indent, label);
+    struct cursor cursor = take_row(space);
+    cursor_print(&cursor, INK_LABEL, "%-*s", indent, label);
     for (size_t i = 0; i < count; i++) {
         format_value(text, sizeof text, values[i], typed);
-        int end = pen.column + (int)strlen(text);
-        if (end > COLS && pen.column > indent && rows > 1) {
+        int end = cursor.column + (int)strlen(text);
+        if (end > COLS && cursor.column > indent && rows > 1) {
             rows--;
-            pen = take_row(space);
-            pen.column += indent;
-        } else if (rows <= 1 && pen.column > indent &&
+            cursor = take_row(space);
+            cursor.column += indent;
+        } else if (rows <= 1 && cursor.column > indent &&
                    end + (i + 1 < count ? 2 + room_for_more : 0) > COLS) {
-            pen_print(&pen, INK_LABEL, "+%zu more", count - i);
+            cursor_print(&cursor, INK_LABEL, "+%zu more", count - i);
             return;
         }
-        pen_print(&pen, INK_PLAIN, "%s  ", text);
+        cursor_print(&cursor, INK_PLAIN, "%s  ", text);
     }
 }
 
 static void draw_summary(struct space *space, const Meshpb__Program *program)
 {
-    struct pen pen = take_row(space);
+    struct cursor cursor = take_row(space);
     int rows = rows_left(space);
-    char done[PEN_NUMBER_SIZE];
+    char done[CURSOR_NUMBER_SIZE];
 
-    pen_print(&pen, INK_STRONG, "%s ", program->name);
-    pen_print(&pen, INK_PLAIN, "%s done, %llu spawned%s ",
-              pen_count(done, (double)program->totals->done),
-              (unsigned long long)program->totals->spawns, program->upgrading ? ", upgrading" : "");
+    cursor_print(&cursor, INK_STRONG, "%s ", program->name);
+    cursor_print(&cursor, INK_PLAIN, "%s done, %llu spawned%s ",
+                 cursor_count(done, (double)program->totals->done),
+                 (unsigned long long)program->totals->spawns,
+                 program->upgrading ? ", upgrading" : "");
     if (program->longest_task_ms > 0)
-        pen_print(&pen, INK_PLAIN, "(longest task %s) ",
-                  pen_duration(done, program->longest_task_ms * NS_PER_MS));
-    pen_rule(&pen);
+        cursor_print(&cursor, INK_PLAIN, "(longest task %s) ",
+                     cursor_duration(done, program->longest_task_ms * NS_PER_MS));
+    cursor_rule(&cursor);
     draw_values(space, most(rows / 8, 1), "counters", program->counters, program->n_counters,
                 false);
     draw_values(space, most(rows / 4, 1), "fields", program->fields, program->n_fields, true);
     if (program->last_crash) {
-        pen = take_row(space);
-        pen_print(&pen, INK_LABEL, "crash    ");
-        pen_write(&pen, INK_PLAIN, program->last_crash->message);
+        cursor = take_row(space);
+        cursor_print(&cursor, INK_LABEL, "crash    ");
+        cursor_write(&cursor, INK_PLAIN, program->last_crash->message);
     }
 }
 
-static void draw_node_state(struct pen *pen, const Meshpb__Node *node)
+static void draw_node_state(struct cursor *cursor, const Meshpb__Node *node)
 {
     static const char *const names[] = {"down", "changing", "online", "idle", "busy"};
     static const enum ink inks[] = {INK_BAD, INK_WARNING, INK_PLAIN, INK_PLAIN, INK_GOOD};
     size_t state = (size_t)node->state < ARRAY_LEN(names) ? (size_t)node->state : 0;
-    char length[PEN_NUMBER_SIZE], text[2 * PEN_NUMBER_SIZE];
+    char length[CURSOR_NUMBER_SIZE], text[2 * CURSOR_NUMBER_SIZE];
 
     snprintf(text, sizeof text, "%s %s", names[state],
-             node->running_ns >= NS_PER_S / 2 ? pen_duration(length, node->running_ns) : "");
-    pen_print(pen, inks[state], "%-11s", text);
+             node->running_ns >= NS_PER_S / 2 ? cursor_duration(length, node->running_ns) : "");
+    cursor_print(cursor, inks[state], "%-11s", text);
 }
 
-static void draw_node(struct pen pen, const Meshpb__Node *node, size_t index,
+static void draw_node(struct cursor cursor, const Meshpb__Node *node, size_t index,
                       const struct top_history *history)
 {
     const uint8_t *percent = history->nodes[index].percent;
-    char pid[PEN_NUMBER_SIZE] = "-", tasks[PEN_NUMBER_SIZE] = "-", busy[PEN_NUMBER_SIZE] = "-";
+    char pid[CURSOR_NUMBER_SIZE] = "-", tasks[CURSOR_NUMBER_SIZE] = "-",
+         busy[CURSOR_NUMBER_SIZE] = "-";
 
     if (node->pid > 0)
         snprintf(pid, sizeof pid, "%d", node->pid);
     if (index < MESH_PROG_MAX_NODES)
-        pen_count(tasks, (double)node->tasks);
+        cursor_count(tasks, (double)node->tasks);
     if (index < MESH_PROG_MAX_NODES && history->samples > 0)
-        pen_count(busy, percent[(history->samples - 1) % TOP_HISTORY]);
-    pen_print(&pen, INK_PLAIN, "%4zu %7s ", index, pid);
-    draw_node_state(&pen, node);
-    pen_print(&pen, INK_PLAIN, "%5s %5s  ", tasks, busy);
-    for (size_t back = chart_length(&pen, history); back > 0; back--)
-        pen_bar(&pen, INK_GOOD, percent[(history->samples - back) % TOP_HISTORY] / 100.0);
+        cursor_count(busy, percent[(history->samples - 1) % TOP_HISTORY]);
+    cursor_print(&cursor, INK_PLAIN, "%4zu %7s ", index, pid);
+    draw_node_state(&cursor, node);
+    cursor_print(&cursor, INK_PLAIN, "%5s %5s  ", tasks, busy);
+    for (size_t back = chart_length(&cursor, history); back > 0; back--)
+        cursor_bar(&cursor, INK_GOOD, percent[(history->samples - back) % TOP_HISTORY] / 100.0);
 }
 
 static void draw_nodes(struct space *space, struct top_model *model, const Meshpb__Program *program)
@@ -299,21 +302,21 @@ static void draw_nodes(struct space *space, struct top_model *model, const Meshp
                  count);
 
     space->next += left - shown > for_log + 1;
-    struct pen pen = take_row(space);
-    pen_write(&pen, INK_STRONG, "NODE     PID STATUS     TASKS BUSY%  ");
-    pen_write(&pen, INK_STRONG, title);
+    struct cursor cursor = take_row(space);
+    cursor_write(&cursor, INK_STRONG, "NODE     PID STATUS     TASKS BUSY%  ");
+    cursor_write(&cursor, INK_STRONG, title);
     for (int i = first; i < first + shown; i++)
         draw_node(take_row(space), program->node_list[i], (size_t)i,
                   top_model_history(model, program));
 }
 
-static void draw_log_line(struct pen pen, const Meshpb__LogLine *line)
+static void draw_log_line(struct cursor cursor, const Meshpb__LogLine *line)
 {
     char date[DATE_SIZE];
     const char *time = strchr(date_format(date, line->time_ms), 'T');
 
-    pen_print(&pen, INK_LABEL, "%.8s ", time ? time + 1 : "");
-    pen_write(&pen, line->pid ? INK_PLAIN : INK_WARNING, line->text);
+    cursor_print(&cursor, INK_LABEL, "%.8s ", time ? time + 1 : "");
+    cursor_write(&cursor, line->pid ? INK_PLAIN : INK_WARNING, line->text);
 }
 
 static void draw_log(struct space *space, const struct top_model *model,
@@ -324,13 +327,13 @@ static void draw_log(struct space *space, const struct top_model *model,
     if (rows_left(space) < 2)
         return;
     space->next += rows_left(space) > LOG_ROWS + 1;
-    struct pen pen = take_row(space);
-    pen_write(&pen, INK_STRONG, "log ");
-    pen_write(&pen, INK_PLAIN, "UTC ");
-    pen_rule(&pen);
+    struct cursor cursor = take_row(space);
+    cursor_write(&cursor, INK_STRONG, "log ");
+    cursor_write(&cursor, INK_PLAIN, "UTC ");
+    cursor_rule(&cursor);
     if (!reply->admin) {
-        pen = take_row(space);
-        pen_write(&pen, INK_PLAIN, "Only administrators may read it.");
+        cursor = take_row(space);
+        cursor_write(&cursor, INK_PLAIN, "Only administrators may read it.");
     } else if (strcmp(model->log_of, program->name) == 0) {
         for (int i = most((int)reply->n_lines - rows_left(space), 0); i < (int)reply->n_lines; i++)
             draw_log_line(take_row(space), reply->lines[i]);
@@ -339,27 +342,27 @@ static void draw_log(struct space *space, const struct top_model *model,
 
 /* The frame */
 
-static void draw_title(struct pen pen, const struct top_model *model)
+static void draw_title(struct cursor cursor, const struct top_model *model)
 {
     size_t count = model->reply->n_programs;
 
     if (model->trouble[0]) {
-        pen_print(&pen, INK_BAD, "STALE: %s", model->trouble);
+        cursor_print(&cursor, INK_BAD, "STALE: %s", model->trouble);
         return;
     }
-    pen_write(&pen, INK_STRONG, "meshvisor  ");
+    cursor_write(&cursor, INK_STRONG, "meshvisor  ");
     if (count == 0)
-        pen_write(&pen, INK_PLAIN, "no program is loaded  ");
+        cursor_write(&cursor, INK_PLAIN, "no program is loaded  ");
     else
-        pen_print(&pen, INK_PLAIN, "program %zu of %zu  ", model->selected + 1, count);
-    pen_write(&pen, INK_LABEL, model->socket);
+        cursor_print(&cursor, INK_PLAIN, "program %zu of %zu  ", model->selected + 1, count);
+    cursor_write(&cursor, INK_LABEL, model->socket);
 }
 
-static void draw_keys(struct pen pen)
+static void draw_keys(struct cursor cursor)
 {
-    pen_write(&pen, INK_SELECTED, "q quit  j/k program  h/l nodes   ");
-    pen_write(&pen, INK_SELECTED, "P50, P99: run time of the last 128 tasks");
-    pen_fill(&pen, INK_SELECTED);
+    cursor_write(&cursor, INK_SELECTED, "q quit  j/k program  h/l nodes   ");
+    cursor_write(&cursor, INK_SELECTED, "P50, P99: run time of the last 128 tasks");
+    cursor_fill(&cursor, INK_SELECTED);
 }
 
 void top_draw(struct top_model *model)
@@ -369,7 +372,7 @@ void top_draw(struct top_model *model)
 
     erase();
     if (LINES > 4)
-        draw_keys((struct pen){--space.end, 0});
+        draw_keys((struct cursor){--space.end, 0});
     draw_title(take_row(&space), model);
     draw_programs(&space, model);
     if (program && rows_left(&space) > 1) {

@@ -1,7 +1,7 @@
 /* top: the terminal, the keys, and a request each second. It never waits for the supervisor. */
 #include "admin/admin.h"
+#include "admin/top/cursor.h"
 #include "admin/top/draw.h"
-#include "admin/top/pen.h"
 #include "base/array.h"
 
 #include <curses.h>
@@ -194,7 +194,7 @@ static int run_on_screen(struct session *session)
     keypad(stdscr, TRUE);
     set_escdelay(50);
     curs_set(0);
-    pen_prepare();
+    cursor_prepare();
     watch(session, &mask);
     endwin();
     delscreen(screen);

@@ -2,7 +2,7 @@
 #ifndef CALLS_CALL_H
 #define CALLS_CALL_H
 
-#include "daemon/store/crash.h"
+#include "daemon/crash/crash.h"
 #include "proto/control.pb-c.h"
 
 #include <stdbool.h>

@@ -16,7 +16,7 @@ static void on_woken(struct ev_loop *loop, ev_io *watcher, int events)
 }
 
 struct channel *channel_open(const struct manifest *manifest, struct descriptors *budget,
-                             struct lane *lane, bool *touched, struct error *error)
+                             struct job_thread *thread, bool *touched, struct error *error)
 {
     static uint64_t opened;
     struct channel *channel = malloc(sizeof *channel);
@@ -26,21 +26,21 @@ struct channel *channel_open(const struct manifest *manifest, struct descriptors
         return NULL;
     }
     *channel = (struct channel){.number = ++opened, .holders = 1, .touched = touched};
-    if (!extension_open(&channel->extension, manifest, budget, lane, error)) {
+    if (!task_files_open(&channel->files, manifest, budget, thread, error)) {
         channel_release(channel);
         return NULL;
     }
-    channel->direct.extension = &channel->extension;
-    ev_io_init(&channel->woken, on_woken, channel->extension.wake_fd, EV_READ);
-    ev_io_start(lane->loop, &channel->woken);
+    channel->direct.files = &channel->files;
+    ev_io_init(&channel->woken, on_woken, channel->files.wake_fd, EV_READ);
+    ev_io_start(thread->loop, &channel->woken);
     return channel;
 }
 
 bool channel_suits(const struct channel *channel, const struct manifest *manifest)
 {
-    struct task_limits limits = extension_limits(manifest);
+    struct task_limits limits = task_files_limits(manifest);
 
-    return memcmp(&limits, &channel->extension.limits, sizeof limits) == 0;
+    return memcmp(&limits, &channel->files.limits, sizeof limits) == 0;
 }
 
 void channel_tick(struct channel *channel)
@@ -54,9 +54,9 @@ void channel_release(struct channel *channel)
 {
     if (--channel->holders > 0)
         return;
-    ev_io_stop(channel->extension.lane->loop, &channel->woken);
+    ev_io_stop(channel->files.thread->loop, &channel->woken);
     trimmer_close(&channel->trimmer);
-    extension_close(&channel->extension);
+    task_files_close(&channel->files);
     direct_free(&channel->direct);
     free(channel);
 }

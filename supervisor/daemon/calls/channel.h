@@ -12,7 +12,7 @@
 struct channel {
     uint64_t number; /* tells it from every other, ever */
     unsigned holders;
-    struct extension extension;
+    struct task_files files;
     struct direct direct;
     struct trimmer trimmer;
 
@@ -20,9 +20,9 @@ struct channel {
     bool *touched; /* set when a node wakes the supervisor */
 };
 
-/* The caller is its one holder. Slow work goes to the lane. */
+/* The caller is its one holder. Slow work goes to the background thread. */
 struct channel *channel_open(const struct manifest *manifest, struct descriptors *budget,
-                             struct lane *lane, bool *touched, struct error *error);
+                             struct job_thread *thread, bool *touched, struct error *error);
 
 /* Whether a manifest's limits are the ones that it was made for. */
 bool channel_suits(const struct channel *channel, const struct manifest *manifest);

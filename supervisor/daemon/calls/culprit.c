@@ -4,7 +4,7 @@
 
 static struct culprit read_page(const struct running_call *call, const struct direct *direct)
 {
-    const struct task_limits *limits = &direct->extension->limits;
+    const struct task_limits *limits = &direct->files->limits;
     const struct page *page = call->page;
     struct page_area area = mesh_page_area(limits, call->index);
     bool in_area = LOAD_RELAXED(&page->flags) & PAGE_REQUEST_IN_AREA;

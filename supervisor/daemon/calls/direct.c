@@ -34,12 +34,12 @@ static uint64_t state_of(const struct direct *direct, uint32_t index)
 
 static struct node_words *words_of(const struct direct *direct, uint32_t node)
 {
-    return &direct->extension->file->node_words[node];
+    return &direct->files->file->node_words[node];
 }
 
 static bool is_with_a_node(uint64_t state)
 {
-    return page_letter(state) == PAGE_RUNNING || page_letter(state) == PAGE_EXPIRED;
+    return page_stage(state) == PAGE_RUNNING || page_stage(state) == PAGE_EXPIRED;
 }
 
 static void answer(struct direct *direct, uint32_t index, uint64_t state,
@@ -75,7 +75,7 @@ static void mend_page(struct direct *direct, uint32_t index)
 
     if (page && !direct->records[index].is_borrowed && mesh_page_is_borrowed(page))
         mesh_page_return_area(page);
-    if ((page_letter(state) == PAGE_HELD ||
+    if ((page_stage(state) == PAGE_HELD ||
          (is_with_a_node(state) && !may_hold(direct, page_owner(state), index))) &&
         mesh_page_hold(page, &state))
         answer(direct, index, state, &damaged);
@@ -90,7 +90,7 @@ static void place(struct direct *direct, uint32_t index, struct user_pages *user
     if (user)
         user->pages++;
     *record = (struct page_record){.user = user};
-    STORE_ORDERED(&direct->extension->file->serials[index], user ? user->serial : 0);
+    STORE_ORDERED(&direct->files->file->serials[index], user ? user->serial : 0);
 }
 
 static bool is_free(struct direct *direct, uint32_t index)
@@ -107,7 +107,7 @@ static bool can_leave(struct direct *direct, uint32_t index)
 
     return is_free(direct, index) && !record->is_borrowed &&
            (!record->user || record->is_trimmed ||
-            area_bytes(mesh_page_area(&direct->extension->limits, 0)) == 0);
+            area_bytes(mesh_page_area(&direct->files->limits, 0)) == 0);
 }
 
 static bool add_record(struct direct *direct)
@@ -164,7 +164,7 @@ static void refuse_queued(struct direct *direct)
     for (uint32_t i = 0; i < direct->count; i++) {
         uint64_t state = state_of(direct, i);
 
-        if (page_letter(state) == PAGE_QUEUED && mesh_page_hold(direct_page(direct, i), &state)) {
+        if (page_stage(state) == PAGE_QUEUED && mesh_page_hold(direct_page(direct, i), &state)) {
             verdict.started = page_was_retried(state);
             answer(direct, i, state, &verdict);
         }
@@ -177,13 +177,13 @@ static void wake_nodes_for_queued(struct direct *direct)
     bool any = false;
 
     for (uint32_t i = 0; i < direct->count; i++) {
-        if (page_letter(state_of(direct, i)) == PAGE_QUEUED) {
-            mesh_page_hint(direct->extension->bells, i);
+        if (page_stage(state_of(direct, i)) == PAGE_QUEUED) {
+            mesh_page_hint(direct->files->bells, i);
             any = true;
         }
     }
     if (any)
-        mesh_doorbell_wake_all(&direct->extension->bells->bell);
+        mesh_doorbell_wake_all(&direct->files->bells->bell);
 }
 
 static void wake_callers(struct direct *direct)
@@ -195,12 +195,12 @@ static void wake_callers(struct direct *direct)
 
 static void enforce_gate(struct direct *direct)
 {
-    struct extension *extension = direct->extension;
+    struct task_files *files = direct->files;
 
-    STORE_ORDERED(&extension->file->gate, direct->gate);
+    STORE_ORDERED(&files->file->gate, direct->gate);
     for (size_t i = 0; i < PAGE_FILES; i++)
-        if (extension->users[i].pages > 0)
-            STORE_ORDERED(&extension->users[i].file->gate, direct->gate);
+        if (files->users[i].pages > 0)
+            STORE_ORDERED(&files->users[i].file->gate, direct->gate);
     if (gate_refuses(direct->gate))
         refuse_queued(direct);
     else if (direct->gate == GATE_OPEN)
@@ -333,7 +333,7 @@ static bool retry(struct direct *direct, const struct running_call *call, const 
     if (!call->is_wanted || !fate_allows_retry(fate, &record->tries))
         return false;
     STORE_RELAXED(&call->page->tries, record->tries);
-    return mesh_page_retry(call->page, direct->extension->bells, call->index, call->state);
+    return mesh_page_retry(call->page, direct->files->bells, call->index, call->state);
 }
 
 void direct_settle(struct direct *direct, const struct running_call *call, const struct fate *fate)
@@ -350,7 +350,7 @@ void direct_expire(struct direct *direct, const struct running_call *call)
 
 static void mend(struct direct *direct)
 {
-    uint32_t *serials = direct->extension->file->serials;
+    uint32_t *serials = direct->files->file->serials;
 
     for (uint32_t i = 0; i < TASK_FILE_PAGES; i++) {
         uint32_t serial = direct_page(direct, i) ? direct->records[i].user->serial : 0;
@@ -374,7 +374,7 @@ void direct_tick(struct direct *direct)
     for (uint32_t i = 0; i < direct->count; i++)
         if (direct->records[i].user && can_leave(direct, i))
             place(direct, i, NULL);
-    extension_dismiss_guests(direct->extension);
+    task_files_dismiss_guests(direct->files);
     mend(direct);
 }
 
@@ -383,7 +383,7 @@ size_t direct_waiting(const struct direct *direct)
     size_t count = 0;
 
     for (uint32_t i = 0; i < direct->count; i++)
-        count += page_letter(state_of(direct, i)) == PAGE_QUEUED;
+        count += page_stage(state_of(direct, i)) == PAGE_QUEUED;
     return count;
 }
 

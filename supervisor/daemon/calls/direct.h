@@ -7,7 +7,7 @@
 
 #include "abi/pages.h"
 #include "daemon/calls/death.h"
-#include "daemon/mailbox/extension.h"
+#include "daemon/calls/task_files.h"
 
 /* Our own notes on a page. */
 struct page_record {
@@ -30,7 +30,7 @@ struct node_record {
 };
 
 struct direct {
-    struct extension *extension;
+    struct task_files *files;
     enum gate gate;
     struct page_record *records;
     uint32_t count; /* pages that were ever leased, which are the lowest ones */

@@ -184,11 +184,11 @@ size_t dispatch_publish(struct dispatch *dispatch, bool serving)
     return count;
 }
 
-void dispatch_survey(struct dispatch *dispatch)
+void dispatch_poll(struct dispatch *dispatch)
 {
     if (dispatch->extended)
         mesh_tickets_ask_for_wake(&dispatch->tickets);
-    if (!dispatch->damaged && !mesh_tickets_survey(&dispatch->tickets, dispatch->extended))
+    if (!dispatch->damaged && !mesh_tickets_poll(&dispatch->tickets, dispatch->extended))
         dispatch->damaged = true;
 }
 

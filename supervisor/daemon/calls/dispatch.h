@@ -66,9 +66,9 @@ bool dispatch_abandon(struct dispatch *dispatch, struct call *call);
 size_t dispatch_publish(struct dispatch *dispatch, bool serving);
 
 /* Reads the ring, and sets `damaged` if it must. Check for faults between this and collecting. */
-void dispatch_survey(struct dispatch *dispatch);
+void dispatch_poll(struct dispatch *dispatch);
 
-/* Answers the tickets that the survey found finished. Returns how many. */
+/* Answers the tickets that the poll found finished. Returns how many. */
 size_t dispatch_collect(struct dispatch *dispatch);
 
 /* For running.h. */

@@ -51,7 +51,7 @@ static struct trim *new_trim(struct trimmer *trimmer, struct direct *direct)
         *trim = (struct trim){.job = {.work = punch_areas, .done = return_areas},
                               .trimmer = trimmer,
                               .direct = direct,
-                              .limits = direct->extension->limits};
+                              .limits = direct->files->limits};
     return trim;
 }
 
@@ -59,7 +59,7 @@ void trimmer_tick(struct trimmer *trimmer, struct direct *direct)
 {
     struct trim *trim = NULL;
 
-    if (area_bytes(mesh_page_area(&direct->extension->limits, 0)) == 0)
+    if (area_bytes(mesh_page_area(&direct->files->limits, 0)) == 0)
         return;
     for (uint32_t i = 0, keep; i < direct->count; i++) {
         struct page_record *record = &direct->records[i];
@@ -77,7 +77,7 @@ void trimmer_tick(struct trimmer *trimmer, struct direct *direct)
         trim->pages[trim->count++] = (struct borrowed){i, keep, record->user->segment.fd};
     }
     if (trim && trim->count > 0)
-        lane_add(direct->extension->lane, &(trimmer->under_way = trim)->job);
+        job_thread_add(direct->files->thread, &(trimmer->under_way = trim)->job);
     else
         free(trim);
 }

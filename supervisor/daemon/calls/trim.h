@@ -11,7 +11,8 @@ struct trimmer {
     struct trim *under_way; /* or NULL */
 };
 
-/* Call it about once a second. It uses the lane that closes the files, which so outlast it. */
+/* Call it about once a second. It uses the background thread that closes the files, which so
+ * outlast it. */
 void trimmer_tick(struct trimmer *trimmer, struct direct *direct);
 
 /* Before the page files are unmapped. */

@@ -51,7 +51,7 @@ static void time_task(const struct running_call *call, uint64_t elapsed, uint64_
 static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32_t shortest_ms)
 {
     uint64_t now = clock_now();
-    uint32_t *word = &paths.direct->extension->file->watched_ms;
+    uint32_t *word = &paths.direct->files->file->watched_ms;
     uint32_t watched = LOAD_ORDERED(word);
     uint64_t done = paths.direct->done + paths.dispatch->done;
 

@@ -114,10 +114,10 @@ void command_task(struct request *request, const struct arguments *arguments)
         request_fail(
             request, MESHPB__STATUS__DENIED,
             "op 1 is OP_INIT, which only the supervisor sends; meshadm reset-view runs it again");
-    else if (message->op == MESH_OP_JOB && dispatch_largest_item(program->crew->manifest) > 0)
+    else if (message->op == MESH_OP_JOB && dispatch_largest_item(program->pool->manifest) > 0)
         request_fail(request, MESHPB__STATUS__DENIED,
                      "op 254 is OP_JOB, which needs a whole item; meshadm map --range sends those");
-    else if (message->op == MESH_OP_REQ && manifest_has_window(program->crew->manifest))
+    else if (message->op == MESH_OP_REQ && manifest_has_window(program->pool->manifest))
         /* An empty request, or the worker would take another caller's from the window. */
         submit(
             request, program,
@@ -179,11 +179,11 @@ void command_call(struct request *request, const struct arguments *arguments)
 
     if (!program)
         return;
-    const struct manifest *manifest = program->crew->manifest;
-    if (crew_pages_requests(program->crew) && arguments->message->length > manifest->request_bytes)
+    const struct manifest *manifest = program->pool->manifest;
+    if (pool_pages_requests(program->pool) && arguments->message->length > manifest->request_bytes)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request_bytes);
-    else if (crew_pages_requests(program->crew))
+    else if (pool_pages_requests(program->pool))
         send_back(request, program, arguments);
     else if (!manifest_has_window(manifest))
         request_fail(request, MESHPB__STATUS__FAILED,
@@ -209,7 +209,7 @@ void command_job(struct request *request, const struct arguments *arguments)
 
     if (!program)
         return;
-    const struct manifest *manifest = program->crew->manifest;
+    const struct manifest *manifest = program->pool->manifest;
     if (dispatch_largest_item(manifest) == 0)
         request_fail(request, MESHPB__STATUS__DENIED,
                      "it takes no job items: its manifest lacks policy = \"job\"");

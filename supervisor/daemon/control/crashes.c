@@ -12,7 +12,8 @@ enum {
 
 MESH_STATIC_ASSERT((int)ARCHIVE_PIECE_BYTES <= (int)FRAME_MAX_PAYLOAD, "a piece fits in a reply");
 
-/* A trip to the archive. A lane cannot be called off, so this may outlive its request. */
+/* A trip to the archive. A background thread cannot be called off, so this may outlive its request.
+ */
 struct lookup {
     struct reports_turn turn;
     struct request *request; /* NULL once that is gone */

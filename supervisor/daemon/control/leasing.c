@@ -13,11 +13,11 @@ Meshpb__Route command_route(const struct program *program)
 {
     Meshpb__Route route = MESHPB__ROUTE__INIT;
 
-    route.direct_requests = crew_pages_requests(program->crew);
-    route.direct_tasks = crew_takes_pages(program->crew);
-    route.request_limit = route.direct_requests ? program->crew->manifest->request_bytes
-                                                : program->crew->manifest->request.len;
-    route.largest_item = dispatch_largest_item(program->crew->manifest);
+    route.direct_requests = pool_pages_requests(program->pool);
+    route.direct_tasks = pool_takes_pages(program->pool);
+    route.request_limit = route.direct_requests ? program->pool->manifest->request_bytes
+                                                : program->pool->manifest->request.len;
+    route.largest_item = dispatch_largest_item(program->pool->manifest);
     route.task_file_version = TASK_FILE_VERSION;
     return route;
 }
@@ -53,8 +53,8 @@ static struct user_pages *lease_pages(struct request *request, struct channel *c
 {
     const struct peer *peer = request->peer;
     struct error error;
-    struct user_pages *user = peer->admin ? extension_admins(&channel->extension)
-                                          : extension_guest(&channel->extension, peer->uid, &error);
+    struct user_pages *user = peer->admin ? task_files_admins(&channel->files)
+                                          : task_files_guest(&channel->files, peer->uid, &error);
 
     errno = 0;
     if (user)
@@ -81,7 +81,7 @@ void command_lease(struct request *request, const struct arguments *arguments)
     if (!program)
         return;
     Meshpb__Route route = command_route(program);
-    struct channel *channel = program->crew->channel;
+    struct channel *channel = program->pool->channel;
     request->route = reply.route = &route;
     if (channel->direct.gate == GATE_MOVED || (peer->lease && peer->lease != channel->number)) {
         request_fail(request, MESHPB__STATUS__MOVED, "an upgrade changed how it takes calls");
@@ -92,15 +92,14 @@ void command_lease(struct request *request, const struct arguments *arguments)
         request, channel, &lease, clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
     if (!user)
         return;
-    lease.request_bytes = program->crew->manifest->request_bytes;
-    lease.response_bytes = program->crew->manifest->response_bytes;
+    lease.request_bytes = program->pool->manifest->request_bytes;
+    lease.response_bytes = program->pool->manifest->response_bytes;
     lease.admin = peer->admin;
     lease.seed = seed_next(&program->host->seeds);
     lease.clock_ns = clock_now();
     reply.lease = &lease;
     if (!peer->lease)
-        peer->passing =
-            (struct frame_files){2, {user->segment.fd, channel->extension.bell_segment.fd}};
+        peer->passing = (struct frame_files){2, {user->segment.fd, channel->files.bell_segment.fd}};
     peer->lease = channel->number;
     request_reply(request, &reply, NULL, 0);
 }

@@ -4,9 +4,9 @@
  */
 #include "base/array.h"
 #include "daemon/control/commands.h"
-#include "daemon/program/worker.h"
-#include "daemon/store/log_folder.h"
-#include "daemon/store/log_page.h"
+#include "daemon/logs/log_folder.h"
+#include "daemon/logs/log_page.h"
+#include "daemon/pool/worker.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 enum {
     BATCH_LINES = 2048,
     BATCH_BYTES = 128 * 1024,
-    MOST_QUERIES = 256 /* on the lane */
+    MOST_QUERIES = 256 /* on the background thread */
 };
 
 /* What a request asks, and the part of it that needs the disk. */
@@ -24,7 +24,7 @@ struct query {
     const char *folder;
     char name[MESH_NAME_BYTES];
     struct job job;
-    bool on_lane, ok;
+    bool on_thread, ok;
     struct log_listing listing;
     struct log_page page;
 };
@@ -51,7 +51,7 @@ static bool abandon_query(struct request *request)
     struct query *query = request->work;
 
     query->request = NULL;
-    if (!query->on_lane)
+    if (!query->on_thread)
         query_free(query);
     return false;
 }
@@ -64,15 +64,15 @@ static void fail_query(struct query *query, Meshpb__Status status, const char *m
 
 static void ask_disk(struct query *query, void (*work)(struct job *), void (*done)(struct job *))
 {
-    struct lane *lane = &logs_of(query->request)->readers;
+    struct job_thread *thread = &logs_of(query->request)->readers;
 
-    if (lane->unfinished >= MOST_QUERIES) {
+    if (thread->unfinished >= MOST_QUERIES) {
         fail_query(query, MESHPB__STATUS__BUSY, "too many readers are waiting for the logs' disk");
         return;
     }
-    query->on_lane = true;
+    query->on_thread = true;
     query->job = (struct job){.work = work, .done = done};
-    lane_add(lane, &query->job);
+    job_thread_add(thread, &query->job);
 }
 
 /* Pages */
@@ -186,7 +186,7 @@ static void look_for_page(struct request *request)
 {
     struct query *query = request->work;
 
-    if (query->on_lane)
+    if (query->on_thread)
         return;
 
     const struct log *log = logs_find_any(logs_of(request), query->name);

@@ -1,8 +1,8 @@
 /* The commands that load, start and stop programs, and the one that lists the catalog. */
 #include "base/array.h"
 #include "base/text.h"
+#include "daemon/control/catalog_request.h"
 #include "daemon/control/commands.h"
-#include "daemon/control/errand.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 static void look_for_running(struct request *request)
 {
     const struct program *program = supervisor_find(request->supervisor, request->name);
-    const struct lifecycle *lc = program ? &program->crew->lifecycle : NULL;
+    const struct lifecycle *lc = program ? &program->pool->lifecycle : NULL;
     bool must_run =
         request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
 
@@ -42,7 +42,7 @@ static void look_for_stopped(struct request *request)
 {
     const struct program *program = supervisor_find(request->supervisor, request->name);
 
-    if (program && program->crew->lifecycle.wanted)
+    if (program && program->pool->lifecycle.wanted)
         request_fail(request, MESHPB__STATUS__FAILED, "it was started again before it had stopped");
     else if (!program || program_state(program) == STATE_STOPPED)
         request_done_once_stored(request);
@@ -89,57 +89,60 @@ static void manage(struct supervisor *supervisor, struct request *request, struc
     wish(program, command);
     if (!request)
         return;
-    snprintf(request->name, sizeof request->name, "%s", program->crew->manifest->name);
-    request->mark = program->crew->lifecycle.failures;
+    snprintf(request->name, sizeof request->name, "%s", program->pool->manifest->name);
+    request->mark = program->pool->lifecycle.failures;
     request_wait(request, command == MESHPB__COMMAND__UNLOAD ? look_for_unloaded
                           : command == MESHPB__COMMAND__STOP ? look_for_stopped
                                                              : look_for_running);
 }
 
-static void manage_after(struct errand *errand, struct program *program)
+static void manage_after(struct catalog_request *catalog_request, struct program *program)
 {
-    struct supervisor *supervisor = errand->scan.supervisor;
-    Meshpb__Command command = errand->command;
+    struct supervisor *supervisor = catalog_request->scan.supervisor;
+    Meshpb__Command command = catalog_request->command;
 
-    manage(supervisor, errand_end(errand), program, command);
+    manage(supervisor, catalog_request_end(catalog_request), program, command);
 }
 
 static void on_fetched(struct fetch *fetch)
 {
-    struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
+    struct catalog_request *catalog_request = CONTAINER_OF(fetch, struct catalog_request, fetch);
     struct image *image = fetch->image;
     /* Somebody else may have loaded it meanwhile. */
     struct program *program = image ? supervisor_find(fetch->supervisor, image->folder.name) : NULL;
 
     if (program || (image && (program = loader_install(fetch->supervisor, image, &fetch->error))))
-        manage_after(errand, program);
+        manage_after(catalog_request, program);
     else
-        errand_fail(errand, MESHPB__STATUS__FAILED, "cannot load it: %s", fetch->error.text);
+        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "cannot load it: %s",
+                             fetch->error.text);
 }
 
 static void on_looked_up(struct scan *scan)
 {
-    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
-    struct catalog_entry *entry = catalog_find(&scan->catalog, errand->name);
+    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
+    struct catalog_entry *entry = catalog_find(&scan->catalog, catalog_request->name);
     struct program *program =
-        supervisor_find(scan->supervisor, entry ? entry->folder.name : errand->name);
+        supervisor_find(scan->supervisor, entry ? entry->folder.name : catalog_request->name);
 
     if (scan->supervisor->stopping)
-        errand_fail(errand, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
+        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
     else if (program)
-        manage_after(errand, program);
-    else if (takes_away(errand->command) &&
-             (entry || logs_find(&scan->supervisor->host.logs, errand->name)))
-        errand_fail(errand, MESHPB__STATUS__OK, "%s", ""); /* it is known, and already as wished */
+        manage_after(catalog_request, program);
+    else if (takes_away(catalog_request->command) &&
+             (entry || logs_find(&scan->supervisor->host.logs, catalog_request->name)))
+        catalog_request_fail(catalog_request, MESHPB__STATUS__OK, "%s",
+                             ""); /* it is known, and already as wished */
     else if (entry && loader_admits(scan->supervisor, &entry->folder, &scan->error))
-        loader_fetch(&errand->fetch, scan->supervisor, &entry->folder, NULL, on_fetched);
+        loader_fetch(&catalog_request->fetch, scan->supervisor, &entry->folder, NULL, on_fetched);
     else if (entry)
-        errand_fail(errand, MESHPB__STATUS__FAILED, "cannot load it: %s", scan->error.text);
+        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "cannot load it: %s",
+                             scan->error.text);
     else if (scan->ok)
-        errand_fail(errand, MESHPB__STATUS__NO_PROGRAM,
-                    "no such program is in the catalog; meshadm catalog lists what is");
+        catalog_request_fail(catalog_request, MESHPB__STATUS__NO_PROGRAM,
+                             "no such program is in the catalog; meshadm catalog lists what is");
     else
-        errand_fail(errand, MESHPB__STATUS__FAILED, "%s", scan->error.text);
+        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "%s", scan->error.text);
 }
 
 void command_manage(struct request *request, const struct arguments *arguments)
@@ -150,7 +153,7 @@ void command_manage(struct request *request, const struct arguments *arguments)
     if (request->supervisor->stopping)
         request_fail(request, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
     else if (!program)
-        errand_start(request, on_looked_up);
+        catalog_request_start(request, on_looked_up);
     else if (request->command == MESHPB__COMMAND__LOAD && !program->unloading)
         request_done_once_stored(request);
     else
@@ -215,23 +218,23 @@ static void list_entry(struct listed_entry *listed, const struct catalog_entry *
 
 static void on_listed(struct scan *scan)
 {
-    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
+    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct listed_entry *listed = calloc(scan->catalog.count + 1, sizeof *listed);
 
     reply.entries = calloc(scan->catalog.count + 1, sizeof(Meshpb__CatalogEntry *));
-    if (errand->request && scan->ok && listed && reply.entries) {
+    if (catalog_request->request && scan->ok && listed && reply.entries) {
         for (; reply.n_entries < scan->catalog.count; reply.n_entries++) {
             list_entry(&listed[reply.n_entries], &scan->catalog.entries[reply.n_entries],
                        scan->supervisor);
             reply.entries[reply.n_entries] = &listed[reply.n_entries].message;
         }
-        request_reply(errand->request, &reply, NULL, 0);
-        errand->request = NULL;
-        errand_end(errand);
+        request_reply(catalog_request->request, &reply, NULL, 0);
+        catalog_request->request = NULL;
+        catalog_request_end(catalog_request);
     } else {
-        errand_fail(errand, MESHPB__STATUS__FAILED, "%s",
-                    scan->ok ? "out of memory" : scan->error.text);
+        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "%s",
+                             scan->ok ? "out of memory" : scan->error.text);
     }
     free(reply.entries);
     free(listed);
@@ -240,5 +243,5 @@ static void on_listed(struct scan *scan)
 void command_catalog(struct request *request, const struct arguments *arguments)
 {
     (void)arguments;
-    errand_start(request, on_listed);
+    catalog_request_start(request, on_listed);
 }

@@ -3,20 +3,20 @@
 #include "base/array.h"
 #include "daemon/control/commands.h"
 #include "daemon/control/metrics_report.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 enum {
-    MOST_QUERIES = 64, /* on the lane */
+    MOST_QUERIES = 64, /* on the background thread */
     TAIL_LINES = 64
 };
 
 /* What a request asks, and the part of it that needs /proc. */
 struct query {
     struct request *request; /* NULL once that has been abandoned */
-    bool detail, on_lane;
+    bool detail, on_thread;
     char log[MESH_NAME_BYTES];
     struct job job;
     struct weighing {
@@ -34,8 +34,8 @@ struct answer {
 };
 
 /* Started by the first request. It is apart from the others, so that a stuck disk can be seen. */
-static struct lane lane;
-static bool has_lane;
+static struct job_thread thread;
+static bool has_thread;
 
 static void add_tail(Meshpb__Reply *reply, struct answer *answer, const struct log *log)
 {
@@ -130,7 +130,7 @@ static void on_weighed(struct job *job)
 {
     struct query *query = CONTAINER_OF(job, struct query, job);
 
-    query->on_lane = false;
+    query->on_thread = false;
     if (query->request)
         status_wait_for_step(query->request, look_once);
     else
@@ -142,19 +142,20 @@ static bool abandon_query(struct request *request)
     struct query *query = request->work;
 
     query->request = NULL;
-    if (!query->on_lane)
+    if (!query->on_thread)
         free(query);
     return false;
 }
 
 /* If not, it replies. */
-static bool lane_has_room(struct request *request)
+static bool thread_has_room(struct request *request)
 {
     struct error error;
 
-    if (!has_lane && !(has_lane = lane_start(&lane, request->supervisor->host.loop, &error)))
+    if (!has_thread &&
+        !(has_thread = job_thread_start(&thread, request->supervisor->host.loop, &error)))
         request_fail(request, MESHPB__STATUS__FAILED, "%s", error.text);
-    else if (lane.unfinished >= MOST_QUERIES)
+    else if (thread.unfinished >= MOST_QUERIES)
         request_fail(request, MESHPB__STATUS__BUSY, "too many readers are waiting for metrics");
     else
         return true;
@@ -163,7 +164,7 @@ static bool lane_has_room(struct request *request)
 
 void command_metrics(struct request *request, const struct arguments *arguments)
 {
-    if (!lane_has_room(request))
+    if (!thread_has_room(request))
         return;
     struct query *query = calloc(1, sizeof *query);
     if (!query) {
@@ -176,9 +177,9 @@ void command_metrics(struct request *request, const struct arguments *arguments)
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
         if (status_is_asked_for(request, request->supervisor->programs[i]))
             list_processes(&query->programs[i], request->supervisor->programs[i]);
-    query->on_lane = true;
+    query->on_thread = true;
     query->job = (struct job){.work = weigh, .done = on_weighed};
     request->work = query;
     request->abandon = abandon_query;
-    lane_add(&lane, &query->job);
+    job_thread_add(&thread, &query->job);
 }

@@ -1,7 +1,7 @@
 #include "daemon/control/metrics_report.h"
 
 #include "daemon/mailbox/inbox.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 static void add_inbox(struct metrics_report *report, const struct program *program)
 {
@@ -51,7 +51,7 @@ static void add_processes(Meshpb__Node *nodes, uint32_t count, const struct prog
     uint32_t cursor = 0;
 
     for (const struct worker *worker; (worker = workers_next(program, &cursor));) {
-        bool online = worker->crew->lifecycle.members[worker->member].phase == PHASE_ONLINE;
+        bool online = worker->pool->lifecycle.members[worker->member].phase == PHASE_ONLINE;
         uint32_t end = worker->first_node + worker->node_count;
 
         for (uint32_t i = worker->first_node; worker->running && i < end && i < count; i++) {
@@ -77,7 +77,7 @@ static void add_running(Meshpb__Node *nodes, uint32_t count, const struct trace 
 
 static void add_nodes(struct metrics_report *report, const struct program *program)
 {
-    uint32_t count = program->crew->nodes;
+    uint32_t count = program->pool->nodes;
 
     for (uint32_t i = 0; i < count; i++) {
         Meshpb__Node *out = report->node_list[i] = &report->nodes[i];

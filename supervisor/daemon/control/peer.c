@@ -284,8 +284,8 @@ void peer_close(struct peer *peer)
     requests_abandon(peer);
     if (peer->number == peer->server->supervisor->host.group.relay)
         group_lose_relay(&peer->server->supervisor->host.group);
-    if (program && peer->lease == program->crew->channel->number)
-        direct_release(&program->crew->channel->direct, peer->number);
+    if (program && peer->lease == program->pool->channel->number)
+        direct_release(&program->pool->channel->direct, peer->number);
     ev_io_stop(loop_of(peer), &peer->reader);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);

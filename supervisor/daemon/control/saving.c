@@ -5,9 +5,9 @@
 
 #include <stdlib.h>
 
-/* A program does its quiet work before it is unloaded, so this never outlives it. */
+/* A program does its exclusive work before it is unloaded, so this never outlives it. */
 struct saving {
-    struct quiet_work work;
+    struct exclusive_work work;
     struct request *request;
     struct program *program;
     Meshpb__Checkpoint *checkpoint; /* to restore, or NULL to take one */
@@ -23,7 +23,7 @@ static bool abandon(struct request *request)
 {
     struct saving *saving = request->work;
 
-    quiet_withdraw(saving->program, &saving->work);
+    exclusive_withdraw(saving->program, &saving->work);
     free_saving(saving);
     return false;
 }
@@ -52,7 +52,7 @@ static bool fits(struct request *request, const struct program *program,
     return false;
 }
 
-static void on_quiet(struct quiet_work *work, struct program *program)
+static void on_access(struct exclusive_work *work, struct program *program)
 {
     struct saving *saving = CONTAINER_OF(work, struct saving, work);
 
@@ -66,8 +66,8 @@ static void on_quiet(struct quiet_work *work, struct program *program)
     free_saving(saving);
 }
 
-static void await_quiet(struct request *request, struct program *program,
-                        Meshpb__Checkpoint *checkpoint)
+static void await_access(struct request *request, struct program *program,
+                         Meshpb__Checkpoint *checkpoint)
 {
     struct saving *saving = malloc(sizeof *saving);
 
@@ -76,10 +76,10 @@ static void await_quiet(struct request *request, struct program *program,
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
-    *saving = (struct saving){{.run = on_quiet}, request, program, checkpoint};
+    *saving = (struct saving){{.run = on_access}, request, program, checkpoint};
     request->work = saving;
     request->abandon = abandon;
-    quiet_add(program, &saving->work);
+    exclusive_add(program, &saving->work);
 }
 
 void command_save(struct request *request, const struct arguments *arguments)
@@ -88,7 +88,7 @@ void command_save(struct request *request, const struct arguments *arguments)
 
     (void)arguments;
     if (program)
-        await_quiet(request, program, NULL);
+        await_access(request, program, NULL);
 }
 
 void command_restore(struct request *request, const struct arguments *arguments)
@@ -100,7 +100,7 @@ void command_restore(struct request *request, const struct arguments *arguments)
     Meshpb__Checkpoint *checkpoint =
         meshpb__checkpoint__unpack(NULL, arguments->payload_len, arguments->payload);
     if (fits(request, program, checkpoint))
-        await_quiet(request, program, checkpoint);
+        await_access(request, program, checkpoint);
     else
         record_free(checkpoint);
 }

@@ -3,7 +3,7 @@
 
 #include "abi/clock.h"
 #include "daemon/control/commands.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 #include <mesh/abi/backend.h>
 #include <stdlib.h>
@@ -68,12 +68,12 @@ static void add_workers(struct status_report *report, const struct program *prog
 
     out->pids = report->pids;
     for (const struct worker *worker; (worker = workers_next(program, &cursor));) {
-        const struct member *member = &worker->crew->lifecycle.members[worker->member];
+        const struct member *member = &worker->pool->lifecycle.members[worker->member];
 
         out->pids[out->n_pids++] = worker->process.child.pid;
         if (member->phase == PHASE_ONLINE)
             out->online += worker->node_count;
-        if (worker->crew == program->crew && member->role == ROLE_SPARE &&
+        if (worker->pool == program->pool && member->role == ROLE_STANDBY &&
             member->phase == PHASE_READY)
             out->standby_pid = worker->process.child.pid;
     }
@@ -113,29 +113,29 @@ static void add_crash(struct status_report *report, const struct crash *crash, b
 Meshpb__Program *status_describe(struct status_report *report, const struct program *program,
                                  bool admin)
 {
-    const struct lifecycle *lc = &program->crew->lifecycle;
-    const char *folder = program->crew->image->folder.path;
+    const struct lifecycle *lc = &program->pool->lifecycle;
+    const char *folder = program->pool->image->folder.path;
     Meshpb__Program *out = &report->program;
 
     meshpb__program__init(out);
     text_escape(report->folder, sizeof report->folder, folder, strlen(folder));
-    out->name = (char *)program->crew->manifest->name;
+    out->name = (char *)program->pool->manifest->name;
     out->folder = report->folder;
     out->slot = program->slot->index;
     out->state = (char *)lifecycle_state_name(program_state(program));
     out->wanted = lc->wanted;
     out->exec = program->slot->row.ext[WORD(MESH_PX_EXEC)];
-    out->image = program->crew->image->identity;
-    out->nodes = program->crew->nodes;
-    out->view_bytes = program->crew->manifest->view_bytes;
+    out->image = program->pool->image->identity;
+    out->nodes = program->pool->nodes;
+    out->view_bytes = program->pool->manifest->view_bytes;
     out->queued =
-        dispatch_waiting(&program->dispatch) + direct_waiting(&program->crew->channel->direct);
+        dispatch_waiting(&program->dispatch) + direct_waiting(&program->pool->channel->direct);
     out->done = program->dispatch.done + program_done_directly(program);
     out->longest_task_ms = program->longest_task_ms;
     if (program->longest_task_ms > 0)
         out->longest_task = (char *)program->longest_task;
-    out->spawns = program->crew->spawns;
-    out->crashes = program->crew->crashes;
+    out->spawns = program->pool->spawns;
+    out->crashes = program->pool->crashes;
     out->crashes_in_a_row = lc->crashes_in_a_row;
     out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
     out->log_lines_dropped = program->log->sink.dropped;
@@ -147,7 +147,7 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
         group_describe(&program->host->group, out->group = &report->group);
     add_workers(report, program);
     add_values(report, program);
-    add_limits(report, &program->crew->limits);
+    add_limits(report, &program->pool->limits);
     if (program->crashes.count > 0)
         add_crash(report, &program->crashes.last, admin);
     return out;
@@ -156,7 +156,7 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
 bool status_is_asked_for(const struct request *request, const struct program *program)
 {
     return program &&
-           (!request->name[0] || strcmp(program->crew->manifest->name, request->name) == 0);
+           (!request->name[0] || strcmp(program->pool->manifest->name, request->name) == 0);
 }
 
 static void look_once(struct request *request)

@@ -1,7 +1,7 @@
 /* The upgrade and rollback commands. */
 #include "base/array.h"
+#include "daemon/control/catalog_request.h"
 #include "daemon/control/commands.h"
-#include "daemon/control/errand.h"
 
 static void report_failure(struct request *request, const struct program *program)
 {
@@ -22,7 +22,7 @@ static void report_failure(struct request *request, const struct program *progra
 /* If only `nodes` changed, the attempt is over before the new ones have started. */
 static bool is_growing(const struct program *program)
 {
-    const struct lifecycle *lc = &program->crew->lifecycle;
+    const struct lifecycle *lc = &program->pool->lifecycle;
 
     for (uint32_t i = 0; i < lc->count; i++)
         if (lc->members[i].failures > 0)
@@ -51,32 +51,35 @@ static void await_attempt(struct request *request, uint64_t number)
     request_wait(request, look_for_outcome);
 }
 
-/* Ends the errand if the program has gone. */
-static struct program *program_of(struct errand *errand)
+/* Ends the catalog request if the program has gone. */
+static struct program *program_of(struct catalog_request *catalog_request)
 {
-    struct program *program = supervisor_find(errand->scan.supervisor, errand->name);
+    struct program *program =
+        supervisor_find(catalog_request->scan.supervisor, catalog_request->name);
 
     if (!program)
-        errand_fail(errand, MESHPB__STATUS__NOT_RUNNING, "it was unloaded meanwhile");
+        catalog_request_fail(catalog_request, MESHPB__STATUS__NOT_RUNNING,
+                             "it was unloaded meanwhile");
     return program;
 }
 
-static void refuse(struct errand *errand, struct program *program, const char *why)
+static void refuse(struct catalog_request *catalog_request, struct program *program,
+                   const char *why)
 {
     upgrade_refuse(program, why);
-    errand_fail(errand, MESHPB__STATUS__FAILED, "the old image stays: %s", why);
+    catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "the old image stays: %s", why);
 }
 
 static void on_fetched(struct fetch *fetch)
 {
-    struct errand *errand = CONTAINER_OF(fetch, struct errand, fetch);
-    struct program *program = program_of(errand);
+    struct catalog_request *catalog_request = CONTAINER_OF(fetch, struct catalog_request, fetch);
+    struct program *program = program_of(catalog_request);
 
     if (program && !fetch->image) {
-        refuse(errand, program, fetch->error.text);
+        refuse(catalog_request, program, fetch->error.text);
     } else if (program) {
         uint64_t number = upgrade_to(program, fetch->image);
-        struct request *request = errand_end(errand);
+        struct request *request = catalog_request_end(catalog_request);
 
         if (request)
             await_attempt(request, number);
@@ -85,26 +88,27 @@ static void on_fetched(struct fetch *fetch)
 
 static void on_scanned(struct scan *scan)
 {
-    struct errand *errand = CONTAINER_OF(scan, struct errand, scan);
-    struct program *program = program_of(errand);
+    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
+    struct program *program = program_of(catalog_request);
 
     if (!program)
         return;
     struct catalog_entry *entry = loader_find_entry(&scan->catalog, program);
     if (!entry)
-        refuse(errand, program, scan->ok ? "it is no longer in the catalog" : scan->error.text);
+        refuse(catalog_request, program,
+               scan->ok ? "it is no longer in the catalog" : scan->error.text);
     else if (entry->folder.state != FOLDER_OK)
-        refuse(errand, program, entry->folder.problem);
+        refuse(catalog_request, program, entry->folder.problem);
     else
-        loader_fetch(&errand->fetch, scan->supervisor, &entry->folder, upgrade_last_offer(program),
-                     on_fetched);
+        loader_fetch(&catalog_request->fetch, scan->supervisor, &entry->folder,
+                     upgrade_last_offer(program), on_fetched);
 }
 
 void command_upgrade(struct request *request, const struct arguments *arguments)
 {
     (void)arguments;
     if (request_program(request))
-        errand_start(request, on_scanned);
+        catalog_request_start(request, on_scanned);
 }
 
 void command_rollback(struct request *request, const struct arguments *arguments)

@@ -1,7 +1,7 @@
 #include "daemon/mailbox/inbox.h"
 
 #include "abi/clock.h"
-#include "daemon/mailbox/landing.h"
+#include "daemon/mailbox/push_wait.h"
 #include "daemon/mailbox/slot.h"
 
 #include <string.h>
@@ -20,19 +20,20 @@ bool inbox_find(const struct slot *slot, struct inbox *inbox)
     return layout->capacity > 0;
 }
 
-static void begin_landing(struct slot *slot)
+static void begin_push_wait(struct slot *slot)
 {
-    landing_begin(&slot->care.landing, slot->mailbox,
-                  slot->row.pipe[WORD(MESH_PP_FED_MASK)] | 1U << slot->index);
-    slot->care.is_landing = true;
+    push_wait_begin(&slot->care.push_wait, slot->mailbox,
+                    slot->row.pipe[WORD(MESH_PP_FED_MASK)] | 1U << slot->index);
+    slot->care.is_push_wait = true;
 }
 
 static bool has_landed(struct slot *slot, uint64_t now)
 {
     struct inbox_care *care = &slot->care;
 
-    care->is_landing = care->is_landing && !landing_poll(&care->landing, slot->mailbox, now);
-    return !care->is_landing;
+    care->is_push_wait =
+        care->is_push_wait && !push_wait_poll(&care->push_wait, slot->mailbox, now);
+    return !care->is_push_wait;
 }
 
 bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
@@ -44,12 +45,12 @@ bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
     if (wanted == care->held || (wanted && !has_inbox))
         return !has_inbox || (wanted && has_landed(slot, now));
     care->held = wanted;
-    care->is_landing = care->has_holes = false;
+    care->is_push_wait = care->has_holes = false;
     mailbox_set_hold(slot, wanted);
     /* Whatever the view holds afterwards, such as a checkpoint, may have holes of its own. */
     care->needs_repair = !wanted;
     if (wanted)
-        begin_landing(slot);
+        begin_push_wait(slot);
     return !has_inbox || (wanted && has_landed(slot, now));
 }
 
@@ -59,22 +60,22 @@ uint64_t inbox_repair(struct slot *slot, uint64_t now)
     struct inbox inbox;
 
     if (care->held || !inbox_find(slot, &inbox))
-        return care->is_landing ? landing_due(&care->landing, now) : CLOCK_NEVER;
+        return care->is_push_wait ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
     do {
         /* One wait at a time, or a crash loop could put off its end for ever. */
-        if (care->needs_repair && !care->is_landing) {
+        if (care->needs_repair && !care->is_push_wait) {
             care->needs_repair = false;
             care->noted_head = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_HEAD);
-            begin_landing(slot);
+            begin_push_wait(slot);
         }
-        if (care->is_landing && has_landed(slot, now)) {
+        if (care->is_push_wait && has_landed(slot, now)) {
             care->holes_end = care->noted_head;
             care->has_holes = mesh_inbox_find_holes(&inbox, 0, &care->holes_end);
         }
-    } while (care->needs_repair && !care->is_landing);
+    } while (care->needs_repair && !care->is_push_wait);
     if (care->has_holes)
         care->has_holes = mesh_inbox_skip_holes(&inbox, 0, care->holes_end, &care->skipped);
-    return care->is_landing ? landing_due(&care->landing, now) : CLOCK_NEVER;
+    return care->is_push_wait ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
 }
 
 bool inbox_has_holes(const struct slot *slot)
@@ -96,7 +97,7 @@ void inbox_after_run(struct slot *slot, bool died)
     uint32_t targets = slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)] | 1U << slot->index;
     struct inbox inbox;
 
-    if (landing_ground(slot)) {
+    if (push_wait_ground(slot)) {
         mailbox->stirred |= targets;
         for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++)
             mailbox->slots[i].care.needs_repair |= targets >> i & 1;
@@ -137,8 +138,8 @@ bool inbox_audit(struct slot *slot)
 {
     struct inbox inbox;
 
-    if (slot->care.is_landing)
-        landing_tick(&slot->care.landing, slot->mailbox);
+    if (slot->care.is_push_wait)
+        push_wait_tick(&slot->care.push_wait, slot->mailbox);
     for (uint32_t ring = 0; !slot->care.held && inbox_find(slot, &inbox) && ring < INBOX_RINGS;
          ring++) {
         enum ring_health health = lasting_health(slot, &inbox, ring);

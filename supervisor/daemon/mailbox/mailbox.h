@@ -17,11 +17,11 @@ struct heap_run {
 
 /* A push that goes on for longer, while the supervisor waits for it, costs its process its life. */
 enum {
-    LANDING_PATIENCE_SECONDS = 5
+    PUSH_WAIT_PATIENCE_SECONDS = 5
 };
 
-/* landing.c's. */
-struct landing {
+/* push_wait.c's. */
+struct push_wait {
     uint32_t awaited[2]; /* by parity, the slots whose flight word has not yet been seen at 0 */
     uint32_t bumps;
     uint8_t ticks[MESH_PROG_SLOTS]; /* for which each has held it up */
@@ -30,8 +30,8 @@ struct landing {
 
 /* inbox.c's. */
 struct inbox_care {
-    bool held, needs_repair, is_landing, has_holes;
-    struct landing landing;
+    bool held, needs_repair, is_push_wait, has_holes;
+    struct push_wait push_wait;
     uint32_t noted_head, holes_end;
     struct ring_finding {
         enum ring_health health;

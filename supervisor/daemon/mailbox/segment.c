@@ -84,11 +84,11 @@ static void on_closed(struct job *job)
     free(CONTAINER_OF(job, struct closing, job));
 }
 
-void segment_close_later(struct segment *segment, struct lane *lane)
+void segment_close_later(struct segment *segment, struct job_thread *thread)
 {
     if (segment->fd >= 0) {
         *segment->closing = (struct closing){{.work = close_file, .done = on_closed}, segment->fd};
-        lane_add(lane, &segment->closing->job);
+        job_thread_add(thread, &segment->closing->job);
         segment->closing = NULL;
         segment->fd = -1;
     }

@@ -7,7 +7,7 @@
 #ifndef MAILBOX_SEGMENT_H
 #define MAILBOX_SEGMENT_H
 
-#include "base/lane.h"
+#include "base/job_thread.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -36,7 +36,7 @@ void segment_zero(const struct segment *segment, size_t off, size_t bytes);
 
 void segment_close(struct segment *segment);
 
-/* The same, with the file closed on a lane, since freeing its memory may take long. */
-void segment_close_later(struct segment *segment, struct lane *lane);
+/* The same, with the file closed on a background thread, since freeing its memory may take long. */
+void segment_close_later(struct segment *segment, struct job_thread *thread);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "abi/input.h"
 #include "base/array.h"
-#include "daemon/mailbox/landing.h"
+#include "daemon/mailbox/push_wait.h"
 
 #include <mesh/abi/input_queue.h>
 #include <mesh/abi/trace.h>
@@ -140,7 +140,7 @@ void slot_prepare_run(struct slot *slot)
     mesh_mailbox_set(slot_control(slot), MESH_P_HALTED, 0);
     mesh_mailbox_set(slot_control(slot), MESH_P_FAULT, 0);
     slot_set(slot, MESH_P_SHUTDOWN, 0);
-    landing_ground(slot);
+    push_wait_ground(slot);
     slot->runs_code = true;
 }
 

@@ -2,7 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
-#include "base/chore.h"
+#include "base/cleanup.h"
 #include "base/descriptors.h"
 #include "daemon/process/delegation.h"
 
@@ -104,7 +104,7 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
     cgroup_each_child(subtree->delegated, remove_if_left_over, subtree->path);
     subtree->has_cpu = enable(subtree, "+cpu");
     subtree->has_memory = enable(subtree, "+memory");
-    return lane_start(&subtree->removals, loop, error);
+    return job_thread_start(&subtree->removals, loop, error);
 }
 
 void subtree_close(struct subtree *subtree)
@@ -120,18 +120,18 @@ void subtree_close(struct subtree *subtree)
 }
 
 struct removal {
-    struct chore chore;
+    struct cleanup cleanup;
     char group[CGROUP_PATH_BYTES];
 };
 
-static bool remove_group(struct chore *chore)
+static bool remove_group(struct cleanup *cleanup)
 {
-    return cgroup_remove(CONTAINER_OF(chore, struct removal, chore)->group);
+    return cgroup_remove(CONTAINER_OF(cleanup, struct removal, cleanup)->group);
 }
 
-static void free_removal(struct chore *chore)
+static void free_removal(struct cleanup *cleanup)
 {
-    free(CONTAINER_OF(chore, struct removal, chore));
+    free(CONTAINER_OF(cleanup, struct removal, cleanup));
 }
 
 void subtree_remove_later(struct subtree *subtree, const char *group)
@@ -142,7 +142,7 @@ void subtree_remove_later(struct subtree *subtree, const char *group)
         rmdir(group); /* it is nearly always empty, and this does not wait for it to be */
         return;
     }
-    removal->chore = (struct chore){.attempt = remove_group, .end = free_removal};
+    removal->cleanup = (struct cleanup){.attempt = remove_group, .end = free_removal};
     snprintf(removal->group, sizeof removal->group, "%s", group);
-    chore_start(&removal->chore, &subtree->removals);
+    cleanup_start(&removal->cleanup, &subtree->removals);
 }

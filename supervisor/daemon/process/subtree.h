@@ -9,7 +9,7 @@
 #ifndef PROCESS_SUBTREE_H
 #define PROCESS_SUBTREE_H
 
-#include "base/lane.h"
+#include "base/job_thread.h"
 #include "daemon/process/cgroup.h"
 
 #include <stdint.h>
@@ -21,7 +21,7 @@ struct subtree {
     struct error lack;            /* why there is none, or why a controller is missing */
     int lock;
     uint64_t last_number; /* in the names of its groups */
-    struct lane removals;
+    struct job_thread removals;
 };
 
 /*
@@ -34,7 +34,7 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
 /* At the exit. It kills whatever is left, and waits for that. */
 void subtree_close(struct subtree *subtree);
 
-/* As cgroup_remove, as a chore. What stays even so goes with the group above it. */
+/* As cgroup_remove, as a cleanup. What stays even so goes with the group above it. */
 void subtree_remove_later(struct subtree *subtree, const char *group);
 
 #endif

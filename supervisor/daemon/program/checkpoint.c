@@ -7,11 +7,11 @@
 bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__StoredGroup *group,
                      struct buffer *packed, struct error *error)
 {
-    const struct manifest *manifest = program->crew->manifest;
+    const struct manifest *manifest = program->pool->manifest;
     Meshpb__Checkpoint checkpoint = MESHPB__CHECKPOINT__INIT;
 
     *packed = (struct buffer){.limit = record_checkpoint.limit};
-    if (program->crew->lifecycle.view != VIEW_READY)
+    if (program->pool->lifecycle.view != VIEW_READY)
         return error_set(error, "its init has not run on this view; start it first");
     checkpoint.name = (char *)manifest->name;
     checkpoint.view_abi = manifest->view_abi;
@@ -21,7 +21,7 @@ bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__Store
     checkpoint.inbox_record_bytes = manifest->inbox.record_bytes;
     checkpoint.inbox_type = (char *)manifest->inbox.type;
     checkpoint.view_id = program->view_id;
-    checkpoint.image = program->crew->image->identity;
+    checkpoint.image = program->pool->image->identity;
     checkpoint.group = group;
     checkpoint.time_ms = date_now_ms();
     return record_pack(&checkpoint.base, packed) || error_errno(error, "cannot copy its view");
@@ -35,7 +35,7 @@ bool checkpoint_take(const struct program *program, struct buffer *packed, struc
 bool checkpoint_fits(const struct program *program, const Meshpb__Checkpoint *checkpoint,
                      struct error *error)
 {
-    const struct manifest *manifest = program->crew->manifest;
+    const struct manifest *manifest = program->pool->manifest;
     const struct manifest_inbox *inbox = &manifest->inbox;
 
     if (strcmp(checkpoint->name, manifest->name) != 0)
@@ -58,6 +58,6 @@ void checkpoint_apply(struct program *program, const Meshpb__Checkpoint *checkpo
 {
     dispatch_drop_ours(&program->dispatch);
     slot_fill_view(program->slot, checkpoint->view.data);
-    program->crew->lifecycle.view = VIEW_READY;
+    program->pool->lifecycle.view = VIEW_READY;
     group_start_afresh(program, true);
 }

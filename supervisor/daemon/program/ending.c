@@ -49,19 +49,19 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                            const struct running_call *culprit)
 {
     char what[sizeof worker->reason], who[32] = "the worker", circumstance[68];
-    bool is_spare = worker->crew->lifecycle.members[worker->member].role == ROLE_SPARE;
+    bool is_standby = worker->pool->lifecycle.members[worker->member].role == ROLE_STANDBY;
 
     if (ending == ENDING_NOT_READY) {
         crash->cause = CRASH_NOT_READY;
         snprintf(what, sizeof what, "was killed after ready_ms (%u ms)",
-                 worker->crew->manifest->ready_ms);
+                 worker->pool->manifest->ready_ms);
     } else if (worker->cause != CRASH_NONE) {
         crash->cause = worker->cause;
         memcpy(what, worker->reason, sizeof what);
     } else if (worker->process.shortage == SHORTAGE_OWN) {
         crash->cause = CRASH_OUT_OF_MEMORY;
         snprintf(what, sizeof what, "ran out of memory at mem_mb (%u MiB) and was killed",
-                 worker->crew->manifest->mem_mb);
+                 worker->pool->manifest->mem_mb);
     } else if (worker->process.shortage == SHORTAGE_GENERAL) {
         crash->cause = CRASH_OUT_OF_MEMORY;
         snprintf(what, sizeof what, "was killed when the machine or the service ran out of memory");
@@ -70,7 +70,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
         crash_describe_end(what, sizeof what, worker->process.child.wait_status);
     }
     if (crash->pid > 0)
-        snprintf(who, sizeof who, "%s %d", is_spare ? "standby" : "worker", crash->pid);
+        snprintf(who, sizeof who, "%s %d", is_standby ? "standby" : "worker", crash->pid);
     describe_circumstance(circumstance, sizeof circumstance, worker, culprit);
     bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
@@ -95,8 +95,8 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     describe_crash(crash, worker, ending, culprit);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);
-    worker->crew->crashes++;
-    if (worker->crew == program->other)
+    worker->pool->crashes++;
+    if (worker->pool == program->other)
         upgrade_note_crash(program, crash);
     return crash;
 }
@@ -104,7 +104,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
 static void announce_crash(const struct worker *worker, const struct crash *crash, bool replayable,
                            uint64_t now)
 {
-    const struct lifecycle *lc = &worker->crew->lifecycle;
+    const struct lifecycle *lc = &worker->pool->lifecycle;
     const struct member *member = &lc->members[worker->member];
     char next[96] = "restarting now", hint[48] = "";
 
@@ -112,7 +112,7 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
         snprintf(hint, sizeof hint, "; see meshadm replay %" PRIu64, crash->id);
     if (worker->unfit)
         snprintf(next, sizeof next, "giving up");
-    else if (worker->crew == worker->program->other && lc->wanted && lc->failures > 0)
+    else if (worker->pool == worker->program->other && lc->wanted && lc->failures > 0)
         snprintf(next, sizeof next, "it was the new image's");
     else if (lc->given_up && !lc->manifest->restart)
         snprintf(next, sizeof next, "giving up, since restart = \"never\"");
@@ -123,7 +123,7 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
         snprintf(next, sizeof next, "it was stopping anyway");
     else if (member->role == ROLE_NONE)
         snprintf(next, sizeof next, "it was being scaled away");
-    else if (member->role == ROLE_SEAT && worker->crew->workers[lc->count - 1])
+    else if (member->role == ROLE_ACTIVE && worker->pool->workers[lc->count - 1])
         snprintf(next, sizeof next, "the standby takes over");
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
@@ -154,7 +154,7 @@ bool ending_must_wait(struct worker *worker, void (*done)(struct request_copy *c
     struct running_calls running;
     const struct running_call *culprit = find_culprit(worker, &death, &running);
 
-    return ending_is_crash(worker->crew->lifecycle.members[worker->member].ending) && culprit &&
+    return ending_is_crash(worker->pool->lifecycle.members[worker->member].ending) && culprit &&
            worker->cause != CRASH_DAMAGE && evidence_copy_ahead(worker, culprit, done);
 }
 
@@ -167,12 +167,12 @@ void ending_settle(struct worker *worker)
     uint64_t now = clock_now();
     char message[128] = "the worker exited";
     const struct running_call *culprit = find_culprit(worker, &death, &running);
-    enum ending ending = lifecycle_ended(&worker->crew->lifecycle, worker->member,
+    enum ending ending = lifecycle_ended(&worker->pool->lifecycle, worker->member,
                                          culprit && call_is_a_callers(culprit->kind), now);
 
     if (worker->unfit)
-        lifecycle_give_up(&worker->crew->lifecycle);
-    worker->crew->last_exit = exit_word(child->wait_status);
+        lifecycle_give_up(&worker->pool->lifecycle);
+    worker->pool->last_exit = exit_word(child->wait_status);
     if (ending_is_crash(ending)) {
         death.crash = record_crash(worker, ending, culprit);
         death.message = death.crash->message;
@@ -187,15 +187,15 @@ void ending_settle(struct worker *worker)
     if (ending == ENDING_FORCED) {
         snprintf(message, sizeof message,
                  "worker %d did not stop within stop_ms (%u ms), and was killed", child->pid,
-                 worker->crew->manifest->stop_ms);
+                 worker->pool->manifest->stop_ms);
         log_note(program->log, "%s", message);
     }
     if (!worker->running)
         return;
-    death.retries = program_is_active(program) ? worker->crew->manifest->retries : 0;
+    death.retries = program_is_active(program) ? worker->pool->manifest->retries : 0;
     /* So that no retry is claimed by another process on a view that is about to be reset. */
-    if (worker->crew->lifecycle.view != VIEW_READY &&
-        worker->crew->channel->direct.gate == GATE_OPEN)
-        direct_set_gate(&worker->crew->channel->direct, GATE_PAUSED);
+    if (worker->pool->lifecycle.view != VIEW_READY &&
+        worker->pool->channel->direct.gate == GATE_OPEN)
+        direct_set_gate(&worker->pool->channel->direct, GATE_PAUSED);
     running_bury(&running, program_paths(program), &death);
 }

@@ -54,7 +54,7 @@ bool evidence_copy_ahead(struct worker *worker, const struct running_call *call,
 {
     struct culprit culprit = culprit_read(call, program_paths(worker->program));
 
-    return worker->crew->manifest->crash_data && !culprit.is_lost &&
+    return worker->pool->manifest->crash_data && !culprit.is_lost &&
            request_copy_ahead(&worker->request, &worker->program->host->reports,
                               source_of(&culprit), done);
 }
@@ -202,8 +202,8 @@ static bool had_the_view(const struct worker *worker)
 {
     const struct program *program = worker->program;
 
-    return (worker->running || worker->crew == program->installed) &&
-           worker->crew->manifest->view_bytes == program->slot->manifest->view_bytes;
+    return (worker->running || worker->pool == program->installed) &&
+           worker->pool->manifest->view_bytes == program->slot->manifest->view_bytes;
 }
 
 static bool can_be_replayed(const struct draft *report)
@@ -219,9 +219,9 @@ static bool can_be_replayed(const struct draft *report)
 bool evidence_collect(struct worker *worker, const struct crash *crash,
                       const struct running_call *culprit)
 {
-    const struct crew *crew = worker->crew;
+    const struct pool *pool = worker->pool;
     struct program *program = worker->program;
-    uint64_t in_a_row = crew->lifecycle.crashes_in_a_row;
+    uint64_t in_a_row = pool->lifecycle.crashes_in_a_row;
     struct draft *report =
         reports_begin(&program->host->reports, crash, worker->image, in_a_row == 1);
     bool goes_on = false;
@@ -229,11 +229,11 @@ bool evidence_collect(struct worker *worker, const struct crash *crash,
     if (!report)
         return false;
     report->facts.in_a_row = in_a_row;
-    report->facts.nodes = crew->nodes;
+    report->facts.nodes = pool->nodes;
     report->facts.plain = worker->was_ready && !worker->extended;
-    report->facts.view_bytes = crew->manifest->view_bytes;
+    report->facts.view_bytes = pool->manifest->view_bytes;
     copy_trace(report, program->slot);
-    if (!crew->manifest->crash_data) {
+    if (!pool->manifest->crash_data) {
         report->facts.input_keeping = report->facts.view_keeping = KEEPING(WITHHELD);
     } else {
         if (culprit)

@@ -44,7 +44,7 @@ static void clear(struct host *host)
 
 void group_follow(struct program *program, bool has_history)
 {
-    if (program->crew->manifest->peer != MESH_PEER_MODE_LOCKSTEP) {
+    if (program->pool->manifest->peer != MESH_PEER_MODE_LOCKSTEP) {
         group_forget(program);
     } else if (!is_member(program)) {
         program->host->group.program = program;
@@ -75,7 +75,7 @@ static bool is_fresh(const struct membership *group)
            mesh_exchange_round(group->program->host->mailbox.box, group->rank) <= 1;
 }
 
-static void join_now(struct quiet_work *work, struct program *program)
+static void join_now(struct exclusive_work *work, struct program *program)
 {
     struct membership *group = CONTAINER_OF(work, struct membership, joining);
 
@@ -94,7 +94,7 @@ void group_join(struct membership *group, uint64_t epoch)
     if (group->joining.run || !is_fresh(group))
         return;
     group->joining.run = join_now;
-    quiet_add(group->program, &group->joining);
+    exclusive_add(group->program, &group->joining);
 }
 
 static const char *word_for(Meshpb__GroupState state)
@@ -156,7 +156,7 @@ void group_describe(const struct membership *group, Meshpb__Group *out)
     out->round = mesh_exchange_round(program->host->mailbox.box, group->rank);
     out->fresh = is_fresh(group);
     out->active = program_is_active(program);
-    out->plain = program->crew->workers_are == WORKERS_PLAIN;
+    out->plain = program->pool->workers_are == WORKERS_PLAIN;
     out->regroup_wanted = group->regroup_wanted;
     out->state = group->size == 1 ? "alone"
                  : is_relayed     ? (char *)word_for(group->state)

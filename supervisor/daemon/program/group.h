@@ -9,7 +9,7 @@
 #define PROGRAM_GROUP_H
 
 #include "base/record.h"
-#include "daemon/program/quiet.h"
+#include "daemon/program/exclusive.h"
 #include "proto/control.pb-c.h"
 
 struct membership {
@@ -18,7 +18,7 @@ struct membership {
     uint64_t life, epoch;    /* the epoch is 0 until it joins one */
     bool is_restored;        /* its view came from a checkpoint, without the page */
 
-    struct quiet_work joining; /* `run` is set while it waits */
+    struct exclusive_work joining; /* `run` is set while it waits */
     uint64_t joining_life, joining_epoch;
 
     /* The relay's connection, or 0, and its last word. Two relays would spoil each other's writes.

@@ -9,7 +9,7 @@ void handover_begin(struct handover *handover, struct lifecycle *old, struct lif
                                   .may_roll = may_roll,
                                   .stage = HANDOVER_PREPARING,
                                   .proves = old->wanted};
-    lifecycle_bench_all(next, true);
+    lifecycle_pause_all(next, true);
     if (handover->proves)
         lifecycle_start(next);
 }
@@ -43,7 +43,7 @@ static enum handover_action install(struct handover *handover, enum handover_sta
 {
     bool usable = handover->keeps_view && handover->old->view == VIEW_READY;
 
-    /* In a roll the old image may still have seats to fill, and the slot suits it too. */
+    /* In a roll the old image may still have active members to fill, and the slot suits it too. */
     handover->old->dormant = !handover->rolled;
     handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
     handover->next->view_is_fed = handover->old->view_is_fed;
@@ -59,7 +59,7 @@ static enum handover_action drain(struct handover *handover)
     if (lifecycle_runs_nodes(old) ||
         (handover->keeps_view ? old->view == VIEW_STALE : old->view_is_fed))
         return HANDOVER_WAIT;
-    lifecycle_bench_all(handover->next, false);
+    lifecycle_pause_all(handover->next, false);
     return install(handover, HANDOVER_PROVING);
 }
 
@@ -69,10 +69,10 @@ static enum handover_action prepare(struct handover *handover)
         return HANDOVER_WAIT;
     if (handover->proves && handover->may_roll && lifecycle_serving(handover->old)) {
         handover->rolled = true;
-        handover->seats_left = handover->next->count - 1;
+        handover->members_left = handover->next->count - 1;
         return install(handover, HANDOVER_ROLLING);
     }
-    lifecycle_bench_all(handover->old, true);
+    lifecycle_pause_all(handover->old, true);
     handover->stage = HANDOVER_DRAINING;
     return drain(handover);
 }
@@ -93,18 +93,18 @@ static enum handover_action prove(struct handover *handover)
 /* From the top, so that a pool that grows has its new nodes before it is short of an old one. */
 static enum handover_action roll(struct handover *handover)
 {
-    for (; handover->seats_left > 0; handover->seats_left--) {
-        uint32_t seat = handover->seats_left - 1;
-        const struct member *heir = &handover->next->members[seat];
+    for (; handover->members_left > 0; handover->members_left--) {
+        uint32_t member = handover->members_left - 1;
+        const struct member *heir = &handover->next->members[member];
 
-        lifecycle_bench(handover->old, seat, true);
-        if (lifecycle_member_runs_nodes(handover->old, seat))
+        lifecycle_pause(handover->old, member, true);
+        if (lifecycle_member_runs_nodes(handover->old, member))
             return HANDOVER_WAIT;
-        lifecycle_bench(handover->next, seat, false);
-        if (heir->role == ROLE_SEAT && heir->phase != PHASE_ONLINE && !heir->renewing)
+        lifecycle_pause(handover->next, member, false);
+        if (heir->role == ROLE_ACTIVE && heir->phase != PHASE_ONLINE && !heir->renewing)
             return HANDOVER_WAIT;
     }
-    lifecycle_bench_all(handover->next, false);
+    lifecycle_pause_all(handover->next, false);
     handover->stage = HANDOVER_PROVING;
     return prove(handover);
 }
@@ -117,7 +117,7 @@ static enum handover_action retreat(struct handover *handover)
     if (lifecycle_runs_nodes(handover->next))
         return HANDOVER_WAIT;
     handover->old->dormant = false;
-    lifecycle_bench_all(handover->old, false);
+    lifecycle_pause_all(handover->old, false);
     handover->stage = HANDOVER_CLEARING;
     return HANDOVER_REVERT;
 }

@@ -11,13 +11,13 @@
 #ifndef PROGRAM_HANDOVER_H
 #define PROGRAM_HANDOVER_H
 
-#include "daemon/program/lifecycle.h"
+#include "daemon/pool/lifecycle.h"
 
 enum handover_stage {
     HANDOVER_OVER,
     HANDOVER_PREPARING,  /* the new processes get ready, and the old ones serve */
     HANDOVER_DRAINING,   /* the old ones finish their tasks */
-    HANDOVER_ROLLING,    /* one seat at a time changes hands */
+    HANDOVER_ROLLING,    /* one active member at a time changes hands */
     HANDOVER_PROVING,    /* the new ones come online, and run any OP_INIT */
     HANDOVER_RETREATING, /* it has failed, and the new ones are halting */
     HANDOVER_CLEARING,   /* whichever lost are exiting */
@@ -39,8 +39,8 @@ struct handover {
     enum handover_stage stage;
     bool proves; /* a program that is not wanted gets its new image untried */
     bool called_off, committed, rolled;
-    uint32_t seats_left; /* to roll */
-    uint64_t old_stops;  /* as the retreat began */
+    uint32_t members_left; /* to roll */
+    uint64_t old_stops;    /* as the retreat began */
 };
 
 /* The new lifecycle is fresh. Only pools that keep their view may roll. */

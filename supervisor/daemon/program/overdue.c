@@ -1,7 +1,7 @@
 #include "daemon/program/overdue.h"
 
 #include "abi/clock.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 #include <inttypes.h>
 
@@ -31,7 +31,8 @@ static bool all_are_halted_or_overdue(const struct worker *worker, uint32_t halt
 }
 
 /* Counts its tasks, and returns the one that is most overdue, if any is. */
-static const struct running_call *survey(struct worker *worker, const struct running_calls *running)
+static const struct running_call *count_tasks(struct worker *worker,
+                                              const struct running_calls *running)
 {
     const struct running_call *worst = NULL;
 
@@ -58,8 +59,8 @@ static void expire_calls(const struct worker *worker, const struct running_calls
 
 static void deal_with(struct worker *worker, const struct running_calls *running, uint32_t halted)
 {
-    struct lifecycle *lc = &worker->crew->lifecycle;
-    const struct running_call *worst = survey(worker, running);
+    struct lifecycle *lc = &worker->pool->lifecycle;
+    const struct running_call *worst = count_tasks(worker, running);
     bool is_halting = lc->members[worker->member].phase == PHASE_HALTING;
 
     if (!worst || worker->cause != CRASH_NONE || lc->members[worker->member].phase == PHASE_KILLED)

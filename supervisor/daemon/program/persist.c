@@ -24,7 +24,7 @@ enum {
     TICKS_BETWEEN_PAUSES = 3
 };
 
-/* A lane cannot be called off, so this may outlive its program. */
+/* A background thread cannot be called off, so this may outlive its program. */
 struct view_write {
     struct job job;
     struct host *host;
@@ -59,7 +59,7 @@ static struct running find_running(struct program *program)
 
 static uint64_t count_done(struct program *program)
 {
-    direct_count(&program->crew->channel->direct);
+    direct_count(&program->pool->channel->direct);
     return program_done_directly(program);
 }
 
@@ -82,7 +82,7 @@ static bool copy_view(struct program *program)
     struct persist *persist = &program->persist;
 
     forget_copy(persist);
-    persist->copy_bytes = program->crew->manifest->view_bytes;
+    persist->copy_bytes = program->pool->manifest->view_bytes;
     if (!(persist->copy = malloc(persist->copy_bytes + 1)))
         return false;
     memcpy(persist->copy, slot_view(program->slot).base, persist->copy_bytes);
@@ -95,7 +95,7 @@ static bool has_changed(const struct program *program)
     const struct persist *persist = &program->persist;
 
     return !persist->copy || persist->view_id != program->view_id ||
-           persist->copy_bytes != program->crew->manifest->view_bytes ||
+           persist->copy_bytes != program->pool->manifest->view_bytes ||
            memcmp(persist->copy, slot_view(program->slot).base, persist->copy_bytes) != 0;
 }
 
@@ -154,7 +154,8 @@ static void on_written(struct job *job)
     free(write);
 }
 
-/* It takes over `packed`. On the state file's lane, for which a shutdown waits longest. */
+/* It takes over `packed`. On the state file's background thread, for which a shutdown waits
+ * longest. */
 static bool start_write(struct program *program, struct buffer *packed, struct error *error)
 {
     struct persist *persist = &program->persist;
@@ -174,7 +175,7 @@ static bool start_write(struct program *program, struct buffer *packed, struct e
     *packed = (struct buffer){0};
     persist->view_id = program->view_id;
     persist->writing = write;
-    lane_add(&program->host->state.lane, &write->job);
+    job_thread_add(&program->host->state.thread, &write->job);
     return true;
 }
 
@@ -200,7 +201,7 @@ static bool save_copy(struct program *program, group_saver *save_group, struct e
 static bool stayed_still(struct program *program, uint64_t done)
 {
     /* Adding 0 keeps the copy's loads ahead of these. */
-    ADD_ORDERED(&program->crew->channel->extension.file->gate, 0);
+    ADD_ORDERED(&program->pool->channel->files.file->gate, 0);
     return find_running(program).count == 0 && count_done(program) == done;
 }
 
@@ -229,7 +230,7 @@ static bool can_save(const struct program *program)
 {
     enum handover_stage stage = program->upgrade.handover.stage;
 
-    return program->crew->manifest->persist && program->crew->lifecycle.view == VIEW_READY &&
+    return program->pool->manifest->persist && program->pool->lifecycle.view == VIEW_READY &&
            !program->unloading &&
            (!program->other || stage == HANDOVER_PREPARING || stage == HANDOVER_CLEARING);
 }
@@ -250,7 +251,7 @@ static void wait_for_tasks(struct program *program, uint64_t now)
         clock_earlier(SHORTEST_POLL_NS + (now - persist->pause_began) / 4, LONGEST_POLL_NS);
 
     /* As long as every node has work, the pause costs nobody anything. */
-    if (running.count < program->crew->nodes && tickets->head == tickets->tail)
+    if (running.count < program->pool->nodes && tickets->head == tickets->tail)
         persist->gives_up_at = clock_earlier(persist->gives_up_at, now + PATIENCE_NS);
     if (now < persist->gives_up_at) {
         program->deadline = clock_earlier(program->deadline, now + gap);
@@ -268,7 +269,7 @@ static void limit_backlog(struct program *program)
     uint64_t lately = dispatch->done - program->persist.tickets_done[1];
 
     dispatch->most_waiting =
-        program->crew->manifest->persist ? program->crew->nodes + lately / 4 : 0;
+        program->pool->manifest->persist ? program->pool->nodes + lately / 4 : 0;
 }
 
 void persist_step(struct program *program, uint64_t now)
@@ -307,7 +308,7 @@ static void stop_following_write(struct persist *persist)
 static bool save_at_stop(struct program *program, struct error *error)
 {
     /* The state file does not hear of a reset during the shutdown, so the old view has to go. */
-    if (program->crew->lifecycle.view != VIEW_READY)
+    if (program->pool->lifecycle.view != VIEW_READY)
         return start_write(program, &(struct buffer){0}, error);
     return copy_view(program) ? save_copy(program, group_save, error)
                               : error_set(error, "out of memory");
@@ -318,7 +319,7 @@ void persist_finish(struct program *program)
     struct error error;
 
     stop_following_write(&program->persist);
-    if (program->returns && program->crew->manifest->persist && !save_at_stop(program, &error))
+    if (program->returns && program->pool->manifest->persist && !save_at_stop(program, &error))
         log_note(program->log, "its view is not saved: %s", error.text);
     stop_following_write(&program->persist);
     forget_copy(&program->persist);
@@ -369,7 +370,7 @@ void persist_resume(struct program *program)
     char path[PATH_MAX];
     struct error error;
 
-    if (!program->crew->manifest->persist || !find_file(program, path, &error))
+    if (!program->pool->manifest->persist || !find_file(program, path, &error))
         return;
     Meshpb__Checkpoint *checkpoint = record_read(path, &record_checkpoint, &error);
     if (!checkpoint ? errno == ENOENT : checkpoint->view_id != program->view_id)

@@ -2,7 +2,7 @@
  * `persist`: keeps a program's view on the disk, and brings it back at the next start.
  *
  * A view that has changed is copied in a *pause*: new tasks are held back until the running ones
- * have ended. Unlike the halt of quiet.h, a pause can be called off, so a long task on one node
+ * have ended. Unlike the halt of exclusive.h, a pause can be called off, so a long task on one node
  * does not keep the others waiting.
  */
 #ifndef PROGRAM_PERSIST_H

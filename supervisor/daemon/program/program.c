@@ -4,8 +4,8 @@
 #include "abi/seed.h"
 #include "base/array.h"
 #include "daemon/mailbox/inbox.h"
+#include "daemon/pool/worker.h"
 #include "daemon/program/overdue.h"
-#include "daemon/program/worker.h"
 
 #include <errno.h>
 #include <mesh/abi/ops.h>
@@ -33,8 +33,8 @@ static void release(struct program *program)
 {
     if (program->log)
         log_release(program->log);
-    if (program->crew)
-        crew_close(program->crew);
+    if (program->pool)
+        pool_close(program->pool);
     image_release(program->previous, &program->host->disk);
     image_release(program->offered, &program->host->disk);
     crashes_free(&program->crashes);
@@ -45,8 +45,8 @@ static void release(struct program *program)
 /* All that can fail, before anything that others can see. */
 static bool acquire(struct program *program, struct image *image, struct error *error)
 {
-    program->crew = program->installed = crew_open(program, image, image->nodes, NULL, error);
-    if (!program->crew || !policy_prepare(&program->policy, program->crew->manifest, error))
+    program->pool = program->installed = pool_open(program, image, image->nodes, NULL, error);
+    if (!program->pool || !policy_prepare(&program->policy, program->pool->manifest, error))
         return false;
     errno = 0;
     program->log = logs_hold(&program->host->logs, program_name(program));
@@ -68,19 +68,19 @@ struct program *program_load(struct host *host, struct image *image, struct erro
         return NULL;
     }
 
-    struct slot_image facts = crew_facts(image, image->nodes);
-    program->slot = mailbox_load(&host->mailbox, program->crew->manifest, &facts);
-    const struct extension *extension = &program->crew->channel->extension;
+    struct slot_image facts = pool_facts(image, image->nodes);
+    program->slot = mailbox_load(&host->mailbox, program->pool->manifest, &facts);
+    const struct task_files *files = &program->pool->channel->files;
     dispatch_init(&program->dispatch, program->slot, seed_next(&host->seeds));
-    dispatch_use_files(&program->dispatch, extension->file, extension->bells);
-    crew_mend(program->crew);
+    dispatch_use_files(&program->dispatch, files->file, files->bells);
+    pool_mend(program->pool);
     program->number = ++host->loads;
     totals_start(program);
     host->changes++;
     program->offered = image_hold(image);
     program_renew_view_id(program);
     group_follow(program, false);
-    TAILQ_INIT(&program->quiet.works);
+    TAILQ_INIT(&program->exclusive.works);
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;
     log_note(program->log, "loaded into slot %u from %s", program->slot->index, image->folder.path);
@@ -95,7 +95,7 @@ bool program_is_leaving(const struct program *program)
 
 bool program_can_unload(const struct program *program)
 {
-    return program_is_leaving(program) && !program->crew->lifecycle.view_is_fed;
+    return program_is_leaving(program) && !program->pool->lifecycle.view_is_fed;
 }
 
 void program_unload(struct program *program)
@@ -111,22 +111,22 @@ void program_unload(struct program *program)
 void program_renew_view_id(struct program *program)
 {
     program->view_id = seed_next(&program->host->seeds);
-    program->host->changes += program->crew->manifest->persist;
+    program->host->changes += program->pool->manifest->persist;
     group_start_afresh(program, false);
 }
 
-static void carry_out(struct crew *crew, const struct action *action)
+static void carry_out(struct pool *pool, const struct action *action)
 {
-    struct program *program = crew->program;
-    struct worker *worker = crew->workers[action->member];
+    struct program *program = pool->program;
+    struct worker *worker = pool->workers[action->member];
 
     switch (action->kind) {
     case ACTION_SPAWN:
-        worker_spawn(crew, action->member);
-        program->totals.spawns += crew->workers[action->member] != NULL;
+        worker_spawn(pool, action->member);
+        program->totals.spawns += pool->workers[action->member] != NULL;
         break;
     case ACTION_ADOPT:
-        worker_adopt(crew, action->member);
+        worker_adopt(pool, action->member);
         break;
     case ACTION_RUN:
         worker_run(worker);
@@ -157,12 +157,12 @@ static void carry_out(struct crew *crew, const struct action *action)
 
 const char *program_name(const struct program *program)
 {
-    return program->crew->manifest->name;
+    return program->pool->manifest->name;
 }
 
 bool program_is_active(const struct program *program)
 {
-    return lifecycle_active(&program->crew->lifecycle) ||
+    return lifecycle_active(&program->pool->lifecycle) ||
            (program->other && lifecycle_active(&program->other->lifecycle));
 }
 
@@ -170,7 +170,7 @@ static enum gate gate_when_inactive(const struct program *program)
 {
     if (program->unloading)
         return program->returns ? GATE_SHUT_DOWN : GATE_UNLOADED;
-    return program->crew->lifecycle.given_up ? GATE_FAILED : GATE_STOPPED;
+    return program->pool->lifecycle.given_up ? GATE_FAILED : GATE_STOPPED;
 }
 
 struct verdict program_refusal(const struct program *program)
@@ -185,7 +185,7 @@ struct paths program_paths(struct program *program)
 
 enum state program_state(const struct program *program)
 {
-    const struct lifecycle *lc = &program->crew->lifecycle;
+    const struct lifecycle *lc = &program->pool->lifecycle;
 
     if (!program->other || lifecycle_active(lc))
         return lifecycle_state(lc);
@@ -194,36 +194,36 @@ enum state program_state(const struct program *program)
 
 uint64_t program_done_directly(const struct program *program)
 {
-    return program->done_on_old_channels + program->crew->channel->direct.done;
+    return program->done_on_old_channels + program->pool->channel->direct.done;
 }
 
 bool program_scale(struct program *program, uint32_t nodes, struct error *error)
 {
     program->touched = true;
     program->host->changes++;
-    return crew_scale(program->crew, nodes, error);
+    return pool_scale(program->pool, nodes, error);
 }
 
 /* It stays open while a process is replaced, so that the new one finds its calls at once. */
 static void set_gate(struct program *program)
 {
-    const struct crew *crew = program->crew;
+    const struct pool *pool = program->pool;
     enum gate gate = program->installed->lifecycle.view == VIEW_READY ? GATE_OPEN : GATE_PAUSED;
 
     if (program->persist.is_pausing)
         gate = GATE_PAUSED;
-    if (crew->workers_are == WORKERS_PLAIN)
+    if (pool->workers_are == WORKERS_PLAIN)
         gate = GATE_MOVED;
     else if (!program_is_active(program))
         gate = gate_when_inactive(program);
-    direct_set_gate(&crew->channel->direct, gate);
+    direct_set_gate(&pool->channel->direct, gate);
 }
 
 /* Returns when the policy next wants a step. */
 static uint64_t hand_out_work(struct program *program, uint64_t now)
 {
     bool serving =
-        !program->persist.is_pausing && (lifecycle_serving(&program->crew->lifecycle) ||
+        !program->persist.is_pausing && (lifecycle_serving(&program->pool->lifecycle) ||
                                          handover_new_serves(&program->upgrade.handover));
     uint64_t due = serving ? policy_submit(&program->policy, &program->dispatch, now) : CLOCK_NEVER;
 
@@ -249,7 +249,7 @@ static void show_state(struct program *program)
         slot_set(program->slot, MESH_P_RUN, active);
     /* A process that is replaced on purpose is no news, or max_tasks would fill the log. */
     if (state == STATE_STARTING && program->crashes.count == program->reported_crashes &&
-        program->crew->lifecycle.has_been_up)
+        program->pool->lifecycle.has_been_up)
         return;
     if (state != program->reported) {
         log_event(program->log, lifecycle_state_name(state), "it was %s",
@@ -273,22 +273,22 @@ static uint64_t next_poll(const struct program *program, uint64_t now)
     return now + (gap < SHORTEST_POLL_NS ? SHORTEST_POLL_NS : clock_earlier(gap, LONGEST_POLL_NS));
 }
 
-static bool has_action(const struct program *program, struct crew *crew, uint64_t now,
+static bool has_action(const struct program *program, struct pool *pool, uint64_t now,
                        struct action *action)
 {
     /* A damaged ring is rebuilt once no node runs, which new ones could put off for ever. */
-    crew->lifecycle.on_hold = program->dispatch.damaged;
-    return lifecycle_next(&crew->lifecycle, now, action);
+    pool->lifecycle.on_hold = program->dispatch.damaged;
+    return lifecycle_next(&pool->lifecycle, now, action);
 }
 
-/* The crew that has something to do, or NULL. */
-static struct crew *next_action(struct program *program, uint64_t now, struct action *action)
+/* The pool that has something to do, or NULL. */
+static struct pool *next_action(struct program *program, uint64_t now, struct action *action)
 {
-    totals_around(program, quiet_step, now);
+    totals_around(program, exclusive_step, now);
     if (!program->other)
-        program->crew->lifecycle.dormant = program->awaits_catalog;
-    if (has_action(program, program->crew, now, action))
-        return program->crew;
+        program->pool->lifecycle.dormant = program->awaits_catalog;
+    if (has_action(program, program->pool, now, action))
+        return program->pool;
     return program->other && has_action(program, program->other, now, action) ? program->other
                                                                               : NULL;
 }
@@ -299,15 +299,15 @@ static uint64_t take_actions(struct program *program, uint64_t now)
     struct action action;
 
     for (int spawns = 0; spawns < SPAWNS_PER_STEP; spawns += action.kind == ACTION_SPAWN) {
-        struct crew *crew = next_action(program, now, &action);
+        struct pool *pool = next_action(program, now, &action);
 
         /* Before each, so that no node runs behind an open gate with a view that is not ready. */
         set_gate(program);
-        if (!crew)
-            return clock_earlier(lifecycle_deadline(&program->crew->lifecycle),
+        if (!pool)
+            return clock_earlier(lifecycle_deadline(&program->pool->lifecycle),
                                  program->other ? lifecycle_deadline(&program->other->lifecycle)
                                                 : CLOCK_NEVER);
-        carry_out(crew, &action);
+        carry_out(pool, &action);
     }
     return now + 1;
 }
@@ -323,7 +323,7 @@ static uint64_t nudge_nodes(struct program *program, uint64_t now)
 
 static uint64_t repair_inbox(struct program *program, uint64_t now)
 {
-    uint32_t *flag = &program->installed->channel->extension.file->inbox_has_holes;
+    uint32_t *flag = &program->installed->channel->files.file->inbox_has_holes;
     uint64_t due = inbox_repair(program->slot, now);
 
     /* A node that came to a hole just before this found no flag, so we look once more. */
@@ -351,17 +351,17 @@ void program_tick(struct program *program)
 {
     program->touched = true;
     program->watchdog.may_relax = true;
-    crew_mend(program->crew);
-    channel_tick(program->crew->channel);
+    pool_mend(program->pool);
+    channel_tick(program->pool->channel);
     workers_tick(program);
     upgrade_tick(program);
-    quiet_tick(program);
+    exclusive_tick(program);
     totals_follow(program);
 }
 
 void program_wish(struct program *program, void (*wish)(struct lifecycle *))
 {
-    wish(&program->crew->lifecycle);
+    wish(&program->pool->lifecycle);
     program->touched = true;
     program->host->changes++;
 }

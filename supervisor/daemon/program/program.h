@@ -1,5 +1,5 @@
 /*
- * A loaded program. It joins its crews' decisions to processes, calls and the mailbox.
+ * A loaded program. It joins its pools' decisions to processes, calls and the mailbox.
  *
  * Events only change state and set `touched`. The supervisor then calls program_step, just before
  * the loop sleeps, so nothing here is ever entered twice.
@@ -9,8 +9,8 @@
 
 #include "daemon/calls/policy.h"
 #include "daemon/calls/watchdog.h"
+#include "daemon/program/exclusive.h"
 #include "daemon/program/persist.h"
-#include "daemon/program/quiet.h"
 #include "daemon/program/totals.h"
 #include "daemon/program/upgrade.h"
 
@@ -20,16 +20,16 @@ struct program {
     struct slot *slot;
     struct log *log;
 
-    struct crew *crew;        /* of its current image */
-    struct crew *other;       /* during an upgrade, the one that is coming or going; or NULL */
-    struct crew *installed;   /* whichever of the two the slot describes */
+    struct pool *pool;        /* of its current image */
+    struct pool *other;       /* during an upgrade, the one that is coming or going; or NULL */
+    struct pool *installed;   /* whichever of the two the slot describes */
     uint32_t workers_running; /* of both, between `run` and `halted` */
     struct upgrade upgrade;
     struct image *previous; /* for a rollback, or NULL */
     struct image *offered;  /* what the catalog held at the last load or upgrade that was decided */
 
     uint64_t view_id; /* changes whenever the view starts afresh */
-    struct quiet quiet;
+    struct exclusive exclusive;
     struct persist persist;
 
     struct dispatch dispatch;

@@ -4,7 +4,7 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 #include "manifest/tree.h"
 
 #include <fcntl.h>
@@ -132,7 +132,7 @@ static bool submit_on_page(struct replay *replay, struct channel *channel)
 {
     const Meshpb__CrashInput *input = replay->report->input;
     const ProtobufCBinaryData *request = &replay->data->request;
-    struct user_pages *admins = extension_admins(&channel->extension);
+    struct user_pages *admins = task_files_admins(&channel->files);
     struct page_file *file = admins->file;
     bool in_area = request->len > PAGE_SMALL_BYTES;
     uint32_t index;
@@ -140,7 +140,7 @@ static bool submit_on_page(struct replay *replay, struct channel *channel)
     if (direct_lease(&channel->direct, admins, HOLDER, true, &index, 1) == 0)
         return error_set(&replay->error, "out of memory");
     struct page *page = replay->page = &file->pages[index];
-    off_t off = in_area ? (off_t)mesh_page_area(&channel->extension.limits, index).off
+    off_t off = in_area ? (off_t)mesh_page_area(&channel->files.limits, index).off
                         : page->request - (uint8_t *)file;
     mesh_page_take(page);
     if (request->len > 0 &&
@@ -155,22 +155,22 @@ static bool submit_on_page(struct replay *replay, struct channel *channel)
                   (in_area ? PAGE_REQUEST_IN_AREA : 0U);
     page->bell_page = index;
     page->limit_ms = limit_of(replay);
-    mesh_page_queue(page, channel->extension.bells, index);
-    mesh_doorbell_wake_all(&channel->extension.bells->bell);
+    mesh_page_queue(page, channel->files.bells, index);
+    mesh_doorbell_wake_all(&channel->files.bells->bell);
     return true;
 }
 
 static void look_for_end(struct replay *replay, const struct program *program)
 {
     const struct page *page = replay->page;
-    enum page_letter letter = page ? page_letter(LOAD_ACQUIRE(&page->state)) : PAGE_FREE;
+    enum page_stage stage = page ? page_stage(LOAD_ACQUIRE(&page->state)) : PAGE_FREE;
 
-    if (letter == PAGE_ACCEPTED)
+    if (stage == PAGE_ACCEPTED)
         note_end(replay, page->result, NULL);
-    else if (letter == PAGE_ERROR && page->error.status == PAGE_FAILED)
+    else if (stage == PAGE_ERROR && page->error.status == PAGE_FAILED)
         note_end(replay, page->result, page->error.message);
     else if (replay->report->input->kind == KIND(INIT) &&
-             program->crew->lifecycle.view == VIEW_READY)
+             program->pool->lifecycle.view == VIEW_READY)
         note_end(replay, 0, NULL);
 }
 
@@ -196,7 +196,7 @@ static void judge(struct replay *replay, const struct program *program)
         fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
     else if (crash->cause == CRASH_SPAWN)
         fail(replay, crash->message);
-    else if (replay_is_debugged(replay) && program->crew->workers_are == WORKERS_UNKNOWN)
+    else if (replay_is_debugged(replay) && program->pool->workers_are == WORKERS_UNKNOWN)
         fail(replay, "the debugger ended before the worker was ready");
     else
         end(replay,
@@ -218,11 +218,11 @@ static void on_poll(struct ev_loop *loop, ev_timer *watcher, int events)
         judge(replay, program);
     } else if ((replay->is_finished || program->crashes.count > 0) && program_is_active(program)) {
         program_wish(program, lifecycle_stop);
-    } else if (!replay->is_submitted && lifecycle_serving(&program->crew->lifecycle)) {
+    } else if (!replay->is_submitted && lifecycle_serving(&program->pool->lifecycle)) {
         replay->is_submitted = true;
         if (!replay->report->input->on_page)
             submit_on_ring(replay, program);
-        else if (!submit_on_page(replay, program->crew->channel))
+        else if (!submit_on_page(replay, program->pool->channel))
             program_wish(program, lifecycle_stop);
     }
 }
@@ -233,7 +233,7 @@ static void set_the_scene(struct replay *replay, struct program *program)
     const ProtobufCBinaryData *view = &replay->data->view;
 
     if (replay->report->input->kind == KIND(INIT)) {
-        program->crew->lifecycle.view = VIEW_INITIALISING;
+        program->pool->lifecycle.view = VIEW_INITIALISING;
         submit_ticket(replay, program, &program->init);
         replay->is_submitted = true;
         return;
@@ -241,7 +241,7 @@ static void set_the_scene(struct replay *replay, struct program *program)
     if (view->len > 0)
         memcpy(slot_view(program->slot).base, view->data, view->len);
     slot_adopt_input(program->slot);
-    program->crew->lifecycle.view = VIEW_READY;
+    program->pool->lifecycle.view = VIEW_READY;
 }
 
 static struct program *install(struct replay *replay)
@@ -287,7 +287,7 @@ void replay_start(struct replay *replay, struct supervisor *supervisor)
     replay->loading = (struct job){.work = load, .done = on_loaded};
     ev_timer_init(&replay->poll, on_poll, POLL_SECONDS, POLL_SECONDS);
     supervisor->host.replay = replay;
-    lane_add(&supervisor->host.disk, &replay->loading);
+    job_thread_add(&supervisor->host.disk, &replay->loading);
 }
 
 void replay_abandon(struct replay *replay)

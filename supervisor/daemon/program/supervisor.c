@@ -3,7 +3,7 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/program/wanted.h"
+#include "daemon/catalog/wanted.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -18,7 +18,7 @@ static void obey_run_requests(struct supervisor *supervisor)
         if (!program || !slot_take_run_request(program->slot, &on) || program->unloading)
             continue;
         /* A controller may say the same at every task, which must not cut a backoff short. */
-        const struct lifecycle *lifecycle = &program->crew->lifecycle;
+        const struct lifecycle *lifecycle = &program->pool->lifecycle;
         if (on ? lifecycle_active(lifecycle) : !lifecycle->wanted)
             continue;
         log_note(program->log, "another program asked for it to %s", on ? "start" : "stop");
@@ -166,7 +166,7 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
            files_make_folder(places->views, 0700, error) &&
            logs_start(&host->logs, loop, places->logs, places->log_limits, error) &&
            open_mailbox(host, places, error) && reaper_start(&host->reaper, loop, error) &&
-           lane_start(&host->disk, loop, error) &&
+           job_thread_start(&host->disk, loop, error) &&
            state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&
            reports_start(&host->reports, places->crashes, places->crash_budget, &host->disk,
                          &host->logs.own, error) &&

@@ -80,7 +80,7 @@ void totals_around(struct program *program, void (*step)(struct program *, uint6
     uint32_t epoch = program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)];
     bool was_open = program->totals.has_stepped && !care->held;
 
-    if (program->other || !TAILQ_EMPTY(&program->quiet.works) ||
+    if (program->other || !TAILQ_EMPTY(&program->exclusive.works) ||
         program->installed->lifecycle.view == VIEW_STALE)
         follow_inbox(program);
     step(program, now);

@@ -69,7 +69,7 @@ bool upgrade_can_roll_back(const struct program *program)
 uint64_t upgrade_roll_back(struct program *program)
 {
     return enqueue(
-        program, has_pending_upgrade(&program->upgrade) ? program->crew->image : program->previous,
+        program, has_pending_upgrade(&program->upgrade) ? program->pool->image : program->previous,
         true);
 }
 
@@ -105,7 +105,7 @@ void upgrade_note_crash(struct program *program, const struct crash *crash)
 static void announce_failure(const struct program *program, const char *kind, const char *why)
 {
     log_note(program->log, "the %s failed, and image %016" PRIx64 " stays: %s", kind,
-             program->crew->image->identity, why);
+             program->pool->image->identity, why);
     log_event(program->log, "upgrade_failed", "%s", why);
 }
 
@@ -120,7 +120,7 @@ void upgrade_refuse(struct program *program, const char *why)
 
 void upgrade_forget_refusal(struct program *program)
 {
-    if (!upgrade_is_busy(program) && image_same(program->offered, program->crew->image))
+    if (!upgrade_is_busy(program) && image_same(program->offered, program->pool->image))
         program->upgrade.status = MESHPB__STATUS__OK;
 }
 
@@ -162,7 +162,7 @@ static void succeed(struct program *program, struct image *old_image, const char
 /* `meshadm scale` holds until the manifest has something else to say. */
 static uint32_t nodes_for(const struct program *program, const struct image *image)
 {
-    const struct crew *old = program->crew;
+    const struct pool *old = program->pool;
     const struct manifest *manifest = &image->folder.manifest;
     bool says_more =
         manifest->nodes != old->manifest->nodes || manifest->peer == MESH_PEER_MODE_LOCKSTEP;
@@ -172,7 +172,7 @@ static uint32_t nodes_for(const struct program *program, const struct image *ima
 
 static bool prepare_swap(struct program *program, struct image *image, uint32_t nodes)
 {
-    struct slot_image facts = crew_facts(image, nodes);
+    struct slot_image facts = pool_facts(image, nodes);
 
     return swap_prepare(&program->upgrade.swap, program->slot, &image->folder.manifest, &facts,
                         &program->upgrade.why);
@@ -182,13 +182,13 @@ static bool change_nodes_only(struct program *program, struct image *image)
 {
     struct upgrade *upgrade = &program->upgrade;
 
-    if (!crew_scale(program->crew, image->nodes, &upgrade->why) ||
+    if (!pool_scale(program->pool, image->nodes, &upgrade->why) ||
         !prepare_swap(program, image, image->nodes))
         return false;
     swap_make(&upgrade->swap);
     swap_finish(&upgrade->swap);
-    succeed(program, program->crew->image, "only its nodes changed");
-    crew_adopt_image(program->crew, image);
+    succeed(program, program->pool->image, "only its nodes changed");
+    pool_adopt_image(program->pool, image);
     return true;
 }
 
@@ -218,7 +218,7 @@ static bool same_jobs(const struct manifest *a, const struct manifest *b)
  * While a pool rolls, both images work from one table entry, one view and one task file,
  * and under one watchdog.
  */
-static bool may_roll(const struct crew *old, const struct crew *next)
+static bool may_roll(const struct pool *old, const struct pool *next)
 {
     const struct manifest *a = old->manifest, *b = next->manifest;
 
@@ -233,14 +233,14 @@ static bool may_roll(const struct crew *old, const struct crew *next)
 static bool begin_handover(struct program *program, struct image *image)
 {
     struct upgrade *upgrade = &program->upgrade;
-    struct crew *old = program->crew;
-    struct crew *next = crew_open(program, image, nodes_for(program, image), old, &upgrade->why);
+    struct pool *old = program->pool;
+    struct pool *next = pool_open(program, image, nodes_for(program, image), old, &upgrade->why);
 
     if (!next)
         return false;
     if (!policy_prepare(&program->policy, next->manifest, &upgrade->why) ||
         !prepare_swap(program, image, next->nodes)) {
-        crew_close(next);
+        pool_close(next);
         return false;
     }
     program->other = next;
@@ -263,9 +263,9 @@ static void begin(struct program *program)
     if (program->unloading) {
         error_set(&upgrade->why, "it is being unloaded");
         set_outcome(program, MESHPB__STATUS__NOT_RUNNING, false);
-    } else if (image_same(program->crew->image, image)) {
+    } else if (image_same(program->pool->image, image)) {
         set_outcome(program, MESHPB__STATUS__OK, true);
-    } else if (!(image_same_code(program->crew->image, image) ? change_nodes_only
+    } else if (!(image_same_code(program->pool->image, image) ? change_nodes_only
                                                               : begin_handover)(program, image)) {
         set_outcome(program, MESHPB__STATUS__FAILED, true);
     }
@@ -273,25 +273,24 @@ static void begin(struct program *program)
         end_attempt(program);
 }
 
-static void install(struct program *program, struct crew *crew)
+static void install(struct program *program, struct pool *pool)
 {
-    program->installed = crew;
-    crew_mend(crew);
+    program->installed = pool;
+    pool_mend(pool);
     if (program->workers_running > 0) /* it is rolling, so the ring goes on as it is */
         return;
     dispatch_drop_ours(&program->dispatch);
-    dispatch_use_files(&program->dispatch, crew->channel->extension.file,
-                       crew->channel->extension.bells);
+    dispatch_use_files(&program->dispatch, pool->channel->files.file, pool->channel->files.bells);
 }
 
 static void commit(struct program *program)
 {
-    struct crew *old = program->crew, *next = program->other;
+    struct pool *old = program->pool, *next = program->other;
     bool kept_view = program->upgrade.swap.keeps_view;
 
-    program->crew = next;
+    program->pool = next;
     program->other = old;
-    crew_show(next);
+    pool_show(next);
     if (old->channel != next->channel) {
         direct_set_gate(&old->channel->direct, GATE_MOVED);
         program->done_on_old_channels += old->channel->direct.done;
@@ -307,7 +306,7 @@ static void commit(struct program *program)
 static void give_up(struct program *program)
 {
     struct upgrade *upgrade = &program->upgrade;
-    bool stopped = upgrade->handover.proves && !program->crew->lifecycle.wanted;
+    bool stopped = upgrade->handover.proves && !program->pool->lifecycle.wanted;
 
     if (!stopped && !upgrade->handover.called_off) {
         set_outcome(program, MESHPB__STATUS__CRASHED, true);
@@ -324,7 +323,7 @@ static void revert(struct program *program)
 
     if (swap->made) {
         swap_undo(swap);
-        install(program, program->crew);
+        install(program, program->pool);
     }
     swap_finish(swap);
 }
@@ -346,7 +345,7 @@ static void carry_out(struct program *program, enum handover_action action)
         revert(program);
         break;
     case HANDOVER_CLEAR:
-        crew_close(program->other);
+        pool_close(program->other);
         program->other = NULL;
         end_attempt(program);
         break;
@@ -375,7 +374,8 @@ void upgrade_step(struct program *program)
 
         if (action != HANDOVER_WAIT)
             carry_out(program, action);
-        else if (upgrade->queued.number && !upgrade->current.number && !program->quiet.has_benched)
+        else if (upgrade->queued.number && !upgrade->current.number &&
+                 !program->exclusive.has_paused)
             begin(program);
         else
             return;

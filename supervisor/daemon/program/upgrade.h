@@ -8,7 +8,7 @@
 
 #include "daemon/calls/call.h"
 #include "daemon/mailbox/swap.h"
-#include "daemon/program/crew.h"
+#include "daemon/pool/pool.h"
 #include "daemon/program/handover.h"
 
 struct attempt {

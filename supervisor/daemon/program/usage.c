@@ -1,7 +1,7 @@
 #include "daemon/program/usage.h"
 
 #include "abi/clock.h"
-#include "daemon/program/worker.h"
+#include "daemon/pool/worker.h"
 
 #include <fcntl.h>
 #include <stdio.h>

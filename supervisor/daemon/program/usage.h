@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 enum {
-    USAGE_MOST_PROCESSES = TASK_FILE_PROCESSES + 2 /* two crews, each with a spare */
+    USAGE_MOST_PROCESSES = TASK_FILE_PROCESSES + 2 /* two pools, each with a standby */
 };
 
 struct program;
@@ -28,7 +28,7 @@ void usage_follow(struct usage *usage, const struct program *program);
 /* A last look at a process that is about to end. */
 void usage_follow_one(struct usage *usage, const struct worker *worker);
 
-/* 0 if it has gone. This reads /proc, and so is for a lane. */
+/* 0 if it has gone. This reads /proc, and so is for a background thread. */
 uint64_t usage_resident_bytes(pid_t pid);
 
 #endif

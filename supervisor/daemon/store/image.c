@@ -215,28 +215,28 @@ struct image *image_hold(struct image *image)
     return image;
 }
 
-static bool remove_copy(struct chore *chore)
+static bool remove_copy(struct cleanup *cleanup)
 {
-    return files_remove_tree(CONTAINER_OF(chore, struct image, removal)->path);
+    return files_remove_tree(CONTAINER_OF(cleanup, struct image, removal)->path);
 }
 
-static void on_removed(struct chore *chore)
+static void on_removed(struct cleanup *cleanup)
 {
-    image_free(CONTAINER_OF(chore, struct image, removal));
+    image_free(CONTAINER_OF(cleanup, struct image, removal));
 }
 
-void image_release(struct image *image, struct lane *lane)
+void image_release(struct image *image, struct job_thread *thread)
 {
     if (!image || --image->holders > 0)
         return;
-    image->removal = (struct chore){.attempt = remove_copy, .end = on_removed};
-    chore_start(&image->removal, lane);
+    image->removal = (struct cleanup){.attempt = remove_copy, .end = on_removed};
+    cleanup_start(&image->removal, thread);
 }
 
-void image_replace(struct image **holder, struct image *image, struct lane *lane)
+void image_replace(struct image **holder, struct image *image, struct job_thread *thread)
 {
     struct image *old = *holder;
 
     *holder = image_hold(image);
-    image_release(old, lane);
+    image_release(old, thread);
 }

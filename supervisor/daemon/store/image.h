@@ -8,7 +8,7 @@
 #ifndef STORE_IMAGE_H
 #define STORE_IMAGE_H
 
-#include "base/chore.h"
+#include "base/cleanup.h"
 #include "manifest/folder.h"
 
 struct image {
@@ -20,7 +20,7 @@ struct image {
 
     /* The loop's. */
     unsigned holders;
-    struct chore removal;
+    struct cleanup removal;
     uint64_t last_named; /* state.c's */
     LIST_ENTRY(image) among_named;
 };
@@ -50,11 +50,11 @@ const char *image_name(const struct image *image);
 bool image_same(const struct image *a, const struct image *b);
 bool image_same_code(const struct image *a, const struct image *b);
 
-/* For the loop. Each allows NULL. The last release removes the copy on the lane. */
+/* For the loop. Each allows NULL. The last release removes the copy on the background thread. */
 struct image *image_hold(struct image *image);
-void image_release(struct image *image, struct lane *lane);
+void image_release(struct image *image, struct job_thread *thread);
 
 /* Makes *holder hold another image. */
-void image_replace(struct image **holder, struct image *image, struct lane *lane);
+void image_replace(struct image **holder, struct image *image, struct job_thread *thread);
 
 #endif

@@ -23,7 +23,7 @@ static void release_images_before(struct state_file *state, uint64_t number)
             continue;
         LIST_REMOVE(image, among_named);
         image->last_named = 0;
-        image_release(image, state->image_lane);
+        image_release(image, state->image_thread);
     }
 }
 
@@ -65,7 +65,7 @@ static void write_latest(struct state_file *state)
     }
     if (state->writing.number > state->written) {
         state->busy = true;
-        lane_add(&state->lane, &state->job);
+        job_thread_add(&state->thread, &state->job);
     }
 }
 
@@ -79,15 +79,15 @@ static void on_written(struct job *job)
         write_latest(state);
 }
 
-bool state_open(struct state_file *state, const char *folder, struct lane *image_lane,
+bool state_open(struct state_file *state, const char *folder, struct job_thread *image_thread,
                 struct log *log, struct error *error)
 {
-    state->image_lane = image_lane;
+    state->image_thread = image_thread;
     state->log = log;
     state->job = (struct job){.work = write_version, .done = on_written};
     LIST_INIT(&state->named);
     return files_join(state->path, folder, "programs.state", error) &&
-           lane_start(&state->lane, image_lane->loop, error);
+           job_thread_start(&state->thread, image_thread->loop, error);
 }
 
 bool state_read(struct state_file *state, Meshpb__StoredState **stored, struct error *error)

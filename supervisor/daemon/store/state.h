@@ -1,5 +1,5 @@
 /*
- * Keeps the state file up to date, on a lane of its own.
+ * Keeps the state file up to date, on a background thread of its own.
  *
  * It holds every image that the file on disk may name, so whichever version a kill leaves there
  * finds all of its images.
@@ -8,8 +8,8 @@
 #define STORE_STATE_H
 
 #include "base/record.h"
+#include "daemon/logs/log.h"
 #include "daemon/store/image.h"
-#include "daemon/store/log.h"
 
 struct state_version {
     uint64_t number;
@@ -18,8 +18,8 @@ struct state_version {
 
 struct state_file {
     char path[PATH_MAX];
-    struct lane lane;
-    struct lane *image_lane;
+    struct job_thread thread;
+    struct job_thread *image_thread;
     struct log *log;
     LIST_HEAD(, image) named;
 
@@ -27,14 +27,14 @@ struct state_file {
     uint64_t tried, written; /* the numbers of the latest versions that were */
     struct error problem;    /* if those two differ */
 
-    /* The lane's, while `busy`. */
+    /* The background thread's, while `busy`. */
     bool busy, ok;
     struct job job;
     struct state_version writing;
     struct error error;
 };
 
-bool state_open(struct state_file *state, const char *folder, struct lane *image_lane,
+bool state_open(struct state_file *state, const char *folder, struct job_thread *image_thread,
                 struct log *log, struct error *error);
 
 /*

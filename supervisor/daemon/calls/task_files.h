@@ -1,0 +1,75 @@
+/* What the supervisor offers a program beyond the contract: the files of abi/task_file.h. */
+#ifndef CALLS_TASK_FILES_H
+#define CALLS_TASK_FILES_H
+
+#include "abi/task_file.h"
+#include "base/descriptors.h"
+#include "base/job_thread.h"
+#include "daemon/mailbox/segment.h"
+#include "manifest/manifest.h"
+
+#include <sys/types.h>
+
+enum {
+    TASK_FILES_DESCRIPTORS = 6 /* and one for each guest, which it books itself */
+};
+
+/* The page file of the administrators, or of one guest. */
+struct user_pages {
+    uint32_t serial; /* 0 while the place is free */
+    uid_t uid;       /* of a guest */
+    uint32_t pages;  /* that are in it */
+    struct segment segment;
+    struct page_file *file;
+};
+
+struct task_files {
+    struct task_limits limits;
+    struct segment tasks, bell_segment;
+    struct task_file *file;
+    struct bell_file *bells;
+    int wake_fd, shelf[2];
+    struct user_pages users[PAGE_FILES];
+    uint32_t guests_ever;
+
+    struct descriptors *budget;
+    struct job_thread *thread; /* on which files are closed */
+};
+
+struct task_limits task_files_limits(const struct manifest *manifest);
+
+/* Close it even if this fails. */
+bool task_files_open(struct task_files *files, const struct manifest *manifest,
+                     struct descriptors *budget, struct job_thread *thread, struct error *error);
+
+static inline struct user_pages *task_files_admins(struct task_files *files)
+{
+    return &files->users[ADMINS_SERIAL % PAGE_FILES];
+}
+
+/* Makes the guest's file if there is none. NULL if it cannot. */
+struct user_pages *task_files_guest(struct task_files *files, uid_t uid, struct error *error);
+
+/* Closes the guests' files that have no pages. */
+void task_files_dismiss_guests(struct task_files *files);
+
+/* Rewrites the words that a new process reads first. */
+void task_files_mend(const struct task_files *files, uint32_t slot, uint32_t nodes);
+
+/* Before a process starts, since an earlier one may have read from a descriptor not its own. */
+void task_files_restock(const struct task_files *files);
+
+/* Before a process is told to run. */
+void task_files_prepare_run(const struct task_files *files, uint32_t process);
+
+void task_files_halt(const struct task_files *files, uint32_t process);
+
+/* After a process has died: takes its nodes off the doorbell, and wakes the rest in their place. */
+void task_files_forget_nodes(const struct task_files *files, uint32_t first, uint32_t count);
+
+/* While no node runs. */
+void task_files_reset_bell(const struct task_files *files);
+
+void task_files_close(struct task_files *files);
+
+#endif

@@ -1,0 +1,204 @@
+#include "daemon/pool/pool.h"
+
+#include "daemon/pool/worker.h"
+
+#include <mesh/abi/node.h>
+#include <stdlib.h>
+
+static uint32_t processes_for(const struct pool *pool, uint32_t nodes)
+{
+    return pool->manifest->process_isolation ? nodes : 1;
+}
+
+/* A booking never shrinks, since processes that are scaled away may take a while to go. */
+static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *error)
+{
+    size_t processes = processes_for(pool, nodes) + pool->manifest->standby;
+    size_t needed = processes * PROCESS_DESCRIPTORS + TASK_FILES_DESCRIPTORS +
+                    (pool->manifest->scratch_bytes > 0);
+
+    if (needed <= pool->descriptors)
+        return true;
+    if (!descriptors_book(&pool->program->host->descriptors, needed - pool->descriptors,
+                          MARGIN_FOR_PROGRAM))
+        return error_errno(error, "it needs %zu more descriptors", needed - pool->descriptors);
+    pool->descriptors = needed;
+    return true;
+}
+
+static void set_nodes(struct pool *pool, uint32_t nodes)
+{
+    struct lifecycle *lc = &pool->lifecycle;
+
+    pool->nodes = nodes;
+    for (uint32_t i = 0; i + 1 < lc->count; i++)
+        lifecycle_set_role(lc, i, i < processes_for(pool, nodes) ? ROLE_ACTIVE : ROLE_NONE);
+    lifecycle_set_role(lc, lc->count - 1, pool->manifest->standby ? ROLE_STANDBY : ROLE_NONE);
+}
+
+/* Callers have been sent away from a plain worker's, and a gate never calls them back. */
+static bool find_channel(struct pool *pool, const struct pool *elder, struct error *error)
+{
+    if (!elder || elder->channel->direct.gate == GATE_MOVED ||
+        !channel_suits(elder->channel, pool->manifest)) {
+        pool->channel = channel_open(pool->manifest, &pool->program->host->descriptors,
+                                     &pool->program->host->disk, &pool->program->touched, error);
+        return pool->channel != NULL;
+    }
+    pool->channel = elder->channel;
+    pool->channel->holders++;
+    pool->first_process = elder->first_process ^ TASK_FILE_NODES;
+    /* Until one of its own says otherwise. */
+    pool->workers_are = pool_takes_pages(elder) ? WORKERS_EXTENDED : WORKERS_UNKNOWN;
+    return true;
+}
+
+static bool acquire(struct pool *pool, uint32_t nodes, const struct pool *elder,
+                    struct error *error)
+{
+    uint32_t members = processes_for(pool, TASK_FILE_NODES) + 1;
+    uint32_t scratch_bytes = pool->manifest->scratch_bytes;
+
+    if (!find_channel(pool, elder, error) || !book_descriptors(pool, nodes, error) ||
+        (scratch_bytes > 0 && !segment_open(&pool->scratch, SEGMENT_MEMFD, "meshvisor-scratch",
+                                            scratch_bytes, 0, error)))
+        return false;
+    pool->lifecycle.members = calloc(members, sizeof(struct member));
+    pool->workers = calloc(members, sizeof(struct worker *));
+    if (!pool->lifecycle.members || !pool->workers)
+        return error_set(error, "out of memory");
+    lifecycle_init(&pool->lifecycle, pool->manifest, pool->lifecycle.members, members);
+    return true;
+}
+
+struct pool *pool_open(struct program *program, struct image *image, uint32_t nodes,
+                       const struct pool *elder, struct error *error)
+{
+    struct pool *pool = malloc(sizeof *pool);
+
+    if (!pool) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    *pool = (struct pool){.program = program,
+                          .image = image_hold(image),
+                          .manifest = &image->folder.manifest,
+                          .scratch = SEGMENT_CLOSED};
+    limits_open(&pool->limits, pool->manifest, &program->host->cgroups);
+    if (!acquire(pool, nodes, elder, error)) {
+        pool_close(pool);
+        return NULL;
+    }
+    set_nodes(pool, nodes);
+    return pool;
+}
+
+void pool_close(struct pool *pool)
+{
+    struct host *host = pool->program->host;
+
+    if (pool->channel)
+        channel_release(pool->channel);
+    limits_close(&pool->limits);
+    segment_close_later(&pool->scratch, &host->disk);
+    descriptors_release(&host->descriptors, pool->descriptors);
+    image_release(pool->image, &host->disk);
+    free(pool->lifecycle.members);
+    free(pool->workers);
+    free(pool);
+}
+
+bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
+{
+    if (nodes < 1 || nodes > TASK_FILE_NODES)
+        return error_set(error, "a program may have 1 to %d nodes", TASK_FILE_NODES);
+    if (pool->manifest->peer == MESH_PEER_MODE_LOCKSTEP && nodes > 1)
+        return error_set(error, "a lockstep program has one node");
+    if (pool->workers_are == WORKERS_PLAIN && nodes > MESH_PROG_MAX_NODES)
+        return error_set(error, "its worker is a plain one, whose limit is %d nodes",
+                         MESH_PROG_MAX_NODES);
+    if (nodes == pool->nodes || !book_descriptors(pool, nodes, error))
+        return nodes == pool->nodes;
+
+    log_note(pool->program->log, "scaling from %u to %u nodes", pool->nodes, nodes);
+    log_event(pool->program->log, "scaled", "from %u to %u nodes", pool->nodes, nodes);
+    set_nodes(pool, nodes);
+    pool_mend(pool);
+    mailbox_set_nodes(pool->program->slot, nodes);
+    if (!pool->manifest->process_isolation)
+        lifecycle_rerun(&pool->lifecycle, 0);
+    return true;
+}
+
+void pool_adopt_image(struct pool *pool, struct image *image)
+{
+    image_replace(&pool->image, image, &pool->program->host->disk);
+    pool->manifest = pool->lifecycle.manifest = &image->folder.manifest;
+}
+
+struct slot_image pool_facts(const struct image *image, uint32_t nodes)
+{
+    return (struct slot_image){image->identity, (uint32_t)image->folder.code_bytes, nodes};
+}
+
+void pool_show(const struct pool *pool)
+{
+    struct slot *slot = pool->program->slot;
+    pid_t pid = 0;
+
+    if (pool != pool->program->pool)
+        return;
+    for (uint32_t i = 0; i + 1 < pool->lifecycle.count && pid == 0; i++)
+        if (pool->workers[i])
+            pid = pool->workers[i]->process.child.pid;
+    slot_set(slot, MESH_P_PID, (uint32_t)pid);
+    slot_set(slot, MESH_P_SPAWNS, (uint32_t)pool->spawns);
+    slot_set(slot, MESH_P_CRASHES, (uint32_t)pool->crashes);
+    slot_set(slot, MESH_P_EXIT, pool->last_exit);
+    slot_set(slot, MESH_P_LIMITS, pool->limits.in_force);
+}
+
+void pool_log_limits(struct pool *pool)
+{
+    if (pool->has_logged_limits)
+        return;
+    pool->has_logged_limits = true;
+    for (size_t i = 0; i < pool->limits.count; i++) {
+        const struct limit *limit = &pool->limits.list[i];
+
+        log_note(pool->program->log, "%s = %s is %s%s%s%s", limit->key, limit->value,
+                 limit->by ? "in force, by " : "not in force", limit->by ? limit->by : "",
+                 limit->why ? ", since " : "", limit->why ? limit->why : "");
+    }
+}
+
+void pool_mend(const struct pool *pool)
+{
+    const struct program *program = pool->program;
+
+    task_files_mend(&pool->channel->files, program->slot->index, program->installed->nodes);
+}
+
+bool pool_pages_requests(const struct pool *pool)
+{
+    return pool->manifest->request_bytes > 0 || pool->manifest->response_bytes > 0;
+}
+
+const char *pool_needs_sdk_for(const struct pool *pool)
+{
+    const struct manifest *manifest = pool->manifest;
+
+    if (pool_pages_requests(pool))
+        return manifest->request_bytes > 0 ? "request_bytes" : "response_bytes";
+    if (manifest->process_isolation)
+        return "isolation = \"process\"";
+    if (manifest->max_tasks > 0)
+        return "max_tasks";
+    return pool->nodes > MESH_PROG_MAX_NODES ? "nodes above 32" : NULL;
+}
+
+bool pool_takes_pages(const struct pool *pool)
+{
+    return pool->channel->direct.gate != GATE_MOVED &&
+           (pool->workers_are == WORKERS_EXTENDED || pool_needs_sdk_for(pool));
+}

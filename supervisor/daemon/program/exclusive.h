@@ -1,0 +1,38 @@
+/*
+ * Times when a program's view must be left alone: by its own nodes, which are paused, and by the
+ * producers that feed it, which are put on hold.
+ */
+#ifndef PROGRAM_EXCLUSIVE_H
+#define PROGRAM_EXCLUSIVE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+
+struct program;
+
+/* Its owner keeps it until it is run or withdrawn. */
+struct exclusive_work {
+    void (*run)(struct exclusive_work *work, struct program *program);
+    TAILQ_ENTRY(exclusive_work) link;
+};
+
+struct exclusive {
+    TAILQ_HEAD(, exclusive_work) works;
+    bool has_paused;
+    struct exclusive_work clearing; /* of a damaged inbox; `run` is set while it waits */
+};
+
+/*
+ * Runs the work once nobody else can touch the view, and any upgrade is over. Calls wait meanwhile.
+ */
+void exclusive_add(struct program *program, struct exclusive_work *work);
+void exclusive_withdraw(struct program *program, struct exclusive_work *work);
+
+/* Call it before every one of the lifecycles' actions. It takes upgrades a step further too. */
+void exclusive_step(struct program *program, uint64_t now);
+
+/* Call it about once a second. */
+void exclusive_tick(struct program *program);
+
+#endif
