@@ -240,6 +240,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \
 	supervisor/daemon/pool/lifecycle.c supervisor/daemon/pool/lifecycle.h \
 	supervisor/daemon/pool/pool.c supervisor/daemon/pool/pool.h \
+	supervisor/daemon/pool/view.c supervisor/daemon/pool/view.h \
 	supervisor/daemon/pool/worker.c supervisor/daemon/pool/worker.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
 	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
@@ -259,10 +260,12 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
+	supervisor/daemon/program/step.c supervisor/daemon/program/step.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/totals.c supervisor/daemon/program/totals.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/usage.c supervisor/daemon/program/usage.h \
+	supervisor/daemon/program/workers.c supervisor/daemon/program/workers.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)

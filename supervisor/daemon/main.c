@@ -106,7 +106,8 @@ static bool serve(struct error *error)
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");
-    if (!supervisor_start(&supervisor, loop, &options.places, error) || !notify_start(loop, error))
+    if (!supervisor_start(&supervisor, loop, &options.places, wanted_save, error) ||
+        !notify_start(loop, error))
         return false;
     if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
         return false;

@@ -61,7 +61,7 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
 static struct frame_files forged_files(void)
 {
     const struct program *program = supervisor_find(&rig.supervisor, "pool");
-    struct task_files *files = program ? &program->pool->channel->files : NULL;
+    struct task_files *files = program ? rig_files(program->pool) : NULL;
     struct frame_files files = {0};
 
     if (files && forgery.flags & FORGE_WITH_PAGE_FILE)

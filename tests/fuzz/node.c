@@ -127,15 +127,16 @@ static struct host_files files_of(struct task_files *files)
 /* As `run` leaves the SDK, but on the supervisor's own mappings. */
 static mesh_worker_ctx *become(const struct worker *worker)
 {
-    struct task_files *files = &worker->pool->channel->files;
-    const struct slot *slot = worker->program->slot;
-    mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->first_node];
+    struct task_files *files = rig_files(worker->pool);
+    const struct slot *slot = worker->pool->home.slot;
+    mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->nodes.first];
 
     mesh_sdk.program = (mesh_worker_program){.task = task};
     mesh_sdk.box = slot->mailbox->box;
     mesh_sdk.files = worker->extended ? files_of(files) : (struct host_files){0};
-    mesh_sdk.words = worker->extended ? worker_words(worker) : NULL;
-    mesh_sdk.run = (struct run_command){.slot = slot->index, .node_count = worker->node_count};
+    mesh_sdk.words =
+        worker->extended ? channel_process_words(worker->pool->channel, worker->nodes) : NULL;
+    mesh_sdk.run = (struct run_command){.slot = slot->index, .node_count = worker->nodes.count};
     mesh_sdk.row = slot->row;
     mesh_sdk.ring = (struct ticket_ring){slot_control(slot), mesh_sdk.files.tasks};
     mesh_sdk.view = slot_view(slot).base;
@@ -146,7 +147,7 @@ static mesh_worker_ctx *become(const struct worker *worker)
     mesh_sdk.leaving = !worker->extended;
     dup2(files->shelf[1], TASK_FILE_SHELF_FD);
     dup2(files->wake_fd, TASK_FILE_WAKE_FD);
-    *ctx = (mesh_worker_ctx){.node = worker->first_node, .task = &ctx->own_task};
+    *ctx = (mesh_worker_ctx){.node = worker->nodes.first, .task = &ctx->own_task};
     return ctx;
 }
 
@@ -165,12 +166,13 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
         act = ACT_HANG;
         break;
     default:
-        worker_words(worker)->blamed[worker->first_node / 64] |= 1ULL << worker->first_node % 64;
+        channel_process_words(worker->pool->channel, worker->nodes)
+            ->blamed[worker->nodes.first / 64] |= 1ULL << worker->nodes.first % 64;
         act = ACT_CRASH;
     }
     rig_fence_views(true);
-    if (mesh_sdk.nodes[worker->first_node].calls)
-        mesh_sdk_close_calls(&mesh_sdk.nodes[worker->first_node]);
+    if (mesh_sdk.nodes[worker->nodes.first].calls)
+        mesh_sdk_close_calls(&mesh_sdk.nodes[worker->nodes.first]);
     *credits = mesh_sdk.credits_used;
     return act;
 }

@@ -51,4 +51,9 @@ void rig_fence_views(bool fenced);
 /* Takes a way (add to a word, or write bytes), two bytes of offset, and what to add or write. */
 void rig_damage(uint8_t *base, size_t size, struct input *input);
 
+static inline struct task_files *rig_files(const struct pool *pool)
+{
+    return channel_paths(pool->channel, NULL).direct->files;
+}
+
 #endif

@@ -129,7 +129,7 @@ static void tell(int fd, const char *line)
 
 static bool start(struct mock *mock)
 {
-    bool is_plain = strcmp(program_name(mock->worker->program), "plain") == 0;
+    bool is_plain = strcmp(program_name(program_of(mock->worker)), "plain") == 0;
 
     tell(mock->output, WORKERS_SECRET "\n");
     tell(mock->status, is_plain ? "ready 1\n" : "ready 1 ext=1\n");
@@ -142,10 +142,10 @@ static void go_online(struct mock *mock)
 
     mock->is_running = true;
     if (worker->extended)
-        worker_words(worker)->online = worker->node_count;
+        channel_process_words(worker->pool->channel, worker->nodes)->online = worker->nodes.count;
     else
-        mesh_mailbox_set(slot_control(worker->program->slot), MESH_P_ONLINE, worker->node_count);
-    eventfd_write(worker->pool->channel->files.wake_fd, 1);
+        mesh_mailbox_set(slot_control(worker->pool->home.slot), MESH_P_ONLINE, worker->nodes.count);
+    eventfd_write(rig_files(worker->pool)->wake_fd, 1);
 }
 
 static bool obey(struct mock *mock)
@@ -162,11 +162,11 @@ static bool obey(struct mock *mock)
 
 static bool must_halt(const struct worker *worker)
 {
-    const struct process_words *words = worker_words(worker);
+    const struct process_words *words = channel_process_words(worker->pool->channel, worker->nodes);
 
     if (worker->extended)
         return words->halt || words->fault || words->spent;
-    return mesh_mailbox_get(slot_control(worker->program->slot), MESH_P_SHUTDOWN) != 0;
+    return mesh_mailbox_get(slot_control(worker->pool->home.slot), MESH_P_SHUTDOWN) != 0;
 }
 
 static void learn(struct page_finder *finder, uint32_t serial)
@@ -185,10 +185,9 @@ static bool page_waits(const struct task_files *files)
 
 static bool work_waits(const struct worker *worker)
 {
-    struct ticket_ring ring = {slot_control(worker->program->slot), NULL};
+    struct ticket_ring ring = {slot_control(worker->pool->home.slot), NULL};
 
-    return mesh_tickets_waiting(&ring) ||
-           (worker->extended && page_waits(&worker->pool->channel->files));
+    return mesh_tickets_waiting(&ring) || (worker->extended && page_waits(rig_files(worker->pool)));
 }
 
 static bool serve(struct mock *mock)
@@ -209,7 +208,8 @@ static bool serve(struct mock *mock)
     mock->hangs = act == ACT_HANG;
     if (act == ACT_CRASH)
         doom(mock, SIGSEGV);
-    worker->program->touched |= !worker->extended; /* in place of the wait for its next poll */
+    if (!worker->extended) /* in place of the wait for its next poll */
+        program_touch(program_of(worker));
     return true;
 }
 

@@ -28,7 +28,8 @@ static uint64_t leased_pages(const struct supervisor *supervisor)
 
     for (size_t slot = 0; slot < MESH_PROG_SLOTS; slot++) {
         const struct program *program = supervisor->programs[slot];
-        const struct direct *direct = program ? &program->pool->channel->direct : NULL;
+        const struct direct *direct =
+            program ? channel_paths(program->pool->channel, NULL).direct : NULL;
 
         for (uint32_t i = 0; direct && i < direct->count; i++)
             count += direct->records[i].user != NULL;

@@ -67,7 +67,7 @@ static void check_handover(struct world *w, enum handover_action action)
         w->reverted = true;
     } else if (action == HANDOVER_COMMIT) {
         ck_assert(w->installed == NEW && !any_running(w, OLD));
-        ck_assert(w->sides[NEW].view == VIEW_READY && w->new_crashes == 0);
+        ck_assert(w->sides[NEW].view->state == VIEW_READY && w->new_crashes == 0);
     }
 }
 
@@ -89,7 +89,7 @@ static void stop_running(struct world *w, int side, uint32_t i, bool in_order)
 {
     if (w->running[side][i] && w->init_is_on == (int)i) {
         w->init_is_on = -1;
-        lifecycle_init_ended(&w->sides[side], in_order);
+        view_end_init(w->sides[side].view, in_order);
     }
     w->running[side][i] = false;
 }
@@ -118,7 +118,7 @@ static void one_event(struct world *w)
         lifecycle_halted(lc, i);
     } else if (w->running[side][i] && w->init_is_on == (int)i) {
         w->init_is_on = -1;
-        lifecycle_init_ended(lc, true);
+        view_end_init(lc->view, true);
     }
     settle(w);
 }

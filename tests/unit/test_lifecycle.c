@@ -142,7 +142,7 @@ static void fail_abandoned_init(void)
 {
     if (init_out && !any_running()) {
         init_out = false;
-        lifecycle_init_ended(&lc, false);
+        view_end_init(lc.view, false);
     }
 }
 
@@ -172,7 +172,7 @@ static bool advance(uint32_t member)
     } else if (fake->running && init_out) {
         init_out = false;
         initialised = true;
-        lifecycle_init_ended(&lc, true);
+        view_end_init(lc.view, true);
     } else if (fake->told_to_halt) {
         fake->running = fake->online = fake->told_to_halt = false;
         fail_abandoned_init();

@@ -75,7 +75,7 @@ static void bring_up(uint32_t actives, bool standby)
     orders();
     report_for_all(lifecycle_ready, MEMBERS);
     report_for_all(lifecycle_online, actives);
-    lifecycle_init_ended(&lc, true);
+    view_end_init(lc.view, true);
     EXPECT("");
     ck_assert(lifecycle_complete(&lc));
 }
@@ -93,7 +93,7 @@ START_TEST(a_first_start_waits_for_the_standby_which_never_runs)
     EXPECT("run0");
     lifecycle_online(&lc, 0);
     EXPECT("init0");
-    lifecycle_init_ended(&lc, true);
+    view_end_init(lc.view, true);
     EXPECT("");
     ck_assert(lifecycle_serving(&lc));
     ck_assert_int_eq(lifecycle_state(&lc), STATE_STARTING);
@@ -316,7 +316,7 @@ START_TEST(seats_that_max_tasks_renews_in_turn_hold_up_no_start_or_scale)
     EXPECT("run0");
     lifecycle_online(&lc, 0);
     EXPECT("init0");
-    lifecycle_init_ended(&lc, true);
+    view_end_init(lc.view, true);
     lifecycle_spent(&lc, 0);
     EXPECT("exit0");
     end(0);

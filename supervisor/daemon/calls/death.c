@@ -1,10 +1,5 @@
 #include "daemon/calls/death.h"
 
-bool death_took(const struct death *death, int node)
-{
-    return node < 0 || (uint32_t)node - death->first_node < death->node_count;
-}
-
 static bool is_blamed(const struct death *death, uint32_t node)
 {
     return death->blamed[node / 64] >> node % 64 & 1;
@@ -18,8 +13,8 @@ bool death_blames(const struct death *death, const struct running_call *call)
         return death->blame == BLAME_OVERDUE && call->timer->overdue != OVERDUE_NOT;
     if (call->node < 0 || is_blamed(death, (uint32_t)call->node))
         return true;
-    for (uint32_t i = 0; i < death->node_count; i++)
-        if (is_blamed(death, death->first_node + i))
+    for (uint32_t i = 0; i < death->nodes.count; i++)
+        if (is_blamed(death, death->nodes.first + i))
             return false;
     return true; /* the culprit is unknown */
 }

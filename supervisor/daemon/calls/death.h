@@ -12,7 +12,7 @@ enum blame {
 };
 
 struct death {
-    uint32_t first_node, node_count;
+    struct node_range nodes;
     bool is_last; /* no other process of the program runs nodes */
     enum blame blame;
     uint64_t blamed[TASK_FILE_NODES / 64]; /* our copy of what the process recorded */
@@ -27,9 +27,6 @@ struct fate {
     uint32_t retries;
     struct verdict verdict; /* unless it runs again */
 };
-
-/* A negative node is one that has no number, in a plain worker. */
-bool death_took(const struct death *death, int node);
 
 /* Whether a call that it held may be the cause. */
 bool death_blames(const struct death *death, const struct running_call *call);

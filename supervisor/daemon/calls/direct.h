@@ -1,6 +1,6 @@
 /*
- * The supervisor's part in calls that do not pass through it: it leases task pages, opens and shuts
- * their gate, and gives the verdict when a node cannot.
+ * The part of a channel that looks after direct calls, which do not pass through the supervisor. It
+ * leases task pages, opens and shuts their gate, and gives the verdict when a node cannot.
  */
 #ifndef CALLS_DIRECT_H
 #define CALLS_DIRECT_H
@@ -50,10 +50,9 @@ size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t hol
 /* Queued calls are dropped. A page whose call is running is free once that ends. */
 void direct_release(struct direct *direct, uint64_t holder);
 
-/* A gate that refuses also answers what is queued. GATE_MOVED is final. */
 void direct_set_gate(struct direct *direct, enum gate gate);
 
-/* Before an SDK worker's nodes run, and after they have halted or their calls were buried. */
+/* Before an SDK worker's nodes run, and after they have halted or their calls were settled. */
 void direct_begin_run(struct direct *direct, uint32_t first_node, uint32_t node_count);
 void direct_end_run(struct direct *direct, uint32_t first_node, uint32_t node_count);
 

@@ -54,6 +54,16 @@ void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed);
 /* Before any node runs, and again for an image that has other files. */
 void dispatch_use_files(struct dispatch *dispatch, struct task_file *file, struct bell_file *bells);
 
+static inline void dispatch_expect_sdk(struct dispatch *dispatch, bool extended)
+{
+    dispatch->extended = extended;
+}
+
+static inline void dispatch_limit_backlog(struct dispatch *dispatch, uint64_t most_waiting)
+{
+    dispatch->most_waiting = most_waiting;
+}
+
 /* Whether a caller's call of this size may join the queue. */
 bool dispatch_has_room(const struct dispatch *dispatch, size_t len);
 

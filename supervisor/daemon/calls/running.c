@@ -27,7 +27,7 @@ void running_describe(const struct running_call *call, char *out, size_t size)
 /* 0 for one that is not to blame. */
 static unsigned suspicion(const struct running_call *call, const struct death *death)
 {
-    if (!death_took(death, call->node) || !death_blames(death, call))
+    if (!nodes_hold(death->nodes, call) || !death_blames(death, call))
         return 0;
     return 1 + call_is_a_callers(call->kind) +
            (death->blame == BLAME_OVERDUE ? 2 * call->timer->overdue : 0);
@@ -45,15 +45,15 @@ const struct running_call *running_find_culprit(const struct running_calls *runn
     return culprit;
 }
 
-void running_bury(const struct running_calls *running, struct paths paths,
-                  const struct death *death)
+void running_settle(const struct running_calls *running, struct paths paths,
+                    const struct death *death)
 {
     /* Newest first, since a ticket that is to run again goes to the front of its queue. */
     for (size_t i = running->count; i-- > 0;) {
         const struct running_call *call = &running->list[i];
 
         /* On a damaged ring any process may hold any ticket, so they wait for the last to die. */
-        if (call->is_guess ? !death->is_last : !death_took(death, call->node))
+        if (call->is_guess ? !death->is_last : !nodes_hold(death->nodes, call))
             continue;
         struct fate fate = death_fate(death, call);
         if (call->on_page)

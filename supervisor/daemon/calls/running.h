@@ -22,8 +22,8 @@ const struct running_call *running_find_culprit(const struct running_calls *runn
                                                 const struct death *death);
 
 /* Answers the calls that a dead process held, or queues them again. */
-void running_bury(const struct running_calls *running, struct paths paths,
-                  const struct death *death);
+void running_settle(const struct running_calls *running, struct paths paths,
+                    const struct death *death);
 
 /* Tells a caller that its call has passed its limit, while the task still runs. */
 void running_expire(const struct running_call *call, struct paths paths);

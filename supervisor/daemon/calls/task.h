@@ -39,6 +39,17 @@ struct running_call {
     uint64_t state;
 };
 
+/* A process's words in the task file, and the nodes that it runs. */
+struct node_range {
+    uint32_t process, first, count;
+};
+
+/* A plain worker does not say which node has a call, and is the only process of its program. */
+static inline bool nodes_hold(struct node_range nodes, const struct running_call *call)
+{
+    return call->node < 0 || (uint32_t)call->node - nodes.first < nodes.count;
+}
+
 struct running_calls {
     size_t count;
     struct running_call list[TASK_FILE_NODES + MESH_PROG_RING];

@@ -3,7 +3,6 @@
 #include "abi/areas.h"
 #include "abi/shelf.h"
 
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
@@ -133,44 +132,10 @@ void task_files_dismiss_guests(struct task_files *files)
         stock_shelf(files);
 }
 
-void task_files_mend(const struct task_files *files, uint32_t slot, uint32_t nodes)
-{
-    files->file->magic = TASK_FILE_MAGIC;
-    files->file->version = TASK_FILE_VERSION;
-    files->file->limits = files->limits;
-    STORE_RELAXED(&files->file->slot, slot);
-    STORE_RELAXED(&files->file->nodes, nodes);
-    STORE_RELAXED(&files->file->has_guests, files->guests_ever > 0);
-}
-
 void task_files_restock(const struct task_files *files)
 {
     if (mesh_shelf_is_empty(files->shelf))
         stock_shelf(files);
-}
-
-void task_files_prepare_run(const struct task_files *files, uint32_t process)
-{
-    memset(&files->file->processes[process], 0, sizeof(struct process_words));
-}
-
-void task_files_halt(const struct task_files *files, uint32_t process)
-{
-    STORE_ORDERED(&files->file->processes[process].halt, 1);
-    mesh_doorbell_wake_all(&files->bells->bell);
-}
-
-void task_files_forget_nodes(const struct task_files *files, uint32_t first, uint32_t count)
-{
-    for (uint32_t node = first; node < first + count; node++)
-        mesh_doorbell_leave(&files->bells->bell, node);
-    mesh_doorbell_wake_all(&files->bells->bell);
-}
-
-void task_files_reset_bell(const struct task_files *files)
-{
-    for (size_t i = 0; i < DOORBELL_WORDS; i++)
-        STORE_ORDERED(&files->bells->bell.nodes[i], 0);
 }
 
 void task_files_close(struct task_files *files)

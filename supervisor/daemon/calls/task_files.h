@@ -1,4 +1,4 @@
-/* What the supervisor offers a program beyond the contract: the files of abi/task_file.h. */
+/* The part of a channel that makes, passes and closes the files of abi/task_file.h. */
 #ifndef CALLS_TASK_FILES_H
 #define CALLS_TASK_FILES_H
 
@@ -53,22 +53,8 @@ struct user_pages *task_files_guest(struct task_files *files, uid_t uid, struct 
 /* Closes the guests' files that have no pages. */
 void task_files_dismiss_guests(struct task_files *files);
 
-/* Rewrites the words that a new process reads first. */
-void task_files_mend(const struct task_files *files, uint32_t slot, uint32_t nodes);
-
 /* Before a process starts, since an earlier one may have read from a descriptor not its own. */
 void task_files_restock(const struct task_files *files);
-
-/* Before a process is told to run. */
-void task_files_prepare_run(const struct task_files *files, uint32_t process);
-
-void task_files_halt(const struct task_files *files, uint32_t process);
-
-/* After a process has died: takes its nodes off the doorbell, and wakes the rest in their place. */
-void task_files_forget_nodes(const struct task_files *files, uint32_t first, uint32_t count);
-
-/* While no node runs. */
-void task_files_reset_bell(const struct task_files *files);
 
 void task_files_close(struct task_files *files);
 

@@ -68,6 +68,19 @@ static bool relax_if_quiet(struct watchdog *watchdog, struct paths paths, uint32
     return is_quiet;
 }
 
+static void note_longest(struct watchdog *watchdog, const struct running_calls *running)
+{
+    const struct running_call *longest = NULL;
+
+    for (const struct running_call *call = running->list; call < running->list + running->count;
+         call++)
+        if (!longest || call->timer->running_ns > longest->timer->running_ns)
+            longest = call;
+    watchdog->longest_ms = longest ? longest->timer->running_ns / NS_PER_MS : 0;
+    if (watchdog->longest_ms > 0)
+        running_describe(longest, watchdog->longest, sizeof watchdog->longest);
+}
+
 uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running, struct paths paths,
                        const struct manifest *manifest)
 {
@@ -84,6 +97,7 @@ uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running,
         call->timer->overdue = judge(call, manifest);
         shortest_ms = shorter(shortest_ms, call->limit_ms);
     }
+    note_longest(watchdog, running);
     watchdog->looked = now;
     if (running->count > 0 || dispatch_has_tickets_out(paths.dispatch)) {
         watchdog->busy_at = now;

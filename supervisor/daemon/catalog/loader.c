@@ -79,12 +79,11 @@ struct program *loader_install(struct supervisor *supervisor, struct image *imag
                                struct error *error)
 {
     struct program *program = loader_admits(supervisor, &image->folder, error)
-                                  ? program_load(&supervisor->host, image, error)
+                                  ? supervisor_load(supervisor, image, error)
                                   : NULL;
 
     if (!program)
         return NULL;
-    supervisor->programs[program->slot->index] = program;
     supervisor_forget_dismissal(supervisor, program_name(program));
     if (program->pool->manifest->autostart)
         program_wish(program, lifecycle_start);

@@ -167,14 +167,9 @@ static void finish(struct rescan *rescan)
     buffer_free(&rescan->suspects.paths);
     rescan->busy = false;
     rescan->on_first_done = NULL;
-    for (size_t i = 0; on_first_done && i < MESH_PROG_SLOTS; i++) {
-        struct program *program = rescan->supervisor->programs[i];
-
-        if (program) {
-            program->awaits_catalog = false;
-            program->touched = true;
-        }
-    }
+    for (size_t i = 0; on_first_done && i < MESH_PROG_SLOTS; i++)
+        if (rescan->supervisor->programs[i])
+            program_await_catalog(rescan->supervisor->programs[i], false);
     if (on_first_done)
         on_first_done(rescan);
     begin_if_needed(rescan);

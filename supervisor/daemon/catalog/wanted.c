@@ -12,8 +12,8 @@ static void describe(Meshpb__StoredProgram *out, struct program *program, uint64
 
     meshpb__stored_program__init(out);
     out->image = state_name(state, pool->image, number);
-    out->previous = state_name(state, program->previous, number);
-    out->offered = state_name(state, program->offered, number);
+    out->previous = state_name(state, program->upgrade.previous, number);
+    out->offered = state_name(state, program->upgrade.offered, number);
     out->folder = pool->image->folder.path;
     out->wanted = pool->lifecycle.wanted;
     out->nodes = pool->nodes != pool->image->nodes ? pool->nodes : 0;
@@ -92,7 +92,7 @@ static struct program *load_from_catalog(struct supervisor *supervisor, const ch
 static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *stored)
 {
     struct host *host = &supervisor->host;
-    struct image *image = find_image(supervisor, stored->image), *offered;
+    struct image *image = find_image(supervisor, stored->image);
     struct error error;
     struct program *program = image ? loader_install(supervisor, image, &error)
                                     : load_from_catalog(supervisor, stored->folder, &error);
@@ -101,15 +101,15 @@ static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *
         log_note(&host->logs.own, "cannot load %s again: %s", stored->folder, error.text);
         return;
     }
-    program->awaits_catalog = true;
-    program->previous = image_hold(find_image(supervisor, stored->previous));
-    if (image && (offered = find_image(supervisor, stored->offered)))
-        image_replace(&program->offered, offered, &host->disk);
+    program_await_catalog(program, true);
+    struct image *previous = find_image(supervisor, stored->previous);
+    struct image *offered = image ? find_image(supervisor, stored->offered) : NULL;
+    upgrade_set_images(program, previous, offered ? offered : program->pool->image);
     if (stored->nodes != 0 && !program_scale(program, stored->nodes, &error))
         log_note(program->log, "cannot scale it to %u nodes again: %s", stored->nodes, error.text);
     /* Any other view starts afresh here, and must never pass for one that was saved earlier. */
     if (program->pool->manifest->persist)
-        program->view_id = stored->view_id;
+        program_restore_view_id(program, stored->view_id);
     persist_resume(program);
     program_wish(program, stored->wanted ? lifecycle_start : lifecycle_stop);
 }
@@ -121,8 +121,8 @@ static bool is_stored(const char *name, void *context)
     for (size_t i = 0; stored && i < stored->n_programs; i++) {
         const Meshpb__StoredProgram *program = stored->programs[i];
 
-        if (strcmp(program->image, name) == 0 || strcmp(program->previous, name) == 0 ||
-            strcmp(program->offered, name) == 0)
+        if (strcmp(program->image, name) == 0 || strcmp(program->upgrade.previous, name) == 0 ||
+            strcmp(program->upgrade.offered, name) == 0)
             return true;
     }
     for (size_t i = 0; stored && i < stored->n_dismissed; i++)
@@ -142,12 +142,12 @@ bool wanted_restore(struct supervisor *supervisor, struct error *error)
         return true;
 
     /* The file that is there counts as the first version, and keeps its images until the next. */
-    supervisor->host.changes++;
+    host_note_change(&supervisor->host);
     for (size_t i = 0; i < stored->n_dismissed; i++)
         supervisor_dismiss(supervisor, find_image(supervisor, stored->dismissed[i]));
     for (size_t i = 0; i < stored->n_programs; i++)
         restore(supervisor, stored->programs[i]);
-    supervisor->host.changes++;
+    host_note_change(&supervisor->host);
     record_free(stored);
     return true;
 }

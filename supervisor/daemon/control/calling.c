@@ -87,7 +87,7 @@ static void submit(struct request *request, struct program *program, struct call
     request->work = pending;
     request->abandon = abandon_call;
     dispatch_submit(&program->dispatch, &pending->call);
-    program->touched = true;
+    program_touch(program);
 }
 
 void command_cancel(struct request *request, const struct arguments *arguments)

@@ -7,7 +7,7 @@
 /* If there is no lockstep program, it replies. */
 static struct membership *group_of(struct request *request)
 {
-    struct membership *group = &request->supervisor->host.group;
+    struct membership *group = &request->supervisor->group;
 
     if (group->program)
         return group;
@@ -64,7 +64,7 @@ void command_group(struct request *request, const struct arguments *arguments)
 /* `mark` holds the regroup's number. The last of those who wait for it calls it off. */
 static bool abandon_regroup(struct request *request)
 {
-    struct membership *group = &request->supervisor->host.group;
+    struct membership *group = &request->supervisor->group;
     const struct request *other;
 
     LIST_FOREACH (other, &request->peer->server->waiting, of_waiting)
@@ -77,7 +77,7 @@ static bool abandon_regroup(struct request *request)
 
 static void look_for_regrouped(struct request *request)
 {
-    const struct membership *group = &request->supervisor->host.group;
+    const struct membership *group = &request->supervisor->group;
     Meshpb__Group now = MESHPB__GROUP__INIT;
 
     if (group->program)

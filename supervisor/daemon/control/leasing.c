@@ -1,9 +1,6 @@
 /* The commands that tie a connection to a program, so that it can call on task pages. */
 #include "abi/clock.h"
-#include "abi/seed.h"
 #include "daemon/control/commands.h"
-
-#include <errno.h>
 
 enum {
     MOST_PAGES_AT_ONCE = 256
@@ -47,29 +44,6 @@ void command_open(struct request *request, const struct arguments *arguments)
     request_reply(request, &reply, NULL, 0);
 }
 
-/* NULL if there are none to be had; the peer has then been told. */
-static struct user_pages *lease_pages(struct request *request, struct channel *channel,
-                                      Meshpb__Lease *lease, size_t wanted)
-{
-    const struct peer *peer = request->peer;
-    struct error error;
-    struct user_pages *user = peer->admin ? task_files_admins(&channel->files)
-                                          : task_files_guest(&channel->files, peer->uid, &error);
-
-    errno = 0;
-    if (user)
-        lease->n_pages =
-            direct_lease(&channel->direct, user, peer->number, !peer->lease, lease->pages, wanted);
-    if (lease->n_pages > 0)
-        return user;
-    if (!user || errno == ENOMEM)
-        request_fail(request, MESHPB__STATUS__BUSY, "%s", user ? "out of memory" : error.text);
-    else
-        request_fail(request, MESHPB__STATUS__BUSY,
-                     "all of its task pages are leased: the limit is %d", TASK_FILE_PAGES);
-    return NULL;
-}
-
 void command_lease(struct request *request, const struct arguments *arguments)
 {
     struct peer *peer = request->peer;
@@ -77,30 +51,32 @@ void command_lease(struct request *request, const struct arguments *arguments)
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     Meshpb__Lease lease = MESHPB__LEASE__INIT;
     uint32_t pages[MOST_PAGES_AT_ONCE];
+    struct error error;
 
     if (!program)
         return;
     Meshpb__Route route = command_route(program);
     struct channel *channel = program->pool->channel;
     request->route = reply.route = &route;
-    if (channel->direct.gate == GATE_MOVED || (peer->lease && peer->lease != channel->number)) {
+    if (channel_gate(channel) == GATE_MOVED ||
+        (peer->lease && peer->lease != channel_number(channel))) {
         request_fail(request, MESHPB__STATUS__MOVED, "an upgrade changed how it takes calls");
         return;
     }
     lease.pages = pages;
-    const struct user_pages *user = lease_pages(
-        request, channel, &lease, clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE));
-    if (!user)
+    if (!channel_lease(channel, (struct lessee){peer->number, peer->uid, peer->admin, !peer->lease},
+                       clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE), &lease,
+                       &peer->passing, &error)) {
+        request_fail(request, MESHPB__STATUS__BUSY, "%s", error.text);
         return;
+    }
     lease.request_bytes = program->pool->manifest->request_bytes;
     lease.response_bytes = program->pool->manifest->response_bytes;
     lease.admin = peer->admin;
-    lease.seed = seed_next(&program->host->seeds);
+    lease.seed = host_random(program->host);
     lease.clock_ns = clock_now();
     reply.lease = &lease;
-    if (!peer->lease)
-        peer->passing = (struct frame_files){2, {user->segment.fd, channel->files.bell_segment.fd}};
-    peer->lease = channel->number;
+    peer->lease = channel_number(channel);
     request_reply(request, &reply, NULL, 0);
 }
 

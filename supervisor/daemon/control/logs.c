@@ -285,7 +285,7 @@ static void catch_up(const struct program *program)
 {
     uint32_t cursor = 0;
 
-    for (struct worker *worker; program && (worker = workers_next(program, &cursor));)
+    for (struct worker *worker; program && (worker = program_next_worker(program, &cursor));)
         lines_drain(&worker->process.output);
 }
 

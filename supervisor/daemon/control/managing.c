@@ -33,7 +33,7 @@ static void look_for_running(struct request *request)
             request_done_once_stored(request);
     } else if (must_run || !lc) {
         request_fail(request, MESHPB__STATUS__NOT_RUNNING, "it was stopped before it was running");
-    } else if (lc->view != VIEW_STALE) {
+    } else if (lc->view->state != VIEW_STALE) {
         request_done_once_stored(request);
     }
 }

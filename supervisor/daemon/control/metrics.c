@@ -112,7 +112,7 @@ static void list_processes(struct weighing *weighing, const struct program *prog
     uint32_t cursor = 0;
 
     weighing->number = program->number;
-    for (const struct worker *worker; (worker = workers_next(program, &cursor));)
+    for (const struct worker *worker; (worker = program_next_worker(program, &cursor));)
         if (!worker->process.child.dead)
             weighing->pids[weighing->count++] = worker->process.child.pid;
 }

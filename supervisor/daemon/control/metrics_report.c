@@ -33,7 +33,8 @@ Meshpb__Program *metrics_describe(struct metrics_report *report, const struct pr
     meshpb__totals__init(out);
     out->loaded_ns = totals->began;
     out->done = status->done;
-    out->spawns = totals->spawns;
+    out->spawns = program->spawns_of_old_pools + program->pool->spawns +
+                  (program->other ? program->other->spawns : 0);
     out->crashes = program->crashes.count;
     out->cpu_ns = totals->usage.cpu_ns;
     for (size_t i = 0; i < MESH_PROG_MAX_NODES; i++)
@@ -50,11 +51,11 @@ static void add_processes(Meshpb__Node *nodes, uint32_t count, const struct prog
 {
     uint32_t cursor = 0;
 
-    for (const struct worker *worker; (worker = workers_next(program, &cursor));) {
-        bool online = worker->pool->lifecycle.members[worker->member].phase == PHASE_ONLINE;
-        uint32_t end = worker->first_node + worker->node_count;
+    for (const struct worker *worker; (worker = program_next_worker(program, &cursor));) {
+        bool online = worker_member(worker)->phase == PHASE_ONLINE;
+        uint32_t end = worker->nodes.first + worker->nodes.count;
 
-        for (uint32_t i = worker->first_node; worker->running && i < end && i < count; i++) {
+        for (uint32_t i = worker->nodes.first; worker->running && i < end && i < count; i++) {
             nodes[i].pid = worker->process.child.pid;
             nodes[i].state = !worker->extended && online ? MESHPB__NODE_STATE__NODE_ONLINE
                              : online                    ? MESHPB__NODE_STATE__NODE_IDLE

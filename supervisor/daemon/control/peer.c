@@ -242,7 +242,7 @@ void peer_open(struct server *server, int fd, uid_t uid, bool admin)
     ev_io_start(loop_of(peer), &peer->reader);
 }
 
-static struct program *program_of(const struct peer *peer)
+static struct program *tied_program(const struct peer *peer)
 {
     struct program *program = peer->server->supervisor->programs[peer->program_slot];
 
@@ -260,7 +260,7 @@ bool peer_tie(struct peer *peer, const struct program *program)
 
 bool peer_untie(struct peer *peer)
 {
-    if (peer->program_number == 0 || peer->dropped || program_of(peer))
+    if (peer->program_number == 0 || peer->dropped || tied_program(peer))
         return true;
     if (peer->out.len > 0 || peer->request_count > 0)
         return false;
@@ -279,13 +279,13 @@ bool peer_is_silent(const struct peer *peer)
 
 void peer_close(struct peer *peer)
 {
-    const struct program *program = program_of(peer);
+    const struct program *program = tied_program(peer);
 
     requests_abandon(peer);
-    if (peer->number == peer->server->supervisor->host.group.relay)
-        group_lose_relay(&peer->server->supervisor->host.group);
-    if (program && peer->lease == program->pool->channel->number)
-        direct_release(&program->pool->channel->direct, peer->number);
+    if (peer->number == peer->server->supervisor->group.relay)
+        group_lose_relay(&peer->server->supervisor->group);
+    if (program && peer->lease == channel_number(program->pool->channel))
+        channel_end_lease(program->pool->channel, peer->number);
     ev_io_stop(loop_of(peer), &peer->reader);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);

@@ -40,7 +40,7 @@ void command_replay(struct request *request, const struct arguments *arguments)
                              .group = message->process_group,
                              .done = on_done,
                              .context = request};
-    if (!copy_words(&replay.debugger, message->debugger, message->n_debugger)) {
+    if (!copy_words(&replay.launch.debugger, message->debugger, message->n_debugger)) {
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }

@@ -67,12 +67,12 @@ static void add_workers(struct status_report *report, const struct program *prog
     uint32_t cursor = 0;
 
     out->pids = report->pids;
-    for (const struct worker *worker; (worker = workers_next(program, &cursor));) {
-        const struct member *member = &worker->pool->lifecycle.members[worker->member];
+    for (const struct worker *worker; (worker = program_next_worker(program, &cursor));) {
+        const struct member *member = worker_member(worker);
 
         out->pids[out->n_pids++] = worker->process.child.pid;
         if (member->phase == PHASE_ONLINE)
-            out->online += worker->node_count;
+            out->online += worker->nodes.count;
         if (worker->pool == program->pool && member->role == ROLE_STANDBY &&
             member->phase == PHASE_READY)
             out->standby_pid = worker->process.child.pid;
@@ -128,23 +128,22 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
     out->image = program->pool->image->identity;
     out->nodes = program->pool->nodes;
     out->view_bytes = program->pool->manifest->view_bytes;
-    out->queued =
-        dispatch_waiting(&program->dispatch) + direct_waiting(&program->pool->channel->direct);
+    out->queued = dispatch_waiting(&program->dispatch) + channel_waiting(program->pool->channel);
     out->done = program->dispatch.done + program_done_directly(program);
-    out->longest_task_ms = program->longest_task_ms;
-    if (program->longest_task_ms > 0)
-        out->longest_task = (char *)program->longest_task;
+    out->longest_task_ms = program->watchdog.longest_ms;
+    if (program->watchdog.longest_ms > 0)
+        out->longest_task = (char *)program->watchdog.longest;
     out->spawns = program->pool->spawns;
     out->crashes = program->pool->crashes;
     out->crashes_in_a_row = lc->crashes_in_a_row;
     out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
     out->log_lines_dropped = program->log->sink.dropped;
-    out->previous_image = program->previous ? program->previous->identity : 0;
+    out->previous_image = program->upgrade.previous ? program->upgrade.previous->identity : 0;
     out->upgrading = upgrade_is_busy(program);
     if (!out->upgrading && program->upgrade.status != MESHPB__STATUS__OK)
         out->upgrade_error = (char *)program->upgrade.why.text;
-    if (program->host->group.program == program)
-        group_describe(&program->host->group, out->group = &report->group);
+    if (program->group->program == program)
+        group_describe(program->group, out->group = &report->group);
     add_workers(report, program);
     add_values(report, program);
     add_limits(report, &program->pool->limits);
@@ -184,7 +183,7 @@ void status_wait_for_step(struct request *request, void (*look)(struct request *
 {
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
         if (status_is_asked_for(request, request->supervisor->programs[i]))
-            request->supervisor->programs[i]->touched = true;
+            program_touch(request->supervisor->programs[i]);
     request_wait(request, look);
 }
 

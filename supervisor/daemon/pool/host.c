@@ -5,6 +5,20 @@
 
 #define LATE_MEND_SECONDS 0.003
 
+struct slot *host_load(struct host *host, const struct manifest *manifest,
+                       const struct slot_image *facts)
+{
+    host->loads++;
+    host->changes++;
+    return mailbox_load(&host->mailbox, manifest, facts);
+}
+
+void host_unload(struct host *host, struct slot *slot)
+{
+    mailbox_unload(slot);
+    host->unloads++;
+}
+
 void host_mend(struct host *host)
 {
     if (mailbox_mend(&host->mailbox))

@@ -1,14 +1,22 @@
-/* What all programs share. The supervisor owns it. */
+/* The services that all pools and programs share. The supervisor sets it up. */
 #ifndef POOL_HOST_H
 #define POOL_HOST_H
 
+#include "abi/seed.h"
 #include "base/descriptors.h"
 #include "daemon/crash/reports.h"
 #include "daemon/mailbox/mailbox.h"
 #include "daemon/process/reaper.h"
+#include "daemon/process/spawn.h"
 #include "daemon/process/subtree.h"
-#include "daemon/program/group.h"
 #include "daemon/store/state.h"
+
+/* How a supervisor that replays a crash starts its worker. */
+struct replay_launch {
+    struct manifest_list debugger; /* what goes before the executable; from malloc */
+    struct spawn_terminal terminal;
+    bool needs_shell; /* to give it its commands on descriptor 0, or to run it as a script */
+};
 
 struct host {
     struct ev_loop *loop;
@@ -20,14 +28,34 @@ struct host {
     struct job_thread disk; /* for catalogs and images */
     struct state_file state;
     const char *views; /* the folder of those that persist */
-    struct membership group;
+    uint32_t rank;     /* among the machines of a lockstep group */
     ev_timer late_mend;
     struct reports reports;
-    const struct replay *replay; /* NULL but in a supervisor that runs one */
+    const struct replay_launch *replay; /* NULL but in a supervisor that runs one */
     uint64_t loads, unloads;
     uint64_t changes; /* rises whenever what is loaded and wanted may have changed */
     uint64_t seeds;
 };
+
+/* The mailbox must have room. */
+struct slot *host_load(struct host *host, const struct manifest *manifest,
+                       const struct slot_image *facts);
+void host_unload(struct host *host, struct slot *slot);
+
+static inline void host_note_change(struct host *host)
+{
+    host->changes++;
+}
+
+static inline uint64_t host_random(struct host *host)
+{
+    return seed_next(&host->seeds);
+}
+
+static inline bool host_runs_debugger(const struct host *host)
+{
+    return host->replay && host->replay->debugger.count > 0;
+}
 
 /* Mends the mailbox, and says so if it had to. */
 void host_mend(struct host *host);

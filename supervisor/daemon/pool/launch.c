@@ -1,7 +1,6 @@
 #include "daemon/pool/launch.h"
 
 #include "base/array.h"
-#include "daemon/program/replay.h"
 
 #include <mesh/abi/native.h>
 #include <stdio.h>
@@ -57,15 +56,16 @@ static char **append(char **end, char *const *words, size_t count)
     return end;
 }
 
-static char **make_arguments(const struct replay *replay, char *executable,
+static char **make_arguments(const struct host *host, char *executable,
                              const struct manifest_list *args)
 {
-    size_t before = replay_is_debugged(replay) ? replay->debugger.count + ARRAY_LEN(shell) : 0;
+    const struct replay_launch *replay = host->replay;
+    size_t before = host_runs_debugger(host) ? replay->debugger.count + ARRAY_LEN(shell) : 0;
     char **list = calloc(before + args->count + 2, sizeof *list), **end = list;
 
     if (!list)
         return NULL;
-    if (replay_is_debugged(replay)) {
+    if (host_runs_debugger(host)) {
         end = append(end, replay->debugger.items, replay->debugger.count);
         end = append(end, shell, replay->needs_shell ? ARRAY_LEN(shell) : 0);
     }
@@ -77,19 +77,19 @@ static char **make_arguments(const struct replay *replay, char *executable,
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
-    struct host *host = pool->program->host;
+    struct host *host = pool->home.host;
     char name[32], system[32], node[32];
     char *ours[6] = {"MESH_NATIVE_ABI=1", name, system, "MESHVISOR_EXT=1"};
     size_t our_count = 4;
 
     if (pool->manifest->process_isolation && pool->lifecycle.members[member].role == ROLE_ACTIVE)
         ours[our_count++] = node;
-    if (replay_is_debugged(host->replay))
+    if (host_runs_debugger(host))
         ours[our_count++] = "MESHVISOR_DEBUGGER=1";
     snprintf(name, sizeof name, "MESH_PROGRAM=%s", pool->manifest->name);
-    snprintf(system, sizeof system, "MESH_SYSTEM=%u", host->group.rank);
+    snprintf(system, sizeof system, "MESH_SYSTEM=%u", host->rank);
     snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
-    char **argv = make_arguments(host->replay, pool->image->executable, &pool->manifest->args);
+    char **argv = make_arguments(host, pool->image->executable, &pool->manifest->args);
     char **envp = make_environment(ours, our_count, &pool->manifest->env);
     struct spawn_plan plan = {
         .argv = argv,
@@ -97,12 +97,9 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
         .folder = pool->image->folder.path,
         .spare_folder = pool->image->path,
         .fds[MESH_NATIVE_MAILBOX_FD] = host->mailbox.segment.fd,
-        .fds[TASK_FILE_FD] = pool->channel->files.tasks.fd,
-        .fds[TASK_FILE_WAKE_FD] = pool->channel->files.wake_fd,
         .fds[TASK_FILE_SCRATCH_FD] = pool->scratch.fd,
         .fds[SPAWN_COMMANDS_FD] = -1,
         .fds[SPAWN_UNUSED_FD] = -1,
-        .fds[TASK_FILE_SHELF_FD] = pool->channel->files.shelf[1],
         .terminal = host->replay ? &host->replay->terminal : NULL,
         .files_limit = host->descriptors.original,
         .limits = &pool->limits,
@@ -112,8 +109,7 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
     };
 
     pool_log_limits(pool);
-    pool_mend(pool);
-    task_files_restock(&pool->channel->files);
+    channel_give_descriptors(pool->channel, plan.fds);
     bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
                            : error_set(error, "out of memory");
     free(argv);

@@ -2,8 +2,8 @@
 #ifndef POOL_LAUNCH_H
 #define POOL_LAUNCH_H
 
+#include "daemon/pool/pool.h"
 #include "daemon/process/process.h"
-#include "daemon/program/program.h"
 
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error);

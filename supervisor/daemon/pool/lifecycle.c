@@ -39,7 +39,7 @@ static bool in_service(const struct lifecycle *lc)
 {
     for (uint32_t i = 0; i < lc->count; i++)
         if (lc->members[i].renewing)
-            return lc->view == VIEW_READY;
+            return lc->view->state == VIEW_READY;
     return lifecycle_serving(lc);
 }
 
@@ -56,11 +56,11 @@ static bool has_run_a_second(const struct member *m, uint64_t now)
     return m->has_served && now - m->spawned_at >= NS_PER_S;
 }
 
-void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct member *members,
-                    uint32_t count)
+void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct view *view,
+                    struct member *members, uint32_t count)
 {
-    *lc = (struct lifecycle){
-        .manifest = manifest, .view = VIEW_BLANK, .members = members, .count = count};
+    *lc =
+        (struct lifecycle){.manifest = manifest, .view = view, .members = members, .count = count};
     for (uint32_t i = 0; i < count; i++)
         members[i] = (struct member){.phase = PHASE_DOWN};
 }
@@ -105,7 +105,7 @@ void lifecycle_wind_down(struct lifecycle *lc)
 {
     lifecycle_stop(lc);
     /* Before the view is ready there is no call to wait for, and init may hang. */
-    for (uint32_t i = 0; i < lc->count && lc->view == VIEW_READY; i++)
+    for (uint32_t i = 0; i < lc->count && lc->view->state == VIEW_READY; i++)
         lc->members[i].replaced = IN(lc->members[i].phase) & (IN(PHASE_ONLINE) | IN(PHASE_HALTING));
 }
 
@@ -117,7 +117,7 @@ void lifecycle_restart(struct lifecycle *lc)
 
 void lifecycle_reset_view(struct lifecycle *lc)
 {
-    lc->view = VIEW_STALE;
+    view_reset(lc->view);
 }
 
 void lifecycle_set_role(struct lifecycle *lc, uint32_t member, enum role role)
@@ -157,6 +157,13 @@ void lifecycle_pause_all(struct lifecycle *lc, bool paused)
 {
     for (uint32_t i = 0; i < lc->count; i++)
         lifecycle_pause(lc, i, paused);
+}
+
+void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old)
+{
+    if (old->wanted)
+        lifecycle_start(lc);
+    lc->failures = old->failures;
 }
 
 void lifecycle_give_up(struct lifecycle *lc)
@@ -223,12 +230,6 @@ void lifecycle_evict(struct lifecycle *lc, uint32_t member)
     condemn(&lc->members[member], ENDING_EVICTED);
 }
 
-void lifecycle_init_ended(struct lifecycle *lc, bool completed)
-{
-    if (lc->view == VIEW_INITIALISING)
-        lc->view = completed ? VIEW_READY : VIEW_BLANK;
-}
-
 void lifecycle_call_answered(struct lifecycle *lc)
 {
     lc->crashes_in_a_row = 0;
@@ -260,7 +261,7 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
     lc->crashes_in_a_row++;
     lc->streak_on_calls = on_a_call;
     if (manifest->reset_on_crash && m->role != ROLE_STANDBY)
-        lc->view = VIEW_STALE;
+        view_reset(lc->view);
     if ((was->retiring && !was->replaced) || was->ending == ENDING_EVICTED)
         return;
 
@@ -370,7 +371,7 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
     }
     if (m->phase != PHASE_READY || m->role == ROLE_STANDBY)
         return false;
-    if (lc->view == VIEW_STALE || lc->on_hold || m->paused) {
+    if (lc->view->state == VIEW_STALE || lc->on_hold || m->paused) {
         m->deadline = CLOCK_NEVER; /* it waits for others, which is not its fault */
         return false;
     }
@@ -383,7 +384,7 @@ static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t no
 static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t now,
                                 enum action_kind *kind)
 {
-    bool urgent = (m->retiring && !m->replaced) || lc->view == VIEW_STALE;
+    bool urgent = (m->retiring && !m->replaced) || lc->view->state == VIEW_STALE;
     bool halting = m->phase == PHASE_HALTING;
 
     if (urgent) {
@@ -391,7 +392,7 @@ static bool decide_when_running(struct lifecycle *lc, struct member *m, uint64_t
     } else if (!halting && (m->retiring || m->rerun || m->paused)) {
         m->phase = PHASE_HALTING;
         /* A node may have a task before all are online. Only task_ms bounds the wait for that. */
-        if (lc->view == VIEW_READY)
+        if (lc->view->state == VIEW_READY)
             m->deadline = CLOCK_NEVER;
     } else {
         return false;
@@ -406,7 +407,7 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
         return decide_when_down(lc, m, now, kind);
     if (m->phase == PHASE_KILLED)
         return false;
-    if ((m->phase == PHASE_ONLINE && lc->view == VIEW_READY) ||
+    if ((m->phase == PHASE_ONLINE && lc->view->state == VIEW_READY) ||
         (m->phase == PHASE_READY && m->role == ROLE_STANDBY)) {
         m->has_served = true;
         m->deadline = CLOCK_NEVER;
@@ -426,13 +427,13 @@ static bool decide_for_view(struct lifecycle *lc, enum action_kind *kind)
 {
     if (lc->dormant)
         return false;
-    if (lc->view == VIEW_STALE && !lifecycle_runs_nodes(lc) && !lc->view_is_fed) {
-        lc->view = VIEW_BLANK;
+    if (lc->view->state == VIEW_STALE && !lifecycle_runs_nodes(lc) && !lc->view->is_fed) {
+        view_note_zeroed(lc->view);
         *kind = ACTION_ZERO_VIEW;
         return true;
     }
-    if (lc->view == VIEW_BLANK && any_takes_tickets(lc)) {
-        lc->view = VIEW_INITIALISING;
+    if (lc->view->state == VIEW_BLANK && any_takes_tickets(lc)) {
+        view_begin_init(lc->view);
         *kind = ACTION_INIT;
         return true;
     }
@@ -528,7 +529,7 @@ bool lifecycle_active(const struct lifecycle *lc)
 
 bool lifecycle_serving(const struct lifecycle *lc)
 {
-    return lc->view == VIEW_READY && any_takes_tickets(lc);
+    return lc->view->state == VIEW_READY && any_takes_tickets(lc);
 }
 
 enum state lifecycle_state(const struct lifecycle *lc)

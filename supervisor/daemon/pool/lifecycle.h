@@ -11,6 +11,7 @@
 #ifndef POOL_LIFECYCLE_H
 #define POOL_LIFECYCLE_H
 
+#include "daemon/pool/view.h"
 #include "manifest/manifest.h"
 
 enum phase {
@@ -64,22 +65,14 @@ struct member {
     enum ending ending;
 };
 
-enum view_state {
-    VIEW_STALE,
-    VIEW_BLANK,
-    VIEW_INITIALISING,
-    VIEW_READY
-};
-
 struct lifecycle {
     const struct manifest *manifest;
     bool wanted, given_up;
     bool up; /* it serves, any restart is over, and every active member has had its first try */
     bool has_been_up; /* since it was last started */
-    enum view_state view;
-    bool on_hold;     /* the owner's: no process may be told to run just now */
-    bool view_is_fed; /* the owner's: other programs may be pushing into the view */
-    bool dormant;     /* the owner's: none may be started, and the view is not to be touched */
+    struct view *view;
+    bool on_hold; /* no process may be told to run just now */
+    bool dormant; /* none may be started, and the view is not to be touched */
     struct member *members;
     uint32_t count;
 
@@ -115,9 +108,9 @@ struct action {
     uint32_t member;
 };
 
-/* It borrows the manifest and the members, which start as active members. The view starts blank. */
-void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct member *members,
-                    uint32_t count);
+/* It borrows all three. The members start as active ones. */
+void lifecycle_init(struct lifecycle *lc, const struct manifest *manifest, struct view *view,
+                    struct member *members, uint32_t count);
 
 /* What an administrator wants. */
 void lifecycle_start(struct lifecycle *lc);
@@ -132,6 +125,19 @@ void lifecycle_rerun(struct lifecycle *lc, uint32_t member);
 void lifecycle_pause(struct lifecycle *lc, uint32_t member, bool paused);
 void lifecycle_pause_all(struct lifecycle *lc, bool paused);
 
+/* An upgrade has succeeded, so the new image is wanted as the old one was. */
+void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old);
+
+static inline void lifecycle_hold_runs(struct lifecycle *lc, bool on_hold)
+{
+    lc->on_hold = on_hold;
+}
+
+static inline void lifecycle_set_dormant(struct lifecycle *lc, bool dormant)
+{
+    lc->dormant = dormant;
+}
+
 /* What happened. */
 void lifecycle_ready(struct lifecycle *lc, uint32_t member);
 void lifecycle_online(struct lifecycle *lc, uint32_t member);
@@ -140,7 +146,6 @@ void lifecycle_spent(struct lifecycle *lc, uint32_t member); /* it halted, havin
 void lifecycle_give_up(struct lifecycle *lc);
 void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member);
 void lifecycle_evict(struct lifecycle *lc, uint32_t member);
-void lifecycle_init_ended(struct lifecycle *lc, bool completed);
 void lifecycle_call_answered(struct lifecycle *lc);
 enum ending lifecycle_ended(struct lifecycle *lc, uint32_t member, bool on_a_call, uint64_t now);
 

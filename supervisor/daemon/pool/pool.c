@@ -4,6 +4,7 @@
 
 #include <mesh/abi/node.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 
 static uint32_t processes_for(const struct pool *pool, uint32_t nodes)
 {
@@ -19,7 +20,7 @@ static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *er
 
     if (needed <= pool->descriptors)
         return true;
-    if (!descriptors_book(&pool->program->host->descriptors, needed - pool->descriptors,
+    if (!descriptors_book(&pool->home.host->descriptors, needed - pool->descriptors,
                           MARGIN_FOR_PROGRAM))
         return error_errno(error, "it needs %zu more descriptors", needed - pool->descriptors);
     pool->descriptors = needed;
@@ -36,24 +37,22 @@ static void set_nodes(struct pool *pool, uint32_t nodes)
     lifecycle_set_role(lc, lc->count - 1, pool->manifest->standby ? ROLE_STANDBY : ROLE_NONE);
 }
 
-/* Callers have been sent away from a plain worker's, and a gate never calls them back. */
 static bool find_channel(struct pool *pool, const struct pool *elder, struct error *error)
 {
-    if (!elder || elder->channel->direct.gate == GATE_MOVED ||
-        !channel_suits(elder->channel, pool->manifest)) {
-        pool->channel = channel_open(pool->manifest, &pool->program->host->descriptors,
-                                     &pool->program->host->disk, &pool->program->touched, error);
+    const struct pool_home *home = &pool->home;
+
+    if (!elder || !(pool->channel = channel_share(elder->channel, pool->manifest))) {
+        pool->channel = channel_open(pool->manifest, &home->host->descriptors, &home->host->disk,
+                                     home->events->changed, home->owner, error);
         return pool->channel != NULL;
     }
-    pool->channel = elder->channel;
-    pool->channel->holders++;
     pool->first_process = elder->first_process ^ TASK_FILE_NODES;
     /* Until one of its own says otherwise. */
     pool->workers_are = pool_takes_pages(elder) ? WORKERS_EXTENDED : WORKERS_UNKNOWN;
     return true;
 }
 
-static bool acquire(struct pool *pool, uint32_t nodes, const struct pool *elder,
+static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const struct pool *elder,
                     struct error *error)
 {
     uint32_t members = processes_for(pool, TASK_FILE_NODES) + 1;
@@ -67,12 +66,12 @@ static bool acquire(struct pool *pool, uint32_t nodes, const struct pool *elder,
     pool->workers = calloc(members, sizeof(struct worker *));
     if (!pool->lifecycle.members || !pool->workers)
         return error_set(error, "out of memory");
-    lifecycle_init(&pool->lifecycle, pool->manifest, pool->lifecycle.members, members);
+    lifecycle_init(&pool->lifecycle, pool->manifest, view, pool->lifecycle.members, members);
     return true;
 }
 
-struct pool *pool_open(struct program *program, struct image *image, uint32_t nodes,
-                       const struct pool *elder, struct error *error)
+struct pool *pool_open(struct pool_home home, struct image *image, uint32_t nodes,
+                       struct view *view, const struct pool *elder, struct error *error)
 {
     struct pool *pool = malloc(sizeof *pool);
 
@@ -80,12 +79,12 @@ struct pool *pool_open(struct program *program, struct image *image, uint32_t no
         error_set(error, "out of memory");
         return NULL;
     }
-    *pool = (struct pool){.program = program,
+    *pool = (struct pool){.home = home,
                           .image = image_hold(image),
                           .manifest = &image->folder.manifest,
                           .scratch = SEGMENT_CLOSED};
-    limits_open(&pool->limits, pool->manifest, &program->host->cgroups);
-    if (!acquire(pool, nodes, elder, error)) {
+    limits_open(&pool->limits, pool->manifest, &home.host->cgroups);
+    if (!acquire(pool, nodes, view, elder, error)) {
         pool_close(pool);
         return NULL;
     }
@@ -93,9 +92,15 @@ struct pool *pool_open(struct program *program, struct image *image, uint32_t no
     return pool;
 }
 
+void pool_attach(struct pool *pool, struct slot *slot, struct log *log)
+{
+    pool->home.slot = slot;
+    pool->home.log = log;
+}
+
 void pool_close(struct pool *pool)
 {
-    struct host *host = pool->program->host;
+    struct host *host = pool->home.host;
 
     if (pool->channel)
         channel_release(pool->channel);
@@ -120,11 +125,11 @@ bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
     if (nodes == pool->nodes || !book_descriptors(pool, nodes, error))
         return nodes == pool->nodes;
 
-    log_note(pool->program->log, "scaling from %u to %u nodes", pool->nodes, nodes);
-    log_event(pool->program->log, "scaled", "from %u to %u nodes", pool->nodes, nodes);
+    log_note(pool->home.log, "scaling from %u to %u nodes", pool->nodes, nodes);
+    log_event(pool->home.log, "scaled", "from %u to %u nodes", pool->nodes, nodes);
     set_nodes(pool, nodes);
-    pool_mend(pool);
-    mailbox_set_nodes(pool->program->slot, nodes);
+    channel_mend(pool->channel, pool->home.slot->index, nodes);
+    mailbox_set_nodes(pool->home.slot, nodes);
     if (!pool->manifest->process_isolation)
         lifecycle_rerun(&pool->lifecycle, 0);
     return true;
@@ -132,8 +137,31 @@ bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
 
 void pool_adopt_image(struct pool *pool, struct image *image)
 {
-    image_replace(&pool->image, image, &pool->program->host->disk);
+    image_replace(&pool->image, image, &pool->home.host->disk);
     pool->manifest = pool->lifecycle.manifest = &image->folder.manifest;
+}
+
+void pool_place(struct pool *pool, uint32_t member, struct worker *worker, bool is_new)
+{
+    pool->workers[member] = worker;
+    pool->spawns += is_new;
+}
+
+void pool_note_ready(struct pool *pool, uint32_t member, bool extended)
+{
+    if (!extended && pool->workers_are != WORKERS_PLAIN && pool->manifest->scratch_bytes > 0)
+        log_note(pool->home.log,
+                 "its worker gets no scratch memory: it is a plain one, or has an older "
+                 "libmesh-worker built in; rebuild it");
+    pool->workers_are = extended ? WORKERS_EXTENDED : WORKERS_PLAIN;
+    lifecycle_ready(&pool->lifecycle, member);
+}
+
+void pool_note_end(struct pool *pool, int wait_status, bool crashed)
+{
+    pool->last_exit =
+        (uint32_t)(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) << 8 : WTERMSIG(wait_status));
+    pool->crashes += crashed;
 }
 
 struct slot_image pool_facts(const struct image *image, uint32_t nodes)
@@ -143,11 +171,9 @@ struct slot_image pool_facts(const struct image *image, uint32_t nodes)
 
 void pool_show(const struct pool *pool)
 {
-    struct slot *slot = pool->program->slot;
+    struct slot *slot = pool->home.slot;
     pid_t pid = 0;
 
-    if (pool != pool->program->pool)
-        return;
     for (uint32_t i = 0; i + 1 < pool->lifecycle.count && pid == 0; i++)
         if (pool->workers[i])
             pid = pool->workers[i]->process.child.pid;
@@ -166,17 +192,10 @@ void pool_log_limits(struct pool *pool)
     for (size_t i = 0; i < pool->limits.count; i++) {
         const struct limit *limit = &pool->limits.list[i];
 
-        log_note(pool->program->log, "%s = %s is %s%s%s%s", limit->key, limit->value,
+        log_note(pool->home.log, "%s = %s is %s%s%s%s", limit->key, limit->value,
                  limit->by ? "in force, by " : "not in force", limit->by ? limit->by : "",
                  limit->why ? ", since " : "", limit->why ? limit->why : "");
     }
-}
-
-void pool_mend(const struct pool *pool)
-{
-    const struct program *program = pool->program;
-
-    task_files_mend(&pool->channel->files, program->slot->index, program->installed->nodes);
 }
 
 bool pool_pages_requests(const struct pool *pool)
@@ -199,6 +218,6 @@ const char *pool_needs_sdk_for(const struct pool *pool)
 
 bool pool_takes_pages(const struct pool *pool)
 {
-    return pool->channel->direct.gate != GATE_MOVED &&
+    return channel_gate(pool->channel) != GATE_MOVED &&
            (pool->workers_are == WORKERS_EXTENDED || pool_needs_sdk_for(pool));
 }

@@ -1,18 +1,20 @@
-/* One of a program's processes: our side of the worker protocol, from its spawn to its end. */
+/*
+ * One process of a pool: our side of the worker protocol, from its spawn to its end. What the
+ * process says and does goes to the pool's lifecycle, and to the pool's events.
+ */
 #ifndef POOL_WORKER_H
 #define POOL_WORKER_H
 
 #include "daemon/crash/request_copy.h"
+#include "daemon/pool/pool.h"
 #include "daemon/process/process.h"
-#include "daemon/program/program.h"
 
 struct worker {
     struct process process;
-    struct program *program;
     struct pool *pool;
-    struct image *image;             /* held, since its pool may move on to a copy */
-    uint32_t member;                 /* of its pool */
-    uint32_t first_node, node_count; /* of its latest run */
+    struct image *image;     /* held, since its pool may move on to a copy */
+    uint32_t member;         /* of its pool */
+    struct node_range nodes; /* of its latest run */
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
     uint32_t gen;
@@ -29,31 +31,37 @@ struct worker {
     struct request_copy request; /* that it died on */
 };
 
-/* The lifecycle's actions. */
+/* The lifecycle's actions. `whole_slot` says that all of the program's nodes are to halt. */
 void worker_spawn(struct pool *pool, uint32_t member);
 void worker_adopt(struct pool *pool, uint32_t member);
 void worker_run(struct worker *worker);
-void worker_halt(struct worker *worker);
+void worker_halt(struct worker *worker, bool whole_slot);
 void worker_exit(struct worker *worker, bool terminate);
 void worker_kill(struct worker *worker);
 
-/* Its words in the task file, which mean something only while it is running. */
-struct process_words *worker_words(const struct worker *worker);
+/* Reads what a running one has written to shared memory. False if a plain one has had a fault. */
+bool worker_inspect(struct worker *worker);
 
-/* Goes through the processes of both pools. Start *cursor at 0. NULL after the last. */
-struct worker *workers_next(const struct program *program, uint32_t *cursor);
-
-/* Reads what running workers have written to shared memory, and acts on it. */
-void workers_inspect(struct program *program);
+void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue);
 
 /* Call it about once a second. */
-void workers_tick(struct program *program);
+void worker_tick(struct worker *worker);
+
+/* After it has said `halted`. False if it had no business to, or is to be killed anyway. */
+bool worker_accept_halt(struct worker *worker);
+
+/* Its nodes have halted or died. */
+void worker_end_run(struct worker *worker, bool died, bool others_run);
+
+void worker_free(struct worker *worker);
 
 /* Has it killed, as a crash. The first reason is the one that counts: later ones follow from it. */
 void worker_condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* For one that is running. A negative node is a plain worker's. */
-bool worker_has_node(const struct worker *worker, int node);
+static inline const struct member *worker_member(const struct worker *worker)
+{
+    return &worker->pool->lifecycle.members[worker->member];
+}
 
 #endif

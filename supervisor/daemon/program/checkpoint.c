@@ -11,7 +11,7 @@ bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__Store
     Meshpb__Checkpoint checkpoint = MESHPB__CHECKPOINT__INIT;
 
     *packed = (struct buffer){.limit = record_checkpoint.limit};
-    if (program->pool->lifecycle.view != VIEW_READY)
+    if (pool_view_state(program->pool) != VIEW_READY)
         return error_set(error, "its init has not run on this view; start it first");
     checkpoint.name = (char *)manifest->name;
     checkpoint.view_abi = manifest->view_abi;
@@ -58,6 +58,6 @@ void checkpoint_apply(struct program *program, const Meshpb__Checkpoint *checkpo
 {
     dispatch_drop_ours(&program->dispatch);
     slot_fill_view(program->slot, checkpoint->view.data);
-    program->pool->lifecycle.view = VIEW_READY;
+    view_note_restored(program->pool->lifecycle.view);
     group_start_afresh(program, true);
 }

@@ -18,13 +18,13 @@ static enum blame blame_for(enum crash_cause cause)
 
 static struct death death_of(const struct worker *worker)
 {
-    struct death death = {.first_node = worker->first_node,
-                          .node_count = worker->node_count,
-                          .is_last = worker->program->workers_running == 1,
+    struct death death = {.nodes = worker->nodes,
+                          .is_last = program_of(worker)->workers.running == 1,
                           .blame = blame_for(worker->cause)};
 
     for (size_t i = 0; worker->extended && worker->running && i < TASK_FILE_NODES / 64; i++)
-        death.blamed[i] = LOAD_ACQUIRE(&worker_words(worker)->blamed[i]);
+        death.blamed[i] =
+            LOAD_ACQUIRE(&channel_process_words(worker->pool->channel, worker->nodes)->blamed[i]);
     return death;
 }
 
@@ -49,7 +49,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                            const struct running_call *culprit)
 {
     char what[sizeof worker->reason], who[32] = "the worker", circumstance[68];
-    bool is_standby = worker->pool->lifecycle.members[worker->member].role == ROLE_STANDBY;
+    bool is_standby = worker_member(worker)->role == ROLE_STANDBY;
 
     if (ending == ENDING_NOT_READY) {
         crash->cause = CRASH_NOT_READY;
@@ -80,7 +80,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,
                                         const struct running_call *culprit)
 {
-    struct program *program = worker->program;
+    struct program *program = program_of(worker);
     struct crash *crash = crashes_add(&program->crashes);
     const struct child *child = &worker->process.child;
 
@@ -95,7 +95,6 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
     describe_crash(crash, worker, ending, culprit);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);
-    worker->pool->crashes++;
     if (worker->pool == program->other)
         upgrade_note_crash(program, crash);
     return crash;
@@ -112,7 +111,7 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
         snprintf(hint, sizeof hint, "; see meshadm replay %" PRIu64, crash->id);
     if (worker->unfit)
         snprintf(next, sizeof next, "giving up");
-    else if (worker->pool == worker->program->other && lc->wanted && lc->failures > 0)
+    else if (worker->pool == program_of(worker)->other && lc->wanted && lc->failures > 0)
         snprintf(next, sizeof next, "it was the new image's");
     else if (lc->given_up && !lc->manifest->restart)
         snprintf(next, sizeof next, "giving up, since restart = \"never\"");
@@ -128,15 +127,10 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
                  (member->deadline - now) / NS_PER_MS);
-    log_note(worker->program->log, "%s; %s (crash %" PRIu64 ")%s", crash->message, next, crash->id,
-             hint);
-    log_event(worker->program->log, "crashed", "%s (crash %" PRIu64 ")", crash->message, crash->id);
-}
-
-static uint32_t exit_word(int wait_status)
-{
-    return (uint32_t)(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) << 8
-                                             : WTERMSIG(wait_status));
+    log_note(worker->pool->home.log, "%s; %s (crash %" PRIu64 ")%s", crash->message, next,
+             crash->id, hint);
+    log_event(worker->pool->home.log, "crashed", "%s (crash %" PRIu64 ")", crash->message,
+              crash->id);
 }
 
 static const struct running_call *
@@ -144,7 +138,7 @@ find_culprit(const struct worker *worker, const struct death *death, struct runn
 {
     running->count = 0;
     if (worker->running)
-        running_list(running, program_paths(worker->program));
+        running_list(running, program_paths(program_of(worker)));
     return running_find_culprit(running, death);
 }
 
@@ -154,13 +148,13 @@ bool ending_must_wait(struct worker *worker, void (*done)(struct request_copy *c
     struct running_calls running;
     const struct running_call *culprit = find_culprit(worker, &death, &running);
 
-    return ending_is_crash(worker->pool->lifecycle.members[worker->member].ending) && culprit &&
+    return ending_is_crash(worker_member(worker)->ending) && culprit &&
            worker->cause != CRASH_DAMAGE && evidence_copy_ahead(worker, culprit, done);
 }
 
 void ending_settle(struct worker *worker)
 {
-    struct program *program = worker->program;
+    struct program *program = program_of(worker);
     const struct child *child = &worker->process.child;
     struct death death = death_of(worker);
     struct running_calls running;
@@ -172,7 +166,7 @@ void ending_settle(struct worker *worker)
 
     if (worker->unfit)
         lifecycle_give_up(&worker->pool->lifecycle);
-    worker->pool->last_exit = exit_word(child->wait_status);
+    pool_note_end(worker->pool, child->wait_status, ending_is_crash(ending));
     if (ending_is_crash(ending)) {
         death.crash = record_crash(worker, ending, culprit);
         death.message = death.crash->message;
@@ -194,8 +188,8 @@ void ending_settle(struct worker *worker)
         return;
     death.retries = program_is_active(program) ? worker->pool->manifest->retries : 0;
     /* So that no retry is claimed by another process on a view that is about to be reset. */
-    if (worker->pool->lifecycle.view != VIEW_READY &&
-        worker->pool->channel->direct.gate == GATE_OPEN)
-        direct_set_gate(&worker->pool->channel->direct, GATE_PAUSED);
-    running_bury(&running, program_paths(program), &death);
+    if (pool_view_state(worker->pool) != VIEW_READY &&
+        channel_gate(worker->pool->channel) == GATE_OPEN)
+        channel_set_gate(worker->pool->channel, GATE_PAUSED);
+    running_settle(&running, program_paths(program), &death);
 }

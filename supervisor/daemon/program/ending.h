@@ -2,7 +2,7 @@
 #ifndef PROGRAM_ENDING_H
 #define PROGRAM_ENDING_H
 
-#include "daemon/pool/worker.h"
+#include "daemon/program/program.h"
 
 /* Also for a worker that could not be forked, and so has no pid. */
 void ending_settle(struct worker *worker);

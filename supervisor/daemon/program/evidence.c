@@ -52,10 +52,10 @@ static struct request_source source_of(const struct culprit *culprit)
 bool evidence_copy_ahead(struct worker *worker, const struct running_call *call,
                          void (*done)(struct request_copy *copy))
 {
-    struct culprit culprit = culprit_read(call, program_paths(worker->program));
+    struct culprit culprit = culprit_read(call, program_paths(program_of(worker)));
 
     return worker->pool->manifest->crash_data && !culprit.is_lost &&
-           request_copy_ahead(&worker->request, &worker->program->host->reports,
+           request_copy_ahead(&worker->request, &worker->pool->home.host->reports,
                               source_of(&culprit), done);
 }
 
@@ -76,7 +76,7 @@ static void copy_input(struct draft *report, struct worker *worker, const struct
         [CALL_POLICY] = MESHPB__CRASH_INPUT__KIND__POLICY,
         [CALL_INIT] = MESHPB__CRASH_INPUT__KIND__INIT,
     };
-    struct culprit culprit = culprit_read(call, program_paths(worker->program));
+    struct culprit culprit = culprit_read(call, program_paths(program_of(worker)));
     Meshpb__CrashInput *input = report->facts.input = &report->input;
 
     input->kind = kinds[call->kind];
@@ -178,7 +178,7 @@ static bool copy_view(struct draft *report, const struct program *program)
                              .start = view_start(program->slot),
                              .next = view_start(program->slot)};
     /* A view that is about to be zeroed cannot wait, and without a restart there is no hurry. */
-    bool at_once = program->installed->lifecycle.view == VIEW_STALE || !program_is_active(program);
+    bool at_once = pool_view_state(program->installed) == VIEW_STALE || !program_is_active(program);
     size_t allowed = at_once ? len : FIRST_SLICE_BYTES, room = allowed;
 
     report->facts.view_keeping = KEEPING(KEPT);
@@ -200,7 +200,7 @@ static bool copy_view(struct draft *report, const struct program *program)
 /* During an upgrade the slot may have the other image's. */
 static bool had_the_view(const struct worker *worker)
 {
-    const struct program *program = worker->program;
+    const struct program *program = program_of(worker);
 
     return (worker->running || worker->pool == program->installed) &&
            worker->pool->manifest->view_bytes == program->slot->manifest->view_bytes;
@@ -220,7 +220,7 @@ bool evidence_collect(struct worker *worker, const struct crash *crash,
                       const struct running_call *culprit)
 {
     const struct pool *pool = worker->pool;
-    struct program *program = worker->program;
+    struct program *program = program_of(worker);
     uint64_t in_a_row = pool->lifecycle.crashes_in_a_row;
     struct draft *report =
         reports_begin(&program->host->reports, crash, worker->image, in_a_row == 1);

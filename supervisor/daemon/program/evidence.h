@@ -2,7 +2,7 @@
 #ifndef PROGRAM_EVIDENCE_H
 #define PROGRAM_EVIDENCE_H
 
-#include "daemon/pool/worker.h"
+#include "daemon/program/program.h"
 
 /* True if the request is large, and is being copied. Collect only once `done` has been called. */
 bool evidence_copy_ahead(struct worker *worker, const struct running_call *call,

@@ -3,26 +3,31 @@
 #include "daemon/mailbox/inbox.h"
 #include "daemon/program/program.h"
 
+void exclusive_start(struct program *program)
+{
+    TAILQ_INIT(&program->exclusive.works);
+}
+
 void exclusive_add(struct program *program, struct exclusive_work *work)
 {
     TAILQ_INSERT_TAIL(&program->exclusive.works, work, link);
-    program->touched = true;
+    program_touch(program);
 }
 
 void exclusive_withdraw(struct program *program, struct exclusive_work *work)
 {
     TAILQ_REMOVE(&program->exclusive.works, work, link);
-    program->touched = true;
+    program_touch(program);
 }
 
-static void do_works(struct program *program)
+void exclusive_run(struct program *program)
 {
     struct exclusive *exclusive = &program->exclusive;
     struct lifecycle *lc = &program->pool->lifecycle;
 
     if (program->other || (!exclusive->has_paused && TAILQ_EMPTY(&exclusive->works)))
         return;
-    for (struct exclusive_work *work; !lifecycle_runs_nodes(lc) && !lc->view_is_fed &&
+    for (struct exclusive_work *work; !lifecycle_runs_nodes(lc) && !lc->view->is_fed &&
                                       (work = TAILQ_FIRST(&exclusive->works));) {
         TAILQ_REMOVE(&exclusive->works, work, link);
         work->run(work, program);
@@ -43,34 +48,20 @@ static bool needs_hold(const struct program *program)
     if (replaces_view && upgrade->swap.made)
         return true;
     return !lifecycle_runs_nodes(lc) &&
-           (lc->view == VIEW_STALE || program->exclusive.has_paused ||
+           (lc->view->state == VIEW_STALE || program->exclusive.has_paused ||
             program_is_leaving(program) ||
             (replaces_view && upgrade->handover.stage == HANDOVER_DRAINING));
 }
 
-/* True if that changed whether the view may be touched. */
-static bool steer_hold(struct program *program, uint64_t now)
+bool exclusive_hold_producers(struct program *program, uint64_t now)
 {
-    struct lifecycle *lc = &program->installed->lifecycle;
-    bool was_fed = lc->view_is_fed;
-
     /* Before the wait, so that no producer finds the slot still there and its own feed bit gone. */
     if (program_is_leaving(program) && slot_state(program->slot) != MESH_ST_EMPTY) {
         mailbox_set_state(program->slot, MESH_ST_EMPTY);
         inbox_hold(program->slot, false, now);
     }
-    lc->view_is_fed = !inbox_hold(program->slot, needs_hold(program), now);
-    return lc->view_is_fed != was_fed;
-}
-
-void exclusive_step(struct program *program, uint64_t now)
-{
-    steer_hold(program, now);
-    do {
-        do_works(program);
-        upgrade_step(program);
-        do_works(program);
-    } while (steer_hold(program, now));
+    return view_note_fed(program->installed->lifecycle.view,
+                         !inbox_hold(program->slot, needs_hold(program), now));
 }
 
 static void clear_inbox(struct exclusive_work *work, struct program *program)

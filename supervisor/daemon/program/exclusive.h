@@ -1,6 +1,6 @@
 /*
- * Times when a program's view must be left alone: by its own nodes, which are paused, and by the
- * producers that feed it, which are put on hold.
+ * Work that needs a program's view to itself, such as saving or restoring a checkpoint. The
+ * program's nodes finish their tasks and pause, and the programs that feed it are put on hold.
  */
 #ifndef PROGRAM_EXCLUSIVE_H
 #define PROGRAM_EXCLUSIVE_H
@@ -29,8 +29,13 @@ struct exclusive {
 void exclusive_add(struct program *program, struct exclusive_work *work);
 void exclusive_withdraw(struct program *program, struct exclusive_work *work);
 
-/* Call it before every one of the lifecycles' actions. It takes upgrades a step further too. */
-void exclusive_step(struct program *program, uint64_t now);
+void exclusive_start(struct program *program);
+
+/* Pauses the nodes if work waits, and runs it once they have halted. */
+void exclusive_run(struct program *program);
+
+/* Holds or releases the producers. True if that changed whether the view may be touched. */
+bool exclusive_hold_producers(struct program *program, uint64_t now);
 
 /* Call it about once a second. */
 void exclusive_tick(struct program *program);

@@ -2,7 +2,6 @@
 
 #include "abi/clock.h"
 #include "abi/exchange.h"
-#include "abi/seed.h"
 #include "base/array.h"
 #include "base/text.h"
 #include "daemon/program/program.h"
@@ -14,7 +13,7 @@
 
 static bool is_member(const struct program *program)
 {
-    return program->host->group.program == program;
+    return program->group->program == program;
 }
 
 static void set_epoch(struct membership *group, struct mailbox *mailbox, uint64_t epoch)
@@ -30,13 +29,11 @@ static void clear_ranks(const struct host *host, uint32_t but)
             mesh_exchange_set(host->mailbox.box, rank, &(struct exchange_rank){0});
 }
 
-static void clear(struct host *host)
+static void clear(struct membership *group, struct host *host)
 {
-    struct membership *group = &host->group;
-
     set_epoch(group, &host->mailbox, 0);
     clear_ranks(host, MESH_MAX_SYSTEMS);
-    group->life = seed_next(&host->seeds);
+    group->life = host_random(host);
     group->is_restored = false;
     group->state = MESHPB__GROUP_STATE__WAITING;
     snprintf(group->why, sizeof group->why, "it has yet to meet the others");
@@ -47,7 +44,7 @@ void group_follow(struct program *program, bool has_history)
     if (program->pool->manifest->peer != MESH_PEER_MODE_LOCKSTEP) {
         group_forget(program);
     } else if (!is_member(program)) {
-        program->host->group.program = program;
+        program->group->program = program;
         group_start_afresh(program, has_history);
     }
 }
@@ -56,16 +53,16 @@ void group_forget(struct program *program)
 {
     if (!is_member(program))
         return;
-    program->host->group.program = NULL;
-    clear(program->host);
+    program->group->program = NULL;
+    clear(program->group, program->host);
 }
 
 void group_start_afresh(struct program *program, bool is_restored)
 {
     if (!is_member(program))
         return;
-    clear(program->host);
-    program->host->group.is_restored = is_restored;
+    clear(program->group, program->host);
+    program->group->is_restored = is_restored;
 }
 
 /* It may have published its first round, which nobody else has seen. */
@@ -167,7 +164,7 @@ void group_describe(const struct membership *group, Meshpb__Group *out)
 
 bool group_save(const struct program *program, Meshpb__StoredGroup *out, struct buffer *pages)
 {
-    const struct membership *group = &program->host->group;
+    const struct membership *group = program->group;
     struct exchange_rank copy;
 
     meshpb__stored_group__init(out);
@@ -194,13 +191,13 @@ bool group_save_in_mid_run(const struct program *program, Meshpb__StoredGroup *o
 {
     if (!group_save(program, out, pages) || out->epoch != 0)
         return false;
-    out->life = seed_next(&program->host->seeds);
+    out->life = host_random(program->host);
     return true;
 }
 
 void group_resume(struct program *program, const Meshpb__StoredGroup *stored)
 {
-    struct membership *group = &program->host->group;
+    struct membership *group = program->group;
     struct exchange_rank copy;
 
     if (!is_member(program) || stored->rank != group->rank ||

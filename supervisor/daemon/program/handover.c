@@ -14,6 +14,11 @@ void handover_begin(struct handover *handover, struct lifecycle *old, struct lif
         lifecycle_start(next);
 }
 
+void handover_call_off(struct handover *handover)
+{
+    handover->called_off = true;
+}
+
 bool handover_undecided(const struct handover *handover)
 {
     return handover->stage >= HANDOVER_PREPARING && handover->stage <= HANDOVER_PROVING;
@@ -30,23 +35,20 @@ static bool has_failed(const struct handover *handover)
     const struct lifecycle *next = handover->next;
 
     return handover->called_off || (handover->proves && !handover->old->wanted) ||
-           next->failures > 0 || next->given_up || next->view == VIEW_STALE;
+           next->failures > 0 || next->given_up || next->view->state == VIEW_STALE;
 }
 
 static void dismiss(struct lifecycle *lc)
 {
     lifecycle_wind_down(lc);
-    lc->dormant = true;
+    lifecycle_set_dormant(lc, true);
 }
 
 static enum handover_action install(struct handover *handover, enum handover_stage stage)
 {
-    bool usable = handover->keeps_view && handover->old->view == VIEW_READY;
-
     /* In a roll the old image may still have active members to fill, and the slot suits it too. */
-    handover->old->dormant = !handover->rolled;
-    handover->next->view = usable ? VIEW_READY : VIEW_BLANK;
-    handover->next->view_is_fed = handover->old->view_is_fed;
+    lifecycle_set_dormant(handover->old, !handover->rolled);
+    view_succeed(handover->next->view, handover->old->view, handover->keeps_view);
     handover->stage = stage;
     return HANDOVER_INSTALL;
 }
@@ -57,7 +59,7 @@ static enum handover_action drain(struct handover *handover)
 
     /* A view that is to be kept is first zeroed, if that is due. */
     if (lifecycle_runs_nodes(old) ||
-        (handover->keeps_view ? old->view == VIEW_STALE : old->view_is_fed))
+        (handover->keeps_view ? old->view->state == VIEW_STALE : old->view->is_fed))
         return HANDOVER_WAIT;
     lifecycle_pause_all(handover->next, false);
     return install(handover, HANDOVER_PROVING);
@@ -81,9 +83,7 @@ static enum handover_action prove(struct handover *handover)
 {
     if (handover->proves && !lifecycle_complete(handover->next))
         return HANDOVER_WAIT;
-    if (handover->old->wanted)
-        lifecycle_start(handover->next);
-    handover->next->failures = handover->old->failures;
+    lifecycle_take_over(handover->next, handover->old);
     dismiss(handover->old);
     handover->committed = true;
     handover->stage = HANDOVER_CLEARING;
@@ -116,7 +116,7 @@ static enum handover_action retreat(struct handover *handover)
         lifecycle_stop(handover->next);
     if (lifecycle_runs_nodes(handover->next))
         return HANDOVER_WAIT;
-    handover->old->dormant = false;
+    lifecycle_set_dormant(handover->old, false);
     lifecycle_pause_all(handover->old, false);
     handover->stage = HANDOVER_CLEARING;
     return HANDOVER_REVERT;

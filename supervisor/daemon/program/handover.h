@@ -50,6 +50,8 @@ void handover_begin(struct handover *handover, struct lifecycle *old, struct lif
 /* Call it before every lifecycle_next, until it says to wait. */
 enum handover_action handover_next(struct handover *handover);
 
+void handover_call_off(struct handover *handover);
+
 /* Whether it has yet to succeed or fail. */
 bool handover_undecided(const struct handover *handover);
 

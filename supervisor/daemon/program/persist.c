@@ -57,12 +57,6 @@ static struct running find_running(struct program *program)
     return running;
 }
 
-static uint64_t count_done(struct program *program)
-{
-    direct_count(&program->pool->channel->direct);
-    return program_done_directly(program);
-}
-
 static bool find_file(const struct program *program, char path[PATH_MAX], struct error *error)
 {
     char name[MESH_NAME_BYTES + 8];
@@ -200,15 +194,14 @@ static bool save_copy(struct program *program, group_saver *save_group, struct e
  */
 static bool stayed_still(struct program *program, uint64_t done)
 {
-    /* Adding 0 keeps the copy's loads ahead of these. */
-    ADD_ORDERED(&program->pool->channel->files.file->gate, 0);
-    return find_running(program).count == 0 && count_done(program) == done;
+    __atomic_thread_fence(__ATOMIC_ACQUIRE); /* which keeps the copy's loads ahead of these */
+    return find_running(program).count == 0 && program_done_directly(program) == done;
 }
 
 /* False if a task may have been running. */
 static bool try_to_save(struct program *program)
 {
-    uint64_t done = count_done(program);
+    uint64_t done = program_done_directly(program);
     struct error error = {"out of memory"};
 
     if (dispatch_has_tickets_out(&program->dispatch) || find_running(program).count > 0)
@@ -230,7 +223,7 @@ static bool can_save(const struct program *program)
 {
     enum handover_stage stage = program->upgrade.handover.stage;
 
-    return program->pool->manifest->persist && program->pool->lifecycle.view == VIEW_READY &&
+    return program->pool->manifest->persist && pool_view_state(program->pool) == VIEW_READY &&
            !program->unloading &&
            (!program->other || stage == HANDOVER_PREPARING || stage == HANDOVER_CLEARING);
 }
@@ -239,10 +232,10 @@ static void end_pause(struct program *program)
 {
     program->persist.is_pausing = false;
     program->persist.rest_ticks = TICKS_BETWEEN_PAUSES;
-    program->touched = true;
+    program_touch(program);
 }
 
-static void wait_for_tasks(struct program *program, uint64_t now)
+static uint64_t wait_for_tasks(struct program *program, uint64_t now)
 {
     struct persist *persist = &program->persist;
     const struct ticket_host *tickets = &program->dispatch.tickets;
@@ -253,13 +246,12 @@ static void wait_for_tasks(struct program *program, uint64_t now)
     /* As long as every node has work, the pause costs nobody anything. */
     if (running.count < program->pool->nodes && tickets->head == tickets->tail)
         persist->gives_up_at = clock_earlier(persist->gives_up_at, now + PATIENCE_NS);
-    if (now < persist->gives_up_at) {
-        program->deadline = clock_earlier(program->deadline, now + gap);
-        return;
-    }
+    if (now < persist->gives_up_at)
+        return now + gap;
     persist->straggler = running.one;
     fall_behind(program, "a long task is running, and the other nodes are not made to wait for it");
     end_pause(program);
+    return CLOCK_NEVER;
 }
 
 /* A pause cannot hold back what is on the ring, so that gets half a second's work at most. */
@@ -268,20 +260,20 @@ static void limit_backlog(struct program *program)
     struct dispatch *dispatch = &program->dispatch;
     uint64_t lately = dispatch->done - program->persist.tickets_done[1];
 
-    dispatch->most_waiting =
-        program->pool->manifest->persist ? program->pool->nodes + lately / 4 : 0;
+    dispatch_limit_backlog(
+        dispatch, program->pool->manifest->persist ? program->pool->nodes + lately / 4 : 0);
 }
 
-void persist_step(struct program *program, uint64_t now)
+uint64_t persist_step(struct program *program, uint64_t now)
 {
     limit_backlog(program);
     if (!program->persist.is_pausing)
-        return;
+        return CLOCK_NEVER;
     program->persist.pause_began = clock_earlier(program->persist.pause_began, now);
-    if (!can_save(program) || try_to_save(program))
-        end_pause(program);
-    else
-        wait_for_tasks(program, now);
+    if (can_save(program) && !try_to_save(program))
+        return wait_for_tasks(program, now);
+    end_pause(program);
+    return CLOCK_NEVER;
 }
 
 void persist_tick(struct program *program)
@@ -294,7 +286,8 @@ void persist_tick(struct program *program)
     if (persist->rest_ticks > 0 || persist->is_pausing || persist->writing || !can_save(program) ||
         !has_changed(program) || find_running(program).has_straggler)
         return;
-    persist->is_pausing = program->touched = true;
+    persist->is_pausing = true;
+    program_touch(program);
     persist->pause_began = persist->gives_up_at = CLOCK_NEVER;
 }
 
@@ -308,7 +301,7 @@ static void stop_following_write(struct persist *persist)
 static bool save_at_stop(struct program *program, struct error *error)
 {
     /* The state file does not hear of a reset during the shutdown, so the old view has to go. */
-    if (program->pool->lifecycle.view != VIEW_READY)
+    if (pool_view_state(program->pool) != VIEW_READY)
         return start_write(program, &(struct buffer){0}, error);
     return copy_view(program) ? save_copy(program, group_save, error)
                               : error_set(error, "out of memory");

@@ -31,11 +31,11 @@ struct persist {
 /* At start-up, where it may block. */
 void persist_resume(struct program *program);
 
-/* Call the first about once a second, and the second after each program_step. */
+/* Call the first about once a second, and the second in each step. It returns when it is due. */
 void persist_tick(struct program *program);
-void persist_step(struct program *program, uint64_t now);
+uint64_t persist_step(struct program *program, uint64_t now);
 
-/* Before program_unload. It saves the view of a program that `returns`. */
+/* At an unload. It saves the view of a program that `returns`. */
 void persist_finish(struct program *program);
 
 #endif

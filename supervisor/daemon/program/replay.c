@@ -1,10 +1,7 @@
 #include "daemon/program/replay.h"
 
-#include "abi/areas.h"
-#include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/pool/worker.h"
 #include "manifest/tree.h"
 
 #include <fcntl.h>
@@ -17,9 +14,13 @@
 #define POLL_SECONDS 0.005
 
 enum {
-    FIRST_STREAM = 3,
-    HOLDER = 1 /* of the page; nobody else leases one */
+    FIRST_STREAM = 3
 };
+
+static bool is_debugged(const struct replay *replay)
+{
+    return replay->launch.debugger.count > 0;
+}
 
 static bool is_script(const char *path)
 {
@@ -61,7 +62,7 @@ static void load(struct job *job)
 
     if (read_report(replay, &replay->error)) {
         replay->error.text[0] = '\0';
-        replay->needs_shell = replay->report->plain || is_script(replay->image->executable);
+        replay->launch.needs_shell = replay->report->plain || is_script(replay->image->executable);
     }
 }
 
@@ -75,7 +76,7 @@ static void adapt_image(struct replay *replay)
         manifest->policy = MESH_POLICY_ON_DEMAND;
     manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
     manifest->retries = manifest->max_tasks = 0;
-    if (!replay_is_debugged(replay))
+    if (!is_debugged(replay))
         return;
     manifest->ready_ms = manifest->stop_ms = UINT32_MAX;
     manifest->task_ms = manifest->mem_mb = manifest->cpu_millis = 0;
@@ -95,69 +96,37 @@ static void on_answer(struct call *call, const struct verdict *verdict)
         note_end(CONTAINER_OF(call, struct replay, call), verdict->result, verdict->message);
 }
 
-/* Under a debugger a task may take as long as its user likes. */
-static uint32_t limit_of(const struct replay *replay)
-{
-    return replay_is_debugged(replay) ? 0 : replay->report->input->limit_ms;
-}
-
 static void submit_ticket(struct replay *replay, struct program *program, struct call *call)
 {
     dispatch_submit(&program->dispatch, call);
     call->seed = replay->report->input->seed;
-    program->touched = true;
+    program_touch(program);
 }
 
-static void submit_on_ring(struct replay *replay, struct program *program)
+/* By the way that it first came, since a task can tell a page from the ring. */
+static void submit(struct replay *replay, struct program *program)
 {
     const Meshpb__CrashInput *input = replay->report->input;
     enum call_kind kind = input->kind == KIND(REQUEST) ? CALL_REQUEST
                           : input->kind == KIND(JOB)   ? CALL_JOB
                                                        : CALL_TASK;
 
+    replay->is_submitted = true;
     replay->call = (struct call){.kind = kind,
                                  .item = input->item,
                                  .op = input->op,
                                  .arg = input->arg,
                                  .body = replay->data->request.data,
                                  .len = replay->data->request.len,
-                                 .limit_ms = limit_of(replay),
+                                 .limit_ms = is_debugged(replay) ? 0 : input->limit_ms,
                                  .result_only = input->result_only,
-                                 .answer = on_answer};
-    submit_ticket(replay, program, &replay->call);
-}
-
-/* As a caller would, since a task can tell a page from the ring. */
-static bool submit_on_page(struct replay *replay, struct channel *channel)
-{
-    const Meshpb__CrashInput *input = replay->report->input;
-    const ProtobufCBinaryData *request = &replay->data->request;
-    struct user_pages *admins = task_files_admins(&channel->files);
-    struct page_file *file = admins->file;
-    bool in_area = request->len > PAGE_SMALL_BYTES;
-    uint32_t index;
-
-    if (direct_lease(&channel->direct, admins, HOLDER, true, &index, 1) == 0)
-        return error_set(&replay->error, "out of memory");
-    struct page *page = replay->page = &file->pages[index];
-    off_t off = in_area ? (off_t)mesh_page_area(&channel->files.limits, index).off
-                        : page->request - (uint8_t *)file;
-    mesh_page_take(page);
-    if (request->len > 0 &&
-        pwrite(admins->segment.fd, request->data, request->len, off) != (ssize_t)request->len)
-        return error_errno(&replay->error, "cannot write the request");
-    page->deadline = CLOCK_NEVER;
-    page->seed = input->seed;
-    page->op = input->op;
-    page->arg = input->arg;
-    page->request_len = (uint32_t)request->len;
-    page->flags = (input->kind == KIND(REQUEST) ? PAGE_IS_REQUEST : 0U) |
-                  (in_area ? PAGE_REQUEST_IN_AREA : 0U);
-    page->bell_page = index;
-    page->limit_ms = limit_of(replay);
-    mesh_page_queue(page, channel->files.bells, index);
-    mesh_doorbell_wake_all(&channel->files.bells->bell);
-    return true;
+                                 .answer = on_answer,
+                                 .seed = input->seed};
+    if (!input->on_page)
+        submit_ticket(replay, program, &replay->call);
+    else if (!(replay->page =
+                   channel_submit(program->pool->channel, &replay->call, &replay->error)))
+        program_wish(program, lifecycle_stop);
 }
 
 static void look_for_end(struct replay *replay, const struct program *program)
@@ -170,7 +139,7 @@ static void look_for_end(struct replay *replay, const struct program *program)
     else if (stage == PAGE_ERROR && page->error.status == PAGE_FAILED)
         note_end(replay, page->result, page->error.message);
     else if (replay->report->input->kind == KIND(INIT) &&
-             program->pool->lifecycle.view == VIEW_READY)
+             pool_view_state(program->pool) == VIEW_READY)
         note_end(replay, 0, NULL);
 }
 
@@ -196,7 +165,7 @@ static void judge(struct replay *replay, const struct program *program)
         fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
     else if (crash->cause == CRASH_SPAWN)
         fail(replay, crash->message);
-    else if (replay_is_debugged(replay) && program->pool->workers_are == WORKERS_UNKNOWN)
+    else if (is_debugged(replay) && program->pool->workers_are == WORKERS_UNKNOWN)
         fail(replay, "the debugger ended before the worker was ready");
     else
         end(replay,
@@ -219,11 +188,7 @@ static void on_poll(struct ev_loop *loop, ev_timer *watcher, int events)
     } else if ((replay->is_finished || program->crashes.count > 0) && program_is_active(program)) {
         program_wish(program, lifecycle_stop);
     } else if (!replay->is_submitted && lifecycle_serving(&program->pool->lifecycle)) {
-        replay->is_submitted = true;
-        if (!replay->report->input->on_page)
-            submit_on_ring(replay, program);
-        else if (!submit_on_page(replay, program->pool->channel))
-            program_wish(program, lifecycle_stop);
+        submit(replay, program);
     }
 }
 
@@ -233,7 +198,7 @@ static void set_the_scene(struct replay *replay, struct program *program)
     const ProtobufCBinaryData *view = &replay->data->view;
 
     if (replay->report->input->kind == KIND(INIT)) {
-        program->pool->lifecycle.view = VIEW_INITIALISING;
+        view_begin_init(program->pool->lifecycle.view);
         submit_ticket(replay, program, &program->init);
         replay->is_submitted = true;
         return;
@@ -241,22 +206,20 @@ static void set_the_scene(struct replay *replay, struct program *program)
     if (view->len > 0)
         memcpy(slot_view(program->slot).base, view->data, view->len);
     slot_adopt_input(program->slot);
-    program->pool->lifecycle.view = VIEW_READY;
+    view_note_restored(program->pool->lifecycle.view);
 }
 
 static struct program *install(struct replay *replay)
 {
     struct supervisor *supervisor = replay->supervisor;
-    struct program *program;
 
     if (replay->error.text[0] || replay->is_abandoned || supervisor->stopping)
         return NULL;
     adapt_image(replay);
-    if (!mailbox_has_room(&supervisor->host.mailbox, &replay->image->folder.manifest,
-                          &replay->error) ||
-        !(program = program_load(&supervisor->host, replay->image, &replay->error)))
-        return NULL;
-    return supervisor->programs[program->slot->index] = program;
+    return mailbox_has_room(&supervisor->host.mailbox, &replay->image->folder.manifest,
+                            &replay->error)
+               ? supervisor_load(supervisor, replay->image, &replay->error)
+               : NULL;
 }
 
 static void on_loaded(struct job *job)
@@ -279,14 +242,14 @@ static void on_loaded(struct job *job)
 void replay_start(struct replay *replay, struct supervisor *supervisor)
 {
     replay->supervisor = supervisor;
-    replay->terminal = (struct spawn_terminal){
+    replay->launch.terminal = (struct spawn_terminal){
         .streams = {FIRST_STREAM, FIRST_STREAM + 1, FIRST_STREAM + 2},
-        .is_interactive = replay_is_debugged(replay),
+        .is_interactive = is_debugged(replay),
         .group = replay->group,
     };
     replay->loading = (struct job){.work = load, .done = on_loaded};
     ev_timer_init(&replay->poll, on_poll, POLL_SECONDS, POLL_SECONDS);
-    supervisor->host.replay = replay;
+    supervisor->host.replay = &replay->launch;
     job_thread_add(&supervisor->host.disk, &replay->loading);
 }
 
@@ -301,6 +264,6 @@ void replay_abandon(struct replay *replay)
     if (!program)
         return;
     program_wish(program, lifecycle_stop);
-    for (struct worker *worker; (worker = workers_next(program, &cursor));)
+    for (struct worker *worker; (worker = program_next_worker(program, &cursor));)
         process_signal(&worker->process, SIGKILL);
 }

@@ -7,21 +7,18 @@
 #ifndef PROGRAM_REPLAY_H
 #define PROGRAM_REPLAY_H
 
-#include "daemon/process/spawn.h"
 #include "daemon/program/supervisor.h"
 
 /* It lasts for good, since a worker may outlive whoever asked for it. */
 struct replay {
     /* The caller's to fill in. */
     uint64_t id;
-    struct manifest_list debugger; /* what goes before the executable; from malloc */
+    struct replay_launch launch; /* only its `debugger` */
     pid_t group;
     void (*done)(struct replay *replay, const struct verdict *verdict);
     void *context;
 
     struct supervisor *supervisor;
-    struct spawn_terminal terminal;
-    bool needs_shell; /* to give it its commands on descriptor 0, or to run it as a script */
 
     struct job loading;
     Meshpb__CrashReport *report;
@@ -42,10 +39,5 @@ void replay_start(struct replay *replay, struct supervisor *supervisor);
 
 /* Kills the worker. `done` is not called. */
 void replay_abandon(struct replay *replay);
-
-static inline bool replay_is_debugged(const struct replay *replay)
-{
-    return replay && replay->debugger.count > 0;
-}
 
 #endif

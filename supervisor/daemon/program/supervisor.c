@@ -3,7 +3,7 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/catalog/wanted.h"
+#include "daemon/program/step.h"
 
 #include <string.h>
 #include <sys/random.h>
@@ -36,16 +36,14 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now, bool *may
         struct program *program = supervisor->programs[i];
 
         if (program && *stirred >> i & 1)
-            program->touched = true;
+            program_touch(program);
         *stirred &= ~(1U << i);
         if (!program || (!program->touched && program->deadline > now))
             continue;
         stepped = true;
         program_step(program, now);
-        persist_step(program, now);
         *may_have_asked |= program->installed->manifest->reads_all;
         if (program_can_unload(program)) {
-            persist_finish(program);
             supervisor->programs[i] = NULL;
             program_unload(program);
         }
@@ -89,7 +87,7 @@ static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int event
         obey_run_requests(supervisor);
         step_until_settled(supervisor, now);
     }
-    wanted_save(supervisor);
+    supervisor->save_wanted(supervisor);
     set_alarm(supervisor);
 }
 
@@ -113,18 +111,15 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
     logs_tick(&supervisor->host.logs);
     state_retry(&supervisor->host.state);
     obey_run_requests(supervisor);
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
-        if (!supervisor->programs[i])
-            continue;
-        program_tick(supervisor->programs[i]);
-        persist_tick(supervisor->programs[i]);
-    }
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            program_tick(supervisor->programs[i]);
 }
 
 static bool open_mailbox(struct host *host, const struct supervisor_places *places,
                          struct error *error)
 {
-    host->group = (struct membership){.rank = places->rank, .size = places->machines};
+    host->rank = places->rank;
     if (!mailbox_open(&host->mailbox, places->shm, error))
         return false;
     if (places->machines > 1)
@@ -132,8 +127,7 @@ static bool open_mailbox(struct host *host, const struct supervisor_places *plac
     return true;
 }
 
-static bool start_clockwork(struct supervisor *supervisor, struct ev_loop *loop,
-                            struct error *error)
+static bool start_watchers(struct supervisor *supervisor, struct ev_loop *loop, struct error *error)
 {
     int alarm_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
 
@@ -152,11 +146,14 @@ static bool start_clockwork(struct supervisor *supervisor, struct ev_loop *loop,
 }
 
 bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
-                      const struct supervisor_places *places, struct error *error)
+                      const struct supervisor_places *places,
+                      void (*save_wanted)(struct supervisor *), struct error *error)
 {
     struct host *host = &supervisor->host;
 
     supervisor->places = *places;
+    supervisor->save_wanted = save_wanted;
+    supervisor->group = (struct membership){.rank = places->rank, .size = places->machines};
     host->loop = loop;
     host->views = places->views;
     if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
@@ -170,7 +167,17 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
            state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&
            reports_start(&host->reports, places->crashes, places->crash_budget, &host->disk,
                          &host->logs.own, error) &&
-           start_clockwork(supervisor, loop, error);
+           start_watchers(supervisor, loop, error);
+}
+
+struct program *supervisor_load(struct supervisor *supervisor, struct image *image,
+                                struct error *error)
+{
+    struct program *program = program_load(&supervisor->host, &supervisor->group, image, error);
+
+    if (program)
+        supervisor->programs[program->slot->index] = program;
+    return program;
 }
 
 struct program *supervisor_find(const struct supervisor *supervisor, const char *name)
@@ -183,21 +190,20 @@ struct program *supervisor_find(const struct supervisor *supervisor, const char 
 
 void supervisor_unload(struct program *program)
 {
-    program->unloading = true;
-    program->upgrade.handover.called_off = true;
-    program_wish(program, lifecycle_stop);
+    handover_call_off(&program->upgrade.handover);
+    program_wish_unload(program, false);
 }
 
 void supervisor_stop(struct supervisor *supervisor)
 {
-    wanted_save(supervisor);
+    supervisor->save_wanted(supervisor);
     state_retry(&supervisor->host.state);
     supervisor->stopping = true;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         struct program *program = supervisor->programs[i];
 
         if (program) {
-            program->returns = !program->unloading;
+            program_wish_unload(program, true);
             supervisor_unload(program);
         }
     }
@@ -220,7 +226,7 @@ void supervisor_dismiss(struct supervisor *supervisor, struct image *image)
         supervisor->dismissed_count == ARRAY_LEN(supervisor->dismissed))
         return;
     supervisor->dismissed[supervisor->dismissed_count++] = image_hold(image);
-    supervisor->host.changes++;
+    host_note_change(&supervisor->host);
 }
 
 struct image *supervisor_find_dismissed(const struct supervisor *supervisor, const char *name)
@@ -238,7 +244,7 @@ void supervisor_forget_dismissal(struct supervisor *supervisor, const char *name
         return;
     image_release(supervisor->dismissed[i], &supervisor->host.disk);
     supervisor->dismissed[i] = supervisor->dismissed[--supervisor->dismissed_count];
-    supervisor->host.changes++;
+    host_note_change(&supervisor->host);
 }
 
 bool supervisor_is_empty(const struct supervisor *supervisor)

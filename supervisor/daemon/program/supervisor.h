@@ -1,4 +1,4 @@
-/* The set of loaded programs, and the clockwork that steps them. There is one. */
+/* The set of loaded programs, and the timers and watchers that step them. There is one. */
 #ifndef PROGRAM_SUPERVISOR_H
 #define PROGRAM_SUPERVISOR_H
 
@@ -23,7 +23,9 @@ struct supervisor {
     struct host host;
     struct supervisor_places places;
     struct program *programs[MESH_PROG_SLOTS]; /* by slot */
+    struct membership group;
     bool stopping;
+    void (*save_wanted)(struct supervisor *supervisor); /* after steps, and before a stop */
 
     /* Of autostart programs that an administrator unloaded. They stay out until they change. */
     struct image *dismissed[CATALOG_MAX_FOLDERS];
@@ -37,7 +39,12 @@ struct supervisor {
 
 /* It keeps the strings. */
 bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
-                      const struct supervisor_places *places, struct error *error);
+                      const struct supervisor_places *places,
+                      void (*save_wanted)(struct supervisor *), struct error *error);
+
+/* The mailbox must have room. It holds the image, and does not start the program. */
+struct program *supervisor_load(struct supervisor *supervisor, struct image *image,
+                                struct error *error);
 
 struct program *supervisor_find(const struct supervisor *supervisor, const char *name);
 

@@ -74,18 +74,20 @@ void totals_skip_inbox(struct program *program)
 }
 
 /* An inbox is written only under a hold, which moves the epoch; or before the first step. */
-void totals_around(struct program *program, void (*step)(struct program *, uint64_t), uint64_t now)
+void totals_before_view_changes(struct program *program)
 {
-    const struct inbox_care *care = &program->slot->care;
-    uint32_t epoch = program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)];
-    bool was_open = program->totals.has_stepped && !care->held;
-
+    program->totals.inbox_was_open = program->totals.has_stepped && !program->slot->care.held;
+    program->totals.pipe_epoch = program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)];
     if (program->other || !TAILQ_EMPTY(&program->exclusive.works) ||
-        program->installed->lifecycle.view == VIEW_STALE)
+        pool_view_state(program->installed) == VIEW_STALE)
         follow_inbox(program);
-    step(program, now);
+}
+
+void totals_after_view_changes(struct program *program)
+{
     program->totals.has_stepped = true;
-    if (!was_open || care->held || epoch != program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)])
+    if (!program->totals.inbox_was_open || program->slot->care.held ||
+        program->totals.pipe_epoch != program->host->mailbox.header[WORD(MESH_H_PIPE_EPOCH)])
         totals_skip_inbox(program);
 }
 

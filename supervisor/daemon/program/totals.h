@@ -20,11 +20,13 @@ enum inbox_count {
 };
 
 struct totals {
-    uint64_t began, spawns;
+    uint64_t began;
     struct total counters[MESH_COUNTERS];
     uint64_t fences; /* the unused words on either side of the counters */
     struct total inbox[INBOX_COUNTS];
-    bool has_stepped; /* until then its inbox may still be filled from a checkpoint */
+    bool has_stepped;    /* until then its inbox may still be filled from a checkpoint */
+    bool inbox_was_open; /* these two before the view could last change */
+    uint32_t pipe_epoch;
     struct total busy_ns[MESH_PROG_MAX_NODES], tasks[MESH_PROG_MAX_NODES];
     struct usage usage;
     struct trace trace;
@@ -35,8 +37,9 @@ void totals_start(struct program *program);
 
 void totals_follow(struct program *program);
 
-/* Runs a step that may clear, restore or replace the view, and with it the inbox's counts. */
-void totals_around(struct program *program, void (*step)(struct program *, uint64_t), uint64_t now);
+/* Around whatever may clear, restore or replace the view, and with it the inbox's counts. */
+void totals_before_view_changes(struct program *program);
+void totals_after_view_changes(struct program *program);
 
 /* After anything else that does. */
 void totals_skip_inbox(struct program *program);

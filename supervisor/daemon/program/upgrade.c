@@ -32,22 +32,28 @@ static uint64_t enqueue(struct program *program, struct image *image, bool is_ro
     if (pending->number && image_same(pending->image, image)) {
         /* A rollback settles no offer, so one that the catalog has followed is noted here. */
         if (pending->is_rollback && !is_rollback) {
-            image_replace(&program->offered, pending->image, &program->host->disk);
-            program->host->changes++;
+            image_replace(&program->upgrade.offered, pending->image, &program->host->disk);
+            host_note_change(program->host);
         }
         return pending->number;
     }
 
     /* A rollback holds against what it displaces, too. */
     if (is_rollback)
-        image_replace(&program->offered, upgrade_last_offer(program), &program->host->disk);
+        image_replace(&program->upgrade.offered, upgrade_last_offer(program), &program->host->disk);
     image_replace(&upgrade->queued.image, image, &program->host->disk);
     upgrade->queued.is_rollback = is_rollback;
-    upgrade->handover.called_off = true;
-    program->touched = true;
+    handover_call_off(&upgrade->handover);
+    program_touch(program);
     upgrade->queued.number = ++upgrade->attempts;
     upgrade->successes &= ~bit_of(upgrade->queued.number);
     return upgrade->queued.number;
+}
+
+void upgrade_set_images(struct program *program, struct image *previous, struct image *offered)
+{
+    image_replace(&program->upgrade.previous, previous, &program->host->disk);
+    image_replace(&program->upgrade.offered, offered, &program->host->disk);
 }
 
 uint64_t upgrade_to(struct program *program, struct image *image)
@@ -63,14 +69,15 @@ static bool has_pending_upgrade(const struct upgrade *upgrade)
 
 bool upgrade_can_roll_back(const struct program *program)
 {
-    return program->previous || has_pending_upgrade(&program->upgrade);
+    return program->upgrade.previous || has_pending_upgrade(&program->upgrade);
 }
 
 uint64_t upgrade_roll_back(struct program *program)
 {
-    return enqueue(
-        program, has_pending_upgrade(&program->upgrade) ? program->pool->image : program->previous,
-        true);
+    return enqueue(program,
+                   has_pending_upgrade(&program->upgrade) ? program->pool->image
+                                                          : program->upgrade.previous,
+                   true);
 }
 
 bool upgrade_succeeded(const struct program *program, uint64_t number)
@@ -88,7 +95,7 @@ struct image *upgrade_last_offer(const struct program *program)
     const struct upgrade *upgrade = &program->upgrade;
 
     if (!has_pending_upgrade(upgrade))
-        return program->offered;
+        return program->upgrade.offered;
     return upgrade->queued.number ? upgrade->queued.image : upgrade->current.image;
 }
 
@@ -120,7 +127,7 @@ void upgrade_refuse(struct program *program, const char *why)
 
 void upgrade_forget_refusal(struct program *program)
 {
-    if (!upgrade_is_busy(program) && image_same(program->offered, program->pool->image))
+    if (!upgrade_is_busy(program) && image_same(program->upgrade.offered, program->pool->image))
         program->upgrade.status = MESHPB__STATUS__OK;
 }
 
@@ -131,8 +138,8 @@ static void set_outcome(struct program *program, Meshpb__Status status, bool set
 
     upgrade->status = status;
     if (settles_offer && !attempt->is_rollback)
-        image_replace(&program->offered, attempt->image, &program->host->disk);
-    program->host->changes++;
+        image_replace(&program->upgrade.offered, attempt->image, &program->host->disk);
+    host_note_change(program->host);
     if (status == MESHPB__STATUS__OK)
         upgrade->successes |= bit_of(attempt->number);
     else
@@ -153,7 +160,7 @@ static void succeed(struct program *program, struct image *old_image, const char
     const struct attempt *attempt = &program->upgrade.current;
     const char *done = attempt->is_rollback ? "rolled back" : "upgraded";
 
-    image_replace(&program->previous, old_image, &program->host->disk);
+    image_replace(&program->upgrade.previous, old_image, &program->host->disk);
     log_note(program->log, "%s to image %016" PRIx64 "; %s", done, attempt->image->identity, view);
     log_event(program->log, "upgraded", "%s to image %016" PRIx64, done, attempt->image->identity);
     set_outcome(program, MESHPB__STATUS__OK, true);
@@ -234,16 +241,15 @@ static bool begin_handover(struct program *program, struct image *image)
 {
     struct upgrade *upgrade = &program->upgrade;
     struct pool *old = program->pool;
-    struct pool *next = pool_open(program, image, nodes_for(program, image), old, &upgrade->why);
 
-    if (!next)
+    if (!program_open_other(program, image, nodes_for(program, image), &upgrade->why))
         return false;
+    struct pool *next = program->other;
     if (!policy_prepare(&program->policy, next->manifest, &upgrade->why) ||
         !prepare_swap(program, image, next->nodes)) {
-        pool_close(next);
+        program_close_other(program);
         return false;
     }
-    program->other = next;
     handover_begin(&upgrade->handover, &old->lifecycle, &next->lifecycle, upgrade->swap.keeps_view,
                    may_roll(old, next));
     log_note(program->log, "%s to image %016" PRIx64 " has begun", kind_of(&upgrade->current),
@@ -273,33 +279,18 @@ static void begin(struct program *program)
         end_attempt(program);
 }
 
-static void install(struct program *program, struct pool *pool)
-{
-    program->installed = pool;
-    pool_mend(pool);
-    if (program->workers_running > 0) /* it is rolling, so the ring goes on as it is */
-        return;
-    dispatch_drop_ours(&program->dispatch);
-    dispatch_use_files(&program->dispatch, pool->channel->files.file, pool->channel->files.bells);
-}
-
 static void commit(struct program *program)
 {
-    struct pool *old = program->pool, *next = program->other;
+    const struct pool *old = program->pool;
     bool kept_view = program->upgrade.swap.keeps_view;
 
-    program->pool = next;
-    program->other = old;
-    pool_show(next);
-    if (old->channel != next->channel) {
-        direct_set_gate(&old->channel->direct, GATE_MOVED);
-        program->done_on_old_channels += old->channel->direct.done;
-    }
-    dispatch_send_back_misfits(&program->dispatch);
+    program_switch_pools(program);
     swap_finish(&program->upgrade.swap);
-    group_follow(program, kept_view && old->lifecycle.view == VIEW_READY);
-    if (!kept_view)
+    group_follow(program, kept_view && pool_view_state(old) == VIEW_READY);
+    if (!kept_view) {
         program_renew_view_id(program);
+        group_start_afresh(program, false);
+    }
     succeed(program, old->image, kept_view ? "the view was kept" : "the view was replaced");
 }
 
@@ -323,7 +314,7 @@ static void revert(struct program *program)
 
     if (swap->made) {
         swap_undo(swap);
-        install(program, program->pool);
+        program_install(program, program->pool);
     }
     swap_finish(swap);
 }
@@ -333,7 +324,7 @@ static void carry_out(struct program *program, enum handover_action action)
     switch (action) {
     case HANDOVER_INSTALL:
         swap_make(&program->upgrade.swap);
-        install(program, program->other);
+        program_install(program, program->other);
         break;
     case HANDOVER_COMMIT:
         commit(program);
@@ -345,8 +336,7 @@ static void carry_out(struct program *program, enum handover_action action)
         revert(program);
         break;
     case HANDOVER_CLEAR:
-        pool_close(program->other);
-        program->other = NULL;
+        program_close_other(program);
         end_attempt(program);
         break;
     case HANDOVER_WAIT:
@@ -358,11 +348,12 @@ void upgrade_tick(struct program *program)
 {
     struct attempt *attempt = &program->upgrade.current;
 
-    if (!attempt->number || attempt->has_said_why_slow || program->longest_task_ms < SLOW_TASK_MS)
+    if (!attempt->number || attempt->has_said_why_slow ||
+        program->watchdog.longest_ms < SLOW_TASK_MS)
         return;
     attempt->has_said_why_slow = true;
     log_note(program->log, "the %s waits for %s, which has run for %" PRIu64 " ms",
-             kind_of(attempt), program->longest_task, program->longest_task_ms);
+             kind_of(attempt), program->watchdog.longest, program->watchdog.longest_ms);
 }
 
 void upgrade_step(struct program *program)

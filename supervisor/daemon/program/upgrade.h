@@ -19,6 +19,9 @@ struct attempt {
 };
 
 struct upgrade {
+    struct image *previous; /* for a rollback, or NULL */
+    struct image *offered;  /* what the catalog held at the last load or upgrade that was decided */
+
     struct attempt queued, current;
     uint64_t attempts;
     struct handover handover;
@@ -38,6 +41,9 @@ struct upgrade {
  */
 uint64_t upgrade_to(struct program *program, struct image *image);
 uint64_t upgrade_roll_back(struct program *program);
+
+/* At a load, and with NULLs at an unload. It holds the images. */
+void upgrade_set_images(struct program *program, struct image *previous, struct image *offered);
 
 bool upgrade_can_roll_back(const struct program *program);
 bool upgrade_succeeded(const struct program *program, uint64_t number);

@@ -1,7 +1,7 @@
 #include "daemon/program/usage.h"
 
 #include "abi/clock.h"
-#include "daemon/pool/worker.h"
+#include "daemon/program/program.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -38,7 +38,7 @@ void usage_follow(struct usage *usage, const struct program *program)
     uint32_t cursor = 0;
     size_t count = 0;
 
-    for (const struct worker *worker; (worker = workers_next(program, &cursor)); count++) {
+    for (const struct worker *worker; (worker = program_next_worker(program, &cursor)); count++) {
         const struct child *child = &worker->process.child;
         const struct process_usage *known = find(usage, child->pid, count);
 
@@ -55,7 +55,7 @@ void usage_follow_one(struct usage *usage, const struct worker *worker)
     struct process_usage *process = find(usage, child->pid, worker->member);
 
     if (!process && usage->count == USAGE_MOST_PROCESSES) {
-        usage_follow(usage, worker->program); /* which forgets the dead */
+        usage_follow(usage, program_of(worker)); /* which forgets the dead */
         return;
     }
     if (!process) {
