@@ -38,79 +38,91 @@ unit_tests = \
 	tests/unit/test_totals \
 	tests/unit/test_tickets
 integration_tests = \
-	tests/integration/test_accessors.py \
-	tests/integration/test_bench.py \
-	tests/integration/test_calls.py \
-	tests/integration/test_cancelling.py \
-	tests/integration/test_chaos.py \
-	tests/integration/test_checkpoints.py \
-	tests/integration/test_client.py \
-	tests/integration/test_command_line.py \
-	tests/integration/test_completion.py \
-	tests/integration/test_compress.py \
-	tests/integration/test_crashes.py \
-	tests/integration/test_dropping_in.py \
-	tests/integration/test_events.py \
-	tests/integration/test_handshake.py \
-	tests/integration/test_install.py \
-	tests/integration/test_leaks.py \
-	tests/integration/test_limits.py \
-	tests/integration/test_lockstep.py \
-	tests/integration/test_logs.py \
-	tests/integration/test_mailbox.py \
-	tests/integration/test_map.py \
-	tests/integration/test_map_nats.py \
-	tests/integration/test_metrics.py \
-	tests/integration/test_notify.py \
-	tests/integration/test_output.py \
-	tests/integration/test_pages.py \
-	tests/integration/test_permissions.py \
-	tests/integration/test_persist.py \
-	tests/integration/test_pipe_faults.py \
-	tests/integration/test_pipes.py \
-	tests/integration/test_plain_host.py \
-	tests/integration/test_policies.py \
-	tests/integration/test_pools.py \
-	tests/integration/test_processes.py \
-	tests/integration/test_public_api.py \
-	tests/integration/test_python.py tests/integration/test_python_concurrency.py \
-	tests/integration/test_remote.py tests/integration/test_remote_access.py \
-	tests/integration/test_replay.py \
-	tests/integration/test_resources.py \
-	tests/integration/test_restarts.py \
-	tests/integration/test_state.py \
-	tests/integration/test_submit.py \
-	tests/integration/test_thumbnail.py \
-	tests/integration/test_toml.py \
-	tests/integration/test_top.py \
-	tests/integration/test_upgrades.py \
-	tests/integration/test_verdicts.py \
-	tests/integration/test_watch.py \
-	tests/integration/test_workers.py
+	tests/integration/batches/test_map.py \
+	tests/integration/batches/test_map_nats.py \
+	tests/integration/calls/test_calls.py \
+	tests/integration/calls/test_cancelling.py \
+	tests/integration/calls/test_client.py \
+	tests/integration/calls/test_leaks.py \
+	tests/integration/calls/test_limits.py \
+	tests/integration/calls/test_pages.py \
+	tests/integration/calls/test_permissions.py \
+	tests/integration/calls/test_submit.py \
+	tests/integration/calls/test_verdicts.py \
+	tests/integration/install/test_completion.py \
+	tests/integration/install/test_compress.py \
+	tests/integration/install/test_install.py \
+	tests/integration/install/test_public_api.py \
+	tests/integration/install/test_thumbnail.py \
+	tests/integration/network/test_lockstep.py \
+	tests/integration/network/test_remote.py \
+	tests/integration/network/test_remote_access.py \
+	tests/integration/python/test_python.py \
+	tests/integration/python/test_python_concurrency.py \
+	tests/integration/storage/test_checkpoints.py \
+	tests/integration/storage/test_crashes.py \
+	tests/integration/storage/test_logs.py \
+	tests/integration/storage/test_output.py \
+	tests/integration/storage/test_persist.py \
+	tests/integration/storage/test_state.py \
+	tests/integration/stress/test_chaos.py \
+	tests/integration/tools/test_bench.py \
+	tests/integration/tools/test_command_line.py \
+	tests/integration/tools/test_events.py \
+	tests/integration/tools/test_metrics.py \
+	tests/integration/tools/test_notify.py \
+	tests/integration/tools/test_replay.py \
+	tests/integration/tools/test_top.py \
+	tests/integration/upgrades/test_dropping_in.py \
+	tests/integration/upgrades/test_toml.py \
+	tests/integration/upgrades/test_upgrades.py \
+	tests/integration/upgrades/test_watch.py \
+	tests/integration/workers/test_accessors.py \
+	tests/integration/workers/test_handshake.py \
+	tests/integration/workers/test_mailbox.py \
+	tests/integration/workers/test_pipe_faults.py \
+	tests/integration/workers/test_pipes.py \
+	tests/integration/workers/test_plain_host.py \
+	tests/integration/workers/test_policies.py \
+	tests/integration/workers/test_pools.py \
+	tests/integration/workers/test_processes.py \
+	tests/integration/workers/test_resources.py \
+	tests/integration/workers/test_restarts.py \
+	tests/integration/workers/test_workers.py
 TESTS = $(unit_tests) $(integration_tests)
 check_PROGRAMS = $(unit_tests) \
 	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
-	tests/integration/batches.py \
-	tests/integration/cgroups.py \
-	tests/integration/client.py \
 	tests/integration/conftest.py \
-	tests/integration/examples.py \
-	tests/integration/lossy.py \
-	tests/integration/nats.py tests/integration/nats_client.py tests/integration/nats_keys.py \
-	tests/integration/nats_path.py \
-	tests/integration/ops.py \
-	tests/integration/pipes.py \
-	tests/integration/plain_host.py \
-	tests/integration/polling.py \
-	tests/integration/processes.py \
-	tests/integration/python_module.py \
-	tests/integration/sloppy.py \
-	tests/integration/submitter.py \
-	tests/integration/supervisor.py \
-	tests/integration/views.py \
-	tests/integration/wire.py \
+	tests/integration/helpers/batches.py \
+	tests/integration/helpers/cgroups.py \
+	tests/integration/helpers/client.py \
+	tests/integration/helpers/examples.py \
+	tests/integration/helpers/lossy.py \
+	tests/integration/helpers/nats.py \
+	tests/integration/helpers/nats_client.py \
+	tests/integration/helpers/nats_keys.py \
+	tests/integration/helpers/nats_path.py \
+	tests/integration/helpers/ops.py \
+	tests/integration/helpers/pipes.py \
+	tests/integration/helpers/plain_host.py \
+	tests/integration/helpers/polling.py \
+	tests/integration/helpers/processes.py \
+	tests/integration/helpers/python_module.py \
+	tests/integration/helpers/sloppy.py \
+	tests/integration/helpers/submitter.py \
+	tests/integration/helpers/supervisor.py \
+	tests/integration/helpers/views.py \
+	tests/integration/helpers/wire.py \
+	tests/pytest.ini \
 	tests/tools/orphaner.c
+
+## `make check-calls` runs the tests of tests/integration/calls, and so for each folder there.
+
+test_groups = batches calls install network python storage stress tools upgrades workers
+.PHONY: $(test_groups:%=check-%)
+$(test_groups:%=check-%): check-%:
+	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter tests/integration/$*/%,$(TESTS))'
 
 check_LTLIBRARIES = libunit.la
 libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h

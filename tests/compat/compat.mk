@@ -25,7 +25,7 @@ integration_tests += tests/compat/test_promises.py tests/compat/test_samples.py
 
 samples: all
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) tests/tools/caller tests/workers/plain tests/workers/probe
-	$(AM_V_at)$(AM_TESTS_ENVIRONMENT) PYTHONPATH=$(srcdir)/tests/integration \
+	$(AM_V_at)$(AM_TESTS_ENVIRONMENT) PYTHONPATH=$(srcdir)/tests/integration/helpers \
 		$(PYTHON) -B $(srcdir)/tests/compat/make_samples.py $(VERSION)
 
 ## `make arm64-check` builds the code of both libraries, the examples and the tests of abi/ for

@@ -2,9 +2,11 @@
 
 if CAN_TEST
 
-integration_tests += tests/integration/test_faults.py tests/integration/test_images.py
+integration_tests += \
+	tests/integration/stress/test_faults.py tests/integration/upgrades/test_images.py
 EXTRA_DIST += \
-	tests/integration/hooked.py tests/integration/interceptor.py tests/integration/sweep.py
+	tests/integration/helpers/hooked.py tests/integration/helpers/interceptor.py \
+	tests/integration/helpers/sweep.py
 
 check_PROGRAMS += tests/faults/hooked
 tests_faults_hooked_SOURCES = \
@@ -18,7 +20,7 @@ faults: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) meshadm meshvisord tests/faults/hooked tests/tools/caller \
 		tests/workers/probe
 	$(AM_TESTS_ENVIRONMENT) FAULTS=all $(PY_LOG_COMPILER) $(AM_PY_LOG_FLAGS) -s \
-		$(srcdir)/tests/integration/test_faults.py
+		$(srcdir)/tests/integration/stress/test_faults.py
 
 endif
 

@@ -1,6 +1,6 @@
 /*
  * What tests/faults/hooked has, and meshvisord has not. It is otherwise linked from the same files.
- * tests/integration/hooked.py is the other end.
+ * tests/integration/helpers/hooked.py is the other end.
  */
 #ifndef TESTS_FAULTS_HOOKS_H
 #define TESTS_FAULTS_HOOKS_H

@@ -5,7 +5,8 @@
 if CAN_TEST
 
 integration_tests += \
-	tests/integration/test_late_sends.py tests/integration/test_soak.py tests/integration/test_wraps.py
+	tests/integration/calls/test_late_sends.py tests/integration/stress/test_soak.py \
+	tests/integration/stress/test_wraps.py
 check_PROGRAMS += tests/soak/aged tests/soak/soak
 
 killer = tests/tools/chaos_audit.c tests/tools/chaos_killer.c

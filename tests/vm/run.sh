@@ -35,7 +35,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work/root/opt/build" "$work/root/opt/tests/workers"
 cp --parents "$@" "$work/root/opt/build"
-cp -r "$source/tests/integration" "$work/root/opt/tests"
+cp -r "$source/tests/integration" "$source/tests/pytest.ini" "$work/root/opt/tests"
 cp "$source/tests/vm/test_units.py" "$work/root/opt/tests/integration"
 cp "$source/tests/workers/ops.h" "$work/root/opt/tests/workers"
 cp "$source/tests/vm/guest.sh" "$work/root/opt"

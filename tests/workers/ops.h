@@ -2,7 +2,7 @@
  * What the test workers can be asked to do. `plain` and `probe` share ops.c, and differ in how they
  * reach the mailbox: each implements the task_ functions below.
  *
- * tests/integration/ops.py reads the enums, so every member is written `NAME = number,`.
+ * tests/integration/helpers/ops.py reads the enums, so every member is written `NAME = number,`.
  * An arg shown as (a, b) is `a << 16 | b`.
  *
  * These environment variables each name a file, and change how a worker starts:

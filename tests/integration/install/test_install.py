@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 PATIENCE_SECONDS = 120
 # Libraries that were built with sanitizers link only into programs that are.
 SANITIZERS = os.environ.get("SANITIZERS", "")

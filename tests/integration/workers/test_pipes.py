@@ -215,7 +215,7 @@ def test_the_example_counts_the_words_of_real_texts(supervisor):
         program = supervisor.add(name, examples.executable(name))
         shutil.copyfile(examples.SOURCE / name / "program.toml", program.manifest)
         program.start()
-    sources = sorted(Path(__file__).resolve().parents[2].glob("man/*.[1-8]"))
+    sources = sorted(Path(__file__).resolve().parents[3].glob("man/*.[1-8]"))
     text = b"".join(path.read_bytes() for path in sources) * 5 + "Naïve naïve".encode()
     words = [word[:32] for word in re.findall(rb"[a-z\x80-\xff]+", text.lower())]
     assert supervisor.json("call", "words", input=text)["result"] == len(words) > 50_000

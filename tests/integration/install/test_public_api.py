@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 ROOTS = [SOURCE / "abi", SOURCE / "worker-sdk"]
 HEADERS = {str(path.relative_to(root)): path
            for root in ROOTS for path in sorted(root.glob("mesh/**/*.h"))}

@@ -31,7 +31,7 @@ def wall_clock(tmp_path_factory):
     """The environment that preloads tests/tools/wall_clock.c."""
     library = tmp_path_factory.mktemp("clock") / "wall_clock.so"
     subprocess.run([*os.environ["CC"].split(), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    Path(__file__).parent / "../tools/wall_clock.c"], check=True)
+                    Path(__file__).parent / "../../tools/wall_clock.c"], check=True)
     return {"LD_PRELOAD": str(library),
             "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
 

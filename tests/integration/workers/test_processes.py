@@ -102,7 +102,7 @@ def test_a_supervisor_killed_amid_restarts_leaves_nothing(unstarted):
 def test_a_supervisor_killed_in_mid_spawn_leaves_nothing(unstarted):
     library = unstarted.folder / "orphaner.so"
     subprocess.run([*os.environ["CC"].split(), "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", library,
-                    Path(__file__).parent / "../tools/orphaner.c"], check=True)
+                    Path(__file__).parent / "../../tools/orphaner.c"], check=True)
     options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     supervisor = unstarted.start(env={"LD_PRELOAD": str(library), "ASAN_OPTIONS": options})
     supervisor.add(script="exec sleep 600", stop_ms=1).adm("start", code=4)

@@ -191,7 +191,7 @@ def test_other_programs_cannot_ask_for_a_stop(supervisor, worker):
 @pytest.mark.skipif(not shutil.which("zstd"), reason="the zstd command is not installed")
 def test_the_compress_example_makes_frames_that_zstd_reads(supervisor):
     program = supervisor.add("compress", built(COMPRESS) / "compress")
-    shutil.copy(Path(__file__).parents[2] / COMPRESS / "program.toml", program.manifest)
+    shutil.copy(Path(__file__).parents[3] / COMPRESS / "program.toml", program.manifest)
     program.start()
     bodies = [b"", Path(__file__).read_bytes(), random.Random(1).randbytes(1 << 20)]
     frames = [program.adm("call", "--arg", 5, input=body).stdout for body in bodies]

@@ -54,7 +54,7 @@ def secret_file(machine, text, name="secret"):
 
 
 def test_the_manual_has_every_option(unstarted):
-    manual = (Path(__file__).parents[2] / "man/meshvisor-nats.8").read_text()
+    manual = (Path(__file__).parents[3] / "man/meshvisor-nats.8").read_text()
     usage = run_bridge(unstarted, "--help", code=0).stdout.decode()
     options = set(re.findall(r"-(-[a-z-]+)", usage))
     assert len(options) > 10 and options <= set(manual.split())

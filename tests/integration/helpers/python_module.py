@@ -14,7 +14,7 @@ import ops
 from polling import PATIENCE_SECONDS, wait_until
 from supervisor import Program, built
 
-SOURCE = Path(__file__).resolve().parents[2] / "client-sdk" / "python"
+SOURCE = Path(__file__).resolve().parents[3] / "client-sdk" / "python"
 LIBRARY = built(".libs/libmesh-client.so.0")
 sys.path.insert(0, str(SOURCE))
 

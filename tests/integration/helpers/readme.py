@@ -13,7 +13,7 @@ from pathlib import Path
 from polling import PATIENCE_SECONDS
 from processes import SANITIZER_REPORT, PipeReader
 
-SOURCE = Path(__file__).resolve().parents[2]
+SOURCE = Path(__file__).resolve().parents[3]
 TEXT = (SOURCE / "README.md").read_text()
 # tests/system follows this section, and test_readme.py follows all the others.
 PACKAGES = "Install it as a service"

@@ -6,7 +6,7 @@ from pathlib import Path
 from supervisor import built
 
 FOLDER = "worker-sdk/examples"
-SOURCE = Path(__file__).resolve().parents[2] / FOLDER
+SOURCE = Path(__file__).resolve().parents[3] / FOLDER
 
 
 def executable(name):

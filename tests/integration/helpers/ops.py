@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-_HEADER = Path(__file__).resolve().parent.parent / "workers" / "ops.h"
+_HEADER = Path(__file__).resolve().parents[2] / "workers" / "ops.h"
 _MEMBER = re.compile(r"^ +([A-Z][A-Z0-9_]*) = (\w+),", re.MULTILINE)
 
 globals().update({name: int(value, 0) for name, value in _MEMBER.findall(_HEADER.read_text())})
