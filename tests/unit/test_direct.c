@@ -220,7 +220,7 @@ START_TEST(a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too)
     bells.bell.nodes[0] = 1; /* node 0 searches */
     bells.bell.nodes[1] = (uint64_t)patience[_i].node_sleeps << 32;
     start_call(CLOCK_NEVER);
-    ck_assert_uint_eq(client.next_cleanup - client.now, patience[_i].first_nudge_ms * NS_PER_MS);
+    ck_assert_uint_eq(client.next_chore - client.now, patience[_i].first_nudge_ms * NS_PER_MS);
 }
 END_TEST
 
