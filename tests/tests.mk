@@ -120,7 +120,6 @@ EXTRA_DIST += $(integration_tests) \
 ## `make check-calls` runs the tests of tests/integration/calls, and so for each folder there.
 
 test_groups = batches calls install network python storage stress tools upgrades workers
-.PHONY: $(test_groups:%=check-%)
 $(test_groups:%=check-%): check-%:
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter tests/integration/$*/%,$(TESTS))'
 

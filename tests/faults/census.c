@@ -15,7 +15,8 @@
 
 typedef bool thread_starter(struct job_thread *, struct ev_loop *, struct error *);
 typedef bool supervisor_starter(struct supervisor *, struct ev_loop *,
-                                const struct supervisor_places *, struct error *);
+                                const struct supervisor_places *, void (*)(struct supervisor *),
+                                struct error *);
 thread_starter __real_job_thread_start, __wrap_job_thread_start;
 supervisor_starter __real_supervisor_start, __wrap_supervisor_start;
 void __real_ev_loop_fork(struct ev_loop *loop), __wrap_ev_loop_fork(struct ev_loop *loop);
@@ -133,7 +134,8 @@ bool __wrap_job_thread_start(struct job_thread *thread, struct ev_loop *loop, st
 }
 
 bool __wrap_supervisor_start(struct supervisor *started, struct ev_loop *loop,
-                             const struct supervisor_places *places, struct error *error)
+                             const struct supervisor_places *places,
+                             void (*save)(struct supervisor *), struct error *error)
 {
     static ev_io orders;
     const char *fd = getenv("HOOKS_FD");
@@ -143,5 +145,5 @@ bool __wrap_supervisor_start(struct supervisor *started, struct ev_loop *loop,
     supervisor = started;
     ev_io_init(&orders, on_order, (int)strtol(fd, NULL, 10), EV_READ);
     ev_io_start(loop, &orders);
-    return __real_supervisor_start(started, loop, places, error);
+    return __real_supervisor_start(started, loop, places, save, error);
 }

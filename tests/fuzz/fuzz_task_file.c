@@ -31,13 +31,15 @@ static const struct part {
 /* Of the page files, the one that has that page, or else the administrators'. */
 static uint8_t *base_of(struct channel *channel, enum file file, uint32_t page)
 {
+    struct direct *direct = channel_paths(channel, NULL).direct;
+
     if (file == TASKS)
-        return channel->files.tasks.base;
+        return direct->files->tasks.base;
     if (file == BELLS)
-        return channel->files.bell_segment.base;
-    if (direct_page(&channel->direct, page))
-        return channel->direct.records[page].user->segment.base;
-    return task_files_admins(&channel->files)->segment.base;
+        return direct->files->bell_segment.base;
+    if (direct_page(direct, page))
+        return direct->records[page].user->segment.base;
+    return task_files_admins(direct->files)->segment.base;
 }
 
 /* A program, a part, which of them, and the damage. */

@@ -98,7 +98,7 @@ void rig_start(void)
     ev_set_priority(&after_poll, EV_MAXPRI);
     ev_check_start(loop, &after_poll);
 
-    CHECK(supervisor_start(&rig.supervisor, loop, &places, &error));
+    CHECK(supervisor_start(&rig.supervisor, loop, &places, wanted_save, &error));
     rig.supervisor.host.descriptors.limit = PROGRAM_DESCRIPTORS;
     rig.server.fd = eventfd(0, 0); /* nobody connects */
     server_start(&rig.server, &rig.supervisor);

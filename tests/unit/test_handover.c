@@ -19,6 +19,7 @@ struct world {
     uint64_t random, now;
     struct manifest manifests[2];
     struct lifecycle sides[2];
+    struct view views[2];
     struct member members[2][MEMBERS];
     bool running[2][MEMBERS]; /* between `run` and `halted` */
     struct handover handover;
@@ -130,7 +131,8 @@ static void set_up_side(struct world *w, int side)
 
     w->manifests[side] = (struct manifest){
         .restart = true, .ready_ms = 1000, .stop_ms = 1000, .reset_on_crash = chance(w, 4)};
-    lifecycle_init(&w->sides[side], &w->manifests[side], w->members[side], MEMBERS);
+    lifecycle_init(&w->sides[side], &w->manifests[side], &w->views[side], w->members[side],
+                   MEMBERS);
     for (uint32_t i = actives; i < MEMBERS; i++)
         lifecycle_set_role(&w->sides[side], i, standby && i == ACTIVES ? ROLE_STANDBY : ROLE_NONE);
 }

@@ -28,6 +28,7 @@ static struct manifest manifest = {.restart = true,
                                    .ready_ms = READY_MS,
                                    .stop_ms = STOP_MS};
 static struct lifecycle lc;
+static struct view view;
 static struct member members[MOST_MEMBERS];
 static struct fake fakes[MOST_MEMBERS];
 static uint64_t now;
@@ -198,7 +199,8 @@ static void begin(uint32_t count)
     memset(fakes, 0, sizeof fakes);
     init_out = initialised = false;
     now = NS_PER_S;
-    lifecycle_init(&lc, &manifest, members, count);
+    view = (struct view){0};
+    lifecycle_init(&lc, &manifest, &view, members, count);
     wish(lifecycle_start);
 }
 

@@ -23,6 +23,7 @@ static struct manifest manifest = {.restart = true,
                                    .ready_ms = READY_MS,
                                    .stop_ms = STOP_MS};
 static struct lifecycle lc;
+static struct view view;
 static struct member members[MEMBERS];
 static uint64_t now = NS_PER_S;
 
@@ -56,7 +57,8 @@ static void pass_ms(uint64_t ms)
 
 static void begin(uint32_t actives, bool standby)
 {
-    lifecycle_init(&lc, &manifest, members, MEMBERS);
+    view = (struct view){0};
+    lifecycle_init(&lc, &manifest, &view, members, MEMBERS);
     for (uint32_t i = actives; i < MEMBERS; i++)
         lifecycle_set_role(&lc, i, standby && i == STANDBY ? ROLE_STANDBY : ROLE_NONE);
     lifecycle_start(&lc);
@@ -152,7 +154,7 @@ START_TEST(a_standby_that_is_adopted_during_its_set_up_keeps_its_ready_ms)
 }
 END_TEST
 
-START_TEST(a_spares_crash_leaves_the_view_and_the_seats_alone)
+START_TEST(a_standbys_crash_leaves_the_view_and_the_others_alone)
 {
     manifest.reset_on_crash = true;
     bring_up(2, true);
@@ -353,7 +355,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, after_a_failure_it_is_the_next_standby_that_waits_out_the_delay);
     tcase_add_test(tests, one_standby_fills_one_seat);
     tcase_add_test(tests, a_standby_that_is_adopted_during_its_set_up_keeps_its_ready_ms);
-    tcase_add_test(tests, a_spares_crash_leaves_the_view_and_the_seats_alone);
+    tcase_add_test(tests, a_standbys_crash_leaves_the_view_and_the_others_alone);
     tcase_add_test(tests, a_restart_replaces_the_standby_too);
     tcase_add_test(tests, a_new_seat_is_filled_without_touching_the_others);
     tcase_add_test(tests, a_seat_that_is_taken_away_has_as_long_as_its_task_needs);

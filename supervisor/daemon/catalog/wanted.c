@@ -121,8 +121,8 @@ static bool is_stored(const char *name, void *context)
     for (size_t i = 0; stored && i < stored->n_programs; i++) {
         const Meshpb__StoredProgram *program = stored->programs[i];
 
-        if (strcmp(program->image, name) == 0 || strcmp(program->upgrade.previous, name) == 0 ||
-            strcmp(program->upgrade.offered, name) == 0)
+        if (strcmp(program->image, name) == 0 || strcmp(program->previous, name) == 0 ||
+            strcmp(program->offered, name) == 0)
             return true;
     }
     for (size_t i = 0; stored && i < stored->n_dismissed; i++)

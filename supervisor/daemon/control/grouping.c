@@ -49,11 +49,10 @@ void command_group(struct request *request, const struct arguments *arguments)
     if (!group)
         return;
     if (strcmp(request->name, program_name(group->program)) == 0) {
-        if (group->relay != 0 && group->relay != peer->number) {
+        if (!group_take_relay(group, peer->number)) {
             request_fail(request, MESHPB__STATUS__BUSY, "another meshvisor-nats relays its rounds");
             return;
         }
-        group->relay = peer->number;
         peer->passing = (struct frame_files){1, {request->supervisor->host.mailbox.segment.fd}};
     }
     if (report && group->relay == peer->number)
@@ -70,8 +69,7 @@ static bool abandon_regroup(struct request *request)
     LIST_FOREACH (other, &request->peer->server->waiting, of_waiting)
         if (other != request && other->abandon == abandon_regroup && other->mark == request->mark)
             return true;
-    if (group->regroup_wanted == request->mark)
-        group->regroup_wanted = 0;
+    group_call_off_regroup(group, request->mark);
     return true;
 }
 
@@ -104,9 +102,7 @@ void command_regroup(struct request *request, const struct arguments *arguments)
         command_reset_view(request, arguments);
         return;
     }
-    if (group->regroup_wanted <= group->regroup_ended)
-        group->regroup_wanted = ++group->regroups;
-    request->mark = group->regroup_wanted;
+    request->mark = group_ask_to_regroup(group);
     request->abandon = abandon_regroup;
     request_wait(request, look_for_regrouped);
 }

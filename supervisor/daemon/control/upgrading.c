@@ -52,7 +52,7 @@ static void await_attempt(struct request *request, uint64_t number)
 }
 
 /* Ends the catalog request if the program has gone. */
-static struct program *program_of(struct catalog_request *catalog_request)
+static struct program *program_asked_for(struct catalog_request *catalog_request)
 {
     struct program *program =
         supervisor_find(catalog_request->scan.supervisor, catalog_request->name);
@@ -73,7 +73,7 @@ static void refuse(struct catalog_request *catalog_request, struct program *prog
 static void on_fetched(struct fetch *fetch)
 {
     struct catalog_request *catalog_request = CONTAINER_OF(fetch, struct catalog_request, fetch);
-    struct program *program = program_of(catalog_request);
+    struct program *program = program_asked_for(catalog_request);
 
     if (program && !fetch->image) {
         refuse(catalog_request, program, fetch->error.text);
@@ -89,7 +89,7 @@ static void on_fetched(struct fetch *fetch)
 static void on_scanned(struct scan *scan)
 {
     struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
-    struct program *program = program_of(catalog_request);
+    struct program *program = program_asked_for(catalog_request);
 
     if (!program)
         return;

@@ -155,12 +155,17 @@ static const struct archive_entry *user_of(const struct archive *archive, const 
     return NULL;
 }
 
-bool archive_has(const struct archive *archive, uint64_t id)
+static const struct archive_entry *find(const struct archive *archive, uint64_t id)
 {
     for (size_t i = 0; i < archive->count; i++)
         if (archive->entries[i].id == id)
-            return true;
-    return false;
+            return &archive->entries[i];
+    return NULL;
+}
+
+bool archive_has(const struct archive *archive, uint64_t id)
+{
+    return find(archive, id) != NULL;
 }
 
 static bool remove_file(const struct archive *archive, uint64_t id, const char *suffix)
@@ -279,9 +284,10 @@ static bool recall(struct archive *archive, uint64_t id)
 static bool is_leftover(const struct archive *archive, const char *name)
 {
     uint64_t data = crash_ids_parse(name, DATA) | crash_ids_parse(name, MORE);
+    const struct archive_entry *entry = find(archive, data);
 
     if (data)
-        return measure_file(archive, data, REPORT) == 0 && !archive_has(archive, data);
+        return entry ? entry->gave_up_data : measure_file(archive, data, REPORT) == 0;
     if (is_image_name(name))
         return archive->all_understood && !user_of(archive, name);
     return crash_ids_parse(name, REPORT FILES_UNFINISHED) ||
@@ -425,7 +431,8 @@ static bool write_files(struct archive *archive, struct archive_entry *entry,
         return false;
     if (is_over_budget(archive, entry)) {
         remove_data(archive, entry->id);
-        *entry = (struct archive_entry){.id = entry->id, .starts_streak = entry->starts_streak};
+        *entry = (struct archive_entry){
+            .id = entry->id, .starts_streak = entry->starts_streak, .gave_up_data = true};
         give_up_part(&report->input_keeping);
         give_up_part(&report->view_keeping);
     } else if (!keep_image(archive, entry->image, image, error)) {

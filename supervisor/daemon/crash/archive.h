@@ -24,6 +24,7 @@ struct archive_entry {
     uint64_t id;
     uint64_t bytes, image_bytes;
     bool starts_streak;
+    bool gave_up_data; /* as over the budget, so any that is found is a leftover */
     char image[ARCHIVE_IMAGE_NAME_SIZE];
 };
 

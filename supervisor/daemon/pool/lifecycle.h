@@ -1,8 +1,8 @@
 /*
- * Every decision about starting, stopping and restarting a program. It does no I/O and reads no
+ * Every decision about starting, stopping and restarting processes. It does no I/O and reads no
  * clock: its owner reports events, and then carries out actions until there are none.
  *
- * A program is a set of members, each a place for one process:
+ * A pool is a set of members, each a place for one process:
  *
  *     DOWN -spawn-> SPAWNED -ready-> READY -run-> LAUNCHED -online-> ONLINE
  *     LAUNCHED or ONLINE -halt-> HALTING -halted-> READY
@@ -127,6 +127,11 @@ void lifecycle_pause_all(struct lifecycle *lc, bool paused);
 
 /* An upgrade has succeeded, so the new image is wanted as the old one was. */
 void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old);
+
+static inline void lifecycle_set_manifest(struct lifecycle *lc, const struct manifest *manifest)
+{
+    lc->manifest = manifest;
+}
 
 static inline void lifecycle_hold_runs(struct lifecycle *lc, bool on_hold)
 {

@@ -138,7 +138,8 @@ bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
 void pool_adopt_image(struct pool *pool, struct image *image)
 {
     image_replace(&pool->image, image, &pool->home.host->disk);
-    pool->manifest = pool->lifecycle.manifest = &image->folder.manifest;
+    pool->manifest = &image->folder.manifest;
+    lifecycle_set_manifest(&pool->lifecycle, pool->manifest);
 }
 
 void pool_place(struct pool *pool, uint32_t member, struct worker *worker, bool is_new)

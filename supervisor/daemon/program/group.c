@@ -123,6 +123,26 @@ void group_hear(struct membership *group, const Meshpb__GroupReport *report)
     memcpy(group->why, why, sizeof why);
 }
 
+uint64_t group_ask_to_regroup(struct membership *group)
+{
+    if (group->regroup_wanted <= group->regroup_ended)
+        group->regroup_wanted = ++group->regroups;
+    return group->regroup_wanted;
+}
+
+void group_call_off_regroup(struct membership *group, uint64_t number)
+{
+    if (group->regroup_wanted == number)
+        group->regroup_wanted = 0;
+}
+
+bool group_take_relay(struct membership *group, uint64_t connection)
+{
+    if (group->relay == 0)
+        group->relay = connection;
+    return group->relay == connection;
+}
+
 void group_lose_relay(struct membership *group)
 {
     group->relay = group->reported_at = 0;

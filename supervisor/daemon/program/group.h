@@ -21,8 +21,7 @@ struct membership {
     struct exclusive_work joining; /* `run` is set while it waits */
     uint64_t joining_life, joining_epoch;
 
-    /* The relay's connection, or 0, and its last word. Two relays would spoil each other's writes.
-     */
+    /* The relay's connection, or 0, and its last report. */
     uint64_t relay;
     uint64_t reported_at;
     Meshpb__GroupState state;
@@ -47,11 +46,17 @@ void group_start_afresh(struct program *program, bool is_restored);
 /* Once its node has halted, if it then has the same life and has counted no round with others. */
 void group_join(struct membership *group, uint64_t epoch);
 
-/* Takes the relay's word, and logs what is news. */
+/* Takes the relay's report, and logs what is news. */
 void group_hear(struct membership *group, const Meshpb__GroupReport *report);
 
+/* False if another connection is the relay: two would spoil each other's writes. */
+bool group_take_relay(struct membership *group, uint64_t connection);
 void group_lose_relay(struct membership *group);
 bool group_is_relayed(const struct membership *group);
+
+/* Returns the regroup's number. Those who ask before it has ended share one. */
+uint64_t group_ask_to_regroup(struct membership *group);
+void group_call_off_regroup(struct membership *group, uint64_t number);
 
 /* The message borrows from the group. There must be a lockstep program. */
 void group_describe(const struct membership *group, Meshpb__Group *out);

@@ -144,7 +144,7 @@ bool program_open_other(struct program *program, struct image *image, uint32_t n
                         struct error *error)
 {
     const struct pool *old = program->pool;
-    struct view *view = &program->views[pool_view_state(old) == program->views];
+    struct view *view = &program->views[old->lifecycle.view == program->views];
 
     *view = (struct view){0};
     program->other = pool_open(old->home, image, nodes, view, old, error);

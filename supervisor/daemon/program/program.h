@@ -86,8 +86,7 @@ enum state program_state(const struct program *program);
 /* Whether it is being unloaded, and has stopped. */
 bool program_is_leaving(const struct program *program);
 
-/* Whether calls should wait for it; what direct callers are to find; and what a call gets if not.
- */
+/* Whether calls should wait for it, what direct callers find, and what a call gets if not. */
 bool program_is_active(const struct program *program);
 enum gate program_gate(const struct program *program);
 struct verdict program_refusal(const struct program *program);

@@ -11,6 +11,8 @@
 #include "daemon/pool/pool.h"
 #include "daemon/program/handover.h"
 
+struct program;
+
 struct attempt {
     uint64_t number; /* from 1; 0 if there is none */
     struct image *image;

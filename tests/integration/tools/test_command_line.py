@@ -197,11 +197,13 @@ def test_call_prints_a_large_response_without_a_copy(supervisor, piece, key):
     supervisor.run(request_bytes=32 << 20)
     response = piece * ((16 << 20) // len(piece))
     (supervisor.folder / "body").write_bytes(response[::-1])
+    # Or ASan would keep what has been freed.
+    env = supervisor.env | {"ASAN_OPTIONS": "quarantine_size_mb=0"}
 
     def call(*flags):
         """Its peak of memory, once it has begun to print, and what it prints."""
         with open(supervisor.folder / "body", "rb") as body:
-            process = supervisor.begin_adm("call", "test", *flags, stdin=body)
+            process = supervisor.begin_adm("call", "test", *flags, stdin=body, env=env)
         process.stdout.peek(1)
         return int(proc_status(process.pid)["VmHWM"].split()[0]) << 10, process.stdout.read()
 
