@@ -112,10 +112,15 @@ EXTRA_DIST += client-sdk/libmesh-client.sym
 
 noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
-	client-sdk/expire.h client-sdk/internal.h \
-	client-sdk/call.c client-sdk/client.c client-sdk/direct.c \
-	client-sdk/fork.c client-sdk/poller.c client-sdk/relay.c client-sdk/route.c \
-	client-sdk/session.c client-sdk/wait.c
+	client-sdk/client.c client-sdk/route.h client-sdk/transport.h client-sdk/unexported.h \
+	client-sdk/call.c client-sdk/call.h \
+	client-sdk/direct.c client-sdk/direct.h \
+	client-sdk/fork.c client-sdk/fork.h \
+	client-sdk/lease.c client-sdk/lease.h \
+	client-sdk/poller.c client-sdk/poller.h \
+	client-sdk/relay.c client-sdk/relay.h \
+	client-sdk/router.c client-sdk/router.h \
+	client-sdk/wait.c client-sdk/wait.h
 libclient_la_LIBADD = libproto.la libabi.la
 
 lib_LTLIBRARIES += libmesh-client.la
@@ -280,7 +285,6 @@ meshvisord_LDADD = $(daemon_libs)
 
 noinst_LIBRARIES += libremote.a
 libremote_a_SOURCES = \
-	supervisor/remote/job.c supervisor/remote/job.h \
 	supervisor/remote/settings.c supervisor/remote/settings.h
 if HAVE_NATS
 libremote_a_SOURCES += \
@@ -306,7 +310,7 @@ meshadm_SOURCES = \
 	supervisor/admin/main.c \
 	supervisor/admin/manage.c \
 	supervisor/admin/map/map.c \
-	supervisor/admin/map/calls.c supervisor/admin/map/jobs.c \
+	supervisor/admin/map/calls.c \
 	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
 	supervisor/admin/map/line.c supervisor/admin/map/line.h \
 	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
@@ -359,9 +363,8 @@ if HAVE_NATS
 bin_PROGRAMS += meshvisor-nats
 meshvisor_nats_SOURCES = \
 	supervisor/bridge/batch.c supervisor/bridge/batch.h \
-	supervisor/bridge/batch_call.c supervisor/bridge/batch_call.h \
-	supervisor/bridge/batch_item.c supervisor/bridge/batch_item.h \
 	supervisor/bridge/batch_queue.c supervisor/bridge/batch_queue.h \
+	supervisor/bridge/batch_runner.c supervisor/bridge/batch_runner.h \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
 	supervisor/bridge/forwarder.c supervisor/bridge/forwarder.h \

@@ -1,8 +1,47 @@
-#include "client-sdk/internal.h"
+#include "client-sdk/call.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+void mesh_calls_init(struct call_table *calls)
+{
+    TAILQ_INIT(&calls->unused);
+    TAILQ_INIT(&calls->moved);
+    TAILQ_INIT(&calls->ended);
+}
+
+struct call *mesh_calls_find(struct call_table *calls, uint64_t id)
+{
+    for (struct call *call = calls->slots; call < calls->slots + calls->slots_made; call++)
+        if (call->reply.id == id && call->list && call->list != &calls->unused)
+            return call;
+    return NULL;
+}
+
+void mesh_calls_disown(struct call_table *calls, const char *why)
+{
+    for (struct call *call = calls->slots; call < calls->slots + calls->slots_made; call++) {
+        if (!call->page || !call->list || call->owned)
+            continue;
+        mesh_call_clear_reply(call);
+        mesh_call_end(calls, call, MESH_CALL_DISCONNECTED, true, "%s", why);
+    }
+}
+
+struct call *mesh_call_new(struct call_table *calls, const struct call_params *params)
+{
+    struct call *call = TAILQ_FIRST(&calls->unused);
+
+    if (!call)
+        call = &calls->slots[calls->slots_made++];
+    mesh_call_move(call, NULL);
+    call->params = *params;
+    call->payload_len = call->moves = 0;
+    call->started_before = call->asked_route = false;
+    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++calls->last_id};
+    return call;
+}
 
 void mesh_call_move(struct call *call, struct call_list *list)
 {
@@ -13,7 +52,16 @@ void mesh_call_move(struct call *call, struct call_list *list)
     call->list = list;
 }
 
-void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, bool started,
+void mesh_call_clear_reply(struct call *call)
+{
+    free(call->owned);
+    call->owned = NULL;
+    call->asked_route = false;
+    call->started_before |= call->reply.started;
+    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = call->reply.id};
+}
+
+void mesh_call_end(struct call_table *calls, struct call *call, mesh_status status, bool started,
                    const char *format, ...)
 {
     char *message;
@@ -30,19 +78,19 @@ void mesh_call_end(mesh_client *client, struct call *call, mesh_status status, b
     call->reply.len = 0;
     call->reply.status = status;
     call->reply.started = started || call->started_before;
-    mesh_call_move(call, status == CALL_MOVED ? &client->moved : &client->ended);
+    mesh_call_move(call, status == CALL_MOVED ? &calls->moved : &calls->ended);
 }
 
-void mesh_call_recycle(mesh_client *client, struct call *call)
+void mesh_call_recycle(struct call_table *calls, struct call *call)
 {
     if (call->page)
-        mesh_session_put(call->page);
+        mesh_lease_put(call->page);
     if (call->owned)
         free(call->owned);
     call->page = NULL;
     call->owned = NULL;
     /* At the front, to be used again while it is still in the cache. */
     mesh_call_move(call, NULL);
-    TAILQ_INSERT_HEAD(&client->unused, call, link);
-    call->list = &client->unused;
+    TAILQ_INSERT_HEAD(&calls->unused, call, link);
+    call->list = &calls->unused;
 }

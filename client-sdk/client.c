@@ -1,52 +1,66 @@
-/* The public functions. */
-#include "client-sdk/expire.h"
-#include "client-sdk/internal.h"
+/*
+ * The public functions. A client owns its calls, and has a router (router.h) to send them and
+ * wait.h to see them end.
+ *
+ * The library's own symbols start with mesh_, as static linking puts them beside the program's.
+ */
+#include "client-sdk/unexported.h"
+#include "client-sdk/wait.h"
 
-#include <mesh/abi/ops.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    OPEN_TIMEOUT_MS = 30000,
-    RESERVE_TIMEOUT_MS = 1000
+    OPEN_TIMEOUT_MS = 30000
 };
 
-static _Thread_local char open_error[sizeof((struct link){0}.error)];
+struct mesh_client {
+    struct fork_hook fork_hook;
+    bool forked; /* this is a child's copy, which still has the parent's calls */
+    uint32_t limit_ms;
+    size_t submitted;
+    struct call *given; /* whose reply the user has */
+    void *reserved;     /* from malloc, when no page could be reserved */
+    struct router router;
+    struct call_table calls;
+};
 
-static mesh_client *new_client(const char *socket, const char *program)
+static _Thread_local char open_error[sizeof LINK_CLOSED.error];
+
+static void in_child(void *owner)
 {
-    mesh_client *client = calloc(1, sizeof *client);
+    mesh_client *client = owner;
 
-    socket = mesh_address_chosen(socket);
-    if (!client || (socket && !(client->socket = strdup(socket)))) {
-        free(client);
-        return NULL;
-    }
-    snprintf(client->program, sizeof client->program, "%s", program ? program : "");
-    client->link = LINK_CLOSED;
-    client->poller = POLLER_CLOSED;
-    client->next_chore = CLOCK_NEVER;
-    LIST_INIT(&client->sessions);
-    TAILQ_INIT(&client->unused);
-    TAILQ_INIT(&client->direct);
-    TAILQ_INIT(&client->relayed);
-    TAILQ_INIT(&client->moved);
-    TAILQ_INIT(&client->ended);
-    mesh_fork_watch(client);
-    return client;
+    client->forked = true;
+    mesh_router_forked(&client->router);
+}
+
+/* A client that a child goes on using starts afresh. */
+static void recover_from_fork(mesh_client *client)
+{
+    const char *why = "the call belongs to the process that forked this one";
+
+    if (!client->forked)
+        return;
+    client->forked = false;
+    mesh_calls_disown(&client->calls, why);
+    mesh_router_disconnect(&client->router, why);
 }
 
 mesh_status mesh_client_open_within(mesh_client **client, const char *socket, const char *program,
                                     int timeout_ms)
 {
-    mesh_client *made = new_client(socket, program);
-    mesh_status status =
-        made ? mesh_relay_connect(made, clock_after_ms(timeout_ms)) : MESH_CALL_FAILED;
-    const char *why = made && status != MESH_CALL_OK ? made->link.error : "out of memory";
+    mesh_client *made = calloc(1, sizeof *made);
+    mesh_status status = MESH_CALL_FAILED;
+    const char *why = "out of memory";
 
-    if (status == MESH_CALL_OK && !made->socket && !(made->socket = strdup(made->link.path)))
-        status = MESH_CALL_FAILED;
+    if (made) {
+        mesh_calls_init(&made->calls);
+        mesh_router_init(&made->router, &made->calls, program ? program : "");
+        mesh_fork_watch(&made->fork_hook, in_child, made);
+        status = mesh_router_open(&made->router, socket, clock_after_ms(timeout_ms), &why);
+    }
     snprintf(open_error, sizeof open_error, "%s", status == MESH_CALL_OK ? "" : why);
     if (status != MESH_CALL_OK) {
         mesh_client_close(made);
@@ -68,23 +82,21 @@ const char *mesh_client_open_error(void)
 
 const char *mesh_client_socket(const mesh_client *client)
 {
-    return client->socket;
+    return client->router.route.socket;
 }
 
 static void take_back_reply(mesh_client *client)
 {
     if (client->given)
-        mesh_call_recycle(client, client->given);
+        mesh_call_recycle(&client->calls, client->given);
     client->given = NULL;
 }
 
 static void drop_reservation(mesh_client *client)
 {
-    if (client->reserved_page)
-        mesh_session_put(client->reserved_page);
-    else if (client->reserved)
+    router_unreserve(&client->router);
+    if (client->reserved)
         free(client->reserved);
-    client->reserved_page = NULL;
     client->reserved = NULL;
 }
 
@@ -92,33 +104,14 @@ void mesh_client_close(mesh_client *client)
 {
     if (!client)
         return;
-    mesh_fork_recover(client);
-    while (!TAILQ_EMPTY(&client->direct))
-        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct), MESH_CALL_DISCONNECTED, "closed");
-    mesh_relay_close(client, MESH_CALL_DISCONNECTED, "closed");
-    while (!TAILQ_EMPTY(&client->ended))
-        mesh_call_recycle(client, TAILQ_FIRST(&client->ended));
+    recover_from_fork(client);
+    mesh_router_close(&client->router);
+    while (!TAILQ_EMPTY(&client->calls.ended))
+        mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->calls.ended));
     take_back_reply(client);
     drop_reservation(client);
-    mesh_session_retire(client);
-    mesh_poller_close(&client->poller);
-    mesh_fork_unwatch(client);
-    free(client->socket);
+    mesh_fork_unwatch(&client->fork_hook);
     free(client);
-}
-
-static struct call *new_call(mesh_client *client, const struct order *order)
-{
-    struct call *call = TAILQ_FIRST(&client->unused);
-
-    if (!call)
-        call = &client->slots[client->slots_made++];
-    mesh_call_move(call, NULL);
-    call->order = *order;
-    call->moves = 0;
-    call->started_before = call->has_asked_way = false;
-    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++client->last_id};
-    return call;
 }
 
 static bool is_in_given_reply(const mesh_client *client, const void *bytes)
@@ -129,21 +122,21 @@ static bool is_in_given_reply(const mesh_client *client, const void *bytes)
            ((uintptr_t)bytes - (uintptr_t)reply->data < reply->len || bytes == reply->message);
 }
 
-static struct call *start(mesh_client *client, struct order *order, int timeout_ms)
+static struct call *start(mesh_client *client, struct call_params *params, int timeout_ms)
 {
-    mesh_fork_recover(client);
-    client->now = clock_now();
-    order->deadline = timeout_ms < 0 ? CLOCK_NEVER : client->now + (uint64_t)timeout_ms * NS_PER_MS;
-    order->limit_ms = client->limit_ms;
-    /* Early if we can, so that call after call uses the same page. */
-    if (!is_in_given_reply(client, order->bytes))
-        take_back_reply(client);
-    if (client->now >= client->next_chore)
-        mesh_wait_chores(client);
+    recover_from_fork(client);
 
-    struct call *call = new_call(client, order);
-    mesh_route_send(client, call);
-    mesh_route_resend_moved(client);
+    uint64_t now = calls_read_clock(&client->calls);
+    params->deadline = timeout_ms < 0 ? CLOCK_NEVER : now + (uint64_t)timeout_ms * NS_PER_MS;
+    params->limit_ms = client->limit_ms;
+    /* Early if we can, so that call after call uses the same page. */
+    if (!is_in_given_reply(client, params->bytes))
+        take_back_reply(client);
+    if (now >= router_poll_at(&client->router))
+        mesh_router_poll(&client->router);
+
+    struct call *call = mesh_call_new(&client->calls, params);
+    mesh_router_send(&client->router, call);
     take_back_reply(client);
     drop_reservation(client);
     return call;
@@ -156,33 +149,41 @@ static const mesh_reply *give(mesh_client *client, struct call *call)
     return &call->reply;
 }
 
-static mesh_status call_and_wait(mesh_client *client, struct order order, int timeout_ms,
+static mesh_status call_and_wait(mesh_client *client, struct call_params params, int timeout_ms,
                                  const mesh_reply **out)
 {
     const mesh_reply *reply =
-        give(client, mesh_wait(client, start(client, &order, timeout_ms), -1));
+        give(client, mesh_wait(&client->router, start(client, &params, timeout_ms), -1));
 
     if (client->submitted > 0)
-        mesh_poller_arm(client);
+        mesh_router_arm_poller(&client->router);
     if (out)
         *out = reply;
     return reply->status;
 }
 
-static uint64_t submit(mesh_client *client, struct order order, int timeout_ms)
+static uint64_t submit(mesh_client *client, struct call_params params, int timeout_ms)
 {
     if (client->submitted == MESH_CLIENT_MAX_CALLS)
         return 0;
-    uint64_t id = start(client, &order, timeout_ms)->reply.id;
+    uint64_t id = start(client, &params, timeout_ms)->reply.id;
     client->submitted++;
-    mesh_poller_arm(client);
+    mesh_router_arm_poller(&client->router);
     return id;
 }
 
-static struct order request_of(uint32_t arg, const void *bytes, size_t len)
+static struct call_params request_of(uint32_t arg, const void *bytes, size_t len)
 {
-    return (struct order){
-        .is_request = true, .op = MESH_OP_REQ, .arg = arg, .bytes = bytes, .len = len};
+    return (struct call_params){.command = MESHPB__COMMAND__CALL,
+                                .op = MESH_OP_REQ,
+                                .arg = arg,
+                                .bytes = bytes,
+                                .len = len};
+}
+
+static struct call_params task_of(uint32_t op, uint32_t arg)
+{
+    return (struct call_params){.command = MESHPB__COMMAND__TASK, .op = op, .arg = arg};
 }
 
 mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
@@ -194,7 +195,7 @@ mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *byte
 mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
                              const mesh_reply **reply)
 {
-    return call_and_wait(client, (struct order){.op = op, .arg = arg}, timeout_ms, reply);
+    return call_and_wait(client, task_of(op, arg), timeout_ms, reply);
 }
 
 uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
@@ -205,21 +206,33 @@ uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *
 
 uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
 {
-    return submit(client, (struct order){.op = op, .arg = arg}, timeout_ms);
+    return submit(client, task_of(op, arg), timeout_ms);
+}
+
+uint64_t mesh_client_submit_job(mesh_client *client, uint64_t item)
+{
+    struct call_params job = {.command = MESHPB__COMMAND__JOB, .op = MESH_OP_JOB, .item = item};
+
+    return submit(client, job, -1);
+}
+
+size_t mesh_client_payload_len(const mesh_client *client)
+{
+    return client->given->payload_len;
 }
 
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 {
-    mesh_fork_recover(client);
+    recover_from_fork(client);
     take_back_reply(client);
 
-    struct call *call = mesh_wait(client, NULL, wait_ms);
+    struct call *call = mesh_wait(&client->router, NULL, wait_ms);
     if (!call)
         return NULL;
     client->submitted--;
     const mesh_reply *reply = give(client, call);
     if (wait_ms != 0) /* waiting may have used up the descriptor's readiness */
-        mesh_poller_arm(client);
+        mesh_router_arm_poller(&client->router);
     return reply;
 }
 
@@ -230,30 +243,19 @@ void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
 
 void mesh_client_cancel(mesh_client *client, uint64_t id)
 {
-    mesh_fork_recover(client);
-    for (struct call *call = client->slots; call < client->slots + client->slots_made; call++) {
-        if (call->reply.id != id || !call->list || call->list == &client->unused)
-            continue;
-        if (call->list == &client->direct)
-            mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "cancelled");
-        else if (call->list == &client->relayed)
-            mesh_relay_cancel(client, call);
-        mesh_call_recycle(client, call);
-        client->submitted--;
+    recover_from_fork(client);
+
+    struct call *call = mesh_calls_find(&client->calls, id);
+    if (!call)
         return;
-    }
+    mesh_router_cancel(&client->router, call);
+    mesh_call_recycle(&client->calls, call);
+    client->submitted--;
 }
 
 void mesh_client_expire_all(mesh_client *client)
 {
-    struct call *call;
-
-    while ((call = TAILQ_FIRST(&client->direct)))
-        mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
-    TAILQ_FOREACH (call, &client->relayed, link) {
-        call->order.deadline = clock_earlier(call->order.deadline, clock_now()); /* if it moves */
-        mesh_relay_cancel(client, call);
-    }
+    mesh_router_cancel_all(&client->router);
 }
 
 size_t mesh_client_in_flight(const mesh_client *client)
@@ -261,50 +263,28 @@ size_t mesh_client_in_flight(const mesh_client *client)
     return client->submitted;
 }
 
-static bool reserve_page(mesh_client *client, size_t len)
-{
-    struct order order = request_of(0, NULL, len);
-
-    /* With a page at hand there is no need for the clock. The call will check the session. */
-    if (client->session && client->direct_requests &&
-        len <= client->session->limits.request_bytes &&
-        (client->reserved_page = mesh_session_take_spare(client)))
-        return true;
-    client->now = clock_now();
-    order.deadline = client->now + RESERVE_TIMEOUT_MS * NS_PER_MS;
-    bool found = client->direct_requests && mesh_route_find(client, &order) == MESH_CALL_OK &&
-                 client->direct_requests && len <= client->session->limits.request_bytes &&
-                 mesh_session_take(client, order.deadline, &client->reserved_page) == MESH_CALL_OK;
-    mesh_route_resend_moved(client);
-    return found;
-}
-
 void *mesh_client_reserve(mesh_client *client, size_t len)
 {
-    mesh_fork_recover(client);
+    recover_from_fork(client);
     drop_reservation(client);
-    client->reserved_len = len;
-    if (reserve_page(client, len) &&
-        (client->reserved = mesh_session_request_room(client->reserved_page, len)))
-        return client->reserved;
 
     /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
-    drop_reservation(client);
-    return client->reserved = malloc(len > 0 ? len : 1);
+    void *room = mesh_router_reserve(&client->router, len);
+    return room ? room : (client->reserved = malloc(len > 0 ? len : 1));
 }
 
 int mesh_client_fd(mesh_client *client)
 {
-    mesh_fork_recover(client);
-    if (!mesh_poller_open(client))
+    recover_from_fork(client);
+    if (!mesh_poller_open(&client->router.poller))
         return -1;
-    mesh_poller_arm(client);
-    return client->poller.epoll_fd;
+    mesh_router_arm_poller(&client->router);
+    return client->router.poller.epoll_fd;
 }
 
 size_t mesh_client_request_limit(const mesh_client *client)
 {
-    return client->request_limit;
+    return client->router.route.request_limit;
 }
 
 const char *mesh_status_name(mesh_status status)

@@ -1,5 +1,4 @@
-/* Calls on task pages. While both sides are busy, nothing here enters the kernel or allocates. */
-#include "client-sdk/internal.h"
+#include "client-sdk/direct.h"
 
 #include "abi/seed.h"
 
@@ -9,14 +8,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A killed supervisor wakes no futex, so we look at its socket when we have not heard from it. */
 #define LONGEST_SLEEP_NS (250 * NS_PER_MS)
 #define QUIET_NS         NS_PER_MS /* less than any supervisor needs to die and come back */
 #define FIRST_NUDGE_NS   NS_PER_MS
-
-enum {
-    LARGE_PAYLOAD = 256 * 1024
-};
 
 static bool has_ended(uint64_t state, uint32_t number)
 {
@@ -24,78 +18,77 @@ static bool has_ended(uint64_t state, uint32_t number)
            page_call(state) != number;
 }
 
-static void refuse(mesh_client *client, struct call *call, uint32_t gate, bool started)
+static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool started)
 {
     struct refusal refusal = mesh_gate_refusal(gate);
 
-    mesh_call_end(client, call, (mesh_status)refusal.status, started, "%s", refusal.message);
+    mesh_call_end(direct->base.calls, call, (mesh_status)refusal.status, started, "%s",
+                  refusal.message);
 }
 
 /* True too if its program has moved, which collecting then deals with. */
 bool mesh_direct_has_ended(const struct call *call)
 {
     return has_ended(LOAD_ORDERED(&call->page->page->state), call->number) ||
-           LOAD_ORDERED(&call->page->session->file->gate) == GATE_MOVED;
+           LOAD_ORDERED(&call->page->lease->file->gate) == GATE_MOVED;
 }
 
-static void end_damaged(mesh_client *client, struct call *call)
+static void end_damaged(struct direct *direct, struct call *call)
 {
-    mesh_call_end(client, call, MESH_CALL_INTERRUPTED, true, PAGE_DAMAGED);
+    mesh_call_end(direct->base.calls, call, MESH_CALL_INTERRUPTED, true, PAGE_DAMAGED);
 }
 
-static void collect_error(mesh_client *client, struct call *call)
+static void collect_error(struct direct *direct, struct call *call)
 {
     struct page *page = call->page->page;
     uint32_t status = LOAD_RELAXED(&page->error.status);
     bool started = LOAD_RELAXED(&page->error.started);
 
     if (status < PAGE_FAILED || (status > PAGE_NO_PROGRAM && status != PAGE_DISCONNECTED)) {
-        end_damaged(client, call);
+        end_damaged(direct, call);
         return;
     }
     if (status == PAGE_FAILED && started)
         call->reply.result = LOAD_RELAXED(&page->result);
     call->reply.signal = page->error.signal;
     call->reply.crash_id = page->error.crash_id;
-    mesh_call_end(client, call, (mesh_status)status, started, "%.*s", (int)PAGE_MESSAGE_BYTES,
-                  page_message(page));
+    mesh_call_end(direct->base.calls, call, (mesh_status)status, started, "%.*s",
+                  (int)PAGE_MESSAGE_BYTES, page_message(page));
 }
 
 static const uint8_t *response_of(const struct leased_page *leased, uint32_t len)
 {
     if (len <= PAGE_SMALL_BYTES)
         return leased->page->response;
-    return leased->area + mesh_page_area(&leased->session->limits, leased->index).request_bytes;
+    return leased->area + mesh_page_area(&leased->lease->limits, leased->index).request_bytes;
 }
 
-static void collect_response(mesh_client *client, struct call *call)
+static void collect_response(struct direct *direct, struct call *call)
 {
     struct leased_page *leased = call->page;
-    const struct task_limits *limits = &leased->session->limits;
+    const struct task_limits *limits = &leased->lease->limits;
     uint32_t len = LOAD_RELAXED(&leased->page->response_len);
 
     if (len > limits->response_bytes) {
-        end_damaged(client, call);
+        end_damaged(direct, call);
         return;
     }
     call->reply.data = response_of(leased, len);
     call->reply.len = len;
     call->reply.result = LOAD_RELAXED(&leased->page->result);
     call->reply.started = true;
-    if (len > LARGE_PAYLOAD || leased->large_at == CLOCK_NEVER)
-        leased->large_at = clock_now();
-    client->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
-    leased->session->alive_at = client->now;
-    mesh_call_move(call, &client->ended);
+    lease_note_response(leased, len);
+    direct->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
+    direct->alive_at = direct->base.calls->now;
+    mesh_call_move(call, &direct->base.calls->ended);
 }
 
-static void collect(mesh_client *client, struct call *call, uint64_t state)
+static void collect(struct direct *direct, struct call *call, uint64_t state)
 {
     struct page *page = call->page->page;
     const struct call *next = TAILQ_NEXT(call, link);
 
-    /* With many in flight, the next to end is most likely this, and this page is soon used again.
-     */
+    /* With many in flight, `next` most likely ends next, and this page is soon used again. */
     if (next) {
         __builtin_prefetch(next->page->page);
         __builtin_prefetch(next->page->page->response);
@@ -104,241 +97,382 @@ static void collect(mesh_client *client, struct call *call, uint64_t state)
     }
     enum page_stage stage = page_call(state) == call->number ? page_stage(state) : PAGE_FREE;
     if (stage == PAGE_ACCEPTED)
-        collect_response(client, call);
+        collect_response(direct, call);
     else if (stage == PAGE_ERROR)
-        collect_error(client, call);
+        collect_error(direct, call);
     else if (stage == PAGE_EXPIRED || stage == PAGE_LATE)
-        mesh_call_end(client, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
-                      call->order.limit_ms);
+        mesh_call_end(direct->base.calls, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
+                      call->params.limit_ms);
     else
-        end_damaged(client, call);
+        end_damaged(direct, call);
     mesh_page_keep_response(page);
 }
 
 /* If the call turns out to have ended, it gets its true verdict and not this one. */
-void mesh_direct_give_up(mesh_client *client, struct call *call, mesh_status status,
-                         const char *why)
+static void give_up(struct direct *direct, struct call *call, mesh_status status, const char *why)
 {
     uint64_t state;
     bool withdrawn = mesh_page_withdraw(call->page->page, call->number, &state);
 
     if (!withdrawn && has_ended(state, call->number)) {
-        collect(client, call, state);
+        collect(direct, call, state);
         return;
     }
     bool started = !withdrawn || page_was_retried(state);
-    mesh_call_end(client, call, status, started, "%s%s", why,
+    mesh_call_end(direct->base.calls, call, status, started, "%s%s", why,
                   status != MESH_CALL_TIMED_OUT ? ""
                   : started                     ? "; the work may still go on"
                                                 : " before it could start");
     /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
-    mesh_session_put(call->page);
+    mesh_lease_put(call->page);
     call->page = NULL;
 }
 
-static void leave_session(mesh_client *client, const char *why)
+static void retire_lease(struct direct *direct)
 {
-    mesh_session_retire(client);
-    if (TAILQ_EMPTY(&client->relayed)) /* so that the next call learns the route afresh */
-        mesh_relay_close(client, MESH_CALL_DISCONNECTED, why);
+    if (!direct->lease)
+        return;
+    mesh_poller_unwatch_page(direct->base.poller);
+    mesh_lease_retire(direct->lease);
+    direct->lease = NULL;
+    route_set_leased(direct->base.route, false);
+}
+
+static void disconnect(struct direct *direct, mesh_status status, const char *why)
+{
+    while (!transport_is_idle(&direct->base))
+        give_up(direct, TAILQ_FIRST(&direct->base.in_flight), status, why);
+    retire_lease(direct);
 }
 
 /* A call that moves keeps its page, where its request is, until it has been sent again. */
-static void follow_move(mesh_client *client)
+static void follow_move(struct direct *direct)
 {
-    for (struct call *call; (call = TAILQ_FIRST(&client->direct));) {
+    for (struct call *call; (call = TAILQ_FIRST(&direct->base.in_flight));) {
         uint64_t state;
 
         if (mesh_page_withdraw(call->page->page, call->number, &state)) {
-            call->order.tries = LOAD_RELAXED(&call->page->page->tries);
-            mesh_call_end(client, call, CALL_MOVED, page_was_retried(state), "it was upgraded");
+            call->params.tries = LOAD_RELAXED(&call->page->page->tries);
+            mesh_call_end(direct->base.calls, call, CALL_MOVED, page_was_retried(state),
+                          "it was upgraded");
         } else {
-            collect(client, call, state);
+            collect(direct, call, state);
         }
     }
-    leave_session(client, "it was upgraded");
+    retire_lease(direct);
+    direct->on_lease_lost(direct->owner);
 }
 
-void mesh_direct_collect(mesh_client *client, struct call *call)
+/* Oldest first, as that is most often the one. */
+static struct call *find_ended(const struct direct *direct, struct call *wanted)
 {
-    uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
+    struct call *call;
 
-    if (has_ended(state, call->number) || LOAD_ORDERED(&client->session->file->gate) != GATE_MOVED)
-        collect(client, call, state);
-    else
-        follow_move(client);
-}
-
-static void end_session(mesh_client *client, uint32_t gate)
-{
-    char went_away[sizeof client->link.path + 64];
-    struct refusal why = {MESH_CALL_DISCONNECTED, went_away};
-
-    snprintf(went_away, sizeof went_away, "the supervisor at %s went away",
-             client->session->link.path);
-    if (gate_is_gone(gate))
-        why = mesh_gate_refusal(gate);
-    while (!TAILQ_EMPTY(&client->direct))
-        mesh_direct_give_up(client, TAILQ_FIRST(&client->direct), (mesh_status)why.status,
-                            why.message);
-    leave_session(client, why.message);
-}
-
-void mesh_direct_check_session(mesh_client *client)
-{
-    struct session *session = client->session;
-
-    if (!session || (LOAD_RELAXED(&session->file->gate) == GATE_OPEN &&
-                     client->now - session->alive_at < QUIET_NS))
-        return;
-    bool is_alive = mesh_link_alive(&session->link);
-    uint32_t gate = LOAD_ORDERED(&session->file->gate); /* afterwards, as it says why not */
-
-    /* A program that is going still finishes the tasks that it has started. */
-    if (gate == GATE_MOVED)
-        follow_move(client);
-    else if (is_alive && !(gate_is_gone(gate) && TAILQ_EMPTY(&client->direct)))
-        session->alive_at = client->now;
-    else
-        end_session(client, gate);
-}
-
-/* Returns where the request is, with the page in call->page; or NULL, with the call ended. */
-static const uint8_t *place_request(mesh_client *client, struct call *call,
-                                    const struct order *order)
-{
-    struct leased_page *reserved = client->reserved_page;
-    uint8_t *room = NULL;
-
-    if (reserved && reserved->session == client->session && order->bytes == client->reserved &&
-        order->len <= client->reserved_len) {
-        call->page = reserved;
-        room = client->reserved;
-        client->reserved_page = NULL;
-        client->reserved = NULL;
-    } else {
-        mesh_status status = mesh_session_take(client, order->deadline, &call->page);
-
-        if (status != MESH_CALL_OK) {
-            mesh_call_end(client, call, status, false, "%s", client->link.error);
-            return NULL;
-        }
-        if ((room = mesh_session_request_room(call->page, order->len)) && order->len > 0)
-            memcpy(room, order->bytes, order->len);
-    }
-    /* Now, since a response that could not be mapped afterwards would be lost. */
-    if (room && (client->session->limits.response_bytes <= PAGE_SMALL_BYTES ||
-                 mesh_session_map_area(call->page)))
-        return room;
-    mesh_call_end(client, call, MESH_CALL_FAILED, false, "cannot map room for the call: %s",
-                  strerror(errno));
+    if (wanted)
+        return wanted->list == &direct->base.in_flight && mesh_direct_has_ended(wanted) ? wanted
+                                                                                        : NULL;
+    TAILQ_FOREACH (call, &direct->base.in_flight, link)
+        if (mesh_direct_has_ended(call))
+            return call;
     return NULL;
 }
 
-static void fill_page(struct session *session, struct page *page, const struct order *order,
+void mesh_direct_collect(struct direct *direct, struct call *wanted)
+{
+    struct call *call = find_ended(direct, wanted);
+
+    if (!call)
+        return;
+    uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
+    if (has_ended(state, call->number) || LOAD_ORDERED(&direct->lease->file->gate) != GATE_MOVED)
+        collect(direct, call, state);
+    else
+        follow_move(direct);
+}
+
+static void lose_lease(struct direct *direct, uint32_t gate)
+{
+    char went_away[sizeof direct->lease->link.path + 64];
+    struct refusal why = {MESH_CALL_DISCONNECTED, went_away};
+
+    snprintf(went_away, sizeof went_away, "the supervisor at %s went away",
+             direct->lease->link.path);
+    if (gate_is_gone(gate))
+        why = mesh_gate_refusal(gate);
+    disconnect(direct, (mesh_status)why.status, why.message);
+    direct->on_lease_lost(direct->owner);
+}
+
+void mesh_direct_check_lease(struct direct *direct)
+{
+    struct lease *lease = direct->lease;
+
+    if (!lease || (LOAD_RELAXED(&lease->file->gate) == GATE_OPEN &&
+                   direct->base.calls->now - direct->alive_at < QUIET_NS))
+        return;
+    bool is_alive = mesh_link_alive(&lease->link);
+    uint32_t gate = LOAD_ORDERED(&lease->file->gate); /* second, as it explains a hang-up */
+
+    /* A program that is going still finishes the tasks that it has started. */
+    if (gate == GATE_MOVED)
+        follow_move(direct);
+    else if (is_alive && !(gate_is_gone(gate) && transport_is_idle(&direct->base)))
+        direct->alive_at = direct->base.calls->now;
+    else
+        lose_lease(direct, gate);
+}
+
+mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline)
+{
+    struct lease *lease = direct->lease = mesh_lease_new(direct->base.route, link);
+    mesh_status status = lease ? mesh_lease_open(lease, deadline) : MESH_CALL_FAILED;
+
+    if (status != MESH_CALL_OK) {
+        snprintf(direct->error, sizeof direct->error, "%s",
+                 lease ? lease->link.error : "out of memory");
+        retire_lease(direct);
+        return status;
+    }
+    direct->seeds = lease->seed;
+    direct->alive_at = calls_read_clock(direct->base.calls);
+    route_set_leased(direct->base.route, true);
+    return MESH_CALL_OK;
+}
+
+static mesh_status take_page(struct direct *direct, uint64_t deadline, struct leased_page **page)
+{
+    if ((*page = mesh_lease_take_spare(direct->lease, direct->base.calls->now)))
+        return MESH_CALL_OK;
+    mesh_status status = mesh_lease_take(direct->lease, deadline, page);
+    calls_read_clock(direct->base.calls);
+    return status;
+}
+
+mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline)
+{
+    struct leased_page *page;
+    mesh_status status = take_page(direct, deadline, &page);
+
+    if (page)
+        mesh_lease_put(page);
+    return status;
+}
+
+uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline)
+{
+    if (!direct->lease || len > direct->lease->limits.request_bytes)
+        return NULL;
+    if (deadline == 0)
+        direct->reserved_page = mesh_lease_take_spare(direct->lease, direct->base.calls->now);
+    else
+        take_page(direct, deadline, &direct->reserved_page);
+    direct->reserved_len = len;
+    if (direct->reserved_page &&
+        (direct->reserved = mesh_lease_request_room(direct->reserved_page, len)))
+        return direct->reserved;
+    mesh_direct_unreserve(direct);
+    return NULL;
+}
+
+void mesh_direct_unreserve(struct direct *direct)
+{
+    if (direct->reserved_page)
+        mesh_lease_put(direct->reserved_page);
+    direct->reserved_page = NULL;
+}
+
+/* Returns where the request is, with the page in call->page; or NULL, with the call ended. */
+static const uint8_t *place_request(struct direct *direct, struct call *call,
+                                    const struct call_params *params)
+{
+    struct leased_page *reserved = direct->reserved_page;
+    uint8_t *room = NULL;
+
+    if (reserved && reserved->lease == direct->lease && params->bytes == direct->reserved &&
+        params->len <= direct->reserved_len) {
+        call->page = reserved;
+        room = direct->reserved;
+        direct->reserved_page = NULL;
+    } else {
+        mesh_status status = take_page(direct, params->deadline, &call->page);
+
+        if (status != MESH_CALL_OK) {
+            mesh_call_end(direct->base.calls, call, status, false, "%s", direct->lease->link.error);
+            return NULL;
+        }
+        if ((room = mesh_lease_request_room(call->page, params->len)) && params->len > 0)
+            memcpy(room, params->bytes, params->len);
+    }
+    /* Now, since a response that could not be mapped afterwards would be lost. */
+    if (room && (direct->lease->limits.response_bytes <= PAGE_SMALL_BYTES ||
+                 mesh_lease_map_area(call->page)))
+        return room;
+    mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, false,
+                  "cannot map room for the call: %s", strerror(errno));
+    return NULL;
+}
+
+static void fill_page(struct direct *direct, struct page *page, const struct call_params *params,
                       bool in_area)
 {
-    STORE_RELAXED(&page->deadline, session->same_clock ? order->deadline : CLOCK_NEVER);
-    STORE_RELAXED(&page->seed, seed_next(&session->seeds));
-    STORE_RELAXED(&page->tries, order->tries);
-    STORE_RELAXED(&page->limit_ms, order->limit_ms);
-    STORE_RELAXED(&page->op, order->op);
-    STORE_RELAXED(&page->arg, order->arg);
-    STORE_RELAXED(&page->request_len, (uint32_t)order->len);
-    STORE_RELAXED(&page->flags, (order->is_request ? PAGE_IS_REQUEST : 0U) |
+    STORE_RELAXED(&page->deadline, direct->lease->same_clock ? params->deadline : CLOCK_NEVER);
+    STORE_RELAXED(&page->seed, seed_next(&direct->seeds));
+    STORE_RELAXED(&page->tries, params->tries);
+    STORE_RELAXED(&page->limit_ms, params->limit_ms);
+    STORE_RELAXED(&page->op, params->op);
+    STORE_RELAXED(&page->arg, params->arg);
+    STORE_RELAXED(&page->request_len, (uint32_t)params->len);
+    STORE_RELAXED(&page->flags, (params->command == MESHPB__COMMAND__CALL ? PAGE_IS_REQUEST : 0U) |
                                     (in_area ? PAGE_REQUEST_IN_AREA : 0U));
-    STORE_RELAXED(&page->bell_page, session->pages[0].index);
+    STORE_RELAXED(&page->bell_page, direct->lease->pages[0].index);
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
 }
 
 /*
- * A nudge is for a node that sleeps while the call waits. With none asleep, a long wait is most
- * likely a queue, and the last wait says how long. Or each caller would wake the more often, the
- * more of them there are.
+ * A nudge is for a node that sleeps while the call waits. With none asleep, the call is most likely
+ * in a queue, so it waits twice as long as the last one did. Otherwise the callers in a long queue
+ * would keep waking for nothing.
  */
-static uint64_t first_nudge_gap(const mesh_client *client)
+static uint64_t first_nudge_gap(const struct direct *direct)
 {
-    uint64_t gap = 2 * client->spin.slept_ns;
+    uint64_t gap = 2 * direct->spin.slept_ns;
 
-    if (gap <= FIRST_NUDGE_NS || mesh_doorbell_has_sleeper(&client->session->bells->bell))
+    if (gap <= FIRST_NUDGE_NS || mesh_doorbell_has_sleeper(&direct->lease->bells->bell))
         return FIRST_NUDGE_NS;
     return clock_earlier(gap, LONGEST_SLEEP_NS);
 }
 
-void mesh_direct_start(mesh_client *client, struct call *call)
+static void start_call(struct transport *base, struct call *call)
 {
-    const struct order *order = &call->order;
-    struct session *session = client->session;
-    const struct page_file *file = session->file;
+    struct direct *direct = (struct direct *)base;
+    const struct call_params *params = &call->params;
+    struct lease *lease = direct->lease;
+    const struct page_file *file = lease->file;
     uint32_t gate = LOAD_RELAXED(&file->gate);
     const uint8_t *request;
 
-    if (order->len > session->limits.request_bytes) {
-        mesh_call_end(client, call, MESH_CALL_TOO_LARGE, false,
+    if (params->len > lease->limits.request_bytes) {
+        mesh_call_end(direct->base.calls, call, MESH_CALL_TOO_LARGE, false,
                       "the request is larger than its limit of %u bytes (request_bytes)",
-                      session->limits.request_bytes);
+                      lease->limits.request_bytes);
         return;
     }
     if (gate_refuses(gate)) {
-        refuse(client, call, gate, false);
+        refuse(direct, call, gate, false);
         return;
     }
-    if (!(request = place_request(client, call, order)))
+    if (!(request = place_request(direct, call, params)))
         return;
-    call->order.bytes = request;
-    if (order->len > LARGE_PAYLOAD)
-        call->page->large_at = CLOCK_NEVER; /* its idle time starts when the call ends */
-    fill_page(session, call->page->page, order, request != call->page->page->request);
-    call->number = mesh_page_queue(call->page->page, session->bells, call->page->index);
-    client->woke_a_node = mesh_doorbell_ring(&session->bells->bell);
+    call->params.bytes = request;
+    lease_note_request(call->page, params->len);
+    fill_page(direct, call->page->page, params, request != call->page->page->request);
+    call->number = mesh_page_queue(call->page->page, lease->bells, call->page->index);
+    direct->woke_a_node = mesh_doorbell_ring(&lease->bells->bell);
 
-    call->nudge_gap = first_nudge_gap(client);
-    call->nudge_at = client->now + call->nudge_gap;
-    if (TAILQ_EMPTY(&client->direct) && TAILQ_EMPTY(&client->relayed))
-        client->next_chore = CLOCK_NEVER;
-    client->next_chore =
-        clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->order.deadline));
-    mesh_call_move(call, &client->direct);
+    call->nudge_gap = first_nudge_gap(direct);
+    call->nudge_at = direct->base.calls->now + call->nudge_gap;
+    if (transport_is_idle(base))
+        base->poll_at = CLOCK_NEVER;
+    transport_poll_by(base, clock_earlier(call->nudge_at, call->params.deadline));
+    mesh_call_move(call, &direct->base.in_flight);
 
-    /* The supervisor shuts the gate and then refuses what is queued, so one of us sees the other.
-     */
+    /* The supervisor shuts the gate, then refuses what is queued. One of us sees the other. */
     uint64_t state;
     if (gate_refuses(gate = LOAD_ORDERED(&file->gate)) &&
         mesh_page_withdraw(call->page->page, call->number, &state))
-        refuse(client, call, gate, page_was_retried(state));
+        refuse(direct, call, gate, page_was_retried(state));
 }
 
 /* True if it is time to wake everyone: the node that should have come may be paused or dead. */
-static bool nudge(mesh_client *client, struct call *call)
+static bool nudge(struct direct *direct, struct call *call)
 {
-    if (client->now < call->nudge_at)
+    if (direct->base.calls->now < call->nudge_at)
         return false;
     bool queued = page_stage(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED;
 
     call->nudge_gap =
         queued ? clock_earlier(2 * call->nudge_gap, LONGEST_SLEEP_NS) : LONGEST_SLEEP_NS;
-    call->nudge_at = client->now + call->nudge_gap;
+    call->nudge_at = direct->base.calls->now + call->nudge_gap;
     if (queued)
-        mesh_page_hint(client->session->bells, call->page->index);
+        mesh_page_hint(direct->lease->bells, call->page->index);
     return queued;
 }
 
-void mesh_direct_chores(mesh_client *client)
+static void poll_calls(struct transport *base)
 {
+    struct direct *direct = (struct direct *)base;
     bool wake = false;
 
-    if (!TAILQ_EMPTY(&client->direct))
-        mesh_direct_check_session(client);
-    for (struct call *call = TAILQ_FIRST(&client->direct), *next; call; call = next) {
+    base->poll_at = CLOCK_NEVER;
+    if (!transport_is_idle(&direct->base))
+        mesh_direct_check_lease(direct);
+    for (struct call *call = TAILQ_FIRST(&direct->base.in_flight), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
-        if (client->now >= call->order.deadline) {
-            mesh_direct_give_up(client, call, MESH_CALL_TIMED_OUT, "timed out");
+        if (direct->base.calls->now >= call->params.deadline) {
+            give_up(direct, call, MESH_CALL_TIMED_OUT, "timed out");
             continue;
         }
-        wake |= nudge(client, call);
-        client->next_chore =
-            clock_earlier(client->next_chore, clock_earlier(call->nudge_at, call->order.deadline));
+        wake |= nudge(direct, call);
+        transport_poll_by(base, clock_earlier(call->nudge_at, call->params.deadline));
     }
     if (wake)
-        mesh_doorbell_wake_all(&client->session->bells->bell);
+        mesh_doorbell_wake_all(&direct->lease->bells->bell);
+}
+
+static void cancel_call(struct transport *base, struct call *call)
+{
+    give_up((struct direct *)base, call, MESH_CALL_TIMED_OUT, "timed out");
+}
+
+static void close_direct(struct transport *base, const char *why)
+{
+    disconnect((struct direct *)base, MESH_CALL_DISCONNECTED, why);
+}
+
+void mesh_direct_init(struct direct *direct, struct transport base, void (*on_lease_lost)(void *),
+                      void *owner)
+{
+    base.start = start_call;
+    base.poll = poll_calls;
+    base.cancel = cancel_call;
+    base.close = close_direct;
+    base.poll_at = CLOCK_NEVER;
+    *direct = (struct direct){.base = base, .on_lease_lost = on_lease_lost, .owner = owner};
+    TAILQ_INIT(&direct->base.in_flight);
+}
+
+struct awaited {
+    const struct direct *direct;
+    struct call *wanted;
+};
+
+static bool is_ready(void *argument)
+{
+    const struct awaited *awaited = argument;
+
+    return find_ended(awaited->direct, awaited->wanted) != NULL;
+}
+
+bool mesh_direct_spin(struct direct *direct, struct call *wanted)
+{
+    enum spin_outcome outcome =
+        mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted});
+    const struct call *newest = TAILQ_LAST(&direct->base.in_flight, call_list);
+
+    /* We trusted a node that said it was searching, and it has not come. */
+    if (outcome == SPIN_FAILED && !direct->woke_a_node &&
+        page_stage(LOAD_RELAXED(&newest->page->page->state)) == PAGE_QUEUED)
+        mesh_doorbell_nudge(&direct->lease->bells->bell);
+    return outcome == SPIN_DONE;
+}
+
+void mesh_direct_sleep(struct direct *direct, struct call *wanted, uint64_t until)
+{
+    struct page *bell_page = direct->lease->pages[0].page;
+    uint32_t rings = mesh_page_ask_for_wake(bell_page);
+    struct timespec when = clock_timespec(until);
+
+    if (!find_ended(direct, wanted))
+        futex_wait(&bell_page->rings, rings, FUTEX_BITSET_MATCH_ANY, &when);
+    STORE_RELAXED(&bell_page->waiting, 0);
 }

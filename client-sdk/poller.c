@@ -1,10 +1,6 @@
-/*
- * The descriptor of mesh_client_fd: an epoll set of the link, a timer for chores, and an eventfd.
- *
- * A futex cannot be polled, so a thread turns wakes of the lease's into writes to the eventfd. It
- * touches nothing else of the client's.
- */
-#include "client-sdk/internal.h"
+#include "client-sdk/poller.h"
+
+#include "abi/clock.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -18,10 +14,8 @@ static bool watch(const struct poller *poller, int fd)
                                 &(struct epoll_event){.events = EPOLLIN}) == 0;
 }
 
-bool mesh_poller_open(mesh_client *client)
+bool mesh_poller_open(struct poller *poller)
 {
-    struct poller *poller = &client->poller;
-
     if (poller->epoll_fd >= 0)
         return true;
     poller->timer_at = CLOCK_NEVER;
@@ -37,14 +31,14 @@ bool mesh_poller_open(mesh_client *client)
     return false;
 }
 
-static void *relay_wakes(void *argument)
+static void *forward_wakes(void *argument)
 {
     struct poller *poller = argument;
     uint32_t *rings = &poller->bell_page->rings;
 
     for (uint32_t seen = poller->rings_seen;;) {
         futex_wait(rings, seen, FUTEX_BITSET_MATCH_ANY, NULL);
-        /* In this order: a wake to stop that we have counted is one whose flag we then see. */
+        /* The count first: if it includes the wake that says to stop, we then see the flag. */
         seen = LOAD_ORDERED(rings);
         if (LOAD_ORDERED(&poller->stopping))
             return NULL;
@@ -62,13 +56,21 @@ static bool start_thread(struct poller *poller, struct page *bell_page)
     /* The program's signals are for its own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    if (pthread_create(&poller->thread, NULL, relay_wakes, poller) != 0)
+    if (pthread_create(&poller->thread, NULL, forward_wakes, poller) != 0)
         poller->bell_page = NULL;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return poller->bell_page != NULL;
 }
 
-void mesh_poller_stop_thread(struct poller *poller)
+bool mesh_poller_watch_page(struct poller *poller, struct page *bell_page)
+{
+    bool has_thread = poller->bell_page || start_thread(poller, bell_page);
+
+    mesh_page_ask_for_wake(bell_page);
+    return has_thread;
+}
+
+void mesh_poller_unwatch_page(struct poller *poller)
 {
     if (!poller->bell_page)
         return;
@@ -89,52 +91,34 @@ void mesh_poller_clear(struct poller *poller)
     }
 }
 
-static bool has_news(const mesh_client *client)
+void mesh_poller_wake(struct poller *poller)
 {
-    const struct call *call;
-
-    TAILQ_FOREACH (call, &client->direct, link)
-        if (mesh_direct_has_ended(call))
-            return true;
-    return !TAILQ_EMPTY(&client->ended);
+    eventfd_write(poller->event_fd, 1);
 }
 
-/* Sees to it that the descriptor is readable now, or becomes so when there is something to do. */
-void mesh_poller_arm(mesh_client *client)
+void mesh_poller_wake_by(struct poller *poller, uint64_t when)
 {
-    struct poller *poller = &client->poller;
-    uint64_t next = client->next_chore;
-    bool complete = true;
-
-    if (poller->epoll_fd < 0)
+    if (when >= poller->timer_at)
         return;
-    if (poller->link_fd < 0 && !TAILQ_EMPTY(&client->relayed) &&
-        (complete = watch(poller, client->link.fd)))
-        poller->link_fd = client->link.fd;
-    if (!TAILQ_EMPTY(&client->direct)) {
-        complete &= poller->bell_page || start_thread(poller, client->session->pages[0].page);
-        mesh_page_ask_for_wake(client->session->pages[0].page);
-    }
-    if (has_news(client))
-        eventfd_write(poller->event_fd, 1);
-
-    if (!complete) /* out of threads or memory: slower, and still right */
-        next = clock_earlier(next, client->now + NS_PER_MS);
-    if (next < poller->timer_at && client->submitted > 0) {
-        poller->timer_at = next;
-        timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME,
-                        &(struct itimerspec){.it_value = clock_timespec(next)}, NULL);
-    }
+    poller->timer_at = when;
+    timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME,
+                    &(struct itimerspec){.it_value = clock_timespec(when)}, NULL);
 }
 
-void mesh_poller_forget_link(struct poller *poller)
+bool mesh_poller_watch_socket(struct poller *poller, int fd)
 {
-    if (poller->link_fd >= 0)
-        epoll_ctl(poller->epoll_fd, EPOLL_CTL_DEL, poller->link_fd, NULL);
-    poller->link_fd = -1;
+    if (poller->socket_fd < 0 && watch(poller, fd))
+        poller->socket_fd = fd;
+    return poller->socket_fd >= 0;
 }
 
-/* Also from the fork handler, so it calls nothing but close(). */
+void mesh_poller_unwatch_socket(struct poller *poller)
+{
+    if (poller->socket_fd >= 0)
+        epoll_ctl(poller->epoll_fd, EPOLL_CTL_DEL, poller->socket_fd, NULL);
+    poller->socket_fd = -1;
+}
+
 void mesh_poller_close(struct poller *poller)
 {
     const int fds[] = {poller->epoll_fd, poller->event_fd, poller->timer_fd};

@@ -1,153 +1,81 @@
-/* Waiting for calls to end, by whichever means suits those that are in flight. */
-#include "client-sdk/internal.h"
+#include "client-sdk/wait.h"
 
 #include <poll.h>
 
-struct waiter {
-    mesh_client *client;
-    struct call *wanted; /* NULL for any */
-};
-
-/* Oldest first, as that is most often the one. */
-static struct call *page_that_ended(const struct waiter *waiter)
+static struct call *first_in(const struct call_list *list, struct call *wanted)
 {
-    struct call *call = waiter->wanted;
-
-    if (call)
-        return call->list == &waiter->client->direct && mesh_direct_has_ended(call) ? call : NULL;
-    TAILQ_FOREACH (call, &waiter->client->direct, link)
-        if (mesh_direct_has_ended(call))
-            return call;
-    return NULL;
+    if (!wanted)
+        return TAILQ_FIRST(list);
+    return wanted->list == list ? wanted : NULL;
 }
 
-static bool a_page_has_ended(void *waiter)
+static struct call *find_ended(struct router *router, struct call *wanted)
 {
-    return page_that_ended(waiter) != NULL;
+    if (!first_in(&router->calls->ended, wanted))
+        mesh_direct_collect(&router->direct, wanted);
+    mesh_router_resend_moved(router);
+    return first_in(&router->calls->ended, wanted);
 }
 
-static struct call *first_ended(const struct waiter *waiter)
+/* No system call waits for both a futex and a socket. Without a poller, we take turns. */
+static void sleep_on_both(struct router *router, uint64_t until)
 {
-    struct call *call = waiter->wanted;
-
-    if (!call)
-        return TAILQ_FIRST(&waiter->client->ended);
-    return call->list == &waiter->client->ended ? call : NULL;
-}
-
-static struct call *find_ended(const struct waiter *waiter)
-{
-    mesh_client *client = waiter->client;
-    struct call *call;
-
-    if (!first_ended(waiter) && (call = page_that_ended(waiter)))
-        mesh_direct_collect(client, call);
-    mesh_route_resend_moved(client);
-    return first_ended(waiter);
-}
-
-void mesh_wait_chores(mesh_client *client)
-{
-    client->next_chore = CLOCK_NEVER;
-    mesh_direct_chores(client);
-    mesh_relay_chores(client);
-}
-
-static void sleep_on_pages(struct waiter *waiter, uint64_t until)
-{
-    struct page *bell_page = waiter->client->session->pages[0].page;
-    uint32_t rings = mesh_page_ask_for_wake(bell_page);
-    struct timespec when = clock_timespec(until);
-
-    if (!a_page_has_ended(waiter))
-        futex_wait(&bell_page->rings, rings, FUTEX_BITSET_MATCH_ANY, &when);
-    STORE_RELAXED(&bell_page->waiting, 0);
-}
-
-/* No system call waits for both a futex and a socket. Failing the poller, we take turns. */
-static void sleep_on_both(struct waiter *waiter, uint64_t until)
-{
-    mesh_client *client = waiter->client;
-
-    if (mesh_poller_open(client)) {
-        mesh_poller_clear(&client->poller);
-        mesh_poller_arm(client);
-        poll(&(struct pollfd){client->poller.epoll_fd, POLLIN, 0}, 1, clock_ms_until(until));
+    if (mesh_poller_open(&router->poller)) {
+        mesh_poller_clear(&router->poller);
+        mesh_router_arm_poller(router);
+        poll(&(struct pollfd){router->poller.epoll_fd, POLLIN, 0}, 1, clock_ms_until(until));
     } else {
-        sleep_on_pages(waiter, clock_earlier(until, client->now + NS_PER_MS));
+        mesh_direct_sleep(&router->direct, NULL,
+                          clock_earlier(until, router->calls->now + NS_PER_MS));
     }
-    mesh_relay_receive(client, 0);
+    mesh_relay_receive(&router->relay, 0);
 }
 
-static bool waits_for(const struct waiter *waiter, const struct call_list *list)
+static void sleep_until(struct router *router, struct call *wanted, uint64_t until)
 {
-    return waiter->wanted ? waiter->wanted->list == list : !TAILQ_EMPTY(list);
-}
-
-static void sleep_until(struct waiter *waiter, uint64_t until)
-{
-    mesh_client *client = waiter->client;
-
-    if (!waits_for(waiter, &client->direct))
-        mesh_relay_receive(client, until);
-    else if (!waiter->wanted && waits_for(waiter, &client->relayed))
-        sleep_on_both(waiter, until);
+    if (!first_in(&router->direct.base.in_flight, wanted))
+        mesh_relay_receive(&router->relay, until);
+    else if (first_in(&router->relay.base.in_flight, wanted))
+        sleep_on_both(router, until);
     else
-        sleep_on_pages(waiter, until);
+        mesh_direct_sleep(&router->direct, wanted, until);
 }
 
-static bool spin(struct waiter *waiter)
+/* If nothing has ended, the poller is left unready, and armed. */
+static struct call *check_without_sleeping(struct router *router, struct call *wanted)
 {
-    mesh_client *client = waiter->client;
-    enum spin_outcome outcome = mesh_spin_until(&client->spin, a_page_has_ended, waiter);
-    const struct call *newest = TAILQ_LAST(&client->direct, call_list);
-
-    /* We trusted a node that said it was searching, and it has not come. */
-    if (outcome == SPIN_FAILED && !client->woke_a_node &&
-        page_stage(LOAD_RELAXED(&newest->page->page->state)) == PAGE_QUEUED)
-        mesh_doorbell_nudge(&client->session->bells->bell);
-    return outcome == SPIN_DONE;
-}
-
-/* For a wait of 0. If nothing has ended, the descriptor is left unready, and armed. */
-static struct call *look(struct waiter *waiter)
-{
-    mesh_client *client = waiter->client;
-    bool polled = client->poller.epoll_fd >= 0;
+    bool polled = router->poller.epoll_fd >= 0;
 
     if (polled)
-        mesh_poller_clear(&client->poller);
-    if (polled || !TAILQ_EMPTY(&client->relayed))
-        mesh_relay_receive(client, 0);
-    client->now = clock_now();
-    if (client->now >= client->next_chore)
-        mesh_wait_chores(client);
-    mesh_poller_arm(client);
-    return find_ended(waiter);
+        mesh_poller_clear(&router->poller);
+    if (polled || !transport_is_idle(&router->relay.base))
+        mesh_relay_receive(&router->relay, 0);
+    if (calls_read_clock(router->calls) >= router_poll_at(router))
+        mesh_router_poll(router);
+    mesh_router_arm_poller(router);
+    return find_ended(router, wanted);
 }
 
-struct call *mesh_wait(mesh_client *client, struct call *wanted, int wait_ms)
+struct call *mesh_wait(struct router *router, struct call *wanted, int wait_ms)
 {
-    struct waiter waiter = {client, wanted};
-    struct call *call = find_ended(&waiter);
+    struct call *call = find_ended(router, wanted);
 
     if (call)
         return call;
-    if (wait_ms != 0 && waits_for(&waiter, &client->direct) && spin(&waiter) &&
-        (call = find_ended(&waiter)))
+    if (wait_ms != 0 && first_in(&router->direct.base.in_flight, wanted) &&
+        mesh_direct_spin(&router->direct, wanted) && (call = find_ended(router, wanted)))
         return call;
 
-    uint64_t start = client->now = clock_now();
+    uint64_t start = calls_read_clock(router->calls);
     uint64_t until = wait_ms < 0 ? CLOCK_NEVER : start + (uint64_t)wait_ms * NS_PER_MS;
-    while (client->now < until && (wanted || client->submitted > 0)) {
-        if (client->now >= client->next_chore)
-            mesh_wait_chores(client);
+    while (router->calls->now < until && !router_is_idle(router)) {
+        if (router->calls->now >= router_poll_at(router))
+            mesh_router_poll(router);
         else
-            sleep_until(&waiter, clock_earlier(until, client->next_chore));
-        client->now = clock_now();
-        client->spin.slept_ns = client->now - start;
-        if ((call = find_ended(&waiter)))
+            sleep_until(router, wanted, clock_earlier(until, router_poll_at(router)));
+        direct_note_wait(&router->direct, calls_read_clock(router->calls) - start);
+        if ((call = find_ended(router, wanted)))
             return call;
     }
-    return look(&waiter);
+    return check_without_sleeping(router, wanted);
 }

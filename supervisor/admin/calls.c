@@ -78,7 +78,7 @@ static int read_for_remote(const struct invocation *in, natsConnection *nats, st
 
 static int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg)
 {
-    struct remote_order order = {is_task, op, arg, in->timeout_ms};
+    struct remote_params params = {is_task, op, arg, in->timeout_ms};
     struct buffer body = {0};
     struct remote_call call;
     int code = admin_dial(in, &call);
@@ -86,7 +86,7 @@ static int run_remotely(const struct invocation *in, bool is_task, uint32_t op, 
     if (code == EXIT_DONE && !is_task)
         code = read_for_remote(in, call.nats, &body);
     if (code == EXIT_DONE) {
-        admin_call_remotely(in, &call, &order, &body);
+        admin_call_remotely(in, &call, &params, &body);
         code = print_verdict(in, &call.reply, is_task);
     }
     buffer_free(&body);

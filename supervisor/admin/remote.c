@@ -72,9 +72,10 @@ static bool was_denied(struct remote_call *call, int64_t wait_ms)
 }
 
 void admin_call_remotely(const struct invocation *in, struct remote_call *call,
-                         const struct remote_order *order, const struct buffer *body)
+                         const struct remote_params *params, const struct buffer *body)
 {
-    int64_t wait_ms = order->timeout_ms < 0 ? TEN_YEARS_MS : (int64_t)order->timeout_ms + GRACE_MS;
+    int64_t wait_ms =
+        params->timeout_ms < 0 ? TEN_YEARS_MS : (int64_t)params->timeout_ms + GRACE_MS;
     char subject[REMOTE_SUBJECT_SIZE];
     natsSubscription *answers = NULL;
     natsInbox *inbox = NULL;
@@ -86,7 +87,7 @@ void admin_call_remotely(const struct invocation *in, struct remote_call *call,
         (status = natsConnection_SubscribeSync(&answers, call->nats, inbox)) == NATS_OK &&
         (status = natsMsg_Create(&request, subject, inbox, body->data, (int)body->len)) ==
             NATS_OK &&
-        (status = remote_put_order(request, order)) == NATS_OK)
+        (status = remote_put_params(request, params)) == NATS_OK)
         status = natsConnection_PublishMsg(call->nats, request);
     if (status != NATS_OK || !was_denied(call, wait_ms)) {
         if (status == NATS_OK)

@@ -19,7 +19,7 @@ int admin_dial(const struct invocation *in, struct remote_call *call);
 
 /* Whatever happens, call->reply is then the verdict. */
 void admin_call_remotely(const struct invocation *in, struct remote_call *call,
-                         const struct remote_order *order, const struct buffer *body);
+                         const struct remote_params *params, const struct buffer *body);
 
 void admin_hang_up(struct remote_call *call);
 

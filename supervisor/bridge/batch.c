@@ -1,26 +1,26 @@
 #include "bridge/batch.h"
 
-#include "bridge/batch_item.h"
 #include "bridge/batch_queue.h"
+#include "bridge/batch_runner.h"
 
 #include <string.h>
 
-#define ANSWER_NS (2 * NS_PER_S)
+#define ANSWER_MS 2000
 #define HUNG_NS   (10 * NS_PER_S)
 
-struct export_lanes {
+struct batch_export {
     struct batch_queue queue;
     uint64_t image; /* that `is_serial` is about */
     bool is_serial;
 
-    /* Under the lock. A lane whose number is not below `wanted` is parked. */
+    /* Under the lock. A thread whose number is not below `wanted` is parked. */
     unsigned wanted, threads, numbered;
     uint64_t down_at; /* from when a call is not worth waiting for */
 };
 
 static struct {
     const struct bridge *bridge;
-    struct export_lanes exports[MESH_PROG_SLOTS];
+    struct batch_export exports[MESH_PROG_SLOTS];
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -28,11 +28,11 @@ static struct {
     bool is_closed;
 } batch = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
-struct lane {
-    struct export_lanes *export;
+struct batch_thread {
+    struct batch_export *export;
     unsigned number;
     struct batch_puller puller;
-    struct batch_hand hand;
+    struct batch_runner runner;
 };
 
 void batch_init(const struct bridge *bridge)
@@ -42,30 +42,30 @@ void batch_init(const struct bridge *bridge)
         batch_queue_init(&batch.exports[i].queue, bridge, bridge->exports[i]);
 }
 
-static bool is_parked(const struct lane *lane)
+static bool is_parked(const struct batch_thread *thread)
 {
-    return batch.is_closed || lane->number >= lane->export->wanted;
+    return batch.is_closed || thread->number >= thread->export->wanted;
 }
 
-static void park_if_unwanted(struct lane *lane)
+static void park_if_unwanted(struct batch_thread *thread)
 {
     pthread_mutex_lock(&batch.lock);
-    bool parks = is_parked(lane);
+    bool parks = is_parked(thread);
     pthread_mutex_unlock(&batch.lock);
     if (!parks)
         return;
-    batch_queue_leave(&lane->puller);
-    batch_hand_rest(&lane->hand);
+    batch_queue_leave(&thread->puller);
+    batch_runner_disconnect(&thread->runner);
     pthread_mutex_lock(&batch.lock);
-    while (is_parked(lane))
+    while (is_parked(thread))
         pthread_cond_wait(&batch.changed, &batch.lock);
     pthread_mutex_unlock(&batch.lock);
 }
 
-static bool begin_holding(const struct lane *lane)
+static bool begin_holding(const struct batch_thread *thread)
 {
     pthread_mutex_lock(&batch.lock);
-    bool may = !is_parked(lane);
+    bool may = !is_parked(thread);
     batch.held += may;
     pthread_mutex_unlock(&batch.lock);
     return may;
@@ -78,87 +78,83 @@ static void end_holding(void)
     pthread_mutex_unlock(&batch.lock);
 }
 
-static bool is_down(const struct lane *lane)
+static bool is_down(const struct batch_thread *thread)
 {
     pthread_mutex_lock(&batch.lock);
-    bool down = clock_now() >= lane->export->down_at;
+    bool down = clock_now() >= thread->export->down_at;
     pthread_mutex_unlock(&batch.lock);
     return down;
 }
 
-static void see_out(struct lane *lane, natsMsg *item)
+static void run_item(struct batch_thread *thread, natsMsg *item)
 {
-    if (!begin_holding(lane)) {
+    if (!begin_holding(thread)) {
         batch_queue_answer(batch.bridge, item, QUEUE_GIVE_BACK);
         return;
     }
-    if (batch_hand_begin(&lane->hand, item))
-        while (!batch_hand_await(&lane->hand, is_down(lane)))
+    if (batch_runner_begin(&thread->runner, item))
+        while (!batch_runner_await(&thread->runner, is_down(thread)))
             continue;
     end_holding();
-    batch_hand_recover(&lane->hand);
+    batch_runner_recover(&thread->runner);
 }
 
-static void *run_lane(void *export)
+static void *run_thread(void *export)
 {
-    struct lane lane = {.export = export};
+    struct batch_thread thread = {.export = export};
 
-    lane.puller.queue = &lane.export->queue;
-    batch_hand_init(&lane.hand, batch.bridge, lane.export->queue.program);
+    thread.puller.queue = &thread.export->queue;
+    thread.runner =
+        (struct batch_runner){.bridge = batch.bridge, .program = thread.export->queue.program};
     pthread_mutex_lock(&batch.lock);
-    lane.number = lane.export->numbered++;
+    thread.number = thread.export->numbered++;
     pthread_mutex_unlock(&batch.lock);
     for (;;) {
-        park_if_unwanted(&lane);
-        natsMsg *item = batch_queue_pull(&lane.puller);
+        park_if_unwanted(&thread);
+        natsMsg *item = batch_queue_pull(&thread.puller);
         if (item)
-            see_out(&lane, item);
+            run_item(&thread, item);
         else
-            batch_hand_rest(&lane.hand);
+            batch_runner_disconnect(&thread.runner);
         natsMsg_Destroy(item);
     }
     return NULL;
 }
 
 /* A thread that cannot be had now is tried for again at the next offer. */
-static void set_lanes(struct export_lanes *export, unsigned count, uint64_t down)
+static void set_threads(struct batch_export *export, unsigned count, uint64_t down)
 {
     pthread_mutex_lock(&batch.lock);
     if (export->wanted != count)
         pthread_cond_broadcast(&batch.changed);
     export->wanted = count;
     export->down_at = down;
-    while (export->threads < count && bridge_start_thread(run_lane, export))
+    while (export->threads < count && bridge_start_thread(run_thread, export))
         export->threads++;
     pthread_mutex_unlock(&batch.lock);
 }
 
 /* A request window holds one request, however many nodes there are. */
-static void learn_route(struct export_lanes *export, const Meshpb__Program *program)
+static void learn_route(struct batch_export *export, const Meshpb__Program *program)
 {
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-    uint64_t deadline = clock_now() + ANSWER_NS;
     struct link link = LINK_CLOSED;
+    const Meshpb__Reply *reply =
+        bridge_ask(batch.bridge, &link, MESHPB__COMMAND__OPEN, program->name, ANSWER_MS);
 
-    request.command = MESHPB__COMMAND__OPEN;
-    request.name = program->name;
-    if (mesh_link_open(&link, batch.bridge->socket, deadline) == MESHPB__STATUS__OK &&
-        mesh_link_ask(&link, &request, NULL, 0, deadline) == MESHPB__STATUS__OK &&
-        link.reply->route) {
+    if (reply && reply->route) {
         export->image = program->image;
-        export->is_serial =
-            !link.reply->route->direct_requests && link.reply->route->largest_item == 0;
+        export->is_serial = !reply->route->direct_requests && reply->route->largest_item == 0;
     }
     mesh_link_close(&link);
 }
 
 void batch_offer(size_t export, const Meshpb__Program *program)
 {
-    struct export_lanes *lanes = &batch.exports[export];
+    struct batch_export *state = &batch.exports[export];
 
-    if (lanes->image != program->image)
-        learn_route(lanes, program);
-    set_lanes(lanes, lanes->is_serial ? 1 : program->nodes, CLOCK_NEVER);
+    if (state->image != program->image)
+        learn_route(state, program);
+    set_threads(state, state->is_serial ? 1 : program->nodes, CLOCK_NEVER);
 }
 
 static uint64_t down_at(const Meshpb__Program *program)
@@ -174,7 +170,7 @@ static uint64_t down_at(const Meshpb__Program *program)
 
 void batch_withdraw(size_t export, const Meshpb__Program *program)
 {
-    set_lanes(&batch.exports[export], 0, down_at(program));
+    set_threads(&batch.exports[export], 0, down_at(program));
 }
 
 void batch_close(void)

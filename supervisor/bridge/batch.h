@@ -2,14 +2,13 @@
  * Which exported programs take the items of batches, and how many at once. An export is an index
  * into the bridge's list.
  *
- * A program has a *lane* for each node: a thread that pulls one item, sees it out, and only then
- * pulls the next.
+ * A program has a thread for each node, which pulls an item (batch_queue.h), runs it
+ * (batch_runner.h), and only then pulls the next. This module owns those threads.
  */
 #ifndef BRIDGE_BATCH_H
 #define BRIDGE_BATCH_H
 
 #include "bridge/bridge.h"
-#include "proto/link.h"
 
 void batch_init(const struct bridge *bridge);
 

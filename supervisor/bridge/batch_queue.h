@@ -17,7 +17,7 @@
 #define QUEUE_GIVE_BACK "-NAK"
 #define QUEUE_PUT_OFF   "-NAK {\"delay\": 1000000000}"
 
-/* Shared by a program's lanes. */
+/* Shared by a program's threads. */
 struct batch_queue {
     const struct bridge *bridge;
     const char *program;
@@ -30,7 +30,7 @@ struct batch_queue {
     struct error problem; /* as last reported */
 };
 
-/* One lane's. Start from `{.queue = queue}`. */
+/* One thread's. Start from `{.queue = queue}`. */
 struct batch_puller {
     struct batch_queue *queue;
     natsSubscription *subscription;

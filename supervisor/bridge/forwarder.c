@@ -26,7 +26,7 @@ void forwarder_init(struct forwarder *forwarder, const struct bridge *bridge, co
 
 static void answer(const struct forwarder *forwarder, const char *to, const mesh_reply *reply)
 {
-    natsStatus status = to ? verdict_send(forwarder->bridge, to, reply, NULL, 0) : NATS_OK;
+    natsStatus status = to ? verdict_send(forwarder->bridge, to, reply, 0) : NATS_OK;
 
     if (status != NATS_OK)
         bridge_say("%s: cannot send an answer: %s", forwarder->name, natsStatus_GetText(status));
@@ -112,7 +112,7 @@ static bool open_client(struct forwarder *forwarder, mesh_client **client, natsM
 
 /* Likewise. There must be a free place. */
 static bool begin_call(struct forwarder *forwarder, mesh_client *client, natsMsg *message,
-                       const struct remote_order *order)
+                       const struct remote_params *params)
 {
     const char *reply_to = natsMsg_GetReply(message);
     struct open_call *call = forwarder->open;
@@ -126,16 +126,16 @@ static bool begin_call(struct forwarder *forwarder, mesh_client *client, natsMsg
     call->client = client;
     call->taken_at = clock_now();
     call->id =
-        order->is_task
-            ? mesh_client_submit_task(client, order->op, order->arg, order->timeout_ms)
-            : mesh_client_submit_call(client, order->arg, natsMsg_GetData(message),
-                                      (size_t)natsMsg_GetDataLength(message), order->timeout_ms);
+        params->is_task
+            ? mesh_client_submit_task(client, params->op, params->arg, params->timeout_ms)
+            : mesh_client_submit_call(client, params->arg, natsMsg_GetData(message),
+                                      (size_t)natsMsg_GetDataLength(message), params->timeout_ms);
     forwarder->open_count++;
     return true;
 }
 
-static void take_order(struct forwarder *forwarder, natsMsg *message,
-                       const struct remote_order *order, bool is_last)
+static void take_params(struct forwarder *forwarder, natsMsg *message,
+                        const struct remote_params *params, bool is_last)
 {
     bool is_lone = is_last && forwarder->was_quick && forwarder->open_count == 0;
     mesh_client **client = is_lone ? &forwarder->lone : &forwarder->shared;
@@ -146,22 +146,22 @@ static void take_order(struct forwarder *forwarder, natsMsg *message,
                   ARRAY_LEN(forwarder->open));
         refuse(forwarder, message, MESH_CALL_BUSY, error.text);
     } else if ((*client || open_client(forwarder, client, message)) &&
-               begin_call(forwarder, *client, message, order) && is_lone) {
+               begin_call(forwarder, *client, message, params) && is_lone) {
         await_lone_call(forwarder);
     }
 }
 
 void forwarder_take(struct forwarder *forwarder, natsMsg *message, bool is_last)
 {
-    struct remote_order order;
+    struct remote_params params;
     struct error error;
 
-    if (!remote_get_order(message, &order, &error)) {
+    if (!remote_get_params(message, &params, &error)) {
         refuse(forwarder, message, MESH_CALL_FAILED, error.text);
         return;
     }
     pthread_mutex_lock(&forwarder->lock);
-    take_order(forwarder, message, &order, is_last);
+    take_params(forwarder, message, &params, is_last);
     pthread_mutex_unlock(&forwarder->lock);
 }
 

@@ -1,6 +1,5 @@
 #include "bridge/verdict.h"
 
-#include "base/buffer.h"
 #include "remote/batch.h"
 #include "remote/connect.h"
 
@@ -8,8 +7,8 @@ static natsStatus publish(natsConnection *nats, const char *to, const mesh_reply
                           size_t payload_len)
 {
     natsMsg *message = NULL;
-    natsStatus status =
-        natsMsg_Create(&message, to, NULL, (const char *)reply->data, (int)reply->len);
+    natsStatus status = natsMsg_Create(&message, to, NULL, (const char *)reply->data,
+                                       (int)(reply->len + payload_len));
 
     if (status == NATS_OK)
         status = remote_put_verdict(message, reply);
@@ -18,21 +17,6 @@ static natsStatus publish(natsConnection *nats, const char *to, const mesh_reply
     if (status == NATS_OK)
         status = natsConnection_PublishMsg(nats, message);
     natsMsg_Destroy(message);
-    return status;
-}
-
-static natsStatus publish_with_payload(natsConnection *nats, const char *to, mesh_reply reply,
-                                       const uint8_t *payload, size_t payload_len)
-{
-    struct buffer body = {.limit = reply.len + payload_len};
-    natsStatus status = NATS_NO_MEMORY;
-
-    if (buffer_append(&body, reply.data, reply.len) && buffer_append(&body, payload, payload_len)) {
-        reply.data = (const uint8_t *)body.data;
-        reply.len = body.len;
-        status = publish(nats, to, &reply, payload_len);
-    }
-    buffer_free(&body);
     return status;
 }
 
@@ -49,14 +33,13 @@ static natsStatus publish_too_large(natsConnection *nats, const char *to, const 
 }
 
 natsStatus verdict_send(const struct bridge *bridge, const char *to, const mesh_reply *reply,
-                        const uint8_t *payload, size_t payload_len)
+                        size_t payload_len)
 {
     natsConnection *nats = bridge->nats;
     natsStatus status = NATS_MAX_PAYLOAD;
 
     /* Before it is copied, since a response may have a gigabyte. */
     if ((int64_t)(reply->len + payload_len) <= natsConnection_GetMaxPayload(nats))
-        status = payload_len > 0 ? publish_with_payload(nats, to, *reply, payload, payload_len)
-                                 : publish(nats, to, reply, 0);
+        status = publish(nats, to, reply, payload_len);
     return status == NATS_MAX_PAYLOAD ? publish_too_large(nats, to, reply) : status;
 }

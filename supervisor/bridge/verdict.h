@@ -6,8 +6,8 @@
 
 #include <mesh/client.h>
 
-/* Only a job has a payload. If the server would not take it all, the verdict becomes too_large. */
+/* A job's payload follows its data. If the server would refuse it all, the verdict is too_large. */
 natsStatus verdict_send(const struct bridge *bridge, const char *to, const mesh_reply *reply,
-                        const uint8_t *payload, size_t payload_len);
+                        size_t payload_len);
 
 #endif

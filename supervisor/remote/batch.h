@@ -3,7 +3,8 @@
  *
  * JetStream shares the items out, and takes them from machines that are lost. But it delivers at
  * least once, and may lose its queue, so the batch has the last word: a machine claims each item
- * from it before running it, and the batch sends again whatever has gone missing.
+ * from it before running it, and the batch sends again whatever has gone missing. The claim keeps a
+ * duplicate, or a dead batch's item, from running, and counts the machines that an item outlives.
  */
 #ifndef REMOTE_BATCH_H
 #define REMOTE_BATCH_H

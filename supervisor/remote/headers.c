@@ -61,16 +61,16 @@ static void put_number(natsStatus *status, natsMsg *message, const char *key, ui
         *status = remote_put_number(message, key, value);
 }
 
-natsStatus remote_put_order(natsMsg *message, const struct remote_order *order)
+natsStatus remote_put_params(natsMsg *message, const struct remote_params *params)
 {
     natsStatus status = NATS_OK;
 
-    if (order->is_task)
-        put_number(&status, message, OP, order->op);
-    if (order->arg != 0)
-        put_number(&status, message, ARG, order->arg);
-    if (order->timeout_ms >= 0)
-        put_number(&status, message, TIMEOUT, (uint64_t)order->timeout_ms);
+    if (params->is_task)
+        put_number(&status, message, OP, params->op);
+    if (params->arg != 0)
+        put_number(&status, message, ARG, params->arg);
+    if (params->timeout_ms >= 0)
+        put_number(&status, message, TIMEOUT, (uint64_t)params->timeout_ms);
     return status;
 }
 
@@ -124,7 +124,7 @@ static bool check_keys(natsMsg *message, struct error *error)
     return ok;
 }
 
-bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error)
+bool remote_get_params(natsMsg *message, struct remote_params *params, struct error *error)
 {
     uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX;
 
@@ -134,10 +134,10 @@ bool remote_get_order(natsMsg *message, struct remote_order *order, struct error
         !take(message, ARG, UINT32_MAX, &arg, error) ||
         !take(message, TIMEOUT, INT32_MAX, &timeout, error))
         return false;
-    *order = (struct remote_order){.is_task = op != UINT64_MAX,
-                                   .op = (uint32_t)op,
-                                   .arg = (uint32_t)arg,
-                                   .timeout_ms = timeout == UINT64_MAX ? -1 : (int32_t)timeout};
+    *params = (struct remote_params){.is_task = op != UINT64_MAX,
+                                     .op = (uint32_t)op,
+                                     .arg = (uint32_t)arg,
+                                     .timeout_ms = timeout == UINT64_MAX ? -1 : (int32_t)timeout};
     return true;
 }
 

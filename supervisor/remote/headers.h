@@ -8,7 +8,7 @@
 #include <nats/nats.h>
 
 /* What a call says beside its body. */
-struct remote_order {
+struct remote_params {
     bool is_task;
     uint32_t op, arg;
     int32_t timeout_ms; /* negative for none */
@@ -19,8 +19,8 @@ natsStatus remote_put_number(natsMsg *message, const char *key, uint64_t value);
 /* False unless it is a decimal number up to `max`. A missing header leaves *value as it was. */
 bool remote_get_number(natsMsg *message, const char *key, uint64_t max, uint64_t *value);
 
-natsStatus remote_put_order(natsMsg *message, const struct remote_order *order);
-bool remote_get_order(natsMsg *message, struct remote_order *order, struct error *error);
+natsStatus remote_put_params(natsMsg *message, const struct remote_params *params);
+bool remote_get_params(natsMsg *message, struct remote_params *params, struct error *error);
 
 /* All but the data, which is the message's body. A worker's last output is left out. */
 natsStatus remote_put_verdict(natsMsg *message, const mesh_reply *reply);

@@ -11,16 +11,16 @@
 
 static void check_order(natsMsg *message, natsMsg *copy)
 {
-    struct remote_order order, again;
+    struct remote_params params, again;
     struct error error;
 
-    if (!remote_get_order(message, &order, &error)) {
+    if (!remote_get_params(message, &params, &error)) {
         CHECK(fuzz_is_harmless(error.text));
         return;
     }
-    CHECK(remote_put_order(copy, &order) == NATS_OK && remote_get_order(copy, &again, &error));
-    CHECK(again.is_task == order.is_task && again.op == order.op && again.arg == order.arg);
-    CHECK(again.timeout_ms == order.timeout_ms);
+    CHECK(remote_put_params(copy, &params) == NATS_OK && remote_get_params(copy, &again, &error));
+    CHECK(again.is_task == params.is_task && again.op == params.op && again.arg == params.arg);
+    CHECK(again.timeout_ms == params.timeout_ms);
 }
 
 static void check_verdict(natsMsg *message, natsMsg *copy)

@@ -1,9 +1,9 @@
 /*
- * libmesh-client's direct calls, at moments too brief to meet with a real supervisor. The session
+ * libmesh-client's direct calls, at moments too brief to meet with a real supervisor. The lease
  * is made by hand, and the linker's --wrap lets the host or a node move between two of the client's
  * steps.
  */
-#include "client-sdk/internal.h"
+#include "client-sdk/direct.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>
@@ -14,8 +14,9 @@ static struct page_file file;
 static struct page_finder finder = {
     .file = &tasks, .bells = &bells, .known = {{ADMINS_SERIAL, &file}}};
 static struct page_claim claim;
-static struct session session;
-static mesh_client client;
+static struct lease lease;
+static struct call_table calls;
+static struct direct direct;
 static void (*before_withdrawal)(void);
 static bool (*host_is_alive)(void);
 static enum gate gate_at_ring; /* as callers see it; nodes still find theirs open */
@@ -51,33 +52,33 @@ static void set_up(void)
     memset(&file, 0, sizeof file);
     memset(&bells, 0, sizeof bells);
     tasks.gate = file.gate = GATE_OPEN;
-    session = (struct session){.file = &file, .bells = &bells, .link = LINK_CLOSED};
-    for (uint32_t i = 0; i < CLIENT_SLOTS; i++) {
+    lease = (struct lease){.file = &file, .bells = &bells, .link = LINK_CLOSED};
+    for (uint32_t i = 0; i < LEASE_MAX_PAGES; i++) {
         tasks.serials[i] = ADMINS_SERIAL;
-        session.pages[session.page_count++] =
-            (struct leased_page){.session = &session, .page = &file.pages[i], .index = i};
-        session.spare[session.spare_count++] = &session.pages[i];
+        lease.pages[lease.page_count++] =
+            (struct leased_page){.lease = &lease, .page = &file.pages[i], .index = i};
+        lease.spare[lease.spare_count++] = &lease.pages[i];
     }
-    client = (mesh_client){.session = &session};
-    TAILQ_INIT(&client.unused);
-    TAILQ_INIT(&client.direct);
-    TAILQ_INIT(&client.relayed);
-    TAILQ_INIT(&client.moved);
-    TAILQ_INIT(&client.ended);
+    calls = (struct call_table){0};
+    mesh_calls_init(&calls);
+    mesh_direct_init(&direct, (struct transport){.calls = &calls}, NULL, NULL);
+    direct.lease = &lease;
     before_withdrawal = NULL;
     gate_at_ring = GATE_OPEN;
 }
 
 static void tear_down(void)
 {
-    mesh_call_recycle(&client, &client.slots[0]);
+    mesh_call_recycle(&calls, &calls.slots[0]);
 }
 
 static struct call *start_call(uint64_t deadline)
 {
-    client.slots[0].order = (struct order){.op = 7, .deadline = deadline, .limit_ms = 30};
-    mesh_direct_start(&client, &client.slots[0]);
-    return &client.slots[0];
+    struct call *call =
+        mesh_call_new(&calls, &(struct call_params){.op = 7, .deadline = deadline, .limit_ms = 30});
+
+    direct.base.start(&direct.base, call);
+    return call;
 }
 
 static const struct {
@@ -93,7 +94,7 @@ START_TEST(a_call_queued_as_the_gate_shuts_is_refused)
     gate_at_ring = refusals[_i].gate;
     const struct call *call = start_call(CLOCK_NEVER);
 
-    ck_assert_ptr_eq(call->list, &client.ended);
+    ck_assert_ptr_eq(call->list, &calls.ended);
     ck_assert_int_eq(call->reply.status, refusals[_i].status);
     ck_assert(!call->reply.started);
     ck_assert(!mesh_pages_waiting(&finder));
@@ -111,10 +112,10 @@ START_TEST(a_call_claimed_as_the_gate_shuts_gets_its_answer)
     before_withdrawal = claim_as_a_node;
     struct call *call = start_call(CLOCK_NEVER);
 
-    ck_assert_ptr_eq(call->list, &client.direct);
+    ck_assert_ptr_eq(call->list, &direct.base.in_flight);
     claim.page->result = 42;
     mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
-    mesh_direct_collect(&client, call);
+    mesh_direct_collect(&direct, call);
     ck_assert_int_eq(call->reply.status, MESH_CALL_OK);
     ck_assert_uint_eq(call->reply.result, 42);
 }
@@ -132,7 +133,7 @@ START_TEST(a_call_past_its_limit_times_out_whatever_its_task_answers)
     if (_i == 1)
         mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
     ck_assert(mesh_direct_has_ended(call));
-    mesh_direct_collect(&client, call);
+    mesh_direct_collect(&direct, call);
     ck_assert_int_eq(call->reply.status, MESH_CALL_TIMED_OUT);
     ck_assert(call->reply.started && strstr(call->reply.message, "(30 ms)"));
 }
@@ -144,15 +145,15 @@ START_TEST(the_page_of_an_expired_call_carries_no_other_while_its_task_runs)
 
     claim_as_a_node();
     mesh_page_expire(&file, claim.page, claim.state);
-    mesh_direct_collect(&client, call);
-    mesh_call_recycle(&client, call);
+    mesh_direct_collect(&direct, call);
+    mesh_call_recycle(&calls, call);
     ck_assert_ptr_ne(start_call(CLOCK_NEVER)->page->page, claim.page);
 }
 END_TEST
 
 static void borrow_every_page(void)
 {
-    for (uint32_t i = 0, keep; i < CLIENT_SLOTS; i++)
+    for (uint32_t i = 0, keep; i < LEASE_MAX_PAGES; i++)
         ck_assert(mesh_page_borrow_area(&file.pages[i], 0, &keep));
 }
 
@@ -168,7 +169,7 @@ START_TEST(a_call_waits_for_a_page_that_the_host_has_borrowed)
     host_is_alive = host_returns_a_page;
     const struct call *call = start_call(CLOCK_NEVER);
 
-    ck_assert_ptr_eq(call->list, &client.direct);
+    ck_assert_ptr_eq(call->list, &direct.base.in_flight);
     ck_assert_uint_eq(call->page->index, 5);
 }
 END_TEST
@@ -201,7 +202,7 @@ END_TEST
 
 START_TEST(a_call_does_not_wait_for_pages_that_hold_calls)
 {
-    for (uint32_t i = 0; i < CLIENT_SLOTS; i++)
+    for (uint32_t i = 0; i < LEASE_MAX_PAGES; i++)
         mesh_page_queue(&file.pages[i], &bells, i);
     host_is_alive = host_is_stuck;
     ck_assert_int_eq(start_call(CLOCK_NEVER)->reply.status, MESH_CALL_BUSY);
@@ -216,11 +217,11 @@ static const struct {
 
 START_TEST(a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too)
 {
-    client.spin.slept_ns = patience[_i].last_wait_ms * NS_PER_MS;
+    direct.spin.slept_ns = patience[_i].last_wait_ms * NS_PER_MS;
     bells.bell.nodes[0] = 1; /* node 0 searches */
     bells.bell.nodes[1] = (uint64_t)patience[_i].node_sleeps << 32;
     start_call(CLOCK_NEVER);
-    ck_assert_uint_eq(client.next_cleanup - client.now, patience[_i].first_nudge_ms * NS_PER_MS);
+    ck_assert_uint_eq(direct.base.poll_at - calls.now, patience[_i].first_nudge_ms * NS_PER_MS);
 }
 END_TEST
 

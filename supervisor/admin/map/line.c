@@ -97,7 +97,7 @@ static bool add_success(struct buffer *out, const struct map_reply *reply)
         return add(out, ", \"output_file\": ") && add_string(out, reply->file, strlen(reply->file));
     return add_bytes(out, "output", reply->call.data, reply->call.len) &&
            (reply->payload_len == 0 ||
-            add_bytes(out, "payload", reply->payload, reply->payload_len));
+            add_bytes(out, "payload", reply->call.data + reply->call.len, reply->payload_len));
 }
 
 static bool add_failure(struct buffer *out, const mesh_reply *call)

@@ -11,7 +11,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-#define LOOK_NS      (200 * NS_PER_MS) /* between looks at the room, and at the progress */
+#define CHECK_NS     (200 * NS_PER_MS) /* between checks of the room, and of the progress */
 #define RETRY_NS     (5 * NS_PER_MS)   /* when the program was busy */
 #define FLUSH_NS     (5 * NS_PER_MS)
 #define WIND_DOWN_NS NS_PER_S
@@ -49,7 +49,7 @@ struct loop {
 
     enum map_supply supply;
     unsigned crashes, short_waits;
-    uint64_t look_at, show_at, flush_at, send_at, end_at;
+    uint64_t check_at, show_at, flush_at, send_at, end_at;
     bool cannot_record;
     mesh_status status;
     struct error *why;
@@ -301,7 +301,7 @@ static void hold_back(struct loop *loop, struct flight *flight)
     loop->send_at = loop->now + RETRY_NS;
 }
 
-static void land(struct loop *loop, struct map_reply *reply)
+static void take_reply(struct loop *loop, struct map_reply *reply)
 {
     struct flight *flight = TAILQ_FIRST(&loop->sent);
 
@@ -338,7 +338,7 @@ static bool collect(struct loop *loop, int wait_ms)
     while (loop->out > 0 && loop->runner->next(loop->runner, any ? 0 : wait_ms, &reply)) {
         if (!any)
             loop->now = clock_now();
-        land(loop, &reply);
+        take_reply(loop, &reply);
         any = true;
     }
     return any;
@@ -354,13 +354,13 @@ static void tend_runner(struct loop *loop)
         stop(loop, status, error.text);
 }
 
-static void look_at_room(struct loop *loop)
+static void check_room(struct loop *loop)
 {
     size_t room = loop->room = loop->runner->room(loop->runner);
     size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
 
     loop->depth = clock_earlier(ahead, MAP_MAX_FLIGHTS);
-    loop->look_at = loop->now + LOOK_NS;
+    loop->check_at = loop->now + CHECK_NS;
 }
 
 static void do_periodic_work(struct loop *loop)
@@ -372,13 +372,13 @@ static void do_periodic_work(struct loop *loop)
         stop(loop, MESH_CALL_FAILED, "interrupted");
     if (loop->now >= loop->flush_at)
         flush(loop);
-    if (loop->now >= loop->look_at && loop->status == MESH_CALL_OK) {
+    if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK) {
         tend_runner(loop);
-        look_at_room(loop);
+        check_room(loop);
     }
     if (loop->now >= loop->show_at) {
         map_progress_show(&batch->progress, map_inputs_expected(&batch->inputs), loop->now);
-        loop->show_at = loop->now + LOOK_NS;
+        loop->show_at = loop->now + CHECK_NS;
     }
 }
 

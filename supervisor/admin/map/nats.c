@@ -1,4 +1,8 @@
-/* The runner that puts each input in a JetStream work queue, for any machine to take. */
+/*
+ * The runner that puts each input in a JetStream work queue, for any machine to take. It checks
+ * each second that the stream still has them, and sends again what is lost, so the stream can be in
+ * memory.
+ */
 #include "admin/map/progress.h"
 #include "admin/map/runner.h"
 #include "admin/print.h"
@@ -280,8 +284,8 @@ static size_t room(struct map_runner *runner)
 static natsStatus publish(struct spread *spread, struct item *item, const struct map_input *input,
                           const void *bytes, size_t len)
 {
-    const struct remote_order order = {.arg = spread->in->arg,
-                                       .timeout_ms = spread->in->timeout_ms};
+    const struct remote_params params = {.arg = spread->in->arg,
+                                         .timeout_ms = spread->in->timeout_ms};
     char subject[SUBJECT_SIZE];
     natsStatus status;
 
@@ -289,7 +293,7 @@ static natsStatus publish(struct spread *spread, struct item *item, const struct
                                  bytes, (int)len)) != NATS_OK ||
         (status = natsMsgHeader_Set(item->message, BATCH_REPLY_TO,
                                     note_subject(subject, spread, item->id))) != NATS_OK ||
-        (status = remote_put_order(item->message, &order)) != NATS_OK ||
+        (status = remote_put_params(item->message, &params)) != NATS_OK ||
         (input->is_item &&
          (status = remote_put_number(item->message, BATCH_JOB_ITEM, input->item)) != NATS_OK))
         return status;
@@ -325,7 +329,6 @@ static struct map_reply reply_of(const struct ledger_entry *entry)
     if (entry->message &&
         remote_get_number(entry->message, BATCH_PAYLOAD_BYTES, reply.call.len, &len)) {
         reply.call.len -= len;
-        reply.payload = reply.call.data + reply.call.len;
         reply.payload_len = len;
     }
     return reply;

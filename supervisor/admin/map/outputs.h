@@ -3,7 +3,10 @@
  *
  * No link under the folder is followed, and a file has its name only once it is whole. What is
  * there already is kept, unless it is known to be this batch's own and untouched: by the hash in
- * its line, or, if a kill came before the line, by the seal that it got before its name.
+ * its line, or, if a kill came before the line, by its *seal*, an extended attribute.
+ *
+ * A file is written unnamed, sealed and linked. Then syncer.h syncs it, and only then is its line
+ * written. A resume runs an input again unless it has got that far.
  */
 #ifndef ADMIN_MAP_OUTPUTS_H
 #define ADMIN_MAP_OUTPUTS_H

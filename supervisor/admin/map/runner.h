@@ -1,6 +1,6 @@
 /*
- * What runs a batch's inputs, and sees to --timeout. The loop knows only this table, and the reply
- * that comes from it.
+ * What runs a batch's inputs, and enforces --timeout: calls.c on this machine, or nats.c on many.
+ * The loop knows only this table, and the reply that comes from it.
  *
  * The functions below it are for the two runners that use a supervisor on this machine.
  */
@@ -17,8 +17,7 @@ enum {
 
 struct map_reply {
     mesh_reply call;
-    const uint8_t *payload; /* a job's; its job_out record is the call's data */
-    size_t payload_len;
+    size_t payload_len; /* a job's, which follows its job_out record, the call's data */
     const char *file;   /* where the data went, or NULL */
     uint64_t file_hash; /* of that, if this batch wrote it; or 0 */
 };

@@ -1,0 +1,70 @@
+/*
+ * The transport that writes calls on task pages, where nodes take them without the supervisor. It
+ * owns the lease. While both sides are busy, it makes no system call and allocates nothing.
+ *
+ * A call that is given up is withdrawn if it is still queued. If it runs, its page is not reused
+ * until its node is done. The caller also makes up for others who stop half-way:
+ *
+ * - A node may pause before it wakes us, so we look at our pages at least every 250 ms.
+ * - A node may pause while it is marked as searching, or after clearing a hint. So a call that is
+ *   still queued after 1 ms, and at doubling intervals, *nudges*: it hints again and wakes all
+ * nodes.
+ * - A killed supervisor wakes nobody, so we look at its socket at each of those times, and before a
+ *   call that follows a quiet millisecond.
+ */
+#ifndef CLIENT_DIRECT_H
+#define CLIENT_DIRECT_H
+
+#include "abi/spin.h"
+#include "client-sdk/transport.h"
+
+struct direct {
+    struct transport base;
+    struct lease *lease; /* or NULL. Every call in flight is on one of its pages */
+    uint64_t alive_at;   /* when the supervisor was last known to be there */
+    uint64_t seeds;
+    bool woke_a_node; /* for the latest call */
+    struct mesh_spin spin;
+
+    struct leased_page *reserved_page;
+    uint8_t *reserved; /* in that page */
+    size_t reserved_len;
+
+    void (*on_lease_lost)(void *owner); /* the program has moved or gone, or the supervisor has */
+    void *owner;
+    char error[sizeof LINK_CLOSED.error]; /* why it could not connect */
+};
+
+/* `base` gives the router's three members. */
+void mesh_direct_init(struct direct *direct, struct transport base, void (*on_lease_lost)(void *),
+                      void *owner);
+
+/* Gets a lease, which it must not have yet. `link` is as for mesh_lease_new. */
+mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline);
+
+/* Gives the lease up if it is of no more use. Its calls then end or move. */
+void mesh_direct_check_lease(struct direct *direct);
+
+/* Waits until a call could start without waiting for a page. */
+mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline);
+
+/* Room in a page for the next call's request, or NULL. A deadline of 0 asks for no more pages. */
+uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline);
+void mesh_direct_unreserve(struct direct *direct);
+
+/* Whether a call in flight is ready to collect. */
+bool mesh_direct_has_ended(const struct call *call);
+
+/* Each is about `wanted`, or any call if that is NULL. A spin is true if one is ready to collect.
+ */
+void mesh_direct_collect(struct direct *direct, struct call *wanted);
+bool mesh_direct_spin(struct direct *direct, struct call *wanted);
+void mesh_direct_sleep(struct direct *direct, struct call *wanted, uint64_t until);
+
+/* The length of a wait decides whether the next one spins, and how soon a call nudges. */
+static inline void direct_note_wait(struct direct *direct, uint64_t ns)
+{
+    direct->spin.slept_ns = ns;
+}
+
+#endif

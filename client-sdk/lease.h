@@ -1,0 +1,84 @@
+/*
+ * The task pages that the supervisor has leased to a client. A lease owns its connection, and its
+ * mappings of the user's page file and of the bell file, which holds only the doorbell and hints.
+ *
+ * It lasts as long as any page is out, even once it is retired, since closing the connection would
+ * give that page to someone else. The connection carries no calls, so no call can break it.
+ *
+ * Payloads over 1 KiB lie in a page's *area*, a sparse part of the file that is mapped on first
+ * use.
+ */
+#ifndef CLIENT_LEASE_H
+#define CLIENT_LEASE_H
+
+#include "abi/areas.h"
+#include "abi/pages.h"
+#include "client-sdk/fork.h"
+#include "client-sdk/route.h"
+
+#include <mesh/client.h>
+
+enum {
+    /* Beside the submitted calls: one that blocks, and a reply or a reservation that is held. */
+    LEASE_MAX_PAGES = MESH_CLIENT_MAX_CALLS + 2,
+    LEASE_LARGE_PAYLOAD = 256 * 1024
+};
+
+struct leased_page {
+    struct lease *lease;
+    struct page *page;
+    uint32_t index;
+    uint8_t *area;
+    uint64_t large_at; /* when it last carried a large payload; 0 once that memory is given back */
+};
+
+struct lease {
+    struct fork_hook fork_hook;
+    struct route *route;
+    struct link link; /* its `error` explains any failure of these functions */
+    int fd;
+    struct page_file *file;
+    struct bell_file *bells;
+    struct task_limits limits;
+    uint64_t seed;
+    bool same_clock;
+    bool retired;          /* it gets no more calls */
+    bool inherited;        /* through fork, so its pages are the parent's */
+    uint64_t late_request; /* the id of a request for pages that timed out unanswered, or 0 */
+
+    struct leased_page pages[LEASE_MAX_PAGES], *spare[LEASE_MAX_PAGES];
+    size_t page_count, spare_count;
+};
+
+/* It takes `link` over, unless that is NULL, and leaves it closed. NULL if memory ran out. */
+struct lease *mesh_lease_new(struct route *route, struct link *link);
+
+/* Connects if need be, and leases the first page. */
+mesh_status mesh_lease_open(struct lease *lease, uint64_t deadline);
+
+/* Frees it, once all its pages are back. */
+void mesh_lease_retire(struct lease *lease);
+
+/* The first makes no system call and may return NULL. The second asks for more pages if it must. */
+struct leased_page *mesh_lease_take_spare(struct lease *lease, uint64_t now);
+mesh_status mesh_lease_take(struct lease *lease, uint64_t deadline, struct leased_page **page);
+void mesh_lease_put(struct leased_page *leased);
+
+/* Both fail with errno. */
+bool mesh_lease_map_area(struct leased_page *leased);
+uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len);
+
+/* A large payload's memory is given back a second after its call has ended. */
+static inline void lease_note_request(struct leased_page *leased, size_t len)
+{
+    if (len > LEASE_LARGE_PAYLOAD)
+        leased->large_at = CLOCK_NEVER;
+}
+
+static inline void lease_note_response(struct leased_page *leased, size_t len)
+{
+    if (len > LEASE_LARGE_PAYLOAD || leased->large_at == CLOCK_NEVER)
+        leased->large_at = clock_now();
+}
+
+#endif

@@ -1,0 +1,251 @@
+#include "client-sdk/router.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RESERVE_TIMEOUT_NS NS_PER_S
+
+/* Each move takes an upgrade, so this many means a route that we cannot follow. */
+enum {
+    MOST_MOVES = 16
+};
+
+/* The relay learns the route afresh when it connects again. */
+static void forget_route(void *owner)
+{
+    struct transport *relay = &((struct router *)owner)->relay.base;
+
+    if (transport_is_idle(relay))
+        relay->close(relay, "");
+}
+
+void mesh_router_init(struct router *router, struct call_table *calls, const char *program)
+{
+    struct transport base = {.calls = calls, .route = &router->route, .poller = &router->poller};
+
+    *router = (struct router){.calls = calls, .poller = POLLER_CLOSED};
+    snprintf(router->route.program, sizeof router->route.program, "%s", program);
+    mesh_relay_init(&router->relay, base);
+    mesh_direct_init(&router->direct, base, forget_route, router);
+}
+
+static mesh_status connect_relay(struct router *router, uint64_t deadline, const char **why)
+{
+    *why = router->relay.link.error;
+    return mesh_relay_connect(&router->relay, deadline);
+}
+
+mesh_status mesh_router_open(struct router *router, const char *socket, uint64_t deadline,
+                             const char **why)
+{
+    char **kept = &router->route.socket;
+
+    if (!(socket = mesh_address_chosen(socket)) || (*kept = strdup(socket))) {
+        mesh_status status = connect_relay(router, deadline, why);
+
+        if (status != MESH_CALL_OK || *kept || (*kept = strdup(router->relay.link.path)))
+            return status;
+    }
+    *why = "out of memory";
+    return MESH_CALL_FAILED;
+}
+
+void mesh_router_disconnect(struct router *router, const char *why)
+{
+    router->direct.base.close(&router->direct.base, why);
+    router->relay.base.close(&router->relay.base, why);
+}
+
+void mesh_router_close(struct router *router)
+{
+    mesh_router_disconnect(router, "closed");
+    mesh_poller_close(&router->poller);
+    free(router->route.socket);
+}
+
+void mesh_router_forked(struct router *router)
+{
+    mesh_relay_forked(&router->relay);
+    mesh_poller_close(&router->poller);
+}
+
+static struct transport *choose(struct router *router, const struct call_params *params)
+{
+    return route_is_direct(&router->route, params->op) ? &router->direct.base : &router->relay.base;
+}
+
+/* Makes sure that the transport which the call needs is connected. */
+static mesh_status connect_for(struct router *router, const struct call_params *params,
+                               const char **why)
+{
+    struct direct *direct = &router->direct;
+
+    mesh_direct_check_lease(direct);
+    if (direct->lease && choose(router, params) == &direct->base)
+        return MESH_CALL_OK;
+    /* A request that no frame holds cannot be sent back to us, so its route has to be fresh. */
+    if (params->len > FRAME_MAX_PAYLOAD)
+        forget_route(router);
+
+    mesh_status status = connect_relay(router, params->deadline, why);
+    if (status != MESH_CALL_OK || choose(router, params) != &direct->base || direct->lease)
+        return status;
+    *why = direct->error;
+    status = mesh_direct_connect(direct, mesh_relay_release_link(&router->relay), params->deadline);
+    /* The lease brings the latest route, and may have taken over the relay's link. */
+    return status == MESH_CALL_OK && choose(router, params) != &direct->base
+               ? connect_relay(router, params->deadline, why)
+               : status;
+}
+
+static void send_once(struct router *router, struct call *call)
+{
+    const char *why = "";
+    mesh_status status = connect_for(router, &call->params, &why);
+    struct transport *transport = choose(router, &call->params);
+
+    if (status == MESH_CALL_OK)
+        transport->start(transport, call);
+    else
+        mesh_call_end(router->calls, call, status, false, "%s", why);
+}
+
+/* The request is in the call's old page or its old reply, so those outlast every try. */
+static void resend(struct router *router, struct call *call)
+{
+    struct call_table *calls = router->calls;
+    struct leased_page *old_page = call->page;
+    void *old_reply = call->owned;
+    const char *why = call->reply.message;
+
+    call->page = NULL;
+    call->owned = NULL;
+    do {
+        mesh_call_clear_reply(call);
+        /* The supervisor would start it before it looked at the time. */
+        if (calls_read_clock(calls) >= call->params.deadline)
+            mesh_call_end(calls, call, MESH_CALL_TIMED_OUT, false, "timed out in the queue");
+        else if (++call->moves > MOST_MOVES)
+            mesh_call_end(calls, call, MESH_CALL_FAILED, false, "%s", why);
+        else
+            send_once(router, call);
+    } while (call->list == &calls->moved);
+    if (old_page)
+        mesh_lease_put(old_page);
+    free(old_reply);
+}
+
+void mesh_router_send(struct router *router, struct call *call)
+{
+    send_once(router, call);
+    if (call->list == &router->calls->moved)
+        resend(router, call);
+    mesh_router_resend_moved(router);
+}
+
+/*
+ * Whether sending the call would block. The supervisor has just told us the route, so it gets only
+ * LINK_GRACE_NS to connect us and lease a page.
+ */
+static bool would_block(struct router *router, const struct call *call)
+{
+    struct call_params params = call->params;
+    const char *why;
+
+    params.deadline = calls_read_clock(router->calls);
+    mesh_status status = connect_for(router, &params, &why);
+    if (status == MESH_CALL_OK && choose(router, &params) == &router->direct.base)
+        status = mesh_direct_await_page(&router->direct, params.deadline);
+    return status == MESH_CALL_TIMED_OUT && params.deadline < call->params.deadline;
+}
+
+/* Each call first waits in the relay for the new route, so a paused supervisor blocks nobody. */
+void mesh_router_resend_moved(struct router *router)
+{
+    bool is_paused = false;
+
+    if (TAILQ_EMPTY(&router->calls->moved))
+        return;
+    for (struct call *call; (call = TAILQ_FIRST(&router->calls->moved));) {
+        is_paused = is_paused || (call->asked_route && would_block(router, call));
+        if ((call->asked_route && !is_paused) || !mesh_relay_ask_route(&router->relay, call))
+            resend(router, call);
+    }
+    mesh_router_arm_poller(router);
+}
+
+void mesh_router_cancel(struct router *router, struct call *call)
+{
+    if (call->list == &router->direct.base.in_flight)
+        router->direct.base.cancel(&router->direct.base, call);
+    else if (call->list == &router->relay.base.in_flight)
+        router->relay.base.cancel(&router->relay.base, call);
+}
+
+static void cancel_all(struct transport *transport)
+{
+    for (struct call *call = TAILQ_FIRST(&transport->in_flight), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        transport->cancel(transport, call);
+    }
+}
+
+void mesh_router_cancel_all(struct router *router)
+{
+    cancel_all(&router->direct.base);
+    cancel_all(&router->relay.base);
+}
+
+void *mesh_router_reserve(struct router *router, size_t len)
+{
+    if (!router->route.direct_requests)
+        return NULL;
+    /* With a spare page there is no need for the clock. The call will check the lease. */
+    void *room = mesh_direct_reserve(&router->direct, len, 0);
+    if (room)
+        return room;
+
+    uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
+    struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
+    const char *why;
+    if (connect_for(router, &params, &why) == MESH_CALL_OK && router->route.direct_requests)
+        room = mesh_direct_reserve(&router->direct, len, deadline);
+    mesh_router_resend_moved(router);
+    return room;
+}
+
+void mesh_router_poll(struct router *router)
+{
+    router->direct.base.poll(&router->direct.base);
+    router->relay.base.poll(&router->relay.base);
+}
+
+static bool has_news(const struct router *router)
+{
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &router->direct.base.in_flight, link)
+        if (mesh_direct_has_ended(call))
+            return true;
+    return !TAILQ_EMPTY(&router->calls->ended);
+}
+
+void mesh_router_arm_poller(struct router *router)
+{
+    struct poller *poller = &router->poller;
+    bool watches_all = true;
+
+    if (poller->epoll_fd < 0)
+        return;
+    if (!transport_is_idle(&router->relay.base))
+        watches_all &= mesh_poller_watch_socket(poller, router->relay.link.fd);
+    if (!transport_is_idle(&router->direct.base))
+        watches_all &= mesh_poller_watch_page(poller, router->direct.lease->pages[0].page);
+    if (has_news(router))
+        mesh_poller_wake(poller);
+    if (!watches_all) /* out of threads or memory: slower, and still right */
+        mesh_poller_wake_by(poller, router->calls->now + NS_PER_MS);
+    if (!router_is_idle(router))
+        mesh_poller_wake_by(poller, router_poll_at(router));
+}

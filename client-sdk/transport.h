@@ -1,0 +1,45 @@
+/*
+ * What carries calls to a program: direct.h or relay.h. Each has this as its first member.
+ *
+ * A transport owns the calls that are in flight on it, and ends each into the call table. It knows
+ * nothing of the other transport, or of why it was chosen.
+ */
+#ifndef CLIENT_TRANSPORT_H
+#define CLIENT_TRANSPORT_H
+
+#include "client-sdk/call.h"
+#include "client-sdk/poller.h"
+
+struct transport {
+    /* It must be connected. The call is then in flight, or has ended or moved. */
+    void (*start)(struct transport *transport, struct call *call);
+
+    /* Does what is due, such as timing calls out, and sets `poll_at` afresh. It never sleeps. */
+    void (*poll)(struct transport *transport);
+
+    /* Times a call out now. It ends as soon as the transport knows whether it had started. */
+    void (*cancel)(struct transport *transport, struct call *call);
+
+    /* Ends every call as disconnected, and disconnects. It can be connected again. */
+    void (*close)(struct transport *transport, const char *why);
+
+    struct call_list in_flight; /* oldest first */
+    uint64_t poll_at;
+
+    /* The router's. */
+    struct call_table *calls;
+    struct route *route;
+    struct poller *poller;
+};
+
+static inline bool transport_is_idle(const struct transport *transport)
+{
+    return TAILQ_EMPTY(&transport->in_flight);
+}
+
+static inline void transport_poll_by(struct transport *transport, uint64_t when)
+{
+    transport->poll_at = clock_earlier(transport->poll_at, when);
+}
+
+#endif
