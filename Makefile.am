@@ -319,7 +319,7 @@ meshadm_SOURCES = \
 	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
-	supervisor/admin/map/runner.c supervisor/admin/map/runner.h \
+	supervisor/admin/map/runner.h \
 	supervisor/admin/map/syncer.c supervisor/admin/map/syncer.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \

@@ -94,3 +94,22 @@ void mesh_call_recycle(struct call_table *calls, struct call *call)
     TAILQ_INSERT_HEAD(&calls->unused, call, link);
     call->list = &calls->unused;
 }
+
+const char *mesh_status_name(mesh_status status)
+{
+    static const char *const names[] = {
+        [MESH_CALL_OK] = "ok",
+        [MESH_CALL_FAILED] = "failed",
+        [MESH_CALL_CRASHED] = "crashed",
+        [MESH_CALL_INTERRUPTED] = "interrupted",
+        [MESH_CALL_TIMED_OUT] = "timed_out",
+        [MESH_CALL_NOT_RUNNING] = "not_running",
+        [MESH_CALL_NO_PROGRAM] = "no_program",
+        [MESH_CALL_TOO_LARGE] = "too_large",
+        [MESH_CALL_BUSY] = "busy",
+        [MESH_CALL_DENIED] = "denied",
+        [MESH_CALL_DISCONNECTED] = "disconnected",
+    };
+
+    return (size_t)status < sizeof names / sizeof names[0] ? names[status] : "unknown";
+}

@@ -25,7 +25,8 @@ struct call_params {
 
 struct call {
     TAILQ_ENTRY(call) link;
-    struct call_list *list; /* the one that it is in */
+    struct call_list *list;      /* the one that it is in */
+    struct transport *transport; /* the last that was chosen for it */
     struct call_params params;
     mesh_reply reply;
     size_t payload_len;  /* a job's, which follows the reply's data */
@@ -53,12 +54,12 @@ struct call_table {
     struct call slots[LEASE_MAX_PAGES];
 };
 
-void mesh_calls_init(struct call_table *calls);
-
 static inline uint64_t calls_read_clock(struct call_table *calls)
 {
     return calls->now = clock_now();
 }
+
+void mesh_calls_init(struct call_table *calls);
 
 /* NULL unless it is in flight, or has ended and not gone to the user. */
 struct call *mesh_calls_find(struct call_table *calls, uint64_t id);

@@ -9,15 +9,12 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     OPEN_TIMEOUT_MS = 30000
 };
 
 struct mesh_client {
-    struct fork_hook fork_hook;
-    bool forked; /* this is a child's copy, which still has the parent's calls */
     uint32_t limit_ms;
     size_t submitted;
     struct call *given; /* whose reply the user has */
@@ -28,40 +25,18 @@ struct mesh_client {
 
 static _Thread_local char open_error[sizeof LINK_CLOSED.error];
 
-static void in_child(void *owner)
-{
-    mesh_client *client = owner;
-
-    client->forked = true;
-    mesh_router_forked(&client->router);
-}
-
-/* A client that a child goes on using starts afresh. */
-static void recover_from_fork(mesh_client *client)
-{
-    const char *why = "the call belongs to the process that forked this one";
-
-    if (!client->forked)
-        return;
-    client->forked = false;
-    mesh_calls_disown(&client->calls, why);
-    mesh_router_disconnect(&client->router, why);
-}
-
 mesh_status mesh_client_open_within(mesh_client **client, const char *socket, const char *program,
                                     int timeout_ms)
 {
     mesh_client *made = calloc(1, sizeof *made);
     mesh_status status = MESH_CALL_FAILED;
-    const char *why = "out of memory";
 
     if (made) {
         mesh_calls_init(&made->calls);
-        mesh_router_init(&made->router, &made->calls, program ? program : "");
-        mesh_fork_watch(&made->fork_hook, in_child, made);
-        status = mesh_router_open(&made->router, socket, clock_after_ms(timeout_ms), &why);
+        status = mesh_router_open(&made->router, &made->calls, socket, program ? program : "",
+                                  clock_after_ms(timeout_ms));
     }
-    snprintf(open_error, sizeof open_error, "%s", status == MESH_CALL_OK ? "" : why);
+    snprintf(open_error, sizeof open_error, "%s", made ? made->router.error : "out of memory");
     if (status != MESH_CALL_OK) {
         mesh_client_close(made);
         made = NULL;
@@ -94,7 +69,7 @@ static void take_back_reply(mesh_client *client)
 
 static void drop_reservation(mesh_client *client)
 {
-    router_unreserve(&client->router);
+    mesh_direct_unreserve(&client->router.direct);
     if (client->reserved)
         free(client->reserved);
     client->reserved = NULL;
@@ -104,13 +79,12 @@ void mesh_client_close(mesh_client *client)
 {
     if (!client)
         return;
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
     mesh_router_close(&client->router);
     while (!TAILQ_EMPTY(&client->calls.ended))
         mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->calls.ended));
     take_back_reply(client);
     drop_reservation(client);
-    mesh_fork_unwatch(&client->fork_hook);
     free(client);
 }
 
@@ -124,7 +98,7 @@ static bool is_in_given_reply(const mesh_client *client, const void *bytes)
 
 static struct call *start(mesh_client *client, struct call_params *params, int timeout_ms)
 {
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
 
     uint64_t now = calls_read_clock(&client->calls);
     params->deadline = timeout_ms < 0 ? CLOCK_NEVER : now + (uint64_t)timeout_ms * NS_PER_MS;
@@ -132,8 +106,6 @@ static struct call *start(mesh_client *client, struct call_params *params, int t
     /* Early if we can, so that call after call uses the same page. */
     if (!is_in_given_reply(client, params->bytes))
         take_back_reply(client);
-    if (now >= router_poll_at(&client->router))
-        mesh_router_poll(&client->router);
 
     struct call *call = mesh_call_new(&client->calls, params);
     mesh_router_send(&client->router, call);
@@ -223,7 +195,7 @@ size_t mesh_client_payload_len(const mesh_client *client)
 
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 {
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
     take_back_reply(client);
 
     struct call *call = mesh_wait(&client->router, NULL, wait_ms);
@@ -241,21 +213,29 @@ void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
     client->limit_ms = link_limit(limit_ms);
 }
 
-void mesh_client_cancel(mesh_client *client, uint64_t id)
+static struct call *expire(mesh_client *client, uint64_t id)
 {
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
 
     struct call *call = mesh_calls_find(&client->calls, id);
-    if (!call)
-        return;
-    mesh_router_cancel(&client->router, call);
-    mesh_call_recycle(&client->calls, call);
-    client->submitted--;
+    if (call && call->list == &call->transport->in_flight)
+        call->transport->ops->cancel(call->transport, call);
+    return call;
 }
 
-void mesh_client_expire_all(mesh_client *client)
+void mesh_client_expire(mesh_client *client, uint64_t id)
 {
-    mesh_router_cancel_all(&client->router);
+    expire(client, id);
+}
+
+void mesh_client_cancel(mesh_client *client, uint64_t id)
+{
+    struct call *call = expire(client, id);
+
+    if (!call)
+        return;
+    mesh_call_recycle(&client->calls, call);
+    client->submitted--;
 }
 
 size_t mesh_client_in_flight(const mesh_client *client)
@@ -265,7 +245,7 @@ size_t mesh_client_in_flight(const mesh_client *client)
 
 void *mesh_client_reserve(mesh_client *client, size_t len)
 {
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
     drop_reservation(client);
 
     /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
@@ -275,7 +255,7 @@ void *mesh_client_reserve(mesh_client *client, size_t len)
 
 int mesh_client_fd(mesh_client *client)
 {
-    recover_from_fork(client);
+    mesh_router_check_fork(&client->router);
     if (!mesh_poller_open(&client->router.poller))
         return -1;
     mesh_router_arm_poller(&client->router);
@@ -285,23 +265,4 @@ int mesh_client_fd(mesh_client *client)
 size_t mesh_client_request_limit(const mesh_client *client)
 {
     return client->router.route.request_limit;
-}
-
-const char *mesh_status_name(mesh_status status)
-{
-    static const char *const names[] = {
-        [MESH_CALL_OK] = "ok",
-        [MESH_CALL_FAILED] = "failed",
-        [MESH_CALL_CRASHED] = "crashed",
-        [MESH_CALL_INTERRUPTED] = "interrupted",
-        [MESH_CALL_TIMED_OUT] = "timed_out",
-        [MESH_CALL_NOT_RUNNING] = "not_running",
-        [MESH_CALL_NO_PROGRAM] = "no_program",
-        [MESH_CALL_TOO_LARGE] = "too_large",
-        [MESH_CALL_BUSY] = "busy",
-        [MESH_CALL_DENIED] = "denied",
-        [MESH_CALL_DISCONNECTED] = "disconnected",
-    };
-
-    return (size_t)status < sizeof names / sizeof names[0] ? names[status] : "unknown";
 }

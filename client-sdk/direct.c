@@ -26,11 +26,22 @@ static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool
                   refusal.message);
 }
 
-/* True too if its program has moved, which collecting then deals with. */
-bool mesh_direct_has_ended(const struct call *call)
+/* Oldest first, as that is most often the one. If the program has moved, any call will do. */
+static struct call *find_ended(const struct direct *direct, const struct call *wanted)
 {
-    return has_ended(LOAD_ORDERED(&call->page->page->state), call->number) ||
-           LOAD_ORDERED(&call->page->lease->file->gate) == GATE_MOVED;
+    struct call *call = wanted ? (struct call *)wanted : TAILQ_FIRST(&direct->base.in_flight);
+
+    for (; call && call->list == &direct->base.in_flight;
+         call = wanted ? NULL : TAILQ_NEXT(call, link))
+        if (has_ended(LOAD_ORDERED(&call->page->page->state), call->number) ||
+            LOAD_ORDERED(&direct->lease->file->gate) == GATE_MOVED)
+            return call;
+    return NULL;
+}
+
+bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted)
+{
+    return find_ended(direct, wanted) != NULL;
 }
 
 static void end_damaged(struct direct *direct, struct call *call)
@@ -128,21 +139,18 @@ static void give_up(struct direct *direct, struct call *call, mesh_status status
     call->page = NULL;
 }
 
-static void retire_lease(struct direct *direct)
+static void disconnect(struct transport *base, mesh_status status, const char *why)
 {
+    struct direct *direct = (struct direct *)base;
+
     if (!direct->lease)
         return;
-    mesh_poller_unwatch_page(direct->base.poller);
+    while (!transport_is_idle(base))
+        give_up(direct, TAILQ_FIRST(&base->in_flight), status, why);
+    mesh_poller_unwatch_page(base->poller);
     mesh_lease_retire(direct->lease);
     direct->lease = NULL;
-    route_set_leased(direct->base.route, false);
-}
-
-static void disconnect(struct direct *direct, mesh_status status, const char *why)
-{
-    while (!transport_is_idle(&direct->base))
-        give_up(direct, TAILQ_FIRST(&direct->base.in_flight), status, why);
-    retire_lease(direct);
+    direct->on_disconnect(direct->owner);
 }
 
 /* A call that moves keeps its page, where its request is, until it has been sent again. */
@@ -159,25 +167,10 @@ static void follow_move(struct direct *direct)
             collect(direct, call, state);
         }
     }
-    retire_lease(direct);
-    direct->on_lease_lost(direct->owner);
+    disconnect(&direct->base, CALL_MOVED, "it was upgraded");
 }
 
-/* Oldest first, as that is most often the one. */
-static struct call *find_ended(const struct direct *direct, struct call *wanted)
-{
-    struct call *call;
-
-    if (wanted)
-        return wanted->list == &direct->base.in_flight && mesh_direct_has_ended(wanted) ? wanted
-                                                                                        : NULL;
-    TAILQ_FOREACH (call, &direct->base.in_flight, link)
-        if (mesh_direct_has_ended(call))
-            return call;
-    return NULL;
-}
-
-void mesh_direct_collect(struct direct *direct, struct call *wanted)
+void mesh_direct_collect(struct direct *direct, const struct call *wanted)
 {
     struct call *call = find_ended(direct, wanted);
 
@@ -199,8 +192,7 @@ static void lose_lease(struct direct *direct, uint32_t gate)
              direct->lease->link.path);
     if (gate_is_gone(gate))
         why = mesh_gate_refusal(gate);
-    disconnect(direct, (mesh_status)why.status, why.message);
-    direct->on_lease_lost(direct->owner);
+    disconnect(&direct->base, (mesh_status)why.status, why.message);
 }
 
 void mesh_direct_check_lease(struct direct *direct)
@@ -224,28 +216,16 @@ void mesh_direct_check_lease(struct direct *direct)
 
 mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline)
 {
-    struct lease *lease = direct->lease = mesh_lease_new(direct->base.route, link);
-    mesh_status status = lease ? mesh_lease_open(lease, deadline) : MESH_CALL_FAILED;
+    mesh_status status = mesh_lease_open(&direct->lease, direct->base.route, link, deadline);
 
-    if (status != MESH_CALL_OK) {
-        snprintf(direct->error, sizeof direct->error, "%s",
-                 lease ? lease->link.error : "out of memory");
-        retire_lease(direct);
-        return status;
-    }
-    direct->seeds = lease->seed;
     direct->alive_at = calls_read_clock(direct->base.calls);
-    route_set_leased(direct->base.route, true);
-    return MESH_CALL_OK;
+    direct->seeds = direct->lease ? direct->lease->seed : 0;
+    return status;
 }
 
 static mesh_status take_page(struct direct *direct, uint64_t deadline, struct leased_page **page)
 {
-    if ((*page = mesh_lease_take_spare(direct->lease, direct->base.calls->now)))
-        return MESH_CALL_OK;
-    mesh_status status = mesh_lease_take(direct->lease, deadline, page);
-    calls_read_clock(direct->base.calls);
-    return status;
+    return mesh_lease_take(direct->lease, direct->base.calls->now, deadline, page);
 }
 
 mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline)
@@ -260,14 +240,9 @@ mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline)
 
 uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline)
 {
-    if (!direct->lease || len > direct->lease->limits.request_bytes)
-        return NULL;
-    if (deadline == 0)
-        direct->reserved_page = mesh_lease_take_spare(direct->lease, direct->base.calls->now);
-    else
-        take_page(direct, deadline, &direct->reserved_page);
     direct->reserved_len = len;
-    if (direct->reserved_page &&
+    if (direct->lease && len <= direct->lease->limits.request_bytes &&
+        take_page(direct, deadline, &direct->reserved_page) == MESH_CALL_OK &&
         (direct->reserved = mesh_lease_request_room(direct->reserved_page, len)))
         return direct->reserved;
     mesh_direct_unreserve(direct);
@@ -424,26 +399,12 @@ static void cancel_call(struct transport *base, struct call *call)
     give_up((struct direct *)base, call, MESH_CALL_TIMED_OUT, "timed out");
 }
 
-static void close_direct(struct transport *base, const char *why)
-{
-    disconnect((struct direct *)base, MESH_CALL_DISCONNECTED, why);
-}
-
-void mesh_direct_init(struct direct *direct, struct transport base, void (*on_lease_lost)(void *),
-                      void *owner)
-{
-    base.start = start_call;
-    base.poll = poll_calls;
-    base.cancel = cancel_call;
-    base.close = close_direct;
-    base.poll_at = CLOCK_NEVER;
-    *direct = (struct direct){.base = base, .on_lease_lost = on_lease_lost, .owner = owner};
-    TAILQ_INIT(&direct->base.in_flight);
-}
+const struct transport_ops mesh_direct_ops = {
+    .start = start_call, .poll = poll_calls, .cancel = cancel_call, .close = disconnect};
 
 struct awaited {
     const struct direct *direct;
-    struct call *wanted;
+    const struct call *wanted;
 };
 
 static bool is_ready(void *argument)
@@ -453,7 +414,7 @@ static bool is_ready(void *argument)
     return find_ended(awaited->direct, awaited->wanted) != NULL;
 }
 
-bool mesh_direct_spin(struct direct *direct, struct call *wanted)
+bool mesh_direct_spin(struct direct *direct, const struct call *wanted)
 {
     enum spin_outcome outcome =
         mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted});
@@ -466,7 +427,7 @@ bool mesh_direct_spin(struct direct *direct, struct call *wanted)
     return outcome == SPIN_DONE;
 }
 
-void mesh_direct_sleep(struct direct *direct, struct call *wanted, uint64_t until)
+void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_t until)
 {
     struct page *bell_page = direct->lease->pages[0].page;
     uint32_t rings = mesh_page_ask_for_wake(bell_page);

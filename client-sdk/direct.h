@@ -7,8 +7,7 @@
  *
  * - A node may pause before it wakes us, so we look at our pages at least every 250 ms.
  * - A node may pause while it is marked as searching, or after clearing a hint. So a call that is
- *   still queued after 1 ms, and at doubling intervals, *nudges*: it hints again and wakes all
- * nodes.
+ *   still queued after 1 ms, and at doubling intervals, hints again and wakes all nodes: a *nudge*.
  * - A killed supervisor wakes nobody, so we look at its socket at each of those times, and before a
  *   call that follows a quiet millisecond.
  */
@@ -30,16 +29,13 @@ struct direct {
     uint8_t *reserved; /* in that page */
     size_t reserved_len;
 
-    void (*on_lease_lost)(void *owner); /* the program has moved or gone, or the supervisor has */
+    void (*on_disconnect)(void *owner); /* as when the program has moved or gone */
     void *owner;
-    char error[sizeof LINK_CLOSED.error]; /* why it could not connect */
 };
 
-/* `base` gives the router's three members. */
-void mesh_direct_init(struct direct *direct, struct transport base, void (*on_lease_lost)(void *),
-                      void *owner);
+extern const struct transport_ops mesh_direct_ops;
 
-/* Gets a lease, which it must not have yet. `link` is as for mesh_lease_new. */
+/* Gets a lease, which it must not have yet. `link` is as for mesh_lease_open. */
 mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline);
 
 /* Gives the lease up if it is of no more use. Its calls then end or move. */
@@ -52,14 +48,11 @@ mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline);
 uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline);
 void mesh_direct_unreserve(struct direct *direct);
 
-/* Whether a call in flight is ready to collect. */
-bool mesh_direct_has_ended(const struct call *call);
-
-/* Each is about `wanted`, or any call if that is NULL. A spin is true if one is ready to collect.
- */
-void mesh_direct_collect(struct direct *direct, struct call *wanted);
-bool mesh_direct_spin(struct direct *direct, struct call *wanted);
-void mesh_direct_sleep(struct direct *direct, struct call *wanted, uint64_t until);
+/* Each is about `wanted`, or any call if that is NULL. True means that one can be collected. */
+bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted);
+bool mesh_direct_spin(struct direct *direct, const struct call *wanted);
+void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_t until);
+void mesh_direct_collect(struct direct *direct, const struct call *wanted);
 
 /* The length of a wait decides whether the next one spins, and how soon a call nudges. */
 static inline void direct_note_wait(struct direct *direct, uint64_t ns)

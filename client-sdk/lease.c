@@ -11,9 +11,9 @@ enum {
     MOST_PAGES_AT_ONCE = 32
 };
 
-static mesh_status fail(struct lease *lease, mesh_status status, const char *message)
+static mesh_status fail(struct link *link, mesh_status status, const char *message)
 {
-    snprintf(lease->link.error, sizeof lease->link.error, "%s", message);
+    snprintf(link->error, sizeof link->error, "%s", message);
     return status;
 }
 
@@ -111,7 +111,7 @@ static mesh_status lease_more(struct lease *lease, uint64_t deadline)
     if (lease->late_request != 0)
         return catch_up(lease, deadline);
     if (room == 0)
-        return fail(lease, MESH_CALL_BUSY,
+        return fail(&lease->link, MESH_CALL_BUSY,
                     "all of this client's task pages are in use, or hold calls that it gave up");
     request.command = MESHPB__COMMAND__LEASE;
     request.name = lease->route->program;
@@ -125,10 +125,10 @@ static mesh_status lease_more(struct lease *lease, uint64_t deadline)
     const Meshpb__Reply *reply = lease->link.reply;
     route_learn(lease->route, reply->route);
     if (reply->status != MESHPB__STATUS__OK)
-        return fail(lease, (mesh_status)reply->status, reply->message);
+        return fail(&lease->link, (mesh_status)reply->status, reply->message);
     if (!reply->lease || reply->lease->n_pages == 0 ||
         (!lease->file && !map_files(lease, reply->lease)))
-        return fail(lease, MESH_CALL_FAILED,
+        return fail(&lease->link, MESH_CALL_FAILED,
                     "cannot map the program's task pages: out of descriptors or address space");
     /* Clocks differ across time namespaces, and then our deadlines would mean nothing to a node. */
     lease->same_clock = asked_at <= reply->lease->clock_ns && reply->lease->clock_ns <= clock_now();
@@ -145,32 +145,31 @@ static void in_child(void *owner)
     mesh_fork_close(&lease->fd);
 }
 
-struct lease *mesh_lease_new(struct route *route, struct link *link)
+mesh_status mesh_lease_open(struct lease **out, struct route *route, struct link *link,
+                            uint64_t deadline)
 {
     struct lease *lease = calloc(1, sizeof *lease);
+    mesh_status status = MESH_CALL_OK;
 
     if (!lease)
-        return NULL;
+        return fail(link, MESH_CALL_FAILED, "out of memory");
     lease->route = route;
-    lease->link = LINK_CLOSED;
-    lease->fd = -1;
+    lease->fd = lease->link.fd = -1;
     mesh_fork_watch(&lease->fork_hook, in_child, lease);
-    if (link) {
-        mesh_fork_lock();
-        lease->link = *link;
-        *link = LINK_CLOSED;
-        mesh_fork_unlock();
-    }
-    return lease;
-}
-
-mesh_status mesh_lease_open(struct lease *lease, uint64_t deadline)
-{
-    Meshpb__Status status = MESHPB__STATUS__OK;
-
+    mesh_fork_lock();
+    lease->link = *link;
+    *link = LINK_CLOSED;
+    mesh_fork_unlock();
     if (lease->link.fd < 0)
-        status = mesh_link_open(&lease->link, lease->route->socket, deadline);
-    return status == MESHPB__STATUS__OK ? lease_more(lease, deadline) : (mesh_status)status;
+        status = (mesh_status)mesh_link_open(&lease->link, route->socket, deadline);
+    if (status == MESH_CALL_OK && (status = lease_more(lease, deadline)) == MESH_CALL_OK) {
+        route_set_leased(route, true);
+        *out = lease;
+    } else {
+        fail(link, status, lease->link.error);
+        free_lease(lease);
+    }
+    return status;
 }
 
 static struct leased_page *take_spare(struct lease *lease)
@@ -214,18 +213,12 @@ static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
     leased->large_at = 0;
 }
 
-struct leased_page *mesh_lease_take_spare(struct lease *lease, uint64_t now)
-{
-    struct leased_page *leased = take_spare(lease);
-
-    if (leased)
-        give_back_stale_memory(leased, now);
-    return leased;
-}
-
-mesh_status mesh_lease_take(struct lease *lease, uint64_t deadline, struct leased_page **page)
+mesh_status mesh_lease_take(struct lease *lease, uint64_t now, uint64_t deadline,
+                            struct leased_page **page)
 {
     while (!(*page = take_spare(lease))) {
+        if (deadline == 0)
+            return MESH_CALL_BUSY;
         mesh_status status = lease_more(lease, deadline);
 
         if (status == MESH_CALL_BUSY && (*page = await_borrowed(lease, deadline)))
@@ -233,7 +226,7 @@ mesh_status mesh_lease_take(struct lease *lease, uint64_t deadline, struct lease
         if (status != MESH_CALL_OK)
             return status;
     }
-    give_back_stale_memory(*page, clock_now());
+    give_back_stale_memory(*page, now);
     return MESH_CALL_OK;
 }
 
@@ -273,6 +266,7 @@ void mesh_lease_put(struct leased_page *leased)
 
 void mesh_lease_retire(struct lease *lease)
 {
+    route_set_leased(lease->route, false);
     lease->retired = true;
     free_if_finished(lease);
 }

@@ -5,8 +5,7 @@
  * It lasts as long as any page is out, even once it is retired, since closing the connection would
  * give that page to someone else. The connection carries no calls, so no call can break it.
  *
- * Payloads over 1 KiB lie in a page's *area*, a sparse part of the file that is mapped on first
- * use.
+ * Payloads over 1 KiB lie in a page's *area*, a sparse part of the file, mapped on first use.
  */
 #ifndef CLIENT_LEASE_H
 #define CLIENT_LEASE_H
@@ -50,18 +49,19 @@ struct lease {
     size_t page_count, spare_count;
 };
 
-/* It takes `link` over, unless that is NULL, and leaves it closed. NULL if memory ran out. */
-struct lease *mesh_lease_new(struct route *route, struct link *link);
-
-/* Connects if need be, and leases the first page. */
-mesh_status mesh_lease_open(struct lease *lease, uint64_t deadline);
+/*
+ * Leases a first page. It takes `link` over if that is open, and otherwise connects. After a
+ * failure, which link->error explains, there is no lease.
+ */
+mesh_status mesh_lease_open(struct lease **lease, struct route *route, struct link *link,
+                            uint64_t deadline);
 
 /* Frees it, once all its pages are back. */
 void mesh_lease_retire(struct lease *lease);
 
-/* The first makes no system call and may return NULL. The second asks for more pages if it must. */
-struct leased_page *mesh_lease_take_spare(struct lease *lease, uint64_t now);
-mesh_status mesh_lease_take(struct lease *lease, uint64_t deadline, struct leased_page **page);
+/* If no page is spare, it asks for more, unless `deadline` is 0. */
+mesh_status mesh_lease_take(struct lease *lease, uint64_t now, uint64_t deadline,
+                            struct leased_page **page);
 void mesh_lease_put(struct leased_page *leased);
 
 /* Both fail with errno. */

@@ -12,8 +12,10 @@ static void end_unanswered(struct relay *relay, struct call *call, mesh_status s
     mesh_call_end(relay->base.calls, call, status, was_sent && !call->asked_route, "%s", why);
 }
 
-static void disconnect(struct relay *relay, mesh_status status, const char *why)
+static void disconnect(struct transport *base, mesh_status status, const char *why)
 {
+    struct relay *relay = (struct relay *)base;
+
     while (!transport_is_idle(&relay->base))
         end_unanswered(relay, TAILQ_FIRST(&relay->base.in_flight), status, relay->link.sent, why);
     mesh_poller_unwatch_socket(relay->base.poller);
@@ -21,7 +23,7 @@ static void disconnect(struct relay *relay, mesh_status status, const char *why)
     relay->has_cancelled = false;
 }
 
-/* A job's job_out record, the payload and the message share one allocation, in that params. */
+/* A job's job_out record, the payload and the message share one allocation, in that order. */
 static void end_with_reply(struct relay *relay, struct call *call)
 {
     const struct link *link = &relay->link;
@@ -89,28 +91,10 @@ void mesh_relay_receive(struct relay *relay, uint64_t until)
         until = 0;
     }
     if (relay->link.broken)
-        disconnect(relay,
+        disconnect(&relay->base,
                    status == MESHPB__STATUS__TIMED_OUT ? MESH_CALL_DISCONNECTED
                                                        : (mesh_status)status,
                    relay->link.error);
-}
-
-static mesh_status greet(struct relay *relay, uint64_t deadline)
-{
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-    struct link *link = &relay->link;
-    Meshpb__Status status = mesh_link_open(link, relay->base.route->socket, deadline);
-
-    request.command = MESHPB__COMMAND__OPEN;
-    request.name = relay->base.route->program;
-    if (status == MESHPB__STATUS__OK)
-        status = mesh_link_ask(link, &request, NULL, 0, deadline);
-    if (status == MESHPB__STATUS__OK) {
-        status = link->reply->status;
-        snprintf(link->error, sizeof link->error, "%s", link->reply->message);
-        route_learn(relay->base.route, link->reply->route);
-    }
-    return (mesh_status)status;
 }
 
 /* True if the link is still of use. */
@@ -120,29 +104,37 @@ static bool close_if_dead(struct relay *relay)
         return true;
     while (relay->link.fd >= 0 && !transport_is_idle(&relay->base))
         mesh_relay_receive(relay, 0);
-    disconnect(relay, MESH_CALL_DISCONNECTED, relay->link.error);
+    disconnect(&relay->base, MESH_CALL_DISCONNECTED, relay->link.error);
     return false;
 }
 
 /* The supervisor hangs up when it unloads a program, so only an upgrade makes a route stale. */
 mesh_status mesh_relay_connect(struct relay *relay, uint64_t deadline)
 {
+    struct link *link = &relay->link;
+    struct route *route = relay->base.route;
+
     if (close_if_dead(relay))
         return MESH_CALL_OK;
-
-    mesh_status status = greet(relay, deadline);
-    if (status != MESH_CALL_OK)
-        mesh_link_close(&relay->link);
-    return status;
+    Meshpb__Status status = mesh_link_open_and_ask(link, route->socket, MESHPB__COMMAND__OPEN,
+                                                   route->program, deadline);
+    if (status == MESHPB__STATUS__OK) {
+        status = link->reply->status;
+        snprintf(link->error, sizeof link->error, "%s", link->reply->message);
+        route_learn(route, link->reply->route);
+    }
+    if (status != MESHPB__STATUS__OK)
+        mesh_link_close(link);
+    return (mesh_status)status;
 }
 
 /* The supervisor cannot pass a lease's files behind a reply that it has not finished sending. */
-struct link *mesh_relay_release_link(struct relay *relay)
+bool mesh_relay_release_link(struct relay *relay)
 {
     if (!transport_is_idle(&relay->base) || relay->has_cancelled)
-        return NULL;
+        return false;
     mesh_poller_unwatch_socket(relay->base.poller);
-    return &relay->link;
+    return true;
 }
 
 static uint64_t give_up_at(const struct call *call)
@@ -304,23 +296,5 @@ static void poll_calls(struct transport *base)
     }
 }
 
-static void close_relay(struct transport *base, const char *why)
-{
-    disconnect((struct relay *)base, MESH_CALL_DISCONNECTED, why);
-}
-
-void mesh_relay_init(struct relay *relay, struct transport base)
-{
-    base.start = start_call;
-    base.poll = poll_calls;
-    base.cancel = cancel_call;
-    base.close = close_relay;
-    base.poll_at = CLOCK_NEVER;
-    *relay = (struct relay){.base = base, .link = LINK_CLOSED};
-    TAILQ_INIT(&relay->base.in_flight);
-}
-
-void mesh_relay_forked(struct relay *relay)
-{
-    mesh_fork_close(&relay->link.fd);
-}
+const struct transport_ops mesh_relay_ops = {
+    .start = start_call, .poll = poll_calls, .cancel = cancel_call, .close = disconnect};

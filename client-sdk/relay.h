@@ -16,14 +16,13 @@ struct relay {
     bool has_cancelled;        /* so a reply that nobody wants may still come */
 };
 
-/* `base` gives the router's three members. */
-void mesh_relay_init(struct relay *relay, struct transport base);
+extern const struct transport_ops mesh_relay_ops;
 
 /* Unless it is connected, connects and learns the route. link.error explains a failure. */
 mesh_status mesh_relay_connect(struct relay *relay, uint64_t deadline);
 
-/* Its link, for a lease to take over; or NULL if a reply may still come on it. */
-struct link *mesh_relay_release_link(struct relay *relay);
+/* Lets a lease take its link over. False if a reply may still come on it. */
+bool mesh_relay_release_link(struct relay *relay);
 
 /* Holds a moved call until the new route comes, then returns it to `moved`. False if it cannot. */
 bool mesh_relay_ask_route(struct relay *relay, struct call *call);
@@ -31,7 +30,10 @@ bool mesh_relay_ask_route(struct relay *relay, struct call *call);
 /* Waits for one reply at most until then, and takes any others that have come too. */
 void mesh_relay_receive(struct relay *relay, uint64_t until);
 
-/* For the client's fork hook. */
-void mesh_relay_forked(struct relay *relay);
+/* For a fork hook. */
+static inline void relay_forked(struct relay *relay)
+{
+    mesh_fork_close(&relay->link.fd);
+}
 
 #endif

@@ -17,57 +17,85 @@ static void forget_route(void *owner)
     struct transport *relay = &((struct router *)owner)->relay.base;
 
     if (transport_is_idle(relay))
-        relay->close(relay, "");
+        relay->ops->close(relay, MESH_CALL_DISCONNECTED, "");
 }
 
-void mesh_router_init(struct router *router, struct call_table *calls, const char *program)
+static void init_transport(struct router *router, struct transport *transport,
+                           const struct transport_ops *ops)
 {
-    struct transport base = {.calls = calls, .route = &router->route, .poller = &router->poller};
-
-    *router = (struct router){.calls = calls, .poller = POLLER_CLOSED};
-    snprintf(router->route.program, sizeof router->route.program, "%s", program);
-    mesh_relay_init(&router->relay, base);
-    mesh_direct_init(&router->direct, base, forget_route, router);
+    *transport = (struct transport){.ops = ops,
+                                    .poll_at = CLOCK_NEVER,
+                                    .calls = router->calls,
+                                    .route = &router->route,
+                                    .poller = &router->poller};
+    TAILQ_INIT(&transport->in_flight);
 }
 
-static mesh_status connect_relay(struct router *router, uint64_t deadline, const char **why)
+static void in_child(void *owner)
 {
-    *why = router->relay.link.error;
-    return mesh_relay_connect(&router->relay, deadline);
+    struct router *router = owner;
+
+    router->forked = true;
+    relay_forked(&router->relay);
+    mesh_poller_close(&router->poller);
 }
 
-mesh_status mesh_router_open(struct router *router, const char *socket, uint64_t deadline,
-                             const char **why)
+static mesh_status note_error(struct router *router, mesh_status status, const char *why)
 {
-    char **kept = &router->route.socket;
+    if (status != MESH_CALL_OK)
+        snprintf(router->error, sizeof router->error, "%s", why);
+    return status;
+}
 
-    if (!(socket = mesh_address_chosen(socket)) || (*kept = strdup(socket))) {
-        mesh_status status = connect_relay(router, deadline, why);
+static mesh_status connect_relay(struct router *router, uint64_t deadline)
+{
+    return note_error(router, mesh_relay_connect(&router->relay, deadline),
+                      router->relay.link.error);
+}
 
-        if (status != MESH_CALL_OK || *kept || (*kept = strdup(router->relay.link.path)))
+mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
+                             const char *program, uint64_t deadline)
+{
+    struct route *route = &router->route;
+
+    *router = (struct router){.calls = calls, .poller = POLLER_CLOSED, .relay.link = LINK_CLOSED};
+    router->direct = (struct direct){.on_disconnect = forget_route, .owner = router};
+    snprintf(route->program, sizeof route->program, "%s", program);
+    init_transport(router, &router->direct.base, &mesh_direct_ops);
+    init_transport(router, &router->relay.base, &mesh_relay_ops);
+    mesh_fork_watch(&router->fork_hook, in_child, router);
+    if (!(socket = mesh_address_chosen(socket)) || (route->socket = strdup(socket))) {
+        mesh_status status = connect_relay(router, deadline);
+
+        if (status != MESH_CALL_OK || socket || (route->socket = strdup(router->relay.link.path)))
             return status;
     }
-    *why = "out of memory";
-    return MESH_CALL_FAILED;
+    return note_error(router, MESH_CALL_FAILED, "out of memory");
 }
 
-void mesh_router_disconnect(struct router *router, const char *why)
+static void disconnect(struct router *router, const char *why)
 {
-    router->direct.base.close(&router->direct.base, why);
-    router->relay.base.close(&router->relay.base, why);
+    mesh_direct_ops.close(&router->direct.base, MESH_CALL_DISCONNECTED, why);
+    mesh_relay_ops.close(&router->relay.base, MESH_CALL_DISCONNECTED, why);
+}
+
+void mesh_router_check_fork(struct router *router)
+{
+    const char *why = "the call belongs to the process that forked this one";
+
+    if (!router->forked)
+        return;
+    router->forked = false;
+    mesh_calls_disown(router->calls, why);
+    disconnect(router, why);
 }
 
 void mesh_router_close(struct router *router)
 {
-    mesh_router_disconnect(router, "closed");
+    disconnect(router, "closed");
     mesh_poller_close(&router->poller);
+    mesh_fork_unwatch(&router->fork_hook);
     free(router->route.socket);
-}
-
-void mesh_router_forked(struct router *router)
-{
-    mesh_relay_forked(&router->relay);
-    mesh_poller_close(&router->poller);
 }
 
 static struct transport *choose(struct router *router, const struct call_params *params)
@@ -76,8 +104,7 @@ static struct transport *choose(struct router *router, const struct call_params 
 }
 
 /* Makes sure that the transport which the call needs is connected. */
-static mesh_status connect_for(struct router *router, const struct call_params *params,
-                               const char **why)
+static mesh_status connect_for(struct router *router, const struct call_params *params)
 {
     struct direct *direct = &router->direct;
 
@@ -88,27 +115,29 @@ static mesh_status connect_for(struct router *router, const struct call_params *
     if (params->len > FRAME_MAX_PAYLOAD)
         forget_route(router);
 
-    mesh_status status = connect_relay(router, params->deadline, why);
+    mesh_status status = connect_relay(router, params->deadline);
     if (status != MESH_CALL_OK || choose(router, params) != &direct->base || direct->lease)
         return status;
-    *why = direct->error;
-    status = mesh_direct_connect(direct, mesh_relay_release_link(&router->relay), params->deadline);
+
+    struct link unconnected = LINK_CLOSED;
+    struct link *link =
+        mesh_relay_release_link(&router->relay) ? &router->relay.link : &unconnected;
+    status = note_error(router, mesh_direct_connect(direct, link, params->deadline), link->error);
     /* The lease brings the latest route, and may have taken over the relay's link. */
     return status == MESH_CALL_OK && choose(router, params) != &direct->base
-               ? connect_relay(router, params->deadline, why)
+               ? connect_relay(router, params->deadline)
                : status;
 }
 
 static void send_once(struct router *router, struct call *call)
 {
-    const char *why = "";
-    mesh_status status = connect_for(router, &call->params, &why);
-    struct transport *transport = choose(router, &call->params);
+    mesh_status status = connect_for(router, &call->params);
 
+    call->transport = choose(router, &call->params);
     if (status == MESH_CALL_OK)
-        transport->start(transport, call);
+        call->transport->ops->start(call->transport, call);
     else
-        mesh_call_end(router->calls, call, status, false, "%s", why);
+        mesh_call_end(router->calls, call, status, false, "%s", router->error);
 }
 
 /* The request is in the call's old page or its old reply, so those outlast every try. */
@@ -138,6 +167,7 @@ static void resend(struct router *router, struct call *call)
 
 void mesh_router_send(struct router *router, struct call *call)
 {
+    mesh_router_poll(router);
     send_once(router, call);
     if (call->list == &router->calls->moved)
         resend(router, call);
@@ -151,10 +181,9 @@ void mesh_router_send(struct router *router, struct call *call)
 static bool would_block(struct router *router, const struct call *call)
 {
     struct call_params params = call->params;
-    const char *why;
 
     params.deadline = calls_read_clock(router->calls);
-    mesh_status status = connect_for(router, &params, &why);
+    mesh_status status = connect_for(router, &params);
     if (status == MESH_CALL_OK && choose(router, &params) == &router->direct.base)
         status = mesh_direct_await_page(&router->direct, params.deadline);
     return status == MESH_CALL_TIMED_OUT && params.deadline < call->params.deadline;
@@ -175,28 +204,6 @@ void mesh_router_resend_moved(struct router *router)
     mesh_router_arm_poller(router);
 }
 
-void mesh_router_cancel(struct router *router, struct call *call)
-{
-    if (call->list == &router->direct.base.in_flight)
-        router->direct.base.cancel(&router->direct.base, call);
-    else if (call->list == &router->relay.base.in_flight)
-        router->relay.base.cancel(&router->relay.base, call);
-}
-
-static void cancel_all(struct transport *transport)
-{
-    for (struct call *call = TAILQ_FIRST(&transport->in_flight), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        transport->cancel(transport, call);
-    }
-}
-
-void mesh_router_cancel_all(struct router *router)
-{
-    cancel_all(&router->direct.base);
-    cancel_all(&router->relay.base);
-}
-
 void *mesh_router_reserve(struct router *router, size_t len)
 {
     if (!router->route.direct_requests)
@@ -208,27 +215,19 @@ void *mesh_router_reserve(struct router *router, size_t len)
 
     uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
     struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
-    const char *why;
-    if (connect_for(router, &params, &why) == MESH_CALL_OK && router->route.direct_requests)
+    if (connect_for(router, &params) == MESH_CALL_OK && router->route.direct_requests)
         room = mesh_direct_reserve(&router->direct, len, deadline);
     mesh_router_resend_moved(router);
     return room;
 }
 
-void mesh_router_poll(struct router *router)
+bool mesh_router_poll(struct router *router)
 {
-    router->direct.base.poll(&router->direct.base);
-    router->relay.base.poll(&router->relay.base);
-}
-
-static bool has_news(const struct router *router)
-{
-    const struct call *call;
-
-    TAILQ_FOREACH (call, &router->direct.base.in_flight, link)
-        if (mesh_direct_has_ended(call))
-            return true;
-    return !TAILQ_EMPTY(&router->calls->ended);
+    if (router->calls->now < router_poll_at(router))
+        return false;
+    mesh_direct_ops.poll(&router->direct.base);
+    mesh_relay_ops.poll(&router->relay.base);
+    return true;
 }
 
 void mesh_router_arm_poller(struct router *router)
@@ -242,7 +241,7 @@ void mesh_router_arm_poller(struct router *router)
         watches_all &= mesh_poller_watch_socket(poller, router->relay.link.fd);
     if (!transport_is_idle(&router->direct.base))
         watches_all &= mesh_poller_watch_page(poller, router->direct.lease->pages[0].page);
-    if (has_news(router))
+    if (!TAILQ_EMPTY(&router->calls->ended) || mesh_direct_has_ended(&router->direct, NULL))
         mesh_poller_wake(poller);
     if (!watches_all) /* out of threads or memory: slower, and still right */
         mesh_poller_wake_by(poller, router->calls->now + NS_PER_MS);

@@ -1,6 +1,6 @@
 /*
  * Chooses a transport for each call, and chooses again when an upgrade changes the route. It owns
- * both transports and what they share. Only this module and wait.c know that there are two.
+ * both transports and what they share.
  */
 #ifndef CLIENT_ROUTER_H
 #define CLIENT_ROUTER_H
@@ -14,52 +14,42 @@ struct router {
     struct poller poller; /* opened on demand */
     struct direct direct;
     struct relay relay;
+    struct fork_hook fork_hook;
+    bool forked; /* this is a child's copy, which still has the parent's calls */
+    char error[sizeof LINK_CLOSED.error]; /* why it last failed to connect */
 };
 
-void mesh_router_init(struct router *router, struct call_table *calls, const char *program);
-
-/* `socket` may be NULL. Close it even after a failure, which *why explains until then. */
-mesh_status mesh_router_open(struct router *router, const char *socket, uint64_t deadline,
-                             const char **why);
+/* `socket` may be NULL. Close it even after a failure. Closing ends every call. */
+mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
+                             const char *program, uint64_t deadline);
 void mesh_router_close(struct router *router);
 
-/* The first is for the client's fork hook. The second ends every call, and leaves it usable. */
-void mesh_router_forked(struct router *router);
-void mesh_router_disconnect(struct router *router, const char *why);
+/* Must precede any other use. In a forked child, it ends the parent's calls and starts afresh. */
+void mesh_router_check_fork(struct router *router);
 
 /* Afterwards the call no longer needs the user's bytes. */
 void mesh_router_send(struct router *router, struct call *call);
 
+/* As mesh_direct_reserve, but it connects if need be. */
+void *mesh_router_reserve(struct router *router, size_t len);
+
+/* Polls both transports if it is time to, and says whether it was. */
+bool mesh_router_poll(struct router *router);
+
 /* Must follow a poll or a wait, so that no call is left in `moved` when the user has control. */
 void mesh_router_resend_moved(struct router *router);
 
-/* As the transport's `cancel`: for one call, which may have ended, and for all. */
-void mesh_router_cancel(struct router *router, struct call *call);
-void mesh_router_cancel_all(struct router *router);
-
-/* Room in a task page for the next request, or NULL. It lasts until unreserved. */
-void *mesh_router_reserve(struct router *router, size_t len);
-
-static inline void router_unreserve(struct router *router)
-{
-    if (router->direct.reserved_page)
-        mesh_direct_unreserve(&router->direct);
-}
+/* If the poller is open, makes it readable now, or as soon as there is something to do. */
+void mesh_router_arm_poller(struct router *router);
 
 static inline bool router_is_idle(const struct router *router)
 {
     return transport_is_idle(&router->direct.base) && transport_is_idle(&router->relay.base);
 }
 
-/* When the transports next need to be polled. */
 static inline uint64_t router_poll_at(const struct router *router)
 {
     return clock_earlier(router->direct.base.poll_at, router->relay.base.poll_at);
 }
-
-void mesh_router_poll(struct router *router);
-
-/* If the poller is open, makes it readable now, or as soon as there is something to do. */
-void mesh_router_arm_poller(struct router *router);
 
 #endif

@@ -10,7 +10,7 @@
 #include "client-sdk/call.h"
 #include "client-sdk/poller.h"
 
-struct transport {
+struct transport_ops {
     /* It must be connected. The call is then in flight, or has ended or moved. */
     void (*start)(struct transport *transport, struct call *call);
 
@@ -20,14 +20,15 @@ struct transport {
     /* Times a call out now. It ends as soon as the transport knows whether it had started. */
     void (*cancel)(struct transport *transport, struct call *call);
 
-    /* Ends every call as disconnected, and disconnects. It can be connected again. */
-    void (*close)(struct transport *transport, const char *why);
+    /* Ends every call with this verdict, and disconnects. It can be connected again. */
+    void (*close)(struct transport *transport, mesh_status status, const char *why);
+};
 
+struct transport {
+    const struct transport_ops *ops;
     struct call_list in_flight; /* oldest first */
     uint64_t poll_at;
-
-    /* The router's. */
-    struct call_table *calls;
+    struct call_table *calls; /* these three are the router's, and both transports use them */
     struct route *route;
     struct poller *poller;
 };

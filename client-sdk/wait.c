@@ -50,8 +50,8 @@ static struct call *check_without_sleeping(struct router *router, struct call *w
         mesh_poller_clear(&router->poller);
     if (polled || !transport_is_idle(&router->relay.base))
         mesh_relay_receive(&router->relay, 0);
-    if (calls_read_clock(router->calls) >= router_poll_at(router))
-        mesh_router_poll(router);
+    calls_read_clock(router->calls);
+    mesh_router_poll(router);
     mesh_router_arm_poller(router);
     return find_ended(router, wanted);
 }
@@ -69,9 +69,7 @@ struct call *mesh_wait(struct router *router, struct call *wanted, int wait_ms)
     uint64_t start = calls_read_clock(router->calls);
     uint64_t until = wait_ms < 0 ? CLOCK_NEVER : start + (uint64_t)wait_ms * NS_PER_MS;
     while (router->calls->now < until && !router_is_idle(router)) {
-        if (router->calls->now >= router_poll_at(router))
-            mesh_router_poll(router);
-        else
+        if (!mesh_router_poll(router))
             sleep_until(router, wanted, clock_earlier(until, router_poll_at(router)));
         direct_note_wait(&router->direct, calls_read_clock(router->calls) - start);
         if ((call = find_ended(router, wanted)))

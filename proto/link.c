@@ -356,6 +356,17 @@ Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const 
     return status;
 }
 
+Meshpb__Status mesh_link_open_and_ask(struct link *link, const char *path, Meshpb__Command command,
+                                      const char *program, uint64_t deadline)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+    Meshpb__Status status = mesh_link_open(link, path, deadline);
+
+    request.command = command;
+    request.name = (char *)program;
+    return status == MESHPB__STATUS__OK ? mesh_link_ask(link, &request, NULL, 0, deadline) : status;
+}
+
 void mesh_link_close(struct link *link)
 {
     int fd = link->fd;

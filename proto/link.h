@@ -93,6 +93,10 @@ Meshpb__Status mesh_link_receive(struct link *link, uint64_t deadline);
 Meshpb__Status mesh_link_ask(struct link *link, Meshpb__Request *request, const void *payload,
                              size_t payload_len, uint64_t deadline);
 
+/* Opens it, and asks about a program with a command that takes nothing else. */
+Meshpb__Status mesh_link_open_and_ask(struct link *link, const char *path, Meshpb__Command command,
+                                      const char *program, uint64_t deadline);
+
 void mesh_link_close_passed(struct link *link);
 
 /* Keeps `path`, `refusal` and `error`. */

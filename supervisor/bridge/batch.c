@@ -138,12 +138,13 @@ static void set_threads(struct batch_export *export, unsigned count, uint64_t do
 static void learn_route(struct batch_export *export, const Meshpb__Program *program)
 {
     struct link link = LINK_CLOSED;
-    const Meshpb__Reply *reply =
-        bridge_ask(batch.bridge, &link, MESHPB__COMMAND__OPEN, program->name, ANSWER_MS);
 
-    if (reply && reply->route) {
+    mesh_link_open_and_ask(&link, batch.bridge->socket, MESHPB__COMMAND__OPEN, program->name,
+                           clock_after_ms(ANSWER_MS));
+    if (link.reply && link.reply->route) {
         export->image = program->image;
-        export->is_serial = !reply->route->direct_requests && reply->route->largest_item == 0;
+        export->is_serial =
+            !link.reply->route->direct_requests && link.reply->route->largest_item == 0;
     }
     mesh_link_close(&link);
 }

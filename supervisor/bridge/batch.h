@@ -9,6 +9,7 @@
 #define BRIDGE_BATCH_H
 
 #include "bridge/bridge.h"
+#include "proto/link.h"
 
 void batch_init(const struct bridge *bridge);
 

@@ -14,7 +14,7 @@
 
 enum {
     GLANCE_MS = 1000,
-    MOST_LANES = 65536 /* of all machines together */
+    MOST_THREADS = 65536 /* of all machines together */
 };
 
 void batch_queue_init(struct batch_queue *queue, const struct bridge *bridge, const char *program)
@@ -52,7 +52,7 @@ static natsStatus add_consumer(const struct batch_queue *queue, jsCtx *jetstream
     config.Durable = CONSUMER;
     config.AckPolicy = js_AckExplicit;
     config.AckWait = BATCH_LOST_MS * NS_PER_MS;
-    config.MaxWaiting = config.MaxAckPending = MOST_LANES;
+    config.MaxWaiting = config.MaxAckPending = MOST_THREADS;
     return js_AddConsumer(NULL, jetstream, queue->names.stream, &config, NULL, code);
 }
 

@@ -4,6 +4,7 @@
 #include "bridge/batch_queue.h"
 #include "bridge/verdict.h"
 #include "client-sdk/unexported.h"
+#include "proto/link.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -107,10 +108,11 @@ static bool begin_call(struct batch_runner *runner)
     }
     mesh_client_limit_tasks(runner->client, params.timeout_ms);
     if (natsMsgHeader_Get(runner->item, BATCH_JOB_ITEM, &unused) == NATS_OK)
-        mesh_client_submit_job(runner->client, job);
+        runner->call_id = mesh_client_submit_job(runner->client, job);
     else
-        mesh_client_submit_call(runner->client, params.arg, natsMsg_GetData(runner->item),
-                                (size_t)natsMsg_GetDataLength(runner->item), -1);
+        runner->call_id =
+            mesh_client_submit_call(runner->client, params.arg, natsMsg_GetData(runner->item),
+                                    (size_t)natsMsg_GetDataLength(runner->item), -1);
     /* The deadline is ours and not the call's, so that we learn when the node is free again. */
     runner->deadline = clock_after_ms(params.timeout_ms);
     return true;
@@ -146,7 +148,7 @@ static const mesh_reply *expire(struct batch_runner *runner)
 {
     uint64_t deadline = clock_after_ms(EXPIRE_MS);
 
-    mesh_client_expire_all(runner->client);
+    mesh_client_expire(runner->client, runner->call_id);
     return mesh_client_next(runner->client, clock_ms_until(deadline));
 }
 
@@ -168,10 +170,11 @@ static void give_back(struct batch_runner *runner)
 static bool has_started(const struct batch_runner *runner)
 {
     struct link link = LINK_CLOSED;
-    const Meshpb__Reply *reply =
-        bridge_ask(runner->bridge, &link, MESHPB__COMMAND__STATUS, runner->program, EXPIRE_MS);
-    bool none_waits = reply && reply->n_programs == 1 && reply->programs[0]->queued == 0;
 
+    mesh_link_open_and_ask(&link, runner->bridge->socket, MESHPB__COMMAND__STATUS, runner->program,
+                           clock_after_ms(EXPIRE_MS));
+    bool none_waits =
+        link.reply && link.reply->n_programs == 1 && link.reply->programs[0]->queued == 0;
     mesh_link_close(&link);
     return none_waits;
 }

@@ -17,7 +17,7 @@ struct batch_runner {
 
     natsMsg *item; /* the caller's */
     const char *reply_to;
-    uint64_t deadline;
+    uint64_t call_id, deadline;
     bool is_late, was_given_back;
 
     uint64_t silent_batch, silent_until; /* the last batch to ignore a claim, as a hash */

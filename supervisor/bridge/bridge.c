@@ -21,19 +21,6 @@ bool bridge_is_connected(const struct bridge *bridge)
     return natsConnection_Status(bridge->nats) == NATS_CONN_STATUS_CONNECTED;
 }
 
-const Meshpb__Reply *bridge_ask(const struct bridge *bridge, struct link *link,
-                                Meshpb__Command command, const char *program, int timeout_ms)
-{
-    Meshpb__Request request = MESHPB__REQUEST__INIT;
-    uint64_t deadline = clock_after_ms(timeout_ms);
-
-    request.command = command;
-    request.name = (char *)program;
-    if (mesh_link_open(link, bridge->socket, deadline) == MESHPB__STATUS__OK)
-        mesh_link_ask(link, &request, NULL, 0, deadline);
-    return link->reply;
-}
-
 bool bridge_start_thread(void *(*run)(void *), void *argument)
 {
     pthread_t thread;

@@ -6,7 +6,6 @@
 #define BRIDGE_BRIDGE_H
 
 #include "base/error.h"
-#include "proto/link.h"
 
 #include <mesh/abi/base.h>
 #include <nats/nats.h>
@@ -21,10 +20,6 @@ struct bridge {
 
 bool bridge_exports(const struct bridge *bridge, const char *name);
 bool bridge_is_connected(const struct bridge *bridge);
-
-/* Asks the supervisor about a program. The reply, or NULL, lasts until `link` is closed. */
-const Meshpb__Reply *bridge_ask(const struct bridge *bridge, struct link *link,
-                                Meshpb__Command command, const char *program, int timeout_ms);
 
 /* Nobody joins it. False with errno. */
 bool bridge_start_thread(void *(*run)(void *), void *argument);

@@ -14,7 +14,7 @@ enum {
 
 static struct {
     const struct bridge *bridge;
-    struct forwarder desks[MESH_PROG_SLOTS];
+    struct forwarder forwarders[MESH_PROG_SLOTS];
 
     pthread_mutex_t lock;
     natsSubscription *offers[MESH_PROG_SLOTS];
@@ -26,7 +26,7 @@ void calls_init(const struct bridge *bridge)
 {
     calls.bridge = bridge;
     for (size_t i = 0; i < bridge->export_count; i++)
-        forwarder_init(&calls.desks[i], bridge, bridge->exports[i]);
+        forwarder_init(&calls.forwarders[i], bridge, bridge->exports[i]);
 }
 
 static void on_call(natsConnection *nats, natsSubscription *subscription, natsMsg *message,
@@ -58,7 +58,7 @@ static void subscribe(size_t export)
     natsSubscription *made = NULL;
     natsStatus status = natsConnection_QueueSubscribe(
         &made, calls.bridge->nats, remote_subject(subject, calls.bridge->prefix, "call", name),
-        QUEUE_GROUP, on_call, &calls.desks[export]);
+        QUEUE_GROUP, on_call, &calls.forwarders[export]);
 
     if (status != NATS_OK ||
         (status = natsSubscription_SetPendingLimits(made, BACKLOG_CALLS, BACKLOG_BYTES)) !=
@@ -110,12 +110,12 @@ bool calls_remain(void)
     pthread_mutex_unlock(&calls.lock);
 
     for (size_t i = 0; !remain && i < calls.bridge->export_count; i++)
-        remain = !forwarder_is_idle(&calls.desks[i]);
+        remain = !forwarder_is_idle(&calls.forwarders[i]);
     return remain;
 }
 
 void calls_abandon(void)
 {
     for (size_t i = 0; i < calls.bridge->export_count; i++)
-        forwarder_abandon(&calls.desks[i]);
+        forwarder_abandon(&calls.forwarders[i]);
 }

@@ -72,7 +72,7 @@ static void *collect_for_ever(void *argument)
 }
 
 /* Nobody else touches the lone client while a call is open. */
-static void *see_out_lone_call(void *argument)
+static void *finish_lone_call(void *argument)
 {
     struct forwarder *forwarder = argument;
     const mesh_reply *reply = mesh_client_next(forwarder->lone, -1);
@@ -87,7 +87,7 @@ static void await_lone_call(struct forwarder *forwarder)
 {
     const mesh_reply *reply = mesh_client_next(forwarder->lone, LONE_WAIT_MS);
 
-    if (reply || !bridge_start_thread(see_out_lone_call, forwarder))
+    if (reply || !bridge_start_thread(finish_lone_call, forwarder))
         end_call(forwarder, forwarder->lone, reply ? reply : mesh_client_next(forwarder->lone, -1));
 }
 
@@ -134,8 +134,8 @@ static bool begin_call(struct forwarder *forwarder, mesh_client *client, natsMsg
     return true;
 }
 
-static void take_params(struct forwarder *forwarder, natsMsg *message,
-                        const struct remote_params *params, bool is_last)
+static void take_call(struct forwarder *forwarder, natsMsg *message,
+                      const struct remote_params *params, bool is_last)
 {
     bool is_lone = is_last && forwarder->was_quick && forwarder->open_count == 0;
     mesh_client **client = is_lone ? &forwarder->lone : &forwarder->shared;
@@ -161,7 +161,7 @@ void forwarder_take(struct forwarder *forwarder, natsMsg *message, bool is_last)
         return;
     }
     pthread_mutex_lock(&forwarder->lock);
-    take_params(forwarder, message, &params, is_last);
+    take_call(forwarder, message, &params, is_last);
     pthread_mutex_unlock(&forwarder->lock);
 }
 

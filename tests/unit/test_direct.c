@@ -61,8 +61,8 @@ static void set_up(void)
     }
     calls = (struct call_table){0};
     mesh_calls_init(&calls);
-    mesh_direct_init(&direct, (struct transport){.calls = &calls}, NULL, NULL);
-    direct.lease = &lease;
+    direct = (struct direct){.base.calls = &calls, .lease = &lease};
+    TAILQ_INIT(&direct.base.in_flight);
     before_withdrawal = NULL;
     gate_at_ring = GATE_OPEN;
 }
@@ -77,7 +77,7 @@ static struct call *start_call(uint64_t deadline)
     struct call *call =
         mesh_call_new(&calls, &(struct call_params){.op = 7, .deadline = deadline, .limit_ms = 30});
 
-    direct.base.start(&direct.base, call);
+    mesh_direct_ops.start(&direct.base, call);
     return call;
 }
 
@@ -128,11 +128,11 @@ START_TEST(a_call_past_its_limit_times_out_whatever_its_task_answers)
 
     claim_as_a_node();
     ck_assert_uint_eq(claim.page->limit_ms, 30);
-    ck_assert(!mesh_direct_has_ended(call));
+    ck_assert(!mesh_direct_has_ended(&direct, call));
     mesh_page_expire(&file, claim.page, claim.state);
     if (_i == 1)
         mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
-    ck_assert(mesh_direct_has_ended(call));
+    ck_assert(mesh_direct_has_ended(&direct, call));
     mesh_direct_collect(&direct, call);
     ck_assert_int_eq(call->reply.status, MESH_CALL_TIMED_OUT);
     ck_assert(call->reply.started && strstr(call->reply.message, "(30 ms)"));

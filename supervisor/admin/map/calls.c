@@ -1,32 +1,28 @@
-/* The two runners that use libmesh-client: one makes each input a request, and one a job item. */
+/* The runner for a supervisor on this machine. Each input is a request, or a job item. */
 #include "admin/map/runner.h"
 #include "client-sdk/unexported.h"
 
-static mesh_status open_client(struct map_runner *runner, const char *socket, struct error *error)
-{
-    mesh_client *client;
-    mesh_status status = mesh_client_open_within(&client, socket, runner->in->name, MAP_OPEN_MS);
+enum {
+    STATUS_MS = 1000
+};
 
-    if (status != MESH_CALL_OK) {
-        error_set(error, "%s", mesh_client_open_error());
-        return status;
-    }
-    runner->self = client;
-    mesh_client_limit_tasks(client, runner->in->timeout_ms);
-    return MESH_CALL_OK;
+mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32_t timeout_ms)
+{
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
+
+    request.command = command;
+    return admin_ask(in, &request, NULL, 0, clock_after_ms(timeout_ms));
 }
 
-static mesh_status open_calls(struct map_runner *runner, struct error *error)
+/* The program's nodes. If that fails it is 1, and a call will tell what is wrong. */
+static size_t room(struct map_runner *runner)
 {
-    mesh_status status = open_client(runner, runner->in->socket, error);
+    struct invocation *in = runner->in;
 
-    if (status != MESH_CALL_OK ||
-        (runner->request_limit = mesh_client_request_limit(runner->self)) > 0)
-        return status;
-    mesh_client_close(runner->self);
-    error_set(error, "it takes no requests: its manifest has neither `request` nor "
-                     "`request_bytes`; job items need --range");
-    return MESH_CALL_FAILED;
+    if (map_runner_ask(in, MESHPB__COMMAND__STATUS, STATUS_MS) != MESH_CALL_OK ||
+        in->link.reply->n_programs != 1)
+        return 1;
+    return in->link.reply->programs[0]->nodes;
 }
 
 static mesh_status check_range(struct invocation *in, struct error *error)
@@ -47,25 +43,34 @@ static mesh_status check_range(struct invocation *in, struct error *error)
     return MESH_CALL_FAILED;
 }
 
-static mesh_status open_jobs(struct map_runner *runner, struct error *error)
+static mesh_status open_client(struct map_runner *runner, struct error *error)
 {
-    mesh_status status = check_range(runner->in, error);
+    struct invocation *in = runner->in;
+    mesh_status status = in->map.range ? check_range(in, error) : MESH_CALL_OK;
+    mesh_client *client;
 
-    return status == MESH_CALL_OK ? open_client(runner, runner->in->link.path, error) : status;
+    if (status != MESH_CALL_OK)
+        return status;
+    status = mesh_client_open_within(&client, in->socket, in->name, MAP_OPEN_MS);
+    if (status != MESH_CALL_OK) {
+        error_set(error, "%s", mesh_client_open_error());
+        return status;
+    }
+    runner->self = client;
+    mesh_client_limit_tasks(client, in->timeout_ms);
+    if (in->map.range || (runner->request_limit = mesh_client_request_limit(client)) > 0)
+        return MESH_CALL_OK;
+    mesh_client_close(client);
+    error_set(error, "it takes no requests: its manifest has neither `request` nor "
+                     "`request_bytes`; job items need --range");
+    return MESH_CALL_FAILED;
 }
 
-static uint64_t submit_job(struct map_runner *runner, const struct map_input *input,
-                           const void *bytes, size_t len)
+static uint64_t submit(struct map_runner *runner, const struct map_input *input, const void *bytes,
+                       size_t len)
 {
-    (void)bytes, (void)len;
-    return mesh_client_submit_job(runner->self, input->item);
-}
-
-static uint64_t submit_call(struct map_runner *runner, const struct map_input *input,
-                            const void *bytes, size_t len)
-{
-    (void)input;
-    return mesh_client_submit_call(runner->self, runner->in->arg, bytes, len, -1);
+    return input->is_item ? mesh_client_submit_job(runner->self, input->item)
+                          : mesh_client_submit_call(runner->self, runner->in->arg, bytes, len, -1);
 }
 
 static bool next(struct map_runner *runner, int wait_ms, struct map_reply *reply)
@@ -88,16 +93,9 @@ static void close_client(struct map_runner *runner)
     mesh_client_close(runner->self);
 }
 
-const struct map_runner map_call_runner = {.open = open_calls,
-                                           .room = map_runner_nodes,
-                                           .submit = submit_call,
-                                           .next = next,
-                                           .descriptor = descriptor,
-                                           .close = close_client};
-
-const struct map_runner map_job_runner = {.open = open_jobs,
-                                          .room = map_runner_nodes,
-                                          .submit = submit_job,
-                                          .next = next,
-                                          .descriptor = descriptor,
-                                          .close = close_client};
+const struct map_runner map_local_runner = {.open = open_client,
+                                            .room = room,
+                                            .submit = submit,
+                                            .next = next,
+                                            .descriptor = descriptor,
+                                            .close = close_client};

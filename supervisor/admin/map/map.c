@@ -39,21 +39,16 @@ static int run_loop(struct map_batch *batch)
     return fail(in, status, message.text);
 }
 
-static const struct map_runner *choose_runner(const struct invocation *in)
-{
-#ifdef HAVE_NATS
-    if (in->remote.url)
-        return &map_nats_runner;
-#endif
-    return in->map.range ? &map_job_runner : &map_call_runner;
-}
-
 static int run_on_supervisor(struct map_batch *batch)
 {
     struct invocation *in = batch->in;
     struct error error;
 
-    batch->runner = *choose_runner(in);
+    batch->runner = map_local_runner;
+#ifdef HAVE_NATS
+    if (in->remote.url)
+        batch->runner = map_nats_runner;
+#endif
     batch->runner.in = in;
     mesh_status status = batch->runner.open(&batch->runner, &error);
     if (status != MESH_CALL_OK)

@@ -1,7 +1,6 @@
 /*
  * The runner that puts each input in a JetStream work queue, for any machine to take. It checks
- * each second that the stream still has them, and sends again what is lost, so the stream can be in
- * memory.
+ * each second that the stream still has them, and sends again what is lost.
  */
 #include "admin/map/progress.h"
 #include "admin/map/runner.h"

@@ -1,8 +1,6 @@
 /*
  * What runs a batch's inputs, and enforces --timeout: calls.c on this machine, or nats.c on many.
  * The loop knows only this table, and the reply that comes from it.
- *
- * The functions below it are for the two runners that use a supervisor on this machine.
  */
 #ifndef ADMIN_MAP_RUNNER_H
 #define ADMIN_MAP_RUNNER_H
@@ -51,13 +49,10 @@ struct map_runner {
 };
 
 /* To be copied, and given `in`. */
-extern const struct map_runner map_call_runner, map_job_runner;
+extern const struct map_runner map_local_runner;
 extern const struct map_runner map_nats_runner; /* only in builds with libnats */
 
 /* Sends a command that takes only the program's name, over the invocation's link. */
 mesh_status map_runner_ask(struct invocation *in, Meshpb__Command command, int32_t timeout_ms);
-
-/* As `room`: the program's nodes, or 1 if a call has more to tell. */
-size_t map_runner_nodes(struct map_runner *runner);
 
 #endif
