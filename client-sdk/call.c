@@ -29,14 +29,13 @@ void mesh_calls_disown(struct call_table *calls, const char *why)
     }
 }
 
-struct call *mesh_call_new(struct call_table *calls, const struct call_params *params)
+struct call *mesh_call_new(struct call_table *calls)
 {
     struct call *call = TAILQ_FIRST(&calls->unused);
 
     if (!call)
         call = &calls->slots[calls->slots_made++];
     mesh_call_move(call, NULL);
-    call->params = *params;
     call->payload_len = call->moves = 0;
     call->started_before = call->asked_route = false;
     call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++calls->last_id};

@@ -67,8 +67,8 @@ struct call *mesh_calls_find(struct call_table *calls, uint64_t id);
 /* In a forked child: ends the calls whose replies are, or will be, in the parent's pages. */
 void mesh_calls_disown(struct call_table *calls, const char *why);
 
-/* There must be a free slot. The call is in no list. */
-struct call *mesh_call_new(struct call_table *calls, const struct call_params *params);
+/* There must be a free slot. The call is in no list, and its `params` are yet to be set. */
+struct call *mesh_call_new(struct call_table *calls);
 void mesh_call_move(struct call *call, struct call_list *list);
 
 /* Forgets its verdict, except for whether it had started. */

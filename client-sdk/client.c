@@ -69,7 +69,7 @@ static void take_back_reply(mesh_client *client)
 
 static void drop_reservation(mesh_client *client)
 {
-    mesh_direct_unreserve(&client->router.direct);
+    direct_unreserve(&client->router.direct);
     if (client->reserved)
         free(client->reserved);
     client->reserved = NULL;
@@ -96,22 +96,50 @@ static bool is_in_given_reply(const mesh_client *client, const void *bytes)
            ((uintptr_t)bytes - (uintptr_t)reply->data < reply->len || bytes == reply->message);
 }
 
-static struct call *start(mesh_client *client, struct call_params *params, int timeout_ms)
+/* Written in place: copying a struct that was just written stalls, and costs a tenth of a call. */
+static struct call *new_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
 {
     mesh_router_check_fork(&client->router);
 
     uint64_t now = calls_read_clock(&client->calls);
-    params->deadline = timeout_ms < 0 ? CLOCK_NEVER : now + (uint64_t)timeout_ms * NS_PER_MS;
-    params->limit_ms = client->limit_ms;
-    /* Early if we can, so that call after call uses the same page. */
-    if (!is_in_given_reply(client, params->bytes))
-        take_back_reply(client);
+    struct call *call = mesh_call_new(&client->calls);
+    call->params = (struct call_params){
+        .command = MESHPB__COMMAND__TASK,
+        .op = op,
+        .arg = arg,
+        .limit_ms = client->limit_ms,
+        .deadline = timeout_ms < 0 ? CLOCK_NEVER : now + (uint64_t)timeout_ms * NS_PER_MS};
+    return call;
+}
 
-    struct call *call = mesh_call_new(&client->calls, params);
+static struct call *new_request(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                                int timeout_ms)
+{
+    struct call *call = new_task(client, MESH_OP_REQ, arg, timeout_ms);
+
+    call->params.command = MESHPB__COMMAND__CALL;
+    call->params.bytes = bytes;
+    call->params.len = len;
+    return call;
+}
+
+static struct call *new_job(mesh_client *client, uint64_t item)
+{
+    struct call *call = new_task(client, MESH_OP_JOB, 0, -1);
+
+    call->params.command = MESHPB__COMMAND__JOB;
+    call->params.item = item;
+    return call;
+}
+
+static void start(mesh_client *client, struct call *call)
+{
+    /* Early if we can, so that call after call uses the same page. */
+    if (!is_in_given_reply(client, call->params.bytes))
+        take_back_reply(client);
     mesh_router_send(&client->router, call);
     take_back_reply(client);
     drop_reservation(client);
-    return call;
 }
 
 static const mesh_reply *give(mesh_client *client, struct call *call)
@@ -121,12 +149,11 @@ static const mesh_reply *give(mesh_client *client, struct call *call)
     return &call->reply;
 }
 
-static mesh_status call_and_wait(mesh_client *client, struct call_params params, int timeout_ms,
-                                 const mesh_reply **out)
+static mesh_status call_and_wait(mesh_client *client, struct call *call, const mesh_reply **out)
 {
-    const mesh_reply *reply =
-        give(client, mesh_wait(&client->router, start(client, &params, timeout_ms), -1));
+    start(client, call);
 
+    const mesh_reply *reply = give(client, mesh_wait(&client->router, call, -1));
     if (client->submitted > 0)
         mesh_router_arm_poller(&client->router);
     if (out)
@@ -134,58 +161,45 @@ static mesh_status call_and_wait(mesh_client *client, struct call_params params,
     return reply->status;
 }
 
-static uint64_t submit(mesh_client *client, struct call_params params, int timeout_ms)
+static bool is_full(const mesh_client *client)
 {
-    if (client->submitted == MESH_CLIENT_MAX_CALLS)
-        return 0;
-    uint64_t id = start(client, &params, timeout_ms)->reply.id;
+    return client->submitted == MESH_CLIENT_MAX_CALLS;
+}
+
+static uint64_t submit(mesh_client *client, struct call *call)
+{
+    start(client, call);
     client->submitted++;
     mesh_router_arm_poller(&client->router);
-    return id;
-}
-
-static struct call_params request_of(uint32_t arg, const void *bytes, size_t len)
-{
-    return (struct call_params){.command = MESHPB__COMMAND__CALL,
-                                .op = MESH_OP_REQ,
-                                .arg = arg,
-                                .bytes = bytes,
-                                .len = len};
-}
-
-static struct call_params task_of(uint32_t op, uint32_t arg)
-{
-    return (struct call_params){.command = MESHPB__COMMAND__TASK, .op = op, .arg = arg};
+    return call->reply.id;
 }
 
 mesh_status mesh_client_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
                              int timeout_ms, const mesh_reply **reply)
 {
-    return call_and_wait(client, request_of(arg, bytes, len), timeout_ms, reply);
+    return call_and_wait(client, new_request(client, arg, bytes, len, timeout_ms), reply);
 }
 
 mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms,
                              const mesh_reply **reply)
 {
-    return call_and_wait(client, task_of(op, arg), timeout_ms, reply);
+    return call_and_wait(client, new_task(client, op, arg, timeout_ms), reply);
 }
 
 uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
                                  int timeout_ms)
 {
-    return submit(client, request_of(arg, bytes, len), timeout_ms);
+    return is_full(client) ? 0 : submit(client, new_request(client, arg, bytes, len, timeout_ms));
 }
 
 uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
 {
-    return submit(client, task_of(op, arg), timeout_ms);
+    return is_full(client) ? 0 : submit(client, new_task(client, op, arg, timeout_ms));
 }
 
 uint64_t mesh_client_submit_job(mesh_client *client, uint64_t item)
 {
-    struct call_params job = {.command = MESHPB__COMMAND__JOB, .op = MESH_OP_JOB, .item = item};
-
-    return submit(client, job, -1);
+    return is_full(client) ? 0 : submit(client, new_job(client, item));
 }
 
 size_t mesh_client_payload_len(const mesh_client *client)

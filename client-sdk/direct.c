@@ -145,8 +145,10 @@ static void disconnect(struct transport *base, mesh_status status, const char *w
 
     if (!direct->lease)
         return;
-    while (!transport_is_idle(base))
-        give_up(direct, TAILQ_FIRST(&base->in_flight), status, why);
+    for (struct call *call = TAILQ_FIRST(&base->in_flight), *next; call; call = next) {
+        next = TAILQ_NEXT(call, link);
+        give_up(direct, call, status, why);
+    }
     mesh_poller_unwatch_page(base->poller);
     mesh_lease_retire(direct->lease);
     direct->lease = NULL;
@@ -245,15 +247,8 @@ uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadlin
         take_page(direct, deadline, &direct->reserved_page) == MESH_CALL_OK &&
         (direct->reserved = mesh_lease_request_room(direct->reserved_page, len)))
         return direct->reserved;
-    mesh_direct_unreserve(direct);
+    direct_unreserve(direct);
     return NULL;
-}
-
-void mesh_direct_unreserve(struct direct *direct)
-{
-    if (direct->reserved_page)
-        mesh_lease_put(direct->reserved_page);
-    direct->reserved_page = NULL;
 }
 
 /* Returns where the request is, with the page in call->page; or NULL, with the call ended. */

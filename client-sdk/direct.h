@@ -46,7 +46,13 @@ mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline);
 
 /* Room in a page for the next call's request, or NULL. A deadline of 0 asks for no more pages. */
 uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline);
-void mesh_direct_unreserve(struct direct *direct);
+
+static inline void direct_unreserve(struct direct *direct)
+{
+    if (direct->reserved_page)
+        mesh_lease_put(direct->reserved_page);
+    direct->reserved_page = NULL;
+}
 
 /* Each is about `wanted`, or any call if that is NULL. True means that one can be collected. */
 bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted);

@@ -53,7 +53,7 @@ struct lease {
  * Leases a first page. It takes `link` over if that is open, and otherwise connects. After a
  * failure, which link->error explains, there is no lease.
  */
-mesh_status mesh_lease_open(struct lease **lease, struct route *route, struct link *link,
+mesh_status mesh_lease_open(struct lease **out, struct route *route, struct link *link,
                             uint64_t deadline);
 
 /* Frees it, once all its pages are back. */

@@ -103,14 +103,10 @@ static struct transport *choose(struct router *router, const struct call_params 
     return route_is_direct(&router->route, params->op) ? &router->direct.base : &router->relay.base;
 }
 
-/* Makes sure that the transport which the call needs is connected. */
-static mesh_status connect_for(struct router *router, const struct call_params *params)
+static mesh_status reconnect(struct router *router, const struct call_params *params)
 {
     struct direct *direct = &router->direct;
 
-    mesh_direct_check_lease(direct);
-    if (direct->lease && choose(router, params) == &direct->base)
-        return MESH_CALL_OK;
     /* A request that no frame holds cannot be sent back to us, so its route has to be fresh. */
     if (params->len > FRAME_MAX_PAYLOAD)
         forget_route(router);
@@ -127,6 +123,15 @@ static mesh_status connect_for(struct router *router, const struct call_params *
     return status == MESH_CALL_OK && choose(router, params) != &direct->base
                ? connect_relay(router, params->deadline)
                : status;
+}
+
+/* Makes sure that the transport which the call needs is connected. */
+static mesh_status connect_for(struct router *router, const struct call_params *params)
+{
+    mesh_direct_check_lease(&router->direct);
+    if (router->direct.lease && choose(router, params) == &router->direct.base)
+        return MESH_CALL_OK;
+    return reconnect(router, params);
 }
 
 static void send_once(struct router *router, struct call *call)

@@ -61,13 +61,13 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
 static struct frame_files forged_files(void)
 {
     const struct program *program = supervisor_find(&rig.supervisor, "pool");
-    struct task_files *files = program ? &program->pool->channel->files : NULL;
+    struct task_files *host = program ? &program->pool->channel->files : NULL;
     struct frame_files files = {0};
 
-    if (files && forgery.flags & FORGE_WITH_PAGE_FILE)
-        files.fds[files.count++] = task_files_admins(files)->segment.fd;
-    if (files && forgery.flags & FORGE_WITH_BELL_FILE)
-        files.fds[files.count++] = files->bell_segment.fd;
+    if (host && forgery.flags & FORGE_WITH_PAGE_FILE)
+        files.fds[files.count++] = task_files_admins(host)->segment.fd;
+    if (host && forgery.flags & FORGE_WITH_BELL_FILE)
+        files.fds[files.count++] = host->bell_segment.fd;
     return files;
 }
 

@@ -74,9 +74,9 @@ static void tear_down(void)
 
 static struct call *start_call(uint64_t deadline)
 {
-    struct call *call =
-        mesh_call_new(&calls, &(struct call_params){.op = 7, .deadline = deadline, .limit_ms = 30});
+    struct call *call = mesh_call_new(&calls);
 
+    call->params = (struct call_params){.op = 7, .deadline = deadline, .limit_ms = 30};
     mesh_direct_ops.start(&direct.base, call);
     return call;
 }
