@@ -129,14 +129,14 @@ static void give_up(struct direct *direct, struct call *call, mesh_status status
         collect(direct, call, state);
         return;
     }
+    /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
+    mesh_lease_put(call->page);
+    call->page = NULL;
     bool started = !withdrawn || page_was_retried(state);
     mesh_call_end(direct->base.calls, call, status, started, "%s%s", why,
                   status != MESH_CALL_TIMED_OUT ? ""
                   : started                     ? "; the work may still go on"
                                                 : " before it could start");
-    /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
-    mesh_lease_put(call->page);
-    call->page = NULL;
 }
 
 static void disconnect(struct transport *base, mesh_status status, const char *why)
@@ -145,10 +145,8 @@ static void disconnect(struct transport *base, mesh_status status, const char *w
 
     if (!direct->lease)
         return;
-    for (struct call *call = TAILQ_FIRST(&base->in_flight), *next; call; call = next) {
-        next = TAILQ_NEXT(call, link);
-        give_up(direct, call, status, why);
-    }
+    while (!transport_is_idle(base))
+        give_up(direct, TAILQ_FIRST(&base->in_flight), status, why);
     mesh_poller_unwatch_page(base->poller);
     mesh_lease_retire(direct->lease);
     direct->lease = NULL;
