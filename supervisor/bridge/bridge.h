@@ -1,4 +1,7 @@
-/* What the parts of meshvisor-nats share. It does not change once they have started. */
+/*
+ * What the parts of meshvisor-nats share. It does not change once they have started. To the
+ * supervisor, the bridge is one more user of libmesh-client, and an administrator.
+ */
 #ifndef BRIDGE_BRIDGE_H
 #define BRIDGE_BRIDGE_H
 

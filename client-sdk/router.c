@@ -1,0 +1,255 @@
+#include "client-sdk/router.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RESERVE_TIMEOUT_NS NS_PER_S
+
+/* Each move takes an upgrade, so this many means a route that we cannot follow. */
+enum {
+    MOST_MOVES = 16
+};
+
+/* The relay learns the route afresh when it connects again. */
+static void forget_route(void *owner)
+{
+    struct transport *relay = &((struct router *)owner)->relay.base;
+
+    if (transport_is_idle(relay))
+        relay->ops->close(relay, MESH_CALL_DISCONNECTED, "");
+}
+
+static void init_transport(struct router *router, struct transport *transport,
+                           const struct transport_ops *ops)
+{
+    *transport = (struct transport){.ops = ops,
+                                    .poll_at = CLOCK_NEVER,
+                                    .calls = router->calls,
+                                    .route = &router->route,
+                                    .poller = &router->poller};
+    TAILQ_INIT(&transport->in_flight);
+}
+
+static void in_child(void *owner)
+{
+    struct router *router = owner;
+
+    router->forked = true;
+    relay_forked(&router->relay);
+    mesh_poller_close(&router->poller);
+}
+
+static mesh_status note_error(struct router *router, mesh_status status, const char *why)
+{
+    if (status != MESH_CALL_OK)
+        snprintf(router->error, sizeof router->error, "%s", why);
+    return status;
+}
+
+static mesh_status connect_relay(struct router *router, uint64_t deadline)
+{
+    return note_error(router, mesh_relay_connect(&router->relay, deadline),
+                      router->relay.link.error);
+}
+
+mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
+                             const char *program, uint64_t deadline)
+{
+    struct route *route = &router->route;
+
+    *router = (struct router){.calls = calls, .poller = POLLER_CLOSED, .relay.link = LINK_CLOSED};
+    router->direct = (struct direct){.on_disconnect = forget_route, .owner = router};
+    snprintf(route->program, sizeof route->program, "%s", program);
+    init_transport(router, &router->direct.base, &mesh_direct_ops);
+    init_transport(router, &router->relay.base, &mesh_relay_ops);
+    mesh_fork_watch(&router->fork_hook, in_child, router);
+    if (!(socket = mesh_address_chosen(socket)) || (route->socket = strdup(socket))) {
+        mesh_status status = connect_relay(router, deadline);
+
+        if (status != MESH_CALL_OK || socket || (route->socket = strdup(router->relay.link.path)))
+            return status;
+    }
+    return note_error(router, MESH_CALL_FAILED, "out of memory");
+}
+
+static void disconnect(struct router *router, const char *why)
+{
+    mesh_direct_ops.close(&router->direct.base, MESH_CALL_DISCONNECTED, why);
+    mesh_relay_ops.close(&router->relay.base, MESH_CALL_DISCONNECTED, why);
+}
+
+void mesh_router_check_fork(struct router *router)
+{
+    const char *why = "the call belongs to the process that forked this one";
+
+    if (!router->forked)
+        return;
+    router->forked = false;
+    mesh_calls_disown(router->calls, why);
+    disconnect(router, why);
+}
+
+void mesh_router_close(struct router *router)
+{
+    disconnect(router, "closed");
+    mesh_poller_close(&router->poller);
+    mesh_fork_unwatch(&router->fork_hook);
+    free(router->route.socket);
+}
+
+static struct transport *choose(struct router *router, const struct call_params *params)
+{
+    return route_is_direct(&router->route, params->op) ? &router->direct.base : &router->relay.base;
+}
+
+static mesh_status reconnect(struct router *router, const struct call_params *params)
+{
+    struct direct *direct = &router->direct;
+
+    /* A request that no frame holds cannot be sent back to us, so its route has to be fresh. */
+    if (params->len > FRAME_MAX_PAYLOAD)
+        forget_route(router);
+
+    mesh_status status = connect_relay(router, params->deadline);
+    if (status != MESH_CALL_OK || choose(router, params) != &direct->base || direct->lease)
+        return status;
+
+    struct link unconnected = LINK_CLOSED;
+    struct link *link =
+        mesh_relay_release_link(&router->relay) ? &router->relay.link : &unconnected;
+    status = note_error(router, mesh_direct_connect(direct, link, params->deadline), link->error);
+    /* The lease brings the latest route, and may have taken over the relay's link. */
+    return status == MESH_CALL_OK && choose(router, params) != &direct->base
+               ? connect_relay(router, params->deadline)
+               : status;
+}
+
+/* Makes sure that the transport which the call needs is connected. */
+static mesh_status connect_for(struct router *router, const struct call_params *params)
+{
+    mesh_direct_check_lease(&router->direct);
+    if (router->direct.lease && choose(router, params) == &router->direct.base)
+        return MESH_CALL_OK;
+    return reconnect(router, params);
+}
+
+static void send_once(struct router *router, struct call *call)
+{
+    mesh_status status = connect_for(router, &call->params);
+
+    call->transport = choose(router, &call->params);
+    if (status == MESH_CALL_OK)
+        call->transport->ops->start(call->transport, call);
+    else
+        mesh_call_end(router->calls, call, status, false, "%s", router->error);
+}
+
+/* The request is in the call's old page or its old reply, so those outlast every try. */
+static void resend(struct router *router, struct call *call)
+{
+    struct call_table *calls = router->calls;
+    struct leased_page *old_page = call->page;
+    void *old_reply = call->owned;
+    const char *why = call->reply.message;
+
+    call->page = NULL;
+    call->owned = NULL;
+    do {
+        mesh_call_clear_reply(call);
+        /* The supervisor would start it before it looked at the time. */
+        if (calls_read_clock(calls) >= call->params.deadline)
+            mesh_call_end(calls, call, MESH_CALL_TIMED_OUT, false, "timed out in the queue");
+        else if (++call->moves > MOST_MOVES)
+            mesh_call_end(calls, call, MESH_CALL_FAILED, false, "%s", why);
+        else
+            send_once(router, call);
+    } while (call->list == &calls->moved);
+    if (old_page)
+        mesh_lease_put(old_page);
+    free(old_reply);
+}
+
+void mesh_router_send(struct router *router, struct call *call)
+{
+    mesh_router_poll(router);
+    send_once(router, call);
+    if (call->list == &router->calls->moved)
+        resend(router, call);
+    mesh_router_resend_moved(router);
+}
+
+/*
+ * Whether sending the call would block. The supervisor has just told us the route, so it gets only
+ * LINK_GRACE_NS to connect us and lease a page.
+ */
+static bool would_block(struct router *router, const struct call *call)
+{
+    struct call_params params = call->params;
+
+    params.deadline = calls_read_clock(router->calls);
+    mesh_status status = connect_for(router, &params);
+    if (status == MESH_CALL_OK && choose(router, &params) == &router->direct.base)
+        status = mesh_direct_await_page(&router->direct, params.deadline);
+    return status == MESH_CALL_TIMED_OUT && params.deadline < call->params.deadline;
+}
+
+/* Each call first waits in the relay for the new route, so a paused supervisor blocks nobody. */
+void mesh_router_resend_moved(struct router *router)
+{
+    bool is_paused = false;
+
+    if (TAILQ_EMPTY(&router->calls->moved))
+        return;
+    for (struct call *call; (call = TAILQ_FIRST(&router->calls->moved));) {
+        is_paused = is_paused || (call->asked_route && would_block(router, call));
+        if ((call->asked_route && !is_paused) || !mesh_relay_ask_route(&router->relay, call))
+            resend(router, call);
+    }
+    mesh_router_arm_poller(router);
+}
+
+void *mesh_router_reserve(struct router *router, size_t len)
+{
+    if (!router->route.direct_requests)
+        return NULL;
+    /* With a spare page there is no need for the clock. The call will check the lease. */
+    void *room = mesh_direct_reserve(&router->direct, len, 0);
+    if (room)
+        return room;
+
+    uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
+    struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
+    if (connect_for(router, &params) == MESH_CALL_OK && router->route.direct_requests)
+        room = mesh_direct_reserve(&router->direct, len, deadline);
+    mesh_router_resend_moved(router);
+    return room;
+}
+
+bool mesh_router_poll(struct router *router)
+{
+    if (router->calls->now < router_poll_at(router))
+        return false;
+    mesh_direct_ops.poll(&router->direct.base);
+    mesh_relay_ops.poll(&router->relay.base);
+    return true;
+}
+
+void mesh_router_arm_poller(struct router *router)
+{
+    struct poller *poller = &router->poller;
+    bool watches_all = true;
+
+    if (poller->epoll_fd < 0)
+        return;
+    if (!transport_is_idle(&router->relay.base))
+        watches_all &= mesh_poller_watch_socket(poller, router->relay.link.fd);
+    if (!transport_is_idle(&router->direct.base))
+        watches_all &= mesh_poller_watch_page(poller, router->direct.lease->pages[0].page);
+    if (!TAILQ_EMPTY(&router->calls->ended) || mesh_direct_has_ended(&router->direct, NULL))
+        mesh_poller_wake(poller);
+    if (!watches_all) /* out of threads or memory: slower, and still right */
+        mesh_poller_wake_by(poller, router->calls->now + NS_PER_MS);
+    if (!router_is_idle(router))
+        mesh_poller_wake_by(poller, router_poll_at(router));
+}

@@ -1,0 +1,55 @@
+/*
+ * Chooses a transport for each call, and chooses again when an upgrade changes the route. It owns
+ * both transports and what they share.
+ */
+#ifndef CLIENT_ROUTER_H
+#define CLIENT_ROUTER_H
+
+#include "client-sdk/direct.h"
+#include "client-sdk/relay.h"
+
+struct router {
+    struct call_table *calls; /* the client's */
+    struct route route;
+    struct poller poller; /* opened on demand */
+    struct direct direct;
+    struct relay relay;
+    struct fork_hook fork_hook;
+    bool forked; /* this is a child's copy, which still has the parent's calls */
+    char error[sizeof LINK_CLOSED.error]; /* why it last failed to connect */
+};
+
+/* `socket` may be NULL. Close it even after a failure. Closing ends every call. */
+mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
+                             const char *program, uint64_t deadline);
+void mesh_router_close(struct router *router);
+
+/* Must precede any other use. In a forked child, it ends the parent's calls and starts afresh. */
+void mesh_router_check_fork(struct router *router);
+
+/* Afterwards the call no longer needs the user's bytes. */
+void mesh_router_send(struct router *router, struct call *call);
+
+/* As mesh_direct_reserve, but it connects if need be. */
+void *mesh_router_reserve(struct router *router, size_t len);
+
+/* Polls both transports if it is time to, and says whether it was. */
+bool mesh_router_poll(struct router *router);
+
+/* Must follow a poll or a wait, so that no call is left in `moved` when the user has control. */
+void mesh_router_resend_moved(struct router *router);
+
+/* If the poller is open, makes it readable now, or as soon as there is something to do. */
+void mesh_router_arm_poller(struct router *router);
+
+static inline bool router_is_idle(const struct router *router)
+{
+    return transport_is_idle(&router->direct.base) && transport_is_idle(&router->relay.base);
+}
+
+static inline uint64_t router_poll_at(const struct router *router)
+{
+    return clock_earlier(router->direct.base.poll_at, router->relay.base.poll_at);
+}
+
+#endif
