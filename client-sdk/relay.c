@@ -114,7 +114,10 @@ mesh_status mesh_relay_connect(struct relay *relay, uint64_t deadline)
     struct link *link = &relay->link;
     struct route *route = relay->base.route;
 
-    if (close_if_dead(relay))
+    /* The supervisor drops a client that lets too many replies pile up. This also finds it dead. */
+    if (!transport_is_idle(&relay->base))
+        mesh_relay_receive(relay, 0);
+    if (!transport_is_idle(&relay->base) || close_if_dead(relay))
         return MESH_CALL_OK;
     Meshpb__Status status = mesh_link_open_and_ask(link, route->socket, MESHPB__COMMAND__OPEN,
                                                    route->program, deadline);
@@ -142,16 +145,11 @@ static uint64_t give_up_at(const struct call *call)
     return link_with_grace(call->params.deadline);
 }
 
-/*
- * The supervisor drops a client that lets too many replies pile up. Part of one means that it has
- * the rest at hand, so that is worth a short wait.
- */
-static void take_waiting_replies(struct relay *relay, uint64_t deadline)
+/* Part of a reply means that the supervisor has the rest at hand, so that is worth a short wait. */
+static void finish_reply(struct relay *relay, uint64_t deadline)
 {
     uint64_t until = clock_earlier(deadline, relay->base.calls->now + LINK_GRACE_NS);
 
-    if (!transport_is_idle(&relay->base))
-        mesh_relay_receive(relay, 0);
     while (!transport_is_idle(&relay->base) && relay->link.in_end > relay->link.in_start &&
            clock_now() < until)
         mesh_relay_receive(relay, until);
@@ -218,7 +216,7 @@ static void start_call(struct transport *base, struct call *call)
     const struct call_params *params = &call->params;
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
-    take_waiting_replies(relay, params->deadline);
+    finish_reply(relay, params->deadline);
     request.command = params->command;
     request.name = relay->base.route->program;
     request.op = params->op;
