@@ -49,13 +49,13 @@ EXTRA_DIST += worker-sdk/libmesh-worker.sym
 # wrappers, which cannot be copied into a catalog.
 noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
-	worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
+	worker-sdk/sdk.c worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
 	worker-sdk/host.c worker-sdk/maps.c worker-sdk/maps.h worker-sdk/node.c \
 	worker-sdk/page_call.c worker-sdk/page_call.h \
 	worker-sdk/request_room.c worker-sdk/request_room.h \
 	worker-sdk/response_room.c worker-sdk/response_room.h \
 	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
-	worker-sdk/serve.c worker-sdk/view.c worker-sdk/worker.c
+	worker-sdk/serve.c worker-sdk/task.c worker-sdk/view.c worker-sdk/worker.c
 libworker_la_LIBADD = libabi.la
 
 lib_LTLIBRARIES = libmesh-worker.la
@@ -160,13 +160,14 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
 	supervisor/manifest/identity.c \
 	supervisor/manifest/keys.c supervisor/manifest/keys.h \
+	supervisor/manifest/layout.c supervisor/manifest/layout.h \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \
 	supervisor/manifest/toml.c supervisor/manifest/toml.h \
 	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
-	supervisor/manifest/toml_string.c \
+	supervisor/manifest/toml_string.c supervisor/manifest/toml_text.c \
 	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 

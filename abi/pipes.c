@@ -202,7 +202,7 @@ size_t mesh_pipe_flight(uint32_t slot, uint32_t parity)
     return mesh_pipe_entry(slot) + (parity % 2 ? MESH_PP_FLIGHT1 : MESH_PP_FLIGHT);
 }
 
-uint32_t *mesh_pipe_take_off(mesh_mailbox box, uint32_t slot)
+uint32_t *mesh_pipe_begin_push(mesh_mailbox box, uint32_t slot)
 {
     uint32_t epoch = mesh_mailbox_get(box, MESH_H_PIPE_EPOCH);
     uint32_t *flight = mesh_mailbox_word(box, mesh_pipe_flight(slot, epoch));
@@ -211,13 +211,13 @@ uint32_t *mesh_pipe_take_off(mesh_mailbox box, uint32_t slot)
     return flight;
 }
 
-void mesh_pipe_land(uint32_t *flight)
+void mesh_pipe_end_push(uint32_t *flight)
 {
     ADD_ORDERED(flight, UINT32_MAX);
 }
 
 /* By adding 0, so that a flight which takes off after this sees all that the host did before. */
-bool mesh_pipe_has_landed(mesh_mailbox box, uint32_t slot, uint32_t parity)
+bool mesh_pipe_pushes_ended(mesh_mailbox box, uint32_t slot, uint32_t parity)
 {
     return ADD_ORDERED(mesh_mailbox_word(box, mesh_pipe_flight(slot, parity)), 0) == 0;
 }

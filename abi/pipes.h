@@ -40,8 +40,8 @@ uint32_t mesh_inbox_used(const struct inbox *inbox, uint32_t which);
 int32_t mesh_pipe_resolve(mesh_mailbox box, uint32_t from, uint32_t to, struct inbox *inbox);
 
 /* Around resolving and pushing. */
-uint32_t *mesh_pipe_take_off(mesh_mailbox box, uint32_t slot);
-void mesh_pipe_land(uint32_t *flight);
+uint32_t *mesh_pipe_begin_push(mesh_mailbox box, uint32_t slot);
+void mesh_pipe_end_push(uint32_t *flight);
 
 bool mesh_inbox_push(const struct inbox *inbox, uint32_t from, const void *record);
 
@@ -52,7 +52,7 @@ bool mesh_inbox_pop(const struct inbox *inbox, void *record);
 
 /* The offset of one of a slot's flight words. */
 size_t mesh_pipe_flight(uint32_t slot, uint32_t parity);
-bool mesh_pipe_has_landed(mesh_mailbox box, uint32_t slot, uint32_t parity);
+bool mesh_pipe_pushes_ended(mesh_mailbox box, uint32_t slot, uint32_t parity);
 
 /* A ring's PI_ word. */
 uint32_t mesh_inbox_word(const struct inbox *inbox, uint32_t ring, size_t off);

@@ -1,11 +1,14 @@
 /*
- * Records which node brought the process down, so that the host can tell the call that crashed
- * from those that were only interrupted.
+ * Panics, faults and fatal signals. Each records which node is to blame, so that the host can tell
+ * the call that crashed from those that were only interrupted.
  */
 #include "worker-sdk/sdk.h"
 
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* initial-exec, since any other model may allocate, and a signal handler reads this. */
 static _Thread_local const mesh_worker_ctx *this_node __attribute__((tls_model("initial-exec")));
@@ -16,7 +19,7 @@ static void blame(uint32_t node)
     OR_ORDERED(&mesh_sdk.words->blamed[node / 64], UINT64_C(1) << node % 64);
 }
 
-void mesh_sdk_blame_this_node(void)
+static void blame_this_node(void)
 {
     /* A child that a task forked has the same mapping, but its end is not ours. */
     if (this_node && getpid() == this_process)
@@ -28,7 +31,7 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
     (void)context;
     /* One that another process sent lands on any thread, and says nothing about its task. */
     if (info->si_code > 0 || (info->si_code == SI_TKILL && info->si_pid == getpid()))
-        mesh_sdk_blame_this_node();
+        blame_this_node();
     /* SA_RESETHAND has restored the default, and this is delivered as we return. */
     raise(number);
 }
@@ -47,7 +50,7 @@ void mesh_sdk_watch_process(void)
         if (sigaction(fatal[i], NULL, &theirs) == 0 && theirs.sa_handler == SIG_DFL)
             sigaction(fatal[i], &ours, NULL);
     }
-    atexit(mesh_sdk_blame_this_node);
+    atexit(blame_this_node);
 }
 
 static _Thread_local stack_t earlier_stack __attribute__((tls_model("initial-exec")));
@@ -63,6 +66,25 @@ void mesh_sdk_unwatch_node(void)
 {
     this_node = NULL;
     sigaltstack(&earlier_stack, NULL);
+}
+
+void mesh_worker_panic(const char *format, ...)
+{
+    va_list args;
+
+    blame_this_node();
+    va_start(args, format);
+    fflush(stdout);
+    flockfile(stderr);
+    vfprintf(stderr, format, args);
+    if (format[0] == '\0' || format[strlen(format) - 1] != '\n')
+        fputc('\n', stderr);
+    fflush(stderr);
+    va_end(args);
+    if (mesh_sdk.debugged) /* while there is still a stack to look at */
+        raise(SIGTRAP);
+    /* Not exit(): its handlers would tear the process down under the other nodes' tasks. */
+    _exit(101);
 }
 
 void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail)

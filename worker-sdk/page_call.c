@@ -79,7 +79,7 @@ static const char *refuse_op(uint32_t op)
     return NULL;
 }
 
-bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush)
+bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
 {
     struct page_calls *calls = ctx->calls;
     struct page *page = calls->claim.page;
@@ -87,7 +87,8 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush)
     uint64_t deadline = LOAD_RELAXED(&page->deadline);
     uint32_t limit_ms = LOAD_RELAXED(&page->limit_ms);
     /* The clock is a fifth of a quick call. For the records alone, the last task's end will do. */
-    uint64_t now = in_a_rush && deadline == CLOCK_NEVER && limit_ms == 0 ? task->end : clock_now();
+    uint64_t now =
+        back_to_back && deadline == CLOCK_NEVER && limit_ms == 0 ? task->end : clock_now();
 
     calls->maps.pinned = calls->claim.serial;
     calls->op = LOAD_RELAXED(&page->op);

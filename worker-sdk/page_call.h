@@ -20,10 +20,10 @@ void mesh_sdk_open_calls(mesh_worker_ctx *ctx);
 void mesh_sdk_close_calls(mesh_worker_ctx *ctx);
 
 /*
- * Readies the task for the claim. `in_a_rush` if it follows quick tasks with no pause. False
- * if the call was refused, and so is over.
+ * Readies the task for the claim. `back_to_back` if it follows quick tasks with no pause. False if
+ * the call was refused, and so is over.
  */
-bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool in_a_rush);
+bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back);
 
 void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result);
 

@@ -28,7 +28,7 @@ int32_t mesh_ctx_push_code(const mesh_worker_ctx *ctx, uint32_t slot, const void
     struct inbox inbox;
 
     mesh_sdk_open(OPEN_PIPE_BLOCK);
-    uint32_t *flight = mesh_pipe_take_off(mesh_sdk.box, mesh_sdk.run.slot);
+    uint32_t *flight = mesh_pipe_begin_push(mesh_sdk.box, mesh_sdk.run.slot);
     int32_t code = resolve_for(slot, n, &inbox);
     if (code == MESH_PIPE_OK) {
         if (slot != mesh_sdk.run.slot)
@@ -36,7 +36,7 @@ int32_t mesh_ctx_push_code(const mesh_worker_ctx *ctx, uint32_t slot, const void
         if (!mesh_inbox_push(&inbox, mesh_sdk.run.slot, record))
             code = MESH_PIPE_NONE;
     }
-    mesh_pipe_land(flight);
+    mesh_pipe_end_push(flight);
     return fault_if_misused(ctx, slot, code);
 }
 

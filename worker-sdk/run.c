@@ -138,36 +138,10 @@ static bool has_own_thread(uint32_t node)
     return !mesh_sdk.files.tasks || node != mesh_sdk.run.first_node;
 }
 
-static void start_node(uint32_t node)
-{
-    mesh_worker_ctx *ctx = &mesh_sdk.nodes[node];
-    uint32_t shared_bytes = ext_word(MESH_PX_SHARED);
-
-    *ctx = (mesh_worker_ctx){.node = node, .task = &ctx->own_task};
-    if (shared_bytes > 0 && !(ctx->shared = calloc(1, shared_bytes)))
-        mesh_worker_panic("cannot allocate shared_bytes for node %u", node);
-    int code =
-        has_own_thread(node) ? pthread_create(&ctx->thread, NULL, mesh_sdk_node_main, ctx) : 0;
-    if (code != 0)
-        mesh_worker_panic("cannot start node %u: %s", node, strerror(code));
-}
-
-void mesh_sdk_start_run(const struct run_command *run)
-{
-    read_entry(run);
-    guard_mailbox(run->slot);
-    STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.run.node_count);
-    for (uint32_t i = 0; i < mesh_sdk.run.node_count; i++)
-        start_node(mesh_sdk.run.first_node + i);
-    if (!has_own_thread(run->first_node))
-        mesh_sdk_node_main(&mesh_sdk.nodes[run->first_node]);
-}
-
-void mesh_sdk_node_halted(void)
+static void report_halt(void)
 {
     char line[32];
 
-    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_HALTED, 1);
     if (ADD_ORDERED(&mesh_sdk.nodes_running, UINT32_MAX) != 1) {
         mesh_sdk_wake_host(); /* it may be waiting for this one, to kill the process for another */
         return;
@@ -180,6 +154,37 @@ void mesh_sdk_node_halted(void)
     if (!mesh_sdk.files.tasks &&
         mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_SHUTDOWN) == MESH_SHUTDOWN_EXIT)
         exit(EXIT_SUCCESS);
+}
+
+static void *run_node(void *ctx)
+{
+    mesh_sdk_node_main(ctx);
+    report_halt();
+    return NULL;
+}
+
+static void start_node(uint32_t node)
+{
+    mesh_worker_ctx *ctx = &mesh_sdk.nodes[node];
+    uint32_t shared_bytes = ext_word(MESH_PX_SHARED);
+
+    *ctx = (mesh_worker_ctx){.node = node, .task = &ctx->own_task};
+    if (shared_bytes > 0 && !(ctx->shared = calloc(1, shared_bytes)))
+        mesh_worker_panic("cannot allocate shared_bytes for node %u", node);
+    int code = has_own_thread(node) ? pthread_create(&ctx->thread, NULL, run_node, ctx) : 0;
+    if (code != 0)
+        mesh_worker_panic("cannot start node %u: %s", node, strerror(code));
+}
+
+void mesh_sdk_start_run(const struct run_command *run)
+{
+    read_entry(run);
+    guard_mailbox(run->slot);
+    STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.run.node_count);
+    for (uint32_t i = 0; i < mesh_sdk.run.node_count; i++)
+        start_node(mesh_sdk.run.first_node + i);
+    if (!has_own_thread(run->first_node))
+        run_node(&mesh_sdk.nodes[run->first_node]);
 }
 
 void mesh_sdk_finish_run(void)

@@ -1,7 +1,7 @@
 /*
- * The SDK's insides. A process is one worker, so its state is one object.
- *
- * Names start with mesh_sdk_ because static linking puts them beside the program's own.
+ * The SDK's insides. A process is one worker, so its state is one object, each part of which has
+ * one writer. A file uses only those after it: worker, host, run, node, serve, page_call, task,
+ * blame, sdk. Names start with mesh_sdk_ because static linking puts them beside the program's own.
  */
 #ifndef WORKER_SDK_H
 #define WORKER_SDK_H
@@ -56,14 +56,16 @@ struct run_command {
 };
 
 struct worker {
-    mesh_worker_program program;
+    mesh_worker_program program; /* worker.c's */
+
+    /* host.c sets these once, at start-up. */
     int commands;  /* what descriptor 0 was */
     bool debugged; /* by `meshadm replay ID -- COMMAND` */
     mesh_mailbox box;
     struct host_files files; /* all zeros under a plain host */
     uint8_t *scratch;
 
-    /* Set before the nodes start, and constant while they run. */
+    /* run.c sets these before the nodes start, and they are constant while those run. */
     struct run_command run;
     struct table_row row;
     struct ticket_ring ring;
@@ -71,10 +73,10 @@ struct worker {
     struct process_words *words; /* NULL under a plain host */
     uint8_t *view;
 
-    uint32_t nodes_running;
-    uint32_t leaving;      /* the host has said `exit`, or has gone */
-    uint32_t opened;       /* the OPEN_ parts that have been made writable in this run */
-    uint32_t credits_used; /* of max_tasks */
+    uint32_t nodes_running; /* run.c's */
+    uint32_t leaving;       /* worker.c's: the host has said `exit`, or has gone */
+    uint32_t opened;        /* run.c's: the OPEN_ parts that have been made writable in this run */
+    uint32_t credits_used;  /* serve.c's: of max_tasks */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
 };
 
@@ -103,15 +105,12 @@ static inline mesh_view view_of(const mesh_worker_ctx *ctx, uint8_t *base, uint3
     return (mesh_view){base, len, (uint16_t)ctx->node, (uint16_t)kind};
 }
 
-/* host.c: talking to the host. */
+/* host.c: mapping what the host hands over. */
 void mesh_sdk_attach(void);
-void mesh_sdk_tell_host(const char *line);
-void mesh_sdk_wake_host(void);
 
 /* run.c: from `run` to `halted`. */
 void mesh_sdk_prepare_run(void); /* for a standby: does now what would delay its first call */
 void mesh_sdk_start_run(const struct run_command *run); /* under meshvisord, until a node halts */
-void mesh_sdk_node_halted(void);
 void mesh_sdk_finish_run(void);
 void mesh_sdk_make_writable(uint32_t part);
 
@@ -129,19 +128,23 @@ static inline void mesh_sdk_open(uint32_t part)
         mesh_sdk_make_writable(part);
 }
 
-/* node.c: a node's thread. */
-void *mesh_sdk_node_main(void *ctx);
+/* node.c and serve.c: a node's loop, until it halts. */
+void mesh_sdk_node_main(mesh_worker_ctx *ctx);
+void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
+
+/* task.c: running one task. */
+void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx);
 void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now);
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg);
-
-/* serve.c: its loop under meshvisord. */
-void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);
 void mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t stack_bytes);
 void mesh_sdk_unwatch_node(void);
-void mesh_sdk_blame_this_node(void);
 void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail);
+
+/* sdk.c: reaching the host. */
+void mesh_sdk_tell_host(const char *line);
+void mesh_sdk_wake_host(void);
 
 #endif

@@ -1,18 +1,14 @@
-/* The thread that called mesh_worker_run: it says that the worker is ready, and then obeys the
- * host's commands. */
+/* mesh_worker_run: it says that the worker is ready, and then obeys the host's commands. */
 #include "abi/clock.h"
 #include "worker-sdk/sdk.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
-
-struct worker mesh_sdk;
 
 enum {
     LONGEST_COMMAND = 128,
@@ -152,25 +148,6 @@ void mesh_worker_run(const mesh_worker_program *program)
     tell_nodes_to_leave();
     mesh_sdk_finish_run();
     exit(EXIT_SUCCESS);
-}
-
-void mesh_worker_panic(const char *format, ...)
-{
-    va_list args;
-
-    mesh_sdk_blame_this_node();
-    va_start(args, format);
-    fflush(stdout);
-    flockfile(stderr);
-    vfprintf(stderr, format, args);
-    if (format[0] == '\0' || format[strlen(format) - 1] != '\n')
-        fputc('\n', stderr);
-    fflush(stderr);
-    va_end(args);
-    if (mesh_sdk.debugged) /* while there is still a stack to look at */
-        raise(SIGTRAP);
-    /* Not exit(): its handlers would tear the process down under the other nodes' tasks. */
-    _exit(101);
 }
 
 uint64_t mesh_worker_now_ns(void)

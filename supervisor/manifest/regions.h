@@ -1,8 +1,15 @@
-/* The keys that name parts of the view: their forms, and how they must lie in it. */
+/* Reads the keys that name parts of the view, one at a time. layout.h checks them together. */
 #ifndef MANIFEST_REGIONS_H
 #define MANIFEST_REGIONS_H
 
 #include "manifest/value.h"
+
+enum {
+    INPUT_ALIGN = 16,
+    INPUT_UNPLACED = 1, /* no offset that a manifest may give */
+};
+
+extern const uint32_t regions_field_bytes[MESH_FIELD_TYPES_LEN];
 
 bool regions_read_arg(struct reading *reading, const struct toml_value *value);
 bool regions_read_fields(struct reading *reading, const struct toml_value *value);
@@ -12,8 +19,5 @@ bool regions_read_inbox(struct reading *reading, const struct toml_value *value)
 bool regions_read_job_base(struct reading *reading, const struct toml_value *value);
 bool regions_read_job_out(struct reading *reading, const struct toml_value *value);
 bool regions_read_job_payload(struct reading *reading, const struct toml_value *value);
-
-/* Once every key is read: places an input queue that has no offset, and checks all regions. */
-bool regions_check(struct reading *reading);
 
 #endif

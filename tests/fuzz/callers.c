@@ -54,7 +54,7 @@ int __wrap_connect(int fd, const struct sockaddr *address, socklen_t len)
     (void)address, (void)len;
     CHECK(fd < MOST_DESCRIPTORS && dup2(end, fd) == fd);
     close(end);
-    peer_numbers[fd] = rig.server.peers_ever;
+    peer_numbers[fd] = rig.server.peers.last_number;
     return 0;
 }
 
@@ -90,7 +90,7 @@ static void before_read(int fd)
     if (forgery.bytes.len == 0 || forgery.reads_before-- > 0)
         return;
     forgery.reads_before = 0;
-    TAILQ_FOREACH (peer, &rig.server.peers, link)
+    TAILQ_FOREACH (peer, &rig.server.peers.list, link)
         if (peer->number == peer_numbers[fd])
             send_forgery(peer);
 }

@@ -142,7 +142,6 @@ static mesh_worker_ctx *become(const struct worker *worker)
     mesh_sdk.input = (struct input_queue){{mesh_sdk.view + slot->manifest->input.off},
                                           slot->manifest->input.len};
     mesh_sdk.opened = UINT32_MAX;
-    mesh_sdk.nodes_running = 2; /* so that it does not say `halted` */
     mesh_sdk.leaving = !worker->extended;
     dup2(files->shelf[1], TASK_FILE_SHELF_FD);
     dup2(files->wake_fd, TASK_FILE_WAKE_FD);
@@ -160,6 +159,7 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
     switch (setjmp(out_of_task)) {
     case 0:
         mesh_sdk_node_main(become(worker));
+        mesh_sdk_wake_host();
         break;
     case ACT_HANG:
         act = ACT_HANG;

@@ -179,7 +179,7 @@ void rig_stop(void)
     callers_finish();
     peers_finish();
     rig_settle();
-    CHECK(rig.server.peer_count == 0 && host->descriptors.booked == 0);
+    CHECK(rig.server.peers.count == 0 && host->descriptors.booked == 0);
     CHECK(host->reports.backlog == 0);
     rig.is_running = false;
     free_supervisor(&rig.supervisor);

@@ -84,8 +84,7 @@ static void submit(struct request *request, struct program *program, struct call
     pending->call.tries = request->tries;
     pending->call.limit_ms = request->limit_ms;
     pending->call.answer = on_answer;
-    request->work = pending;
-    request->abandon = abandon_call;
+    request_set_work(request, pending, abandon_call);
     dispatch_submit(&program->dispatch, &pending->call);
     program->touched = true;
 }

@@ -29,8 +29,7 @@ void catalog_request_start(struct request *request, void (*on_scanned)(struct sc
     }
     *catalog_request = (struct catalog_request){.request = request, .command = request->command};
     memcpy(catalog_request->name, request->name, sizeof catalog_request->name);
-    request->work = catalog_request;
-    request->abandon = abandon;
+    request_set_work(request, catalog_request, abandon);
     loader_scan(&catalog_request->scan, request->supervisor, on_scanned);
 }
 
@@ -39,7 +38,7 @@ struct request *catalog_request_end(struct catalog_request *catalog_request)
     struct request *request = catalog_request->request;
 
     if (request)
-        request->abandon = NULL;
+        request_set_work(request, NULL, NULL);
     catalog_free(&catalog_request->scan.catalog);
     free(catalog_request);
     return request;

@@ -1,5 +1,4 @@
-/* A request's trip to the catalogs. A background thread cannot be called off, so it may outlive its
- * request. */
+/* A request that waits for a scan of the catalogs. A scan cannot be stopped, and may outlive it. */
 #ifndef CONTROL_CATALOG_REQUEST_H
 #define CONTROL_CATALOG_REQUEST_H
 

@@ -53,10 +53,10 @@ void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8
         request_fail(request, MESHPB__STATUS__DENIED,
                      "permission denied: only root and the supervisor's user (uid %u) may do that",
                      geteuid());
-    else if (number == MESHPB__COMMAND__OPEN && !server_has_room_for_caller(peer->server))
+    else if (number == MESHPB__COMMAND__OPEN && !peers_have_room_for_caller(peer->peers))
         request_fail(request, MESHPB__STATUS__BUSY,
                      "the supervisor has too many connections (%zu) for its %zu descriptors",
-                     peer->server->peer_count, request->supervisor->host.descriptors.limit);
+                     peer->peers->count, request->supervisor->host.descriptors.limit);
     else
         commands[number].handle(request, &(struct arguments){message, payload, payload_len});
 }

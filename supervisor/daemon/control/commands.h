@@ -1,5 +1,6 @@
 /*
- * The table of commands, and their handlers. Each handler sees to it that the request gets a reply.
+ * The commands. Each is a value in control.proto, a handler that sees to it that the request gets a
+ * reply, and a row in commands.c that says who may use it. A new one needs no new FRAME_VERSION.
  */
 #ifndef CONTROL_COMMANDS_H
 #define CONTROL_COMMANDS_H
@@ -18,36 +19,23 @@ void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8
 
 typedef void command_handler(struct request *request, const struct arguments *arguments);
 
-/* calling.c */
-command_handler command_task, command_call, command_cancel, command_input, command_peek,
-    command_job;
+command_handler command_task, command_call, command_job;           /* calling.c */
+command_handler command_cancel, command_input, command_peek;       /* calling.c */
+command_handler command_crashes;                                   /* crashes.c */
+command_handler command_events;                                    /* events.c */
+command_handler command_group, command_regroup;                    /* grouping.c */
+command_handler command_open, command_lease, command_crash;        /* leasing.c */
+command_handler command_logs;                                      /* logs.c */
+command_handler command_manage, command_reset_view, command_scale; /* managing.c */
+command_handler command_catalog;                                   /* managing.c */
+command_handler command_metrics;                                   /* metrics.c */
+command_handler command_pipes;                                     /* pipes.c */
+command_handler command_replay;                                    /* replaying.c */
+command_handler command_save, command_restore;                     /* saving.c */
+command_handler command_status;                                    /* status.c */
+command_handler command_upgrade, command_rollback;                 /* upgrading.c */
 
-/* crashes.c and replaying.c */
-command_handler command_crashes, command_replay;
-
-/* leasing.c */
-command_handler command_open, command_lease, command_crash;
+/* leasing.c: tells a caller which of its calls can go on task pages. */
 Meshpb__Route command_route(const struct program *program);
-
-/* managing.c */
-command_handler command_manage, command_reset_view, command_scale, command_catalog;
-
-/* grouping.c */
-command_handler command_group, command_regroup;
-
-/* pipes.c */
-command_handler command_pipes;
-
-/* metrics.c */
-command_handler command_metrics;
-
-/* upgrading.c and saving.c */
-command_handler command_upgrade, command_rollback, command_save, command_restore;
-
-/* status.c and logs.c */
-command_handler command_status, command_logs;
-
-/* events.c */
-command_handler command_events;
 
 #endif

@@ -12,8 +12,7 @@ enum {
 
 MESH_STATIC_ASSERT((int)ARCHIVE_PIECE_BYTES <= (int)FRAME_MAX_PAYLOAD, "a piece fits in a reply");
 
-/* A trip to the archive. A background thread cannot be called off, so this may outlive its request.
- */
+/* A search of the archive. It cannot be stopped, so it may outlive its request. */
 struct lookup {
     struct reports_turn turn;
     struct request *request; /* NULL once that is gone */
@@ -150,8 +149,7 @@ void command_crashes(struct request *request, const struct arguments *arguments)
                               .piece = arguments->message->crash_piece,
                               .list = MESHPB__CRASH_LIST__INIT};
     memcpy(lookup->name, request->name, sizeof lookup->name);
-    request->work = lookup;
-    request->abandon = abandon_lookup;
+    request_set_work(request, lookup, abandon_lookup);
     reports->lookups++;
     reports_look(reports, &lookup->turn);
 }

@@ -26,9 +26,7 @@ static void reply_with_group(struct request *request, const struct membership *g
     request_reply(request, &reply, NULL, 0);
 }
 
-/*
- * An order is about one life, so a repeated one does no harm. The relay repeats what was not done.
- */
+/* A report names the life that it is about, so the relay may safely repeat what was not done. */
 static void obey(struct membership *group, const Meshpb__GroupReport *report)
 {
     group_hear(group, report);
@@ -54,7 +52,7 @@ void command_group(struct request *request, const struct arguments *arguments)
             return;
         }
         group->relay = peer->number;
-        peer->passing = (struct frame_files){1, {request->supervisor->host.mailbox.segment.fd}};
+        peer_pass_file(peer, request->supervisor->host.mailbox.segment.fd);
     }
     if (report && group->relay == peer->number)
         obey(group, report);
@@ -67,7 +65,7 @@ static bool abandon_regroup(struct request *request)
     struct membership *group = &request->supervisor->host.group;
     const struct request *other;
 
-    LIST_FOREACH (other, &request->peer->server->waiting, of_waiting)
+    LIST_FOREACH (other, &request->peer->peers->waiting, of_waiting)
         if (other != request && other->abandon == abandon_regroup && other->mark == request->mark)
             return true;
     if (group->regroup_wanted == request->mark)
@@ -107,6 +105,6 @@ void command_regroup(struct request *request, const struct arguments *arguments)
     if (group->regroup_wanted <= group->regroup_ended)
         group->regroup_wanted = ++group->regroups;
     request->mark = group->regroup_wanted;
-    request->abandon = abandon_regroup;
+    request_set_work(request, NULL, abandon_regroup);
     request_wait(request, look_for_regrouped);
 }

@@ -324,8 +324,7 @@ void command_logs(struct request *request, const struct arguments *arguments)
     memcpy(query->name, name, strlen(name) + 1);
     query->page.cursor = request->mark = message->cursor;
     query->page.until = message->until;
-    request->work = query;
-    request->abandon = abandon_query;
+    request_set_work(request, query, abandon_query);
     if (message->log[0])
         request_wait(request, look_for_page);
     else

@@ -179,7 +179,6 @@ void command_metrics(struct request *request, const struct arguments *arguments)
             list_processes(&query->programs[i], request->supervisor->programs[i]);
     query->on_thread = true;
     query->job = (struct job){.work = weigh, .done = on_weighed};
-    request->work = query;
-    request->abandon = abandon_query;
+    request_set_work(request, query, abandon_query);
     job_thread_add(&thread, &query->job);
 }

@@ -1,7 +1,6 @@
 #include "daemon/control/peer.h"
 
 #include "base/array.h"
-#include "daemon/control/commands.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -18,7 +17,7 @@ enum {
 
 static struct ev_loop *loop_of(const struct peer *peer)
 {
-    return peer->server->supervisor->host.loop;
+    return peer->peers->supervisor->host.loop;
 }
 
 /*
@@ -53,10 +52,25 @@ static void keep_for_later(struct peer *peer, const struct outgoing_frame *frame
             drop(peer);
 }
 
+/* Tells a connection why it is about to be closed, if it will listen. */
+static void refuse(int fd, Meshpb__Status status, const char *message)
+{
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    struct outgoing_frame frame;
+
+    reply.version = FRAME_VERSION;
+    reply.status = status;
+    reply.message = (char *)message;
+    if (mesh_frame_pack(&frame, &reply.base, NULL, 0)) {
+        mesh_frame_send(&frame, fd);
+        mesh_frame_free(&frame);
+    }
+}
+
 static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char *message)
 {
     if (peer->out.len == 0)
-        peer_refuse(peer->fd, status, message);
+        refuse(peer->fd, status, message);
     drop(peer);
 }
 
@@ -81,18 +95,9 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
     mesh_frame_free(&frame);
 }
 
-void peer_refuse(int fd, Meshpb__Status status, const char *message)
+void peer_pass_file(struct peer *peer, int fd)
 {
-    Meshpb__Reply reply = MESHPB__REPLY__INIT;
-    struct outgoing_frame frame;
-
-    reply.version = FRAME_VERSION;
-    reply.status = status;
-    reply.message = (char *)message;
-    if (mesh_frame_pack(&frame, &reply.base, NULL, 0)) {
-        mesh_frame_send(&frame, fd);
-        mesh_frame_free(&frame);
-    }
+    peer->passing.fds[peer->passing.count++] = fd;
 }
 
 /* A refusal tells a peer that none of its open calls has run, so one that has any gets none. */
@@ -112,7 +117,7 @@ static void handle_frame(struct peer *peer, const struct frame *frame)
     Meshpb__Request *message = meshpb__request__unpack(NULL, frame->message_len, frame->message);
     if (message && message->version == FRAME_VERSION && message->id != 0) {
         peer->has_spoken = true;
-        commands_run(peer, message, frame->payload, frame->payload_len);
+        peer->peers->events->on_request(peer, message, frame->payload, frame->payload_len);
     } else if (!message && errno == ENOMEM) {
         drop_for_lack_of_memory(peer);
     } else {
@@ -167,6 +172,37 @@ static ssize_t receive(struct peer *peer)
     return peer->lease ? recv(peer->fd, ignored, sizeof ignored, 0) : 0;
 }
 
+static struct program *program_of(const struct peer *peer)
+{
+    struct program *program = peer->peers->supervisor->programs[peer->program_slot];
+
+    return program && program->number == peer->program_number ? program : NULL;
+}
+
+/* Abandons its requests, and frees it. */
+static void close_peer(struct peer *peer)
+{
+    const struct program *program = program_of(peer);
+
+    peer->peers->events->on_close(peer);
+    if (peer->number == peer->peers->supervisor->host.group.relay)
+        group_lose_relay(&peer->peers->supervisor->host.group);
+    if (program && peer->lease == program->pool->channel->number)
+        direct_release(&program->pool->channel->direct, peer->number);
+    ev_io_stop(loop_of(peer), &peer->reader);
+    ev_io_stop(loop_of(peer), &peer->writer);
+    ev_timer_stop(loop_of(peer), &peer->stall);
+    /* A child between fork and exec has a copy, so close() alone might not hang up. */
+    shutdown(peer->fd, SHUT_RDWR);
+    close(peer->fd);
+    descriptors_release(&peer->peers->supervisor->host.descriptors, 1);
+    TAILQ_REMOVE(&peer->peers->list, peer, link);
+    peer->peers->count--;
+    buffer_free(&peer->in);
+    buffer_free(&peer->out);
+    free(peer);
+}
+
 static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct peer *peer = CONTAINER_OF(watcher, struct peer, reader);
@@ -179,7 +215,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
         if (peer->out.len == 0)
             restart_stall_timer(peer);
     } else if (n == 0 || (n < 0 && !mesh_frame_may_retry(errno))) {
-        peer_close(peer);
+        close_peer(peer);
     }
 }
 
@@ -212,41 +248,33 @@ static void on_stalled(struct ev_loop *loop, ev_timer *watcher, int events)
     drop(CONTAINER_OF(watcher, struct peer, stall));
 }
 
-void peer_open(struct server *server, int fd, uid_t uid, bool admin)
+void peer_open(struct peers *peers, int fd, uid_t uid, bool admin)
 {
     struct peer *peer = malloc(sizeof *peer);
 
     if (!peer) {
-        peer_refuse(fd, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
-        descriptors_release(&server->supervisor->host.descriptors, 1);
+        refuse(fd, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
+        descriptors_release(&peers->supervisor->host.descriptors, 1);
         close(fd);
         return;
     }
     *peer = (struct peer){
-        .server = server,
-        .number = ++server->peers_ever,
+        .peers = peers,
+        .number = ++peers->last_number,
         .fd = fd,
         .uid = uid,
         .admin = admin,
         .in = {.limit = FRAME_MAX_REQUEST + FRAME_MAX_PAYLOAD + 2 * SMALL_READ},
         .out = {.limit = PEER_MAX_UNREAD_BYTES},
     };
-    LIST_INIT(&peer->requests);
-    TAILQ_INSERT_TAIL(&server->peers, peer, link);
-    server->peer_count++;
+    TAILQ_INSERT_TAIL(&peers->list, peer, link);
+    peers->count++;
     ev_io_init(&peer->reader, on_readable, fd, EV_READ);
     ev_io_init(&peer->writer, on_writable, fd, EV_WRITE);
     ev_timer_init(&peer->stall, on_stalled, 0, PEER_STALL_SECONDS);
     /* After I/O, so that a pause of the supervisor itself is not held against a peer. */
     ev_set_priority(&peer->stall, EV_MINPRI);
     ev_io_start(loop_of(peer), &peer->reader);
-}
-
-static struct program *program_of(const struct peer *peer)
-{
-    struct program *program = peer->server->supervisor->programs[peer->program_slot];
-
-    return program && program->number == peer->program_number ? program : NULL;
 }
 
 bool peer_tie(struct peer *peer, const struct program *program)
@@ -258,7 +286,11 @@ bool peer_tie(struct peer *peer, const struct program *program)
     return true;
 }
 
-bool peer_untie(struct peer *peer)
+/*
+ * Hangs up if its program has been unloaded, so that it learns afresh how to reach the next one of
+ * that name. False if that must wait, because replies are still due.
+ */
+static bool drop_if_unloaded(struct peer *peer)
 {
     if (peer->program_number == 0 || peer->dropped || program_of(peer))
         return true;
@@ -270,32 +302,75 @@ bool peer_untie(struct peer *peer)
     return true;
 }
 
-bool peer_is_silent(const struct peer *peer)
+void peers_init(struct peers *peers, struct supervisor *supervisor,
+                const struct peer_events *events)
 {
-    char byte;
-
-    return !peer->has_spoken && recv(peer->fd, &byte, 1, MSG_PEEK) <= 0;
+    *peers = (struct peers){.supervisor = supervisor, .events = events};
+    TAILQ_INIT(&peers->list);
 }
 
-void peer_close(struct peer *peer)
+void peers_follow_unloads(struct peers *peers)
 {
-    const struct program *program = program_of(peer);
+    struct peer *peer;
+    bool all = true;
 
-    requests_abandon(peer);
-    if (peer->number == peer->server->supervisor->host.group.relay)
-        group_lose_relay(&peer->server->supervisor->host.group);
-    if (program && peer->lease == program->pool->channel->number)
-        direct_release(&program->pool->channel->direct, peer->number);
-    ev_io_stop(loop_of(peer), &peer->reader);
-    ev_io_stop(loop_of(peer), &peer->writer);
-    ev_timer_stop(loop_of(peer), &peer->stall);
-    /* A child between fork and exec has a copy, so close() alone might not hang up. */
-    shutdown(peer->fd, SHUT_RDWR);
-    close(peer->fd);
-    descriptors_release(&peer->server->supervisor->host.descriptors, 1);
-    TAILQ_REMOVE(&peer->server->peers, peer, link);
-    peer->server->peer_count--;
-    buffer_free(&peer->in);
-    buffer_free(&peer->out);
-    free(peer);
+    /* At a shutdown they are to hear that the supervisor went away. */
+    if (peers->supervisor->stopping || peers->unloads_seen == peers->supervisor->host.unloads)
+        return;
+    TAILQ_FOREACH (peer, &peers->list, link)
+        all &= drop_if_unloaded(peer);
+    if (all)
+        peers->unloads_seen = peers->supervisor->host.unloads;
+}
+
+/* Connections that never say anything must not be able to lock everyone else out. */
+static bool drop_a_silent_peer(struct peers *peers)
+{
+    struct peer *peer;
+    char byte;
+
+    TAILQ_FOREACH (peer, &peers->list, link) {
+        if (!peer->has_spoken && recv(peer->fd, &byte, 1, MSG_PEEK) <= 0) {
+            refuse(peer->fd, MESHPB__STATUS__BUSY, "the supervisor needed this idle connection");
+            close_peer(peer);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool peers_have_room_for_caller(struct peers *peers)
+{
+    while (!descriptors_book(&peers->supervisor->host.descriptors, 0, MARGIN_FOR_CALLER))
+        if (!drop_a_silent_peer(peers))
+            return false;
+    return true;
+}
+
+static bool book(struct peers *peers, bool admin)
+{
+    return peers->count < (admin ? PEERS_MAX : PEERS_MAX_CALLERS) &&
+           descriptors_book(&peers->supervisor->host.descriptors, 1,
+                            admin ? MARGIN_FOR_ADMINISTRATOR : MARGIN_FOR_CALLER);
+}
+
+void peers_admit(struct peers *peers, int fd)
+{
+    struct ucred who = {.uid = (uid_t)-1};
+    socklen_t len = sizeof who;
+    char why[200];
+
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &len);
+    bool admin = who.uid == 0 || who.uid == geteuid();
+    if (book(peers, admin) || (drop_a_silent_peer(peers) && book(peers, admin))) {
+        peer_open(peers, fd, who.uid, admin);
+        return;
+    }
+    snprintf(why, sizeof why,
+             "the supervisor has too many connections (%zu); its limits are %d connections and %zu "
+             "descriptors",
+             peers->count, admin ? PEERS_MAX : PEERS_MAX_CALLERS,
+             peers->supervisor->host.descriptors.limit);
+    refuse(fd, MESHPB__STATUS__BUSY, why);
+    close(fd);
 }

@@ -1,19 +1,40 @@
 /*
- * One connection: frames in and out. A peer that breaks a rule loses its connection, and no more.
+ * Connections to the control socket: who gets in, and frames in and out. This module owns them, and
+ * reports their requests through peer_events. One that breaks a rule is closed, and affects no
+ * other. A reply with id 0 tells it why.
  */
 #ifndef CONTROL_PEER_H
 #define CONTROL_PEER_H
 
-#include "daemon/control/server.h"
+#include "daemon/program/supervisor.h"
 #include "proto/frame.h"
 
 enum {
+    PEERS_MAX_CALLERS = 1024,
+    PEERS_MAX = PEERS_MAX_CALLERS + 1024,
     PEER_MAX_UNREAD_BYTES = 64 * 1024 * 1024, /* of replies */
     PEER_STALL_SECONDS = 10,                  /* with half a frame in, or replies not going out */
 };
 
+struct peer;
+
+struct peer_events {
+    void (*on_request)(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,
+                       size_t payload_len);
+    void (*on_close)(struct peer *peer);
+};
+
+struct peers {
+    struct supervisor *supervisor;
+    const struct peer_events *events;
+    TAILQ_HEAD(, peer) list; /* oldest first */
+    size_t count;
+    uint64_t last_number, unloads_seen;
+    LIST_HEAD(, request) waiting; /* request.c's */
+};
+
 struct peer {
-    struct server *server;
+    struct peers *peers;
     TAILQ_ENTRY(peer) link;
     uint64_t number; /* from 1 */
     int fd;
@@ -26,7 +47,7 @@ struct peer {
     ev_timer stall;
     struct buffer in, out;
     size_t out_sent;
-    LIST_HEAD(, request) requests;
+    LIST_HEAD(, request) requests; /* these two are request.c's */
     size_t request_count;
 
     /* The program that it has opened. The number is 0 if there is none. */
@@ -35,28 +56,28 @@ struct peer {
     uint64_t lease; /* the number of the channel on which it has pages, or 0 */
 };
 
-/* Takes over the descriptor, and its booking. */
-void peer_open(struct server *server, int fd, uid_t uid, bool admin);
+void peers_init(struct peers *peers, struct supervisor *supervisor,
+                const struct peer_events *events);
+
+/* Takes over a new connection, or refuses and closes it if there are too many. */
+void peers_admit(struct peers *peers, int fd);
+
+/* Whether a connection may stay as a caller's, and still leave descriptors for meshadm. */
+bool peers_have_room_for_caller(struct peers *peers);
+
+/* Hangs up on the callers of programs that have been unloaded. Call it before the loop sleeps. */
+void peers_follow_unloads(struct peers *peers);
+
+/* The last step of peers_admit. It takes over the descriptor, and its booking. */
+void peer_open(struct peers *peers, int fd, uid_t uid, bool admin);
 
 /* Never closes the peer itself, so it is safe anywhere. */
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len);
 
-/* Tells a connection why it is about to be closed, if it will listen. */
-void peer_refuse(int fd, Meshpb__Status status, const char *message);
+/* Adds a descriptor to the next reply, which can carry FRAME_MAX_FILES. */
+void peer_pass_file(struct peer *peer, int fd);
 
-/* False if it is tied to another program. */
+/* Records which program the connection calls. False if it has opened another already. */
 bool peer_tie(struct peer *peer, const struct program *program);
-
-/*
- * Hangs up if its program has been unloaded, so that it learns afresh how to reach the next one of
- * that name. False if that must wait, because replies are still due.
- */
-bool peer_untie(struct peer *peer);
-
-/* Whether it has sent no request, counting what we have not read yet. */
-bool peer_is_silent(const struct peer *peer);
-
-/* Abandons its requests, and frees it. */
-void peer_close(struct peer *peer);
 
 #endif

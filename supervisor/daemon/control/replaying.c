@@ -44,7 +44,6 @@ void command_replay(struct request *request, const struct arguments *arguments)
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
-    request->work = &replay;
-    request->abandon = abandon_replay;
+    request_set_work(request, &replay, abandon_replay);
     replay_start(&replay, request->supervisor);
 }

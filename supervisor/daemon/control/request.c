@@ -52,7 +52,7 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message)
         return NULL;
     }
     *request = (struct request){.peer = peer,
-                                .supervisor = peer->server->supervisor,
+                                .supervisor = peer->peers->supervisor,
                                 .id = message->id,
                                 .command = message->command,
                                 .tries = message->tries,
@@ -126,10 +126,16 @@ struct program *request_program(struct request *request)
     return program;
 }
 
+void request_set_work(struct request *request, void *work, bool (*abandon)(struct request *))
+{
+    request->work = work;
+    request->abandon = abandon;
+}
+
 void request_wait(struct request *request, void (*look)(struct request *))
 {
     if (!request->look)
-        LIST_INSERT_HEAD(&request->peer->server->waiting, request, of_waiting);
+        LIST_INSERT_HEAD(&request->peer->peers->waiting, request, of_waiting);
     request->look = look;
 }
 
@@ -155,9 +161,9 @@ void request_done_once_stored(struct request *request)
     look_for_stored(request);
 }
 
-void requests_look_again(struct server *server)
+void requests_look_again(struct peers *peers)
 {
-    for (struct request *request = LIST_FIRST(&server->waiting), *next; request; request = next) {
+    for (struct request *request = LIST_FIRST(&peers->waiting), *next; request; request = next) {
         next = LIST_NEXT(request, of_waiting);
         request->look(request);
     }

@@ -1,4 +1,7 @@
-/* A request, from its frame to its one reply. Replying frees it. */
+/*
+ * A request, from its frame to its one reply, which repeats its id and frees it. Replies may go in
+ * any order. We enforce its timeout, since only we know whether its call has been handed over.
+ */
 #ifndef CONTROL_REQUEST_H
 #define CONTROL_REQUEST_H
 
@@ -19,18 +22,13 @@ struct request {
     uint32_t limit_ms; /* for that call's task, or 0 */
     char name[REQUEST_NAME_SIZE];
     ev_timer deadline;
-
-    /* If it is set, it is called before the loop sleeps, until it replies. It changes nothing. */
     void (*look)(struct request *request);
-
-    /* Called if it times out or its peer leaves. Returns whether the work may go on regardless. */
     bool (*abandon)(struct request *request);
-
-    Meshpb__Route *route; /* to send with the reply, or NULL */
-
-    /* The handler's own. */
     void *work;
-    uint64_t mark;
+
+    /* The handler sets these two itself. */
+    Meshpb__Route *route; /* to send with the reply, or NULL */
+    uint64_t mark;        /* any number that `look` needs */
 };
 
 /* NULL if there is no room for it; the peer has then been told. */
@@ -52,9 +50,13 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
 /* The program that it names. If that is not loaded, it replies and returns NULL. */
 struct program *request_program(struct request *request);
 
+/* `abandon` is called if it times out or its peer leaves, and returns whether the work goes on. */
+void request_set_work(struct request *request, void *work, bool (*abandon)(struct request *));
+
+/* Has `look` called whenever the loop is about to sleep, until it replies. It may do no more. */
 void request_wait(struct request *request, void (*look)(struct request *));
 
-void requests_look_again(struct server *server);
+void requests_look_again(struct peers *peers);
 void requests_abandon(struct peer *peer);
 
 #endif

@@ -77,8 +77,7 @@ static void await_access(struct request *request, struct program *program,
         return;
     }
     *saving = (struct saving){{.run = on_access}, request, program, checkpoint};
-    request->work = saving;
-    request->abandon = abandon;
+    request_set_work(request, saving, abandon);
     exclusive_add(program, &saving->work);
 }
 

@@ -2,7 +2,7 @@
 
 #include "base/array.h"
 #include "base/files.h"
-#include "daemon/control/request.h"
+#include "daemon/control/commands.h"
 #include "proto/address.h"
 
 #include <errno.h>
@@ -14,7 +14,7 @@
 #include <sys/stat.h>
 
 /* We hold the lock, so a socket that is there is stale, unless some other program's. */
-static bool clear_the_way(const struct sockaddr_un *address, struct error *error)
+static bool remove_stale_socket(const struct sockaddr_un *address, struct error *error)
 {
     const char *path = address->sun_path;
     struct stat status;
@@ -75,7 +75,7 @@ bool server_bind(struct server *server, const char *path, struct error *error)
     if (!files_make_folder(dirname(folder), 0755, error) ||
         !lock_take(&server->lock, lock_path, what, error))
         return false;
-    if (clear_the_way(&address, error) && listen_on(server, &address, error))
+    if (remove_stale_socket(&address, error) && listen_on(server, &address, error))
         return true;
     lock_release(&server->lock);
     return false;
@@ -87,58 +87,6 @@ void server_unbind(struct server *server)
     lock_release(&server->lock);
 }
 
-static bool book(struct server *server, bool admin)
-{
-    return server->peer_count < (admin ? SERVER_MAX_PEERS : SERVER_MAX_CALLERS) &&
-           descriptors_book(&server->supervisor->host.descriptors, 1,
-                            admin ? MARGIN_FOR_ADMINISTRATOR : MARGIN_FOR_CALLER);
-}
-
-/* Connections that never say anything must not be able to lock everyone else out. */
-static bool drop_a_silent_peer(struct server *server)
-{
-    struct peer *peer;
-
-    TAILQ_FOREACH (peer, &server->peers, link) {
-        if (peer_is_silent(peer)) {
-            peer_refuse(peer->fd, MESHPB__STATUS__BUSY,
-                        "the supervisor needed this idle connection");
-            peer_close(peer);
-            return true;
-        }
-    }
-    return false;
-}
-
-bool server_has_room_for_caller(struct server *server)
-{
-    while (!descriptors_book(&server->supervisor->host.descriptors, 0, MARGIN_FOR_CALLER))
-        if (!drop_a_silent_peer(server))
-            return false;
-    return true;
-}
-
-static void admit(struct server *server, int fd)
-{
-    struct ucred who = {.uid = (uid_t)-1};
-    socklen_t len = sizeof who;
-    char why[200];
-
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &len);
-    bool admin = who.uid == 0 || who.uid == geteuid();
-    if (book(server, admin) || (drop_a_silent_peer(server) && book(server, admin))) {
-        peer_open(server, fd, who.uid, admin);
-        return;
-    }
-    snprintf(why, sizeof why,
-             "the supervisor has too many connections (%zu); its limits are %d connections and %zu "
-             "descriptors",
-             server->peer_count, admin ? SERVER_MAX_PEERS : SERVER_MAX_CALLERS,
-             server->supervisor->host.descriptors.limit);
-    peer_refuse(fd, MESHPB__STATUS__BUSY, why);
-    close(fd);
-}
-
 static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct server *server = CONTAINER_OF(watcher, struct server, listener);
@@ -146,7 +94,7 @@ static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
 
     (void)events;
     if (fd >= 0) {
-        admit(server, fd);
+        peers_admit(&server->peers, fd);
     } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
         /* The connection stays in the backlog, so going straight on would be a busy loop. */
         ev_io_stop(loop, watcher);
@@ -161,37 +109,22 @@ static void on_pause_over(struct ev_loop *loop, ev_timer *watcher, int events)
     ev_io_start(loop, &CONTAINER_OF(watcher, struct server, pause)->listener);
 }
 
-static bool untie_peers(struct server *server)
-{
-    struct peer *peer;
-    bool all = true;
-
-    /* At a shutdown they are to hear that the supervisor went away. */
-    if (server->supervisor->stopping)
-        return true;
-    TAILQ_FOREACH (peer, &server->peers, link)
-        all &= peer_untie(peer);
-    return all;
-}
-
 static void on_before_sleep(struct ev_loop *loop, ev_prepare *watcher, int events)
 {
     struct server *server = CONTAINER_OF(watcher, struct server, before_sleep);
 
     (void)loop, (void)events;
     /* First, so that whoever hears that an unload is done finds its callers hung up on. */
-    if (server->unloads_seen != server->supervisor->host.unloads && untie_peers(server))
-        server->unloads_seen = server->supervisor->host.unloads;
-    requests_look_again(server);
+    peers_follow_unloads(&server->peers);
+    requests_look_again(&server->peers);
 }
 
 void server_start(struct server *server, struct supervisor *supervisor)
 {
+    static const struct peer_events events = {commands_run, requests_abandon};
     struct ev_loop *loop = supervisor->host.loop;
 
-    server->supervisor = supervisor;
-    TAILQ_INIT(&server->peers);
-    LIST_INIT(&server->waiting);
+    peers_init(&server->peers, supervisor, &events);
     ev_init(&server->pause, on_pause_over);
     ev_io_init(&server->listener, on_connection, server->fd, EV_READ);
     ev_io_start(loop, &server->listener);

@@ -1,37 +1,27 @@
-/* The control socket: making it, and deciding who gets in. */
+/*
+ * The listening socket. It hands connections to peer.c, and has their requests run by commands.c.
+ * Each file here uses only those after it: server, commands, the handlers, request, peer.
+ */
 #ifndef CONTROL_SERVER_H
 #define CONTROL_SERVER_H
 
 #include "base/lock.h"
-#include "daemon/program/supervisor.h"
-
-enum {
-    SERVER_MAX_CALLERS = 1024,
-    SERVER_MAX_PEERS = SERVER_MAX_CALLERS + 1024
-};
+#include "daemon/control/peer.h"
 
 struct server {
-    struct supervisor *supervisor;
     const char *path;
     struct lock lock;
     int fd;
     ev_io listener;
     ev_timer pause;
-    TAILQ_HEAD(, peer) peers; /* oldest first */
-    size_t peer_count;
-    uint64_t peers_ever, unloads_seen;
-
     ev_prepare before_sleep;
-    LIST_HEAD(, request) waiting;
+    struct peers peers;
 };
 
 /* From now on clients can connect. They wait in the backlog until server_start. */
 bool server_bind(struct server *server, const char *path, struct error *error);
 
 void server_start(struct server *server, struct supervisor *supervisor);
-
-/* Whether a connection may stay as a caller's, and still leave descriptors for meshadm. */
-bool server_has_room_for_caller(struct server *server);
 
 /* Removes the socket. Connections last until the process exits. */
 void server_unbind(struct server *server);

@@ -24,16 +24,15 @@ static void begin_push_wait(struct slot *slot)
 {
     push_wait_begin(&slot->care.push_wait, slot->mailbox,
                     slot->row.pipe[WORD(MESH_PP_FED_MASK)] | 1U << slot->index);
-    slot->care.is_push_wait = true;
+    slot->care.is_waiting = true;
 }
 
-static bool has_landed(struct slot *slot, uint64_t now)
+static bool wait_is_over(struct slot *slot, uint64_t now)
 {
     struct inbox_care *care = &slot->care;
 
-    care->is_push_wait =
-        care->is_push_wait && !push_wait_poll(&care->push_wait, slot->mailbox, now);
-    return !care->is_push_wait;
+    care->is_waiting = care->is_waiting && !push_wait_poll(&care->push_wait, slot->mailbox, now);
+    return !care->is_waiting;
 }
 
 bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
@@ -43,15 +42,20 @@ bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
     bool has_inbox = inbox_find(slot, &inbox);
 
     if (wanted == care->held || (wanted && !has_inbox))
-        return !has_inbox || (wanted && has_landed(slot, now));
+        return !has_inbox || (wanted && wait_is_over(slot, now));
     care->held = wanted;
-    care->is_push_wait = care->has_holes = false;
+    care->is_waiting = care->has_holes = false;
     mailbox_set_hold(slot, wanted);
     /* Whatever the view holds afterwards, such as a checkpoint, may have holes of its own. */
     care->needs_repair = !wanted;
     if (wanted)
         begin_push_wait(slot);
-    return !has_inbox || (wanted && has_landed(slot, now));
+    return !has_inbox || (wanted && wait_is_over(slot, now));
+}
+
+void inbox_hold_next(struct slot *slot)
+{
+    slot->care.held = true;
 }
 
 uint64_t inbox_repair(struct slot *slot, uint64_t now)
@@ -59,23 +63,26 @@ uint64_t inbox_repair(struct slot *slot, uint64_t now)
     struct inbox_care *care = &slot->care;
     struct inbox inbox;
 
+    /* A view that was filled from a copy may have holes. */
+    care->needs_repair |= care->fills_seen != slot->fills;
+    care->fills_seen = slot->fills;
     if (care->held || !inbox_find(slot, &inbox))
-        return care->is_push_wait ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
+        return care->is_waiting ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
     do {
         /* One wait at a time, or a crash loop could put off its end for ever. */
-        if (care->needs_repair && !care->is_push_wait) {
+        if (care->needs_repair && !care->is_waiting) {
             care->needs_repair = false;
             care->noted_head = mesh_inbox_word(&inbox, 0, MESH_PIPE_PI_HEAD);
             begin_push_wait(slot);
         }
-        if (care->is_push_wait && has_landed(slot, now)) {
+        if (care->is_waiting && wait_is_over(slot, now)) {
             care->holes_end = care->noted_head;
             care->has_holes = mesh_inbox_find_holes(&inbox, 0, &care->holes_end);
         }
-    } while (care->needs_repair && !care->is_push_wait);
+    } while (care->needs_repair && !care->is_waiting);
     if (care->has_holes)
         care->has_holes = mesh_inbox_skip_holes(&inbox, 0, care->holes_end, &care->skipped);
-    return care->is_push_wait ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
+    return care->is_waiting ? push_wait_due(&care->push_wait, now) : CLOCK_NEVER;
 }
 
 bool inbox_has_holes(const struct slot *slot)
@@ -97,8 +104,8 @@ void inbox_after_run(struct slot *slot, bool died)
     uint32_t targets = slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)] | 1U << slot->index;
     struct inbox inbox;
 
-    if (push_wait_ground(slot)) {
-        mailbox->stirred |= targets;
+    if (slot_end_run(slot)) {
+        mailbox_ask_for_steps(mailbox, targets);
         for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++)
             mailbox->slots[i].care.needs_repair |= targets >> i & 1;
     }
@@ -138,7 +145,7 @@ bool inbox_audit(struct slot *slot)
 {
     struct inbox inbox;
 
-    if (slot->care.is_push_wait)
+    if (slot->care.is_waiting)
         push_wait_tick(&slot->care.push_wait, slot->mailbox);
     for (uint32_t ring = 0; !slot->care.held && inbox_find(slot, &inbox) && ring < INBOX_RINGS;
          ring++) {

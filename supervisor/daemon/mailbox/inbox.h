@@ -13,6 +13,9 @@ bool inbox_find(const struct slot *slot, struct inbox *inbox);
 /* Sets or lifts PP_IN_HOLD. True if no producer can be touching the view. Call it at every step. */
 bool inbox_hold(struct slot *slot, bool wanted, uint64_t now);
 
+/* For a swap: the inbox of the image that is coming starts out on hold. */
+void inbox_hold_next(struct slot *slot);
+
 /* Goes on with any repair. Returns when to call this, and inbox_hold, again. */
 uint64_t inbox_repair(struct slot *slot, uint64_t now);
 

@@ -105,23 +105,10 @@ static uint32_t mask_of(const struct slot *slot,
     return mask;
 }
 
-static bool update(uint32_t *word, uint32_t value)
+struct link_masks links_masks(const struct slot *slot)
 {
-    bool changed = *word != value;
-
-    *word = value;
-    return changed;
-}
-
-bool links_update_reads(struct slot *slot)
-{
-    return update(&slot->row.entry[WORD(MESH_PT_READS_MASK)],
-                  slot->manifest->reads_all ? MESH_READS_ALL : mask_of(slot, is_reader_of));
-}
-
-bool links_update_feeds(struct slot *slot)
-{
-    bool changed = update(&slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)], mask_of(slot, is_feeder_of));
-
-    return update(&slot->row.pipe[WORD(MESH_PP_FED_MASK)], mask_of(slot, is_fed_by)) || changed;
+    return (struct link_masks){.reads = slot->manifest->reads_all ? MESH_READS_ALL
+                                                                  : mask_of(slot, is_reader_of),
+                               .feeds = mask_of(slot, is_feeder_of),
+                               .fed = mask_of(slot, is_fed_by)};
 }

@@ -11,8 +11,11 @@ const struct manifest *links_lockstep(const struct mailbox *mailbox, const char 
 bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
                  struct error *error);
 
-/* Each updates our copy of a loaded slot's row, and returns whether that changed. */
-bool links_update_reads(struct slot *slot);
-bool links_update_feeds(struct slot *slot);
+/* The slots that a loaded one may read, those that it feeds, and those that feed it. */
+struct link_masks {
+    uint32_t reads, feeds, fed;
+};
+
+struct link_masks links_masks(const struct slot *slot);
 
 #endif

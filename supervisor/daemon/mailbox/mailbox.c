@@ -63,6 +63,19 @@ void mailbox_tick(struct mailbox *mailbox)
     mailbox_raise(mailbox, MESH_H_LOAD_WIN);
 }
 
+void mailbox_ask_for_steps(struct mailbox *mailbox, uint32_t slots)
+{
+    mailbox->need_step |= slots;
+}
+
+bool mailbox_take_step_request(struct mailbox *mailbox, size_t index)
+{
+    bool asked = mailbox->need_step >> index & 1;
+
+    mailbox->need_step &= ~(1U << index);
+    return asked;
+}
+
 static void write_row(struct slot *slot)
 {
     mesh_table_write(slot->mailbox->box, slot->index, &slot->row);
@@ -140,18 +153,27 @@ bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *mani
            links_check(mailbox, manifest, error);
 }
 
+/* Updates our copy of a loaded slot's row, and returns whether that changed. */
+static bool update_links(struct slot *slot, bool with_reads)
+{
+    const struct table_row before = slot->row;
+    struct link_masks masks = links_masks(slot);
+
+    if (with_reads)
+        slot->row.entry[WORD(MESH_PT_READS_MASK)] = masks.reads;
+    slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)] = masks.feeds;
+    slot->row.pipe[WORD(MESH_PP_FED_MASK)] = masks.fed;
+    return memcmp(&before, &slot->row, sizeof before) != 0;
+}
+
 /* Others first: one that finds the newcomer must already be allowed to read it, or to feed it. */
 static void publish_with_links(struct slot *newcomer)
 {
     struct slot *slots = newcomer->mailbox->slots;
 
-    for (struct slot *slot = slots; slot < slots + MESH_PROG_SLOTS; slot++) {
-        bool changed = slot->manifest && links_update_reads(slot);
-
-        changed |= slot->manifest && links_update_feeds(slot);
-        if (changed && slot != newcomer)
+    for (struct slot *slot = slots; slot < slots + MESH_PROG_SLOTS; slot++)
+        if (slot->manifest && update_links(slot, true) && slot != newcomer)
             write_row(slot);
-    }
     write_row(newcomer);
 }
 
@@ -200,7 +222,7 @@ void mailbox_unload(struct slot *slot)
     write_row(slot);
     for (struct slot *other = slot->mailbox->slots; other < slot->mailbox->slots + MESH_PROG_SLOTS;
          other++)
-        if (other->manifest && links_update_feeds(other))
+        if (other->manifest && update_links(other, false))
             write_row(other);
     segment_zero(&slot->mailbox->segment, view_off, view_bytes);
 }

@@ -30,9 +30,9 @@ struct push_wait {
 
 /* inbox.c's. */
 struct inbox_care {
-    bool held, needs_repair, is_push_wait, has_holes;
+    bool held, needs_repair, is_waiting, has_holes;
     struct push_wait push_wait;
-    uint32_t noted_head, holes_end;
+    uint32_t noted_head, holes_end, fills_seen;
     struct ring_finding {
         enum ring_health health;
         uint32_t tail, audits;
@@ -46,16 +46,18 @@ struct slot {
     uint32_t index;
     const struct manifest *manifest; /* NULL while it is empty */
     struct table_row row;
+
+    /* slot.c's. */
     uint32_t control[MESH_LINE / 4]; /* of the control block's first line, the host's words */
     uint32_t run_request;            /* P_RUN_REQ when it was last seen */
-    uint32_t input_head;
+    uint32_t input_head, fills;      /* the second counts calls of slot_fill_view */
+    bool runs_code, stuck_in_push;
 
-    /* During a swap, of the image that is not in the slot. */
+    /* swap.c's, during a swap: of the image that is not in the slot. */
     const struct manifest *other_manifest;
     struct heap_run reserved;
     bool inbox_is_leaving; /* only that image has one, and producers still see it, on hold */
 
-    bool runs_code, stuck_in_push;
     struct inbox_care care;
 };
 
@@ -64,8 +66,8 @@ struct mailbox {
     mesh_mailbox box;
     uint32_t header[MESH_H_BYTES / 4];
     struct slot slots[MESH_PROG_SLOTS];
-    uint32_t stirred;   /* slots that another has made work for; the owner clears it */
-    uint64_t last_bump; /* of H_PIPE_EPOCH */
+    uint32_t need_step; /* a bit for each slot */
+    uint64_t last_bump; /* push_wait.c's: when H_PIPE_EPOCH last rose */
 };
 
 /* What a table entry says beyond the manifest. */
@@ -81,6 +83,10 @@ void mailbox_set_rank(struct mailbox *mailbox, uint32_t rank, uint32_t size);
 
 /* Call it about once a second. */
 void mailbox_tick(struct mailbox *mailbox);
+
+/* When one slot makes work for others, as a producer's death does, their programs need a step. */
+void mailbox_ask_for_steps(struct mailbox *mailbox, uint32_t slots);
+bool mailbox_take_step_request(struct mailbox *mailbox, size_t index);
 
 /* Rewrites every word of the host's that differs, but for the rings. True if there was any. */
 bool mailbox_mend(struct mailbox *mailbox);
@@ -106,13 +112,9 @@ void mailbox_rewrite(struct slot *slot, const struct manifest *manifest,
 void mailbox_set(struct mailbox *mailbox, size_t off, uint32_t value);
 void mailbox_raise(struct mailbox *mailbox, size_t off);
 
-/* PT_NODES, which counts only those that have a record. */
+/* These set PT_NODES, which counts only nodes that have a record, PP_IN_HOLD and PT_STATE. */
 void mailbox_set_nodes(struct slot *slot, uint32_t nodes);
-
-/* PP_IN_HOLD. */
 void mailbox_set_hold(struct slot *slot, bool held);
-
-/* PT_STATE. */
 void mailbox_set_state(struct slot *slot, uint32_t state);
 
 #endif

@@ -8,18 +8,15 @@
 #include "daemon/mailbox/mailbox.h"
 
 /* `slots` has a bit for each whose pushes are to be waited for. */
-void push_wait_begin(struct push_wait *push_wait, struct mailbox *mailbox, uint32_t slots);
+void push_wait_begin(struct push_wait *wait, struct mailbox *mailbox, uint32_t slots);
 
 /* True once they have all ended. */
-bool push_wait_poll(struct push_wait *push_wait, struct mailbox *mailbox, uint64_t now);
+bool push_wait_poll(struct push_wait *wait, struct mailbox *mailbox, uint64_t now);
 
 /* When to poll next. */
-uint64_t push_wait_due(const struct push_wait *push_wait, uint64_t now);
+uint64_t push_wait_due(const struct push_wait *wait, uint64_t now);
 
 /* Call it about once a second. It marks as stuck each slot that has held it up for too long. */
-void push_wait_tick(struct push_wait *push_wait, struct mailbox *mailbox);
-
-/* When a slot's last node has ended. Returns whether any of them was in a push. */
-bool push_wait_ground(struct slot *slot);
+void push_wait_tick(struct push_wait *wait, struct mailbox *mailbox);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "abi/input.h"
 #include "base/array.h"
-#include "daemon/mailbox/push_wait.h"
 
 #include <mesh/abi/input_queue.h>
 #include <mesh/abi/trace.h>
@@ -76,6 +75,11 @@ void slot_adopt_input(struct slot *slot)
     slot_mend_input(slot);
 }
 
+void slot_set_input_head(struct slot *slot, uint32_t head)
+{
+    slot->input_head = head;
+}
+
 bool slot_mend(struct slot *slot)
 {
     if (!slot->manifest)
@@ -101,6 +105,7 @@ void slot_clear(struct slot *slot)
     memset(control + MESH_P_RUN_REQ + 4, 0, MESH_PROG_CTL_BYTES - MESH_P_RUN_REQ - 4);
     memset(slot->control, 0, sizeof slot->control);
     slot->run_request = mesh_mailbox_get(slot_control(slot), MESH_P_RUN_REQ);
+    slot->fills = 0;
 
     segment_zero(segment, mesh_node_rec(slot->index, 0), MESH_PROG_NODES_BYTES);
     segment_zero(segment, mesh_trace_rec(slot->index, 0),
@@ -130,8 +135,29 @@ void slot_fill_view(struct slot *slot, const uint8_t *bytes)
 {
     if (slot->manifest->view_bytes > 0)
         memcpy(slot_view(slot).base, bytes, slot->manifest->view_bytes);
-    slot->care.needs_repair = true; /* its inbox may have holes */
+    slot->fills++;
     slot_adopt_input(slot);
+}
+
+bool slot_end_run(struct slot *slot)
+{
+    bool was_pushing = false;
+
+    slot->runs_code = slot->stuck_in_push = false;
+    for (uint32_t parity = 0; parity < 2; parity++) {
+        size_t off = mesh_pipe_flight(slot->index, parity);
+
+        if (mesh_mailbox_get(slot->mailbox->box, off) != 0) {
+            mesh_mailbox_publish(slot->mailbox->box, off, 0);
+            was_pushing = true;
+        }
+    }
+    return was_pushing;
+}
+
+void slot_note_stuck(struct slot *slot)
+{
+    slot->stuck_in_push = true;
 }
 
 void slot_prepare_run(struct slot *slot)
@@ -140,7 +166,7 @@ void slot_prepare_run(struct slot *slot)
     mesh_mailbox_set(slot_control(slot), MESH_P_HALTED, 0);
     mesh_mailbox_set(slot_control(slot), MESH_P_FAULT, 0);
     slot_set(slot, MESH_P_SHUTDOWN, 0);
-    push_wait_ground(slot);
+    slot_end_run(slot);
     slot->runs_code = true;
 }
 

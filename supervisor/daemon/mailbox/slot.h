@@ -20,6 +20,7 @@ void slot_mend_input(struct slot *slot);
 
 /* Takes the input queue as the view has it, after that was filled or laid out anew. */
 void slot_adopt_input(struct slot *slot);
+void slot_set_input_head(struct slot *slot, uint32_t head);
 
 /* Rewrites the host's P_ words, and the input queue's head. True if a P_ word differed. */
 bool slot_mend(struct slot *slot);
@@ -31,6 +32,12 @@ void slot_clear(struct slot *slot);
 void slot_zero_view(struct slot *slot);
 void slot_fill_view(struct slot *slot, const uint8_t *bytes);
 void slot_prepare_run(struct slot *slot);
+
+/* When its last node has ended. Returns whether any of them was in the middle of a push. */
+bool slot_end_run(struct slot *slot);
+
+/* One of its nodes has been in a push for too long, so its process is to be killed. */
+void slot_note_stuck(struct slot *slot);
 
 /* Zeroes a part of the view that is soon to be used. */
 void slot_zero(const struct slot *slot, size_t off, size_t bytes);

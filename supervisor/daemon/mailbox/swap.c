@@ -1,6 +1,7 @@
 #include "daemon/mailbox/swap.h"
 
 #include "daemon/mailbox/heap.h"
+#include "daemon/mailbox/inbox.h"
 #include "daemon/mailbox/links.h"
 #include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
@@ -59,7 +60,7 @@ static void exchange(struct swap *swap)
     mailbox_rewrite(slot, swap->manifest, &swap->row);
     if (!swap->keeps_view) {
         slot->reserved = heap_run_of(&row);
-        slot->input_head = swap->input_head;
+        slot_set_input_head(slot, swap->input_head);
     } else if (memcmp(&manifest->input, &slot->manifest->input, sizeof manifest->input) != 0) {
         slot_adopt_input(slot);
     }
@@ -76,7 +77,7 @@ static void hold_producers(struct swap *swap)
     uint32_t old_capacity = slot->manifest->inbox.capacity;
 
     if (swap->manifest->inbox.capacity > 0) {
-        slot->care.held = true;
+        inbox_hold_next(slot);
     } else if (old_capacity > 0) {
         /* With no record size, so that the new image's own pushes and pops still fail. */
         swap->row.pipe[WORD(MESH_PP_IN_CAP)] = old_capacity;

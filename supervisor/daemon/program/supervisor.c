@@ -29,15 +29,13 @@ static void obey_run_requests(struct supervisor *supervisor)
 /* Returns whether any program needed a step, and notes if one of those may ask for runs. */
 static bool step_programs(struct supervisor *supervisor, uint64_t now, bool *may_have_asked)
 {
-    uint32_t *stirred = &supervisor->host.mailbox.stirred;
     bool stepped = false;
 
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         struct program *program = supervisor->programs[i];
 
-        if (program && *stirred >> i & 1)
+        if (mailbox_take_step_request(&supervisor->host.mailbox, i) && program)
             program->touched = true;
-        *stirred &= ~(1U << i);
         if (!program || (!program->touched && program->deadline > now))
             continue;
         stepped = true;
