@@ -160,7 +160,7 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
 	supervisor/manifest/identity.c \
 	supervisor/manifest/keys.c supervisor/manifest/keys.h \
-	supervisor/manifest/layout.c supervisor/manifest/layout.h \
+	supervisor/manifest/layout.c \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \

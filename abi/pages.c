@@ -1,8 +1,7 @@
 #include "abi/pages.h"
 
 enum {
-    /* The low bits of `use`. The rest counts takes, so that the host can tell that none happened.
-     */
+    /* The low bits of `use`. The rest counts takes, so the host can tell that none happened. */
     USE_CALL = 1,     /* the caller is writing a request, or awaits a reply */
     USE_RESPONSE = 2, /* it holds a response */
     USE_BORROWED = 4, /* the host is giving back the area's memory */

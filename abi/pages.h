@@ -22,6 +22,10 @@
  * while its caller is away: the caller takes a page, and the host borrows one, by a CAS of it. It
  * also tells a running task that its caller has given up.
  *
+ * If a node dies, the host answers or retries its page, and wakes every lease in case an answer's
+ * wake was lost. If a caller dies, the host withdraws its pages. At each tick it answers pages that
+ * are running in no node's `holding` word, and replaces a process whose word is broken.
+ *
  * tests/model/calls.pml is a model of this file and doorbell.c.
  */
 #ifndef ABI_PAGES_H

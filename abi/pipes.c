@@ -216,7 +216,7 @@ void mesh_pipe_end_push(uint32_t *flight)
     ADD_ORDERED(flight, UINT32_MAX);
 }
 
-/* By adding 0, so that a flight which takes off after this sees all that the host did before. */
+/* By adding 0, so that a push which begins after this sees all that the host did before. */
 bool mesh_pipe_pushes_ended(mesh_mailbox box, uint32_t slot, uint32_t parity)
 {
     return ADD_ORDERED(mesh_mailbox_word(box, mesh_pipe_flight(slot, parity)), 0) == 0;
@@ -340,7 +340,7 @@ bool mesh_inbox_skip_holes(const struct inbox *inbox, uint32_t which, uint32_t e
     return true;
 }
 
-/* Against the order of a push: a cell that is full has its record, and lies before the head. */
+/* In the reverse of a push's order, so a full cell has its record and lies before the head. */
 void mesh_inbox_copy(const struct inbox *inbox, uint8_t *copy)
 {
     const struct ring from = ring_of(inbox, 0);

@@ -1,16 +1,15 @@
 /*
- * Pipes: the producer's, the consumer's and the host's ends of an inbox. mesh-abi(7) has the
- * layout.
+ * Pipes: the producer's, consumer's and host's ends of an inbox. mesh-abi(7) has the layout.
  *
  *     free --a producer moves the head--> claimed --it writes the lap word--> full
  *     full --a consumer moves the tail--> taken --it writes the lap word--> free, for the next lap
  *
- * A death between a move and its lap word leaves a cell claimed or taken for good, and nothing in
- * the cell says so. Only the host can tell, by knowing that nobody is still at work on it: it skips
- * the first kind, a hole, once the tail gets there, and frees the second.
+ * A death between a move and its lap word leaves a cell claimed or taken for good. The owner tag
+ * cannot tell, as a producer may die just before writing it. Only the host can, by knowing that
+ * nobody is still at work: it skips the first kind, a hole, at the tail, and frees the second.
  *
- * Each push is a flight, counted in one of its slot's two words. Whoever sees both at 0, each at
- * some time after a change, knows that every push still to come has seen that change.
+ * A push in progress is counted in one of its slot's two flight words. Whoever sees both at 0, each
+ * at some time after a change, knows that every push still to come has seen that change.
  */
 #ifndef ABI_PIPES_H
 #define ABI_PIPES_H

@@ -1,6 +1,4 @@
-/*
- * Stretches one number into many seeds: the host's for each task, and a task's for its generator.
- */
+/* Makes many seeds from one: the host's for each task, and a task's for its generator. */
 #ifndef ABI_SEED_H
 #define ABI_SEED_H
 

@@ -14,7 +14,7 @@ bool mesh_shelf_is_empty(const int ends[2])
     return recv(ends[1], NULL, 0, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
 }
 
-/* Takes off what lies before the stock with these names. After a failure that is more than one. */
+/* Discards the messages before the one with these names. After a failure there may be several. */
 static bool uncover(int shelf, struct iovec names)
 {
     uint32_t first[PAGE_FILES + 1];

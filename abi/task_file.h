@@ -1,5 +1,5 @@
 /*
- * The task file and its kin: all that meshvisord, our SDK and libmesh-client share beyond the
+ * The three files that meshvisord, our SDK and libmesh-client share, beyond the mailbox of the
  * contract. Each is a sealed, sparse memfd of one program's, and outlives that program's processes.
  *
  *     file           holds                                   is given to

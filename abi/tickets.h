@@ -7,6 +7,9 @@
  * A plain node claims by a CAS of P_RING_HEAD, which leaves no trace of who did. An extended node
  * claims by a CAS of the ticket's word in the task file, which names it, and then anyone may move
  * the head on. Either way the head has passed a ticket before its task starts.
+ *
+ * When a worker dies, a marked ticket's result is delivered, unless a plain worker has faulted. A
+ * claimed one is `crashed`, or `interrupted` if another node is to blame. Others are requeued.
  */
 #ifndef ABI_TICKETS_H
 #define ABI_TICKETS_H

@@ -1,7 +1,4 @@
-/*
- * Panics, faults and fatal signals. Each records which node is to blame, so that the host can tell
- * the call that crashed from those that were only interrupted.
- */
+/* Panics, faults and fatal signals. Each tells the host which call crashed, among those running. */
 #include "worker-sdk/sdk.h"
 
 #include <signal.h>

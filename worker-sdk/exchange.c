@@ -50,8 +50,7 @@ bool mesh_ctx_exchange_sum(const mesh_worker_ctx *ctx, uint64_t round, const flo
     }
     if (!mesh_exchange_await(box, size, round, until, nap))
         return false;
-    /* Until meshvisord has joined an epoch, what the page says of others may be of an earlier one.
-     */
+    /* Until meshvisord joins an epoch, the others' words may be left from an earlier one. */
     if (size > 1 && mesh_sdk.files.tasks && mesh_mailbox_get(box, MESH_H_GROUP_EPOCH) == 0) {
         mesh_exchange_wait(box, rank, round, until);
         return false;

@@ -128,9 +128,7 @@ static bool serve_ticket(struct node *node)
     return true;
 }
 
-/*
- * A caller with many calls in flight has a run of pages. Fetch the next while we work on this one.
- */
+/* A caller with many calls in flight has a run of pages, so fetch the next during this task. */
 static void prefetch_next(const struct node *node, const struct page_claim *claim)
 {
     uint32_t index = node->finder->next;

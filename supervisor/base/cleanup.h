@@ -1,7 +1,4 @@
-/*
- * A job that clears something away, and that nobody waits for. If it fails it is tried again, after
- * pauses that double, for about ten minutes.
- */
+/* A removal that nobody waits for. A failure is retried at doubling pauses, for ten minutes. */
 #ifndef BASE_CLEANUP_H
 #define BASE_CLEANUP_H
 
@@ -10,7 +7,7 @@
 /* Embed it in what it works on, and set the first two members. */
 struct cleanup {
     bool (*attempt)(struct cleanup *cleanup); /* on the background thread */
-    void (*end)(struct cleanup *cleanup);     /* on the loop's, after the last attempt */
+    void (*end)(struct cleanup *cleanup);     /* on the loop, after the last attempt */
 
     struct job job;
     struct job_thread *thread;

@@ -1,8 +1,6 @@
 /*
- * The budget of file descriptors.
- *
- * A program books all that it will need when it is loaded, so no restart can fail for lack of one.
- * Each kind of user leaves some for the kinds that matter more.
+ * The budget of file descriptors. A program books all that it will need when it is loaded, so no
+ * restart can fail for lack of one. Each kind of user leaves some for the kinds that matter more.
  */
 #ifndef BASE_DESCRIPTORS_H
 #define BASE_DESCRIPTORS_H

@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -11,11 +10,8 @@
 bool error_set(struct error *error, const char *format, ...)
 {
     char raw[sizeof error->text];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(raw, sizeof raw, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(raw, format);
     text_escape(error->text, sizeof error->text, raw, strlen(raw));
     return false;
 }
@@ -26,11 +22,8 @@ bool error_errno(struct error *error, const char *format, ...)
     char what[sizeof error->text - 128]; /* so that a long path cannot crowd out the cause */
     char cause[128];
     struct rlimit limit;
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(what, sizeof what, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(what, format);
     if (code == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0)
         error_set(error, "%s: too many open files: the limit is %llu descriptors (raise ulimit -n)",
                   what, (unsigned long long)limit.rlim_cur);

@@ -95,7 +95,7 @@ bool files_are_same(const struct stat *a, const struct stat *b)
     return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
 }
 
-/* A draft's name is only ever taken away by whoever has its lock, and has seen this. */
+/* Only the holder of a draft's lock may rename or remove it, and only after this check. */
 static bool has_name(int fd, const char *path)
 {
     struct stat ours, named;
@@ -103,7 +103,7 @@ static bool has_name(int fd, const char *path)
     return fstat(fd, &ours) == 0 && lstat(path, &named) == 0 && files_are_same(&ours, &named);
 }
 
-/* A living writer has the lock. */
+/* A draft that nobody has locked was left by a kill. */
 static void remove_if_abandoned(const char *path)
 {
     int fd = open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY);

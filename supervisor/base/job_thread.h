@@ -1,8 +1,7 @@
 /*
- * A thread for work that may block, so that the event loop never does.
- *
- * Jobs run one at a time, in order. Work that must not wait for other work gets a background thread
- * of its own.
+ * A background thread for work that may block, so that the event loop never does. It runs jobs in
+ * order, and reports each to the loop. Each kind of work, such as writing logs or copying images,
+ * has its own thread, so that a stuck disk holds up only the work that needs it.
  */
 #ifndef BASE_JOB_THREAD_H
 #define BASE_JOB_THREAD_H
@@ -16,7 +15,7 @@
 /* Embed it in what the job works on. The loop leaves that alone until `done`. */
 struct job {
     void (*work)(struct job *job); /* on the background thread */
-    void (*done)(struct job *job); /* then on the loop's */
+    void (*done)(struct job *job); /* then on the loop */
     STAILQ_ENTRY(job) link;
 };
 

@@ -45,7 +45,7 @@ bool record_pack(const ProtobufCMessage *message, struct buffer *packed)
 }
 
 /* With room for the bound, it can only fail for lack of memory. Returns the length, or 0. */
-static size_t squeeze(void *out, size_t room, const void *bytes, size_t len)
+static size_t compress(void *out, size_t room, const void *bytes, size_t len)
 {
     ZSTD_CCtx *context = ZSTD_createCCtx();
 
@@ -68,7 +68,7 @@ bool record_write_packed(const char *path, const struct record_kind *kind, const
                          kind->name, kind->limit, len);
     size_t room = ZSTD_compressBound(len);
     char *file = malloc(sizeof header + room);
-    size_t used = file ? squeeze(file + sizeof header, room, packed, len) : 0;
+    size_t used = file ? compress(file + sizeof header, room, packed, len) : 0;
     bool ok = used > 0 ? files_replace(path, memcpy(file, &header, sizeof header),
                                        sizeof header + used, error)
                        : error_set(error, "cannot write %s: out of memory", path);

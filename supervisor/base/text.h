@@ -2,8 +2,9 @@
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
 
-#include <stddef.h>
+#include <stdarg.h>
 #include <stdint.h>
+#include <stdio.h>
 
 /* Room for any n bytes once escaped, with the NUL. */
 #define TEXT_ESCAPED_SIZE(n) (4 * (n) + 1)
@@ -13,6 +14,15 @@
 
 /* What some editors put at the start of a file. */
 #define TEXT_UTF8_MARK "\xef\xbb\xbf"
+
+/* In a function like printf: formats its arguments into an array, cutting what does not fit. */
+#define TEXT_FORMAT_ARGUMENTS(array, format)                                                       \
+    do {                                                                                           \
+        va_list args;                                                                              \
+        va_start(args, format);                                                                    \
+        vsnprintf(array, sizeof(array), format, args);                                             \
+        va_end(args);                                                                              \
+    } while (0)
 
 /* The length of the UTF-8 character that starts `bytes`, or 0 if it is malformed or cut short. */
 size_t text_decode(const char *bytes, size_t len, uint32_t *character);

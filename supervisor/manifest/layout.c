@@ -1,5 +1,4 @@
-#include "manifest/layout.h"
-
+/* How the regions that a manifest names must lie in its view: inside it, and apart. */
 #include "base/array.h"
 #include "manifest/keys.h"
 #include "manifest/regions.h"

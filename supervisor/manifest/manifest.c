@@ -4,7 +4,7 @@
 #include "base/array.h"
 #include "base/hash.h"
 #include "manifest/keys.h"
-#include "manifest/layout.h"
+#include "manifest/regions.h"
 #include "manifest/spelling.h"
 
 #include <mesh/abi/program_table.h>

@@ -1,13 +1,10 @@
 #include "manifest/regions.h"
 
 #include "abi/pipes.h"
-#include "base/array.h"
 
-#include <mesh/abi/input_queue.h>
 #include <mesh/abi/pipe.h>
 #include <mesh/abi/program_table.h>
 #include <mesh/abi/ring.h>
-#include <mesh/abi/view_heap.h>
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Reads the keys that name parts of the view, one at a time. layout.h checks them together. */
+/* Reads the keys that name parts of the view, one at a time. layout.c checks them together. */
 #ifndef MANIFEST_REGIONS_H
 #define MANIFEST_REGIONS_H
 
@@ -19,5 +19,8 @@ bool regions_read_inbox(struct reading *reading, const struct toml_value *value)
 bool regions_read_job_base(struct reading *reading, const struct toml_value *value);
 bool regions_read_job_out(struct reading *reading, const struct toml_value *value);
 bool regions_read_job_payload(struct reading *reading, const struct toml_value *value);
+
+/* layout.c: once every key is read, places an input queue with no offset, and checks all. */
+bool layout_check(struct reading *reading);
 
 #endif

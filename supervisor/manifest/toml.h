@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 
-#include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -71,7 +70,6 @@ bool toml_text_is(struct toml_text text, const char *string);
 int toml_shown_length(struct toml_text text);
 
 /* Sets "path:line: message", or "path: message" for line 0, and errno EINVAL. Returns false. */
-bool toml_vfail(struct error *error, const char *path, unsigned line, const char *format,
-                va_list args) __attribute__((format(printf, 4, 0)));
+bool toml_fail(struct error *error, const char *path, unsigned line, const char *message);
 
 #endif

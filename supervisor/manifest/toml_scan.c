@@ -149,12 +149,10 @@ const char *scan_lookalike(const struct scan *scan)
 
 bool scan_fail(const struct scan *scan, const char *format, ...)
 {
-    va_list args;
+    char message[sizeof scan->error->text];
 
-    va_start(args, format);
-    toml_vfail(scan->error, scan->path, scan->line, format, args);
-    va_end(args);
-    return false;
+    TEXT_FORMAT_ARGUMENTS(message, format);
+    return toml_fail(scan->error, scan->path, scan->line, message);
 }
 
 bool scan_unexpected(const struct scan *scan, const char *wanted, const char *fix)

@@ -25,13 +25,11 @@ int toml_shown_length(struct toml_text text)
     return (int)text_whole_characters(text.bytes, len);
 }
 
-bool toml_vfail(struct error *error, const char *path, unsigned line, const char *format,
-                va_list args)
+bool toml_fail(struct error *error, const char *path, unsigned line, const char *message)
 {
-    char message[sizeof error->text], place[16] = "";
+    char place[16] = "";
     size_t cut = strlen(path) > SHOWN_PATH ? strlen(path) - SHOWN_PATH : 0;
 
-    vsnprintf(message, sizeof message, format, args);
     if (line > 0)
         snprintf(place, sizeof place, ":%u", line);
     error_set(error, "%s%s%s: %s", cut > 0 ? "..." : "", path + cut, place, message);

@@ -1,5 +1,6 @@
 #include "manifest/value.h"
 
+#include "base/text.h"
 #include "manifest/spelling.h"
 #include "manifest/toml_scan.h"
 
@@ -10,12 +11,10 @@
 
 bool value_fail(const struct reading *reading, const char *format, ...)
 {
-    va_list args;
+    char message[sizeof reading->error->text];
 
-    va_start(args, format);
-    toml_vfail(reading->error, reading->path, reading->line, format, args);
-    va_end(args);
-    return false;
+    TEXT_FORMAT_ARGUMENTS(message, format);
+    return toml_fail(reading->error, reading->path, reading->line, message);
 }
 
 bool value_no_memory(const struct reading *reading)

@@ -80,11 +80,8 @@ void cursor_write(struct cursor *cursor, enum ink ink, const char *text)
 void cursor_print(struct cursor *cursor, enum ink ink, const char *format, ...)
 {
     char text[LONGEST_TEXT];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(text, format);
     cursor_write(cursor, ink, text);
 }
 

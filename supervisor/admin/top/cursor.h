@@ -1,4 +1,4 @@
-/* Writing on top's screen. Whatever the bytes and the locale, they stay text and on their row. */
+/* All of top's text is written here, so that no bytes or locale can take it off its row. */
 #ifndef ADMIN_TOP_CURSOR_H
 #define ADMIN_TOP_CURSOR_H
 

@@ -1,4 +1,4 @@
-/* What top knows: the latest reply, what it has worked out from earlier ones, and the selection. */
+/* What top shows: the latest reply, which it owns, rates from earlier ones, and the selection. */
 #ifndef ADMIN_TOP_MODEL_H
 #define ADMIN_TOP_MODEL_H
 

@@ -1,4 +1,4 @@
-/* top: the terminal, the keys, and a request each second. It never waits for the supervisor. */
+/* top's terminal and keys. It polls for each reply, so a paused supervisor cannot freeze it. */
 #include "admin/admin.h"
 #include "admin/top/cursor.h"
 #include "admin/top/draw.h"

@@ -1,7 +1,7 @@
 #include "daemon/control/catalog_request.h"
 
-#include <stdarg.h>
-#include <stdio.h>
+#include "base/text.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,38 +22,35 @@ void catalog_request_start(struct request *request, void (*on_scanned)(struct sc
         return;
     }
 
-    struct catalog_request *catalog_request = malloc(sizeof *catalog_request);
-    if (!catalog_request) {
+    struct catalog_request *pending = malloc(sizeof *pending);
+    if (!pending) {
         request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
         return;
     }
-    *catalog_request = (struct catalog_request){.request = request, .command = request->command};
-    memcpy(catalog_request->name, request->name, sizeof catalog_request->name);
-    request_set_work(request, catalog_request, abandon);
-    loader_scan(&catalog_request->scan, request->supervisor, on_scanned);
+    *pending = (struct catalog_request){.request = request, .command = request->command};
+    memcpy(pending->name, request->name, sizeof pending->name);
+    request_set_work(request, pending, abandon);
+    loader_scan(&pending->scan, request->supervisor, on_scanned);
 }
 
-struct request *catalog_request_end(struct catalog_request *catalog_request)
+struct request *catalog_request_end(struct catalog_request *pending)
 {
-    struct request *request = catalog_request->request;
+    struct request *request = pending->request;
 
     if (request)
         request_set_work(request, NULL, NULL);
-    catalog_free(&catalog_request->scan.catalog);
-    free(catalog_request);
+    catalog_free(&pending->scan.catalog);
+    free(pending);
     return request;
 }
 
-void catalog_request_fail(struct catalog_request *catalog_request, Meshpb__Status status,
+void catalog_request_fail(struct catalog_request *pending, Meshpb__Status status,
                           const char *format, ...)
 {
     char message[1280];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
-    struct request *request = catalog_request_end(catalog_request);
+    TEXT_FORMAT_ARGUMENTS(message, format);
+    struct request *request = catalog_request_end(pending);
     if (request)
         request_fail(request, status, "%s", message);
 }

@@ -17,10 +17,10 @@ struct catalog_request {
 void catalog_request_start(struct request *request, void (*on_scanned)(struct scan *));
 
 /* Returns the request, which may be NULL, and which no longer knows of the catalog request. */
-struct request *catalog_request_end(struct catalog_request *catalog_request);
+struct request *catalog_request_end(struct catalog_request *pending);
 
 /* Ends it, and replies. */
-void catalog_request_fail(struct catalog_request *catalog_request, Meshpb__Status status,
+void catalog_request_fail(struct catalog_request *pending, Meshpb__Status status,
                           const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 #endif

@@ -14,7 +14,7 @@ MESH_STATIC_ASSERT((int)ARCHIVE_PIECE_BYTES <= (int)FRAME_MAX_PAYLOAD, "a piece 
 
 /* A search of the archive. It cannot be stopped, so it may outlive its request. */
 struct lookup {
-    struct reports_turn turn;
+    struct reports_entry entry;
     struct request *request; /* NULL once that is gone */
     char name[REQUEST_NAME_SIZE];
     uint64_t id; /* or 0 for all */
@@ -75,8 +75,8 @@ static bool find_one(struct lookup *lookup, const struct archive *archive)
 
 static void look_up(struct job *job)
 {
-    struct lookup *lookup = CONTAINER_OF(job, struct lookup, turn.job);
-    const struct archive *archive = &lookup->turn.reports->archive;
+    struct lookup *lookup = CONTAINER_OF(job, struct lookup, entry.job);
+    const struct archive *archive = &lookup->entry.reports->archive;
 
     lookup->ok = lookup->id == 0 || find_one(lookup, archive);
     if (lookup->id == 0)
@@ -92,7 +92,7 @@ static void send_findings(struct lookup *lookup, struct request *request)
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct buffer packed = {.limit = FRAME_MAX_PAYLOAD};
 
-    lookup->list.dropped = lookup->turn.reports->dropped;
+    lookup->list.dropped = lookup->entry.reports->dropped;
     if (!lookup->ok) {
         request_fail(request, MESHPB__STATUS__FAILED, "%s", lookup->error.text);
     } else if (lookup->data) {
@@ -111,11 +111,11 @@ static void send_findings(struct lookup *lookup, struct request *request)
 
 static void on_looked_up(struct job *job)
 {
-    struct lookup *lookup = CONTAINER_OF(job, struct lookup, turn.job);
+    struct lookup *lookup = CONTAINER_OF(job, struct lookup, entry.job);
 
     if (lookup->request)
         send_findings(lookup, lookup->request);
-    lookup->turn.reports->lookups--;
+    lookup->entry.reports->lookups--;
     for (size_t i = 0; i < lookup->list.n_reports; i++)
         record_free(lookup->found[i]);
     record_free(lookup->data);
@@ -142,7 +142,7 @@ void command_crashes(struct request *request, const struct arguments *arguments)
         request_fail(request, MESHPB__STATUS__BUSY, "out of memory");
         return;
     }
-    *lookup = (struct lookup){.turn.job = {.work = look_up, .done = on_looked_up},
+    *lookup = (struct lookup){.entry.job = {.work = look_up, .done = on_looked_up},
                               .request = request,
                               .id = arguments->message->cursor,
                               .part = arguments->message->crash_part,
@@ -151,5 +151,5 @@ void command_crashes(struct request *request, const struct arguments *arguments)
     memcpy(lookup->name, request->name, sizeof lookup->name);
     request_set_work(request, lookup, abandon_lookup);
     reports->lookups++;
-    reports_look(reports, &lookup->turn);
+    reports_look(reports, &lookup->entry);
 }

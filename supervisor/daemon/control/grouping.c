@@ -41,6 +41,7 @@ static void obey(struct membership *group, const Meshpb__GroupReport *report)
 void command_group(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__GroupReport *report = arguments->message->group_report;
+    const struct mailbox *mailbox = &request->supervisor->host.mailbox;
     struct peer *peer = request->peer;
     struct membership *group = group_of(request);
 
@@ -52,7 +53,7 @@ void command_group(struct request *request, const struct arguments *arguments)
             return;
         }
         group->relay = peer->number;
-        peer_pass_file(peer, request->supervisor->host.mailbox.segment.fd);
+        peer_pass_files(peer, (struct frame_files){1, {mailbox->segment.fd}});
     }
     if (report && group->relay == peer->number)
         obey(group, report);

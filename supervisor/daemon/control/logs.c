@@ -8,7 +8,6 @@
 #include "daemon/logs/log_page.h"
 #include "daemon/pool/worker.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -212,7 +211,7 @@ static size_t names_in_memory(const struct request *request, char *names[LOG_MAX
     for (size_t i = 0; i <= LOG_MAX_LOGS; i++) {
         struct log *log = i < LOG_MAX_LOGS ? logs->programs[i] : &logs->own;
 
-        /* Before the first round, one that is silent may still have a past. */
+        /* On the first round, a log with no new line may still have files. */
         if (log && (log->newest > request->mark || request->mark == 0) &&
             (!request->name[0] || strcmp(log->name, request->name) == 0))
             names[count++] = log->name;

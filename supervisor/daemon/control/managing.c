@@ -96,53 +96,53 @@ static void manage(struct supervisor *supervisor, struct request *request, struc
                                                              : look_for_running);
 }
 
-static void manage_after(struct catalog_request *catalog_request, struct program *program)
+static void manage_after(struct catalog_request *pending, struct program *program)
 {
-    struct supervisor *supervisor = catalog_request->scan.supervisor;
-    Meshpb__Command command = catalog_request->command;
+    struct supervisor *supervisor = pending->scan.supervisor;
+    Meshpb__Command command = pending->command;
 
-    manage(supervisor, catalog_request_end(catalog_request), program, command);
+    manage(supervisor, catalog_request_end(pending), program, command);
 }
 
 static void on_fetched(struct fetch *fetch)
 {
-    struct catalog_request *catalog_request = CONTAINER_OF(fetch, struct catalog_request, fetch);
+    struct catalog_request *pending = CONTAINER_OF(fetch, struct catalog_request, fetch);
     struct image *image = fetch->image;
     /* Somebody else may have loaded it meanwhile. */
     struct program *program = image ? supervisor_find(fetch->supervisor, image->folder.name) : NULL;
 
     if (program || (image && (program = loader_install(fetch->supervisor, image, &fetch->error))))
-        manage_after(catalog_request, program);
+        manage_after(pending, program);
     else
-        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "cannot load it: %s",
+        catalog_request_fail(pending, MESHPB__STATUS__FAILED, "cannot load it: %s",
                              fetch->error.text);
 }
 
 static void on_looked_up(struct scan *scan)
 {
-    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
-    struct catalog_entry *entry = catalog_find(&scan->catalog, catalog_request->name);
+    struct catalog_request *pending = CONTAINER_OF(scan, struct catalog_request, scan);
+    struct catalog_entry *entry = catalog_find(&scan->catalog, pending->name);
     struct program *program =
-        supervisor_find(scan->supervisor, entry ? entry->folder.name : catalog_request->name);
+        supervisor_find(scan->supervisor, entry ? entry->folder.name : pending->name);
 
     if (scan->supervisor->stopping)
-        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
+        catalog_request_fail(pending, MESHPB__STATUS__FAILED, STOPPING_MESSAGE);
     else if (program)
-        manage_after(catalog_request, program);
-    else if (takes_away(catalog_request->command) &&
-             (entry || logs_find(&scan->supervisor->host.logs, catalog_request->name)))
-        catalog_request_fail(catalog_request, MESHPB__STATUS__OK, "%s",
-                             ""); /* it is known, and already as wished */
+        manage_after(pending, program);
+    else if (takes_away(pending->command) &&
+             (entry || logs_find(&scan->supervisor->host.logs, pending->name)))
+        /* It is known and not loaded, so there is nothing to do. */
+        catalog_request_fail(pending, MESHPB__STATUS__OK, "%s", "");
     else if (entry && loader_admits(scan->supervisor, &entry->folder, &scan->error))
-        loader_fetch(&catalog_request->fetch, scan->supervisor, &entry->folder, NULL, on_fetched);
+        loader_fetch(&pending->fetch, scan->supervisor, &entry->folder, NULL, on_fetched);
     else if (entry)
-        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "cannot load it: %s",
+        catalog_request_fail(pending, MESHPB__STATUS__FAILED, "cannot load it: %s",
                              scan->error.text);
     else if (scan->ok)
-        catalog_request_fail(catalog_request, MESHPB__STATUS__NO_PROGRAM,
+        catalog_request_fail(pending, MESHPB__STATUS__NO_PROGRAM,
                              "no such program is in the catalog; meshadm catalog lists what is");
     else
-        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "%s", scan->error.text);
+        catalog_request_fail(pending, MESHPB__STATUS__FAILED, "%s", scan->error.text);
 }
 
 void command_manage(struct request *request, const struct arguments *arguments)
@@ -218,22 +218,22 @@ static void list_entry(struct listed_entry *listed, const struct catalog_entry *
 
 static void on_listed(struct scan *scan)
 {
-    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
+    struct catalog_request *pending = CONTAINER_OF(scan, struct catalog_request, scan);
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct listed_entry *listed = calloc(scan->catalog.count + 1, sizeof *listed);
 
     reply.entries = calloc(scan->catalog.count + 1, sizeof(Meshpb__CatalogEntry *));
-    if (catalog_request->request && scan->ok && listed && reply.entries) {
+    if (pending->request && scan->ok && listed && reply.entries) {
         for (; reply.n_entries < scan->catalog.count; reply.n_entries++) {
             list_entry(&listed[reply.n_entries], &scan->catalog.entries[reply.n_entries],
                        scan->supervisor);
             reply.entries[reply.n_entries] = &listed[reply.n_entries].message;
         }
-        request_reply(catalog_request->request, &reply, NULL, 0);
-        catalog_request->request = NULL;
-        catalog_request_end(catalog_request);
+        request_reply(pending->request, &reply, NULL, 0);
+        pending->request = NULL;
+        catalog_request_end(pending);
     } else {
-        catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "%s",
+        catalog_request_fail(pending, MESHPB__STATUS__FAILED, "%s",
                              scan->ok ? "out of memory" : scan->error.text);
     }
     free(reply.entries);

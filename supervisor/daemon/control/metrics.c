@@ -33,7 +33,7 @@ struct answer {
     struct metrics_report reports[];
 };
 
-/* Started by the first request. It is apart from the others, so that a stuck disk can be seen. */
+/* Reads /proc. The first request starts it. It is separate so that a stuck disk can be seen. */
 static struct job_thread thread;
 static bool has_thread;
 

@@ -21,9 +21,8 @@ static struct ev_loop *loop_of(const struct peer *peer)
 }
 
 /*
- * The reader then finds the end of the stream, and closes the peer from a safe place. A peer with a
- * lease must hang up itself: until then it may be writing to its pages, so nobody else can have
- * them.
+ * The reader then finds the end of the stream, and closes the peer from a safe place. One with a
+ * lease must hang up itself: until then it may write to its pages, so nobody else can have them.
  */
 static void drop(struct peer *peer)
 {
@@ -95,12 +94,12 @@ void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, siz
     mesh_frame_free(&frame);
 }
 
-void peer_pass_file(struct peer *peer, int fd)
+void peer_pass_files(struct peer *peer, struct frame_files files)
 {
-    peer->passing.fds[peer->passing.count++] = fd;
+    peer->passing = files;
 }
 
-/* A refusal tells a peer that none of its open calls has run, so one that has any gets none. */
+/* A refusal promises that none of the peer's calls has run, so it is sent only if none is open. */
 static void drop_for_lack_of_memory(struct peer *peer)
 {
     if (peer->request_count == 0 && !peer->lease)
@@ -286,10 +285,7 @@ bool peer_tie(struct peer *peer, const struct program *program)
     return true;
 }
 
-/*
- * Hangs up if its program has been unloaded, so that it learns afresh how to reach the next one of
- * that name. False if that must wait, because replies are still due.
- */
+/* Hangs up after an unload, so that it opens the name afresh. False while replies are due. */
 static bool drop_if_unloaded(struct peer *peer)
 {
     if (peer->program_number == 0 || peer->dropped || program_of(peer))

@@ -1,7 +1,6 @@
 /*
- * Connections to the control socket: who gets in, and frames in and out. This module owns them, and
- * reports their requests through peer_events. One that breaks a rule is closed, and affects no
- * other. A reply with id 0 tells it why.
+ * Connections to the control socket: who gets in, and frames in and out. It owns them, and reports
+ * through peer_events. One that breaks a rule is closed, after a reply with id 0 that says why.
  */
 #ifndef CONTROL_PEER_H
 #define CONTROL_PEER_H
@@ -74,8 +73,8 @@ void peer_open(struct peers *peers, int fd, uid_t uid, bool admin);
 /* Never closes the peer itself, so it is safe anywhere. */
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len);
 
-/* Adds a descriptor to the next reply, which can carry FRAME_MAX_FILES. */
-void peer_pass_file(struct peer *peer, int fd);
+/* The next reply carries these descriptors. */
+void peer_pass_files(struct peer *peer, struct frame_files files);
 
 /* Records which program the connection calls. False if it has opened another already. */
 bool peer_tie(struct peer *peer, const struct program *program);

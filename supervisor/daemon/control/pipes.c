@@ -1,7 +1,6 @@
 /* The pipes command. */
 #include "daemon/control/commands.h"
 #include "daemon/mailbox/inbox.h"
-#include "daemon/mailbox/links.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,6 @@
 #include "base/array.h"
 #include "base/text.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -85,11 +84,8 @@ void request_done(struct request *request)
 void request_fail(struct request *request, Meshpb__Status status, const char *format, ...)
 {
     char message[1280];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(message, format);
     request_give_verdict(request, &(struct verdict){.status = status, .message = message});
 }
 

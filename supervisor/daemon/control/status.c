@@ -5,7 +5,6 @@
 #include "daemon/control/commands.h"
 #include "daemon/pool/worker.h"
 
-#include <mesh/abi/backend.h>
 #include <stdlib.h>
 #include <string.h>
 

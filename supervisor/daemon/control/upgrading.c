@@ -52,34 +52,31 @@ static void await_attempt(struct request *request, uint64_t number)
 }
 
 /* Ends the catalog request if the program has gone. */
-static struct program *program_of(struct catalog_request *catalog_request)
+static struct program *program_of(struct catalog_request *pending)
 {
-    struct program *program =
-        supervisor_find(catalog_request->scan.supervisor, catalog_request->name);
+    struct program *program = supervisor_find(pending->scan.supervisor, pending->name);
 
     if (!program)
-        catalog_request_fail(catalog_request, MESHPB__STATUS__NOT_RUNNING,
-                             "it was unloaded meanwhile");
+        catalog_request_fail(pending, MESHPB__STATUS__NOT_RUNNING, "it was unloaded meanwhile");
     return program;
 }
 
-static void refuse(struct catalog_request *catalog_request, struct program *program,
-                   const char *why)
+static void refuse(struct catalog_request *pending, struct program *program, const char *why)
 {
     upgrade_refuse(program, why);
-    catalog_request_fail(catalog_request, MESHPB__STATUS__FAILED, "the old image stays: %s", why);
+    catalog_request_fail(pending, MESHPB__STATUS__FAILED, "the old image stays: %s", why);
 }
 
 static void on_fetched(struct fetch *fetch)
 {
-    struct catalog_request *catalog_request = CONTAINER_OF(fetch, struct catalog_request, fetch);
-    struct program *program = program_of(catalog_request);
+    struct catalog_request *pending = CONTAINER_OF(fetch, struct catalog_request, fetch);
+    struct program *program = program_of(pending);
 
     if (program && !fetch->image) {
-        refuse(catalog_request, program, fetch->error.text);
+        refuse(pending, program, fetch->error.text);
     } else if (program) {
         uint64_t number = upgrade_to(program, fetch->image);
-        struct request *request = catalog_request_end(catalog_request);
+        struct request *request = catalog_request_end(pending);
 
         if (request)
             await_attempt(request, number);
@@ -88,20 +85,19 @@ static void on_fetched(struct fetch *fetch)
 
 static void on_scanned(struct scan *scan)
 {
-    struct catalog_request *catalog_request = CONTAINER_OF(scan, struct catalog_request, scan);
-    struct program *program = program_of(catalog_request);
+    struct catalog_request *pending = CONTAINER_OF(scan, struct catalog_request, scan);
+    struct program *program = program_of(pending);
 
     if (!program)
         return;
     struct catalog_entry *entry = loader_find_entry(&scan->catalog, program);
     if (!entry)
-        refuse(catalog_request, program,
-               scan->ok ? "it is no longer in the catalog" : scan->error.text);
+        refuse(pending, program, scan->ok ? "it is no longer in the catalog" : scan->error.text);
     else if (entry->folder.state != FOLDER_OK)
-        refuse(catalog_request, program, entry->folder.problem);
+        refuse(pending, program, entry->folder.problem);
     else
-        loader_fetch(&catalog_request->fetch, scan->supervisor, &entry->folder,
-                     upgrade_last_offer(program), on_fetched);
+        loader_fetch(&pending->fetch, scan->supervisor, &entry->folder, upgrade_last_offer(program),
+                     on_fetched);
 }
 
 void command_upgrade(struct request *request, const struct arguments *arguments)

@@ -68,7 +68,7 @@ static size_t piece_length(size_t whole, size_t off)
     return whole - off < ARCHIVE_PIECE_BYTES ? whole - off : ARCHIVE_PIECE_BYTES;
 }
 
-/* One piece at a time, so that no memory is taken on the report's word alone. */
+/* One piece at a time, so that a damaged length in the report cannot claim memory. */
 static bool append_piece(ProtobufCBinaryData *request, const char *folder,
                          const Meshpb__CrashReport *report, struct error *error)
 {
@@ -200,7 +200,7 @@ static uint64_t cost_of(const struct archive *archive, const struct archive_entr
     return entry->bytes + (user_of(archive, entry->image) ? 0 : entry->image_bytes);
 }
 
-/* The newest is spared, or a folder full of streaks' firsts would never take another kind. */
+/* The newest is spared, or a folder full of streaks' first reports would take no other. */
 static size_t next_to_go(const struct archive *archive)
 {
     for (size_t i = 0; i + 1 < archive->count; i++)
@@ -326,7 +326,7 @@ void archive_open(struct archive *archive)
     archive_tidy(archive);
 }
 
-/* By what it holds, so that loading the same program again costs no second copy. */
+/* Named for its contents, so that loading the same program again costs no second copy. */
 static void name_image(char name[ARCHIVE_IMAGE_NAME_SIZE], const struct image *image)
 {
     const struct folder *folder = &image->folder;

@@ -1,4 +1,4 @@
-/* The record of a crash, and a program's latest ones. */
+/* What is known of a crash, and the latest ones of a program, which owns them. */
 #ifndef CRASH_CRASH_H
 #define CRASH_CRASH_H
 

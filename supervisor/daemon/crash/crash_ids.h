@@ -1,9 +1,8 @@
 /*
- * Keeps crash ids from being used twice, however the supervisor ends.
+ * Keeps crash ids from being used twice, however the supervisor ends. Everything here blocks.
  *
  * The loop cannot wait for the disk before it gives out an id, so ids are reserved well ahead. The
  * highest is the name of an empty file, since a rename is atomic, and works on a full disk.
- * Everything here blocks.
  */
 #ifndef CRASH_CRASH_IDS_H
 #define CRASH_CRASH_IDS_H

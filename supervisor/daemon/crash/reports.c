@@ -71,7 +71,7 @@ bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
                                 .closing = {.work = give_back_ids, .done = do_nothing},
                                 .tidying = {.attempt = tidy_archive, .end = on_tidied},
                                 .archive = {.folder = folder, .budget = budget}};
-    STAILQ_INIT(&reports->turns);
+    STAILQ_INIT(&reports->queue);
     if (!files_make_folder(folder, 0700, error) ||
         !job_thread_start(&reports->thread, image_thread->loop, error))
         return false;
@@ -93,17 +93,16 @@ uint64_t reports_next_id(struct reports *reports)
     return id;
 }
 
-/* Unhurried, so that the background thread does not take a CPU from the worker that is being
- * started. */
-static void pass_on_ready_turns(struct reports *reports)
+/* Unhurried, so that writing does not take a CPU from the worker that is being restarted. */
+static void start_ready_entries(struct reports *reports)
 {
-    for (struct reports_turn *turn; (turn = STAILQ_FIRST(&reports->turns)) && turn->is_ready;) {
-        STAILQ_REMOVE_HEAD(&reports->turns, link);
-        job_thread_add_unhurried(&reports->thread, &turn->job);
+    for (struct reports_entry *entry; (entry = STAILQ_FIRST(&reports->queue)) && entry->is_ready;) {
+        STAILQ_REMOVE_HEAD(&reports->queue, link);
+        job_thread_add_unhurried(&reports->thread, &entry->job);
     }
 }
 
-/* Said once, until the backlog has been written, or a crash loop would double its log. */
+/* Only the first drop is logged until the backlog is written, to spare the log in a crash loop. */
 static void drop(struct reports *reports, uint64_t id, const char *why)
 {
     if (!reports->is_dropping)
@@ -115,13 +114,13 @@ static void drop(struct reports *reports, uint64_t id, const char *why)
 
 static void write_report(struct job *job)
 {
-    struct draft *report = CONTAINER_OF(job, struct draft, turn.job);
-    struct reports *reports = report->turn.reports;
+    struct draft *report = CONTAINER_OF(job, struct draft, entry.job);
+    struct reports *reports = report->entry.reports;
 
     keep_ids_ahead(reports);
     report->is_stored = archive_add(&reports->archive, &report->facts, &report->data, report->image,
                                     &report->error);
-    report->left_a_mess = reports->archive.is_untidy;
+    report->left_files = reports->archive.is_untidy;
     free(report->data.request.data);
     if (report->data.view.data)
         munmap(report->data.view.data, report->facts.view_bytes);
@@ -129,8 +128,8 @@ static void write_report(struct job *job)
 
 static void on_written(struct job *job)
 {
-    struct draft *report = CONTAINER_OF(job, struct draft, turn.job);
-    struct reports *reports = report->turn.reports;
+    struct draft *report = CONTAINER_OF(job, struct draft, entry.job);
+    struct reports *reports = report->entry.reports;
 
     reports->backlog--;
     reports->backlog_bytes -= report->bytes;
@@ -139,7 +138,7 @@ static void on_written(struct job *job)
         drop(reports, report->crash.id, report->error.text);
     else if (reports->backlog == 0)
         reports->is_dropping = false;
-    if (report->left_a_mess && !reports->is_tidying) {
+    if (report->left_files && !reports->is_tidying) {
         reports->is_tidying = true;
         cleanup_start(&reports->tidying, &reports->thread);
     }
@@ -147,7 +146,7 @@ static void on_written(struct job *job)
     free(report);
 }
 
-static void state_facts(struct draft *report)
+static void fill_facts(struct draft *report)
 {
     Meshpb__CrashReport *facts = &report->facts;
     struct crash *crash = &report->crash;
@@ -179,36 +178,36 @@ struct draft *reports_begin(struct reports *reports, const struct crash *crash, 
         return NULL;
     }
     *report = (struct draft){
-        .turn = {.job = {.work = write_report, .done = on_written}, .reports = reports},
+        .entry = {.job = {.work = write_report, .done = on_written}, .reports = reports},
         .image = image_hold(image),
         .crash = *crash,
         .facts = MESHPB__CRASH_REPORT__INIT,
         .input = MESHPB__CRASH_INPUT__INIT,
         .data = MESHPB__CRASH_DATA__INIT};
-    state_facts(report);
+    fill_facts(report);
     reports->backlog++;
-    STAILQ_INSERT_TAIL(&reports->turns, &report->turn, link);
+    STAILQ_INSERT_TAIL(&reports->queue, &report->entry, link);
     return report;
 }
 
 void reports_weigh(struct draft *report, size_t bytes)
 {
     report->bytes += bytes;
-    report->turn.reports->backlog_bytes += bytes;
+    report->entry.reports->backlog_bytes += bytes;
 }
 
 void reports_submit(struct draft *report)
 {
-    report->turn.is_ready = true;
-    pass_on_ready_turns(report->turn.reports);
+    report->entry.is_ready = true;
+    start_ready_entries(report->entry.reports);
 }
 
-void reports_look(struct reports *reports, struct reports_turn *turn)
+void reports_look(struct reports *reports, struct reports_entry *entry)
 {
-    turn->reports = reports;
-    turn->is_ready = true;
-    STAILQ_INSERT_TAIL(&reports->turns, turn, link);
-    pass_on_ready_turns(reports);
+    entry->reports = reports;
+    entry->is_ready = true;
+    STAILQ_INSERT_TAIL(&reports->queue, entry, link);
+    start_ready_entries(reports);
 }
 
 bool reports_finish(struct reports *reports)

@@ -1,8 +1,6 @@
 /*
- * Crash reports, from the loop's side: it gives out ids, and queues work for the archive's
- * background thread.
- *
- * Work is done in the order in which it was queued, so whoever looks finds every earlier crash.
+ * The loop's side of crash reports: it gives out ids, and owns the archive's thread and its queue.
+ * Writes and look-ups share that one bounded queue, so a look-up finds every earlier crash.
  */
 #ifndef CRASH_REPORTS_H
 #define CRASH_REPORTS_H
@@ -19,20 +17,20 @@ enum {
     REPORTS_DEFAULT_BUDGET_MB = 1024, /* so that the largest request pushes few others out */
     REPORTS_MAX_REQUEST = 256 * 1024 * 1024,
 
-    /* Of unwritten reports. The first of a streak is taken until there is twice as much. */
+    /* Of unwritten reports. The first crash of a streak is accepted up to twice these. */
     REPORTS_BACKLOG = 64,
     REPORTS_BACKLOG_BYTES = 32 * 1024 * 1024,
 
-    /* Requests that were copied ahead count apart, or one of them would fill that. */
+    /* Large requests have their own limit, since one of them would fill the backlog. */
     REPORTS_LARGE_BYTES = 2 * REPORTS_MAX_REQUEST,
 };
 
 /* A place in the queue. */
-struct reports_turn {
+struct reports_entry {
     struct job job;
     struct reports *reports;
     bool is_ready; /* until then it holds up those behind it */
-    STAILQ_ENTRY(reports_turn) link;
+    STAILQ_ENTRY(reports_entry) link;
 };
 
 struct reports {
@@ -40,7 +38,7 @@ struct reports {
     struct job_thread copy_thread; /* for request_copy.h; started if `can_copy` */
     bool can_copy;
     struct log *log;
-    STAILQ_HEAD(, reports_turn) turns;
+    STAILQ_HEAD(, reports_entry) queue;
     uint64_t last_id; /* the background thread reads it */
     size_t backlog, backlog_bytes, large_bytes, lookups;
     uint64_t dropped;
@@ -56,7 +54,7 @@ struct reports {
 
 /* A report that is not written yet. It owns all that it points to. */
 struct draft {
-    struct reports_turn turn;
+    struct reports_entry entry;
     struct image *image;
     struct crash crash;
     Meshpb__CrashReport facts;
@@ -65,7 +63,7 @@ struct draft {
     uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
     size_t bytes, large_bytes; /* of memory, for the backlog */
 
-    bool is_stored, left_a_mess;
+    bool is_stored, left_files;
     struct error error;
 };
 
@@ -84,8 +82,8 @@ void reports_weigh(struct draft *report, size_t bytes);
 
 void reports_submit(struct draft *report);
 
-/* Runs the turn's job once every earlier report is written. The job may read the archive. */
-void reports_look(struct reports *reports, struct reports_turn *turn);
+/* Runs the entry's job once every earlier report is written. The job may read the archive. */
+void reports_look(struct reports *reports, struct reports_entry *entry);
 
 /* For a shutdown, once nothing can crash any more. Call it until it is true. */
 bool reports_finish(struct reports *reports);

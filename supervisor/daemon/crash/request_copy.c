@@ -12,7 +12,7 @@ enum {
     MOST_ON_LOOP = 1024 * 1024
 };
 
-/* Bytes in memory are a relayed call's, which fit in a view and may not outlast this turn. */
+/* Bytes in memory are a relayed call's. They fit in a view, and may soon be freed. */
 static bool is_large(struct request_source source)
 {
     return !source.bytes && source.len > MOST_ON_LOOP;

@@ -1,9 +1,7 @@
 /*
- * A crashed call's request, on its way into the report.
- *
- * A small one is copied on the loop, as the report is filled in. A large one is copied ahead of
- * that, on a background thread that never waits for the disk, so the call's verdict can wait for
- * it.
+ * Copies a crashed call's request into its report. A small one is copied on the loop. One over 1
+ * MiB is copied first, on a thread that never waits for the disk, and the call's verdict waits for
+ * that, since its caller may then reuse the page.
  */
 #ifndef CRASH_REQUEST_COPY_H
 #define CRASH_REQUEST_COPY_H

@@ -3,9 +3,9 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/date.h"
+#include "base/text.h"
 #include "daemon/logs/log_folder.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,11 +187,8 @@ void log_output(struct log *log, pid_t pid, const char *bytes, size_t len)
 void log_note(struct log *log, const char *format, ...)
 {
     char text[LOG_LINE_BYTES];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(text, format);
     log_output(log, 0, text, strlen(text));
 }
 

@@ -1,5 +1,5 @@
 /*
- * Logs: one for each program, and one for the supervisor.
+ * Logs: one for each program, and one for the supervisor. `struct logs` owns them all.
  *
  * A log keeps its latest lines in memory, for crashes and for readers who keep up, and passes every
  * line to a sink. It outlives its program, until its place is needed. All text in it is escaped.
@@ -76,7 +76,7 @@ struct log *logs_find(const struct logs *logs, const char *name);
 /* The same, but it finds the supervisor's own too. */
 const struct log *logs_find_any(const struct logs *logs, const char *name);
 
-/* What a log's lines are signed with. */
+/* The name that stands before the text in a log's lines. */
 const char *log_speaker(const char *name);
 
 /* Finds or makes a program's log, and keeps it until log_release. NULL if there is no room. */

@@ -1,10 +1,9 @@
 #include "daemon/logs/log_events.h"
 
 #include "base/date.h"
+#include "base/text.h"
 #include "daemon/logs/log.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 
 void log_event(struct log *log, const char *kind, const char *format, ...)
@@ -12,11 +11,8 @@ void log_event(struct log *log, const char *kind, const char *format, ...)
     struct events *events = log->logs->events;
     struct event *event = &events->ring[events->count++ % EVENTS_KEPT];
     char text[2 * EVENT_MESSAGE_SIZE]; /* so that it is text_escape that cuts, between characters */
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(text, format);
     event->time_ms = date_now_ms();
     event->kind = kind;
     memcpy(event->program, log->name, sizeof event->program);

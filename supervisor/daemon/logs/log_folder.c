@@ -47,7 +47,7 @@ const char *log_folder_path(char out[PATH_MAX], const char *folder, const struct
     return files_join(out, folder, entry, &error) ? out : "";
 }
 
-/* Only what we would spell the same is ours to prune. */
+/* A file is ours to prune only if its name is exactly what we would have written. */
 static bool recognise(const char *entry, struct log_file *file)
 {
     size_t len = strspn(entry, NAME_CHARACTERS);
@@ -207,7 +207,7 @@ bool log_folder_rotate(const char *folder, const char *name)
             rotated.after = listing.files[i].last;
     free(listing.files);
 
-    /* Under a guessed name, readers would pass its lines over. */
+    /* With a guessed number in its name, readers would skip its lines. */
     uint64_t last;
     if (!read_last_number(folder, &current, &last))
         return false;

@@ -98,7 +98,7 @@ static void read_file(struct reading *reading)
 {
     struct log_page *page = reading->page;
 
-    /* To someone who starts at the beginning, pruning is no news. */
+    /* A reader that starts at the beginning has missed nothing by pruning. */
     if (page->cursor > 0 && page->cursor < reading->file.after) {
         error_set(&page->notice, LOG_PAGE_PRUNED);
         skip_to(page, reading->file.after);

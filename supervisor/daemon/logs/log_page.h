@@ -1,7 +1,6 @@
 /*
- * Reads a page of one log from its files. It may block.
- *
- * A reader is only a number, so it holds nothing between pages, and a rotation means nothing to it.
+ * Reads a page of lines that have left memory: by binary search in a plain file, or from one chunk
+ * of a compressed one. It may block. A reader keeps only a line number, so rotation is harmless.
  */
 #ifndef LOGS_LOG_PAGE_H
 #define LOGS_LOG_PAGE_H

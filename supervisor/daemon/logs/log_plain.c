@@ -49,7 +49,7 @@ off_t log_plain_seek(int fd, uint64_t cursor)
         struct log_record record;
 
         read_window(&window, fd, middle);
-        /* On damage it goes left, which costs time but skips nothing. */
+        /* On damage it searches the earlier half, which costs time but skips nothing. */
         if (log_record_parse(&(const char *){window.start}, window.end, &record) &&
             record.number <= cursor)
             low = middle + (window.start - window.bytes);

@@ -1,4 +1,4 @@
-/* Finds its way in an uncompressed log file, whatever else has got into it. It may block. */
+/* Reads and searches an uncompressed log file, even a damaged one. It may block. */
 #ifndef LOGS_LOG_PLAIN_H
 #define LOGS_LOG_PLAIN_H
 

@@ -12,7 +12,7 @@ enum {
     MOST_DIGITS = 18
 };
 
-/* Most output is such, and copying it is several times cheaper than decoding it. */
+/* Most output is plain ASCII, and copying it is several times cheaper than decoding it. */
 static size_t printable_ascii(const char *bytes, size_t len)
 {
     size_t n = 0;

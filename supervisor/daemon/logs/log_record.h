@@ -1,10 +1,7 @@
 /*
- * A line of a log file:
+ * A line of a log file. Its number rises through all logs and runs, and alone gives the order.
  *
  *     2026-01-31T23:59:59.999Z #1042 hello[4121]: the text
- *
- * The number rises through all logs and from one run to the next. It alone gives the order: the
- * time is only a label.
  */
 #ifndef LOGS_LOG_RECORD_H
 #define LOGS_LOG_RECORD_H

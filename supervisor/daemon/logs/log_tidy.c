@@ -6,7 +6,6 @@
 #include "daemon/logs/log_folder.h"
 #include "daemon/logs/log_packed.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,7 +38,7 @@ static bool write_part(const char *folder, const struct log_file *file, const st
     return ok;
 }
 
-/* Or a power cut could keep the unlink and lose the rename. */
+/* Without the sync, a power cut could keep the unlink and lose the rename. */
 static bool sync_folder(const char *folder)
 {
     struct error unused;
@@ -126,7 +125,7 @@ void log_tidier_wake(struct log_tidier *tidier)
 bool log_tidier_start(struct log_tidier *tidier, struct ev_loop *loop, struct error *error)
 {
     tidier->job = (struct job){.work = tidy, .done = on_tidied};
-    /* Not at once, when the descriptors that it opens would be counted as inherited. */
+    /* Not at once: at start-up, the descriptors that it opens would be counted as inherited. */
     tidier->ticks_to_retry = 1;
     return job_thread_start(&tidier->thread, loop, error);
 }

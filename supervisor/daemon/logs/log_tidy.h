@@ -1,8 +1,6 @@
 /*
- * Prunes and compresses rotated logs, on a background thread of its own.
- *
- * It works from the folder's listing alone, so finishing what a kill or a full disk left undone is
- * no special case.
+ * Prunes and compresses rotated logs, on a thread of its own. It works from the folder's listing
+ * alone, so finishing what a kill or a full disk left undone is no special case.
  */
 #ifndef LOGS_LOG_TIDY_H
 #define LOGS_LOG_TIDY_H

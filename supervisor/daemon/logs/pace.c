@@ -9,7 +9,7 @@ void pace_count_line(struct pace *pace, size_t len, uint64_t now)
         return;
     if (pace->paid_at < now)
         pace->paid_at = now;
-    /* A dead worker's pipe is read whatever it holds. Its successors must not pay for ever. */
+    /* Capped, since a dead worker's pipe is read all at once, and its successor would wait. */
     pace->paid_at = clock_earlier(pace->paid_at + (len + PACE_LINE_BYTES) * NS_PER_S / pace->rate,
                                   now + (PACE_BURST_MS + PACE_LONGEST_PAUSE_MS) * NS_PER_MS);
 }

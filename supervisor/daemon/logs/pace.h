@@ -1,7 +1,7 @@
 /*
  * Bounds what one program's output can cost the supervisor, by leaving its pipes unread for a
- * while. Nothing is lost: a worker that prints too fast waits in write(), as it would for a slow
- * terminal.
+ * while: a worker that prints too fast waits in write(), as it would for a slow terminal. Dropping
+ * lines would not help, since reading them is what keeps the supervisor busy.
  */
 #ifndef LOGS_PACE_H
 #define LOGS_PACE_H
@@ -17,13 +17,13 @@ enum {
     PACE_LONGEST_PAUSE_MS = 1000,
 };
 
-/* A program's account. Start from `{.rate = n}`. */
+/* One for each program. Start from `{.rate = n}`. */
 struct pace {
     uint64_t rate;    /* bytes a second, or 0 for no limit */
     uint64_t paid_at; /* when the rate will have covered all lines so far */
 };
 
-/* A pipe's part in it. Start from zero. */
+/* One for each pipe. Start from zero. */
 struct pace_pause {
     ev_timer timer;
     ev_io *reader;

@@ -8,7 +8,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 enum {
@@ -132,8 +131,8 @@ static void start_batch(struct sink *sink)
     sink->waiting = sink->gap_after = (struct sink_span){0};
     sink->busy = true;
     /*
-     * The line about a crash should not take a CPU from the restart. And in a flood, waking the
-     * background thread for each few lines would cost more than writing them.
+     * The thread is woken late, so that a crash's line takes no CPU from the restart. And in a
+     * flood, waking it for every few lines would cost more than writing them.
      */
     (sink->batch.len < UNHURRIED_BYTES ? job_thread_add_unhurried
                                        : job_thread_add)(&sink->place->thread, &sink->job);
@@ -174,8 +173,7 @@ void sink_add(struct sink *sink, uint64_t number, const char *line, size_t len)
 {
     struct sink_span span = {number, number, 1};
 
-    /* Once one is dropped, so are the rest until the next batch, which keeps the gap in one place.
-     */
+    /* After a drop, the rest go too until the next batch, so that there is only one gap. */
     if (sink->gap_after.count == 0 && buffer_append(&sink->backlog, line, len)) {
         sink->waiting = join(sink->waiting, span);
     } else {

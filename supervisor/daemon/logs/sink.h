@@ -1,8 +1,7 @@
 /*
- * Takes lines for a log file or for standard error, and never makes the loop wait.
- *
- * Lines that find the backlog full, or that cannot be written, are dropped and counted. A line in
- * their place says how many, and takes the number of the first.
+ * Takes lines for a log file or for standard error, and never makes the loop wait. Lines that find
+ * the backlog full, or cannot be written, are dropped. One in their place, with the number of the
+ * first, says how many.
  */
 #ifndef LOGS_SINK_H
 #define LOGS_SINK_H

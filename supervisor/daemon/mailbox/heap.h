@@ -1,4 +1,4 @@
-/* The view heap. The slots are its only record, so a view is freed by forgetting it. */
+/* Finds room for views. The slots are the only record of what is in use, so nothing is freed. */
 #ifndef MAILBOX_HEAP_H
 #define MAILBOX_HEAP_H
 

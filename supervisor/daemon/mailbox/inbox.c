@@ -41,15 +41,15 @@ bool inbox_hold(struct slot *slot, bool wanted, uint64_t now)
     struct inbox inbox;
     bool has_inbox = inbox_find(slot, &inbox);
 
-    if (wanted == care->held || (wanted && !has_inbox))
-        return !has_inbox || (wanted && wait_is_over(slot, now));
-    care->held = wanted;
-    care->is_waiting = care->has_holes = false;
-    mailbox_set_hold(slot, wanted);
-    /* Whatever the view holds afterwards, such as a checkpoint, may have holes of its own. */
-    care->needs_repair = !wanted;
-    if (wanted)
-        begin_push_wait(slot);
+    if (wanted != care->held && (has_inbox || !wanted)) {
+        care->held = wanted;
+        care->is_waiting = care->has_holes = false;
+        mailbox_set_hold(slot, wanted);
+        /* Whatever the view holds afterwards, such as a checkpoint, may have holes of its own. */
+        care->needs_repair = !wanted;
+        if (wanted)
+            begin_push_wait(slot);
+    }
     return !has_inbox || (wanted && wait_is_over(slot, now));
 }
 

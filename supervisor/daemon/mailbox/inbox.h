@@ -1,6 +1,10 @@
 /*
- * The host's care of a slot's inbox: it keeps producers out while the view changes, and makes good
- * what a dead producer or consumer left half done. All of it is harmless for a slot without one.
+ * Keeps producers out of a slot's inbox while its view changes, and repairs what a death left half
+ * done. It owns `slot.care`. All of it is harmless for a slot without an inbox.
+ *
+ * When a producer dies in a push, we note the head and wait for the other pushes to end. A cell
+ * before that head which is still unfilled is a hole, and we move the tail past it when a consumer
+ * gets there. When a consumer dies, we free the cells that it took before its replacement runs.
  */
 #ifndef MAILBOX_INBOX_H
 #define MAILBOX_INBOX_H
@@ -28,9 +32,7 @@ void inbox_copy(const struct slot *slot, uint8_t *view_copy);
 /* When a slot's nodes have all ended, perhaps in the middle of a push or a pop. */
 void inbox_after_run(struct slot *slot, bool died);
 
-/*
- * Call it about once a second. False if something wrote over the rings, and they must be cleared.
- */
+/* Call it each second. It drops damaged records. False if the rings must be cleared. */
 bool inbox_audit(struct slot *slot);
 
 /* Only while it is held, and no node runs. It looks again, as the view may be a new one by now. */

@@ -67,17 +67,12 @@ bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
     return check_pair(manifest, manifest, error);
 }
 
-static bool reads(const struct manifest *reader, const struct manifest *other)
-{
-    for (size_t i = 0; i < reader->reads.count; i++)
-        if (strcmp(reader->reads.items[i], other->name) == 0)
-            return true;
-    return false;
-}
-
 static bool is_reader_of(const struct slot *reader, const struct slot *other)
 {
-    return reads(reader->manifest, other->manifest);
+    for (size_t i = 0; i < reader->manifest->reads.count; i++)
+        if (strcmp(reader->manifest->reads.items[i], other->manifest->name) == 0)
+            return true;
+    return false;
 }
 
 static bool is_feeder_of(const struct slot *producer, const struct slot *consumer)

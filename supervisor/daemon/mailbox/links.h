@@ -1,4 +1,4 @@
-/* What the table says of programs in one another's manifests: `reads`, `feeds` and `peer`. */
+/* Works out how programs that name each other are connected: `reads`, `feeds` and `peer`. */
 #ifndef MAILBOX_LINKS_H
 #define MAILBOX_LINKS_H
 
@@ -7,7 +7,7 @@
 /* The lockstep image that is loaded or on its way, unless it is of the program `but`. Or NULL. */
 const struct manifest *links_lockstep(const struct mailbox *mailbox, const char *but);
 
-/* False if this would be a second of those, or join two types of record. */
+/* False if it would be a second lockstep program, or a pipe's ends differ in record type. */
 bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
                  struct error *error);
 

@@ -166,7 +166,7 @@ static bool update_links(struct slot *slot, bool with_reads)
     return memcmp(&before, &slot->row, sizeof before) != 0;
 }
 
-/* Others first: one that finds the newcomer must already be allowed to read it, or to feed it. */
+/* Others first: a program that finds the new one must already be allowed to read or feed it. */
 static void publish_with_links(struct slot *newcomer)
 {
     struct slot *slots = newcomer->mailbox->slots;

@@ -1,7 +1,7 @@
 /*
- * The host's words in the mailbox: the header, the slots and the view heap.
- *
- * These structs are the truth. The mailbox is a copy that any worker may have damaged.
+ * The mailbox's header and slots. mailbox.c loads, unloads and repairs them, and owns these structs
+ * but for the parts that name another file. They are the truth: the shared memory is a copy that
+ * any worker may have damaged.
  */
 #ifndef MAILBOX_MAILBOX_H
 #define MAILBOX_MAILBOX_H
@@ -15,7 +15,7 @@ struct heap_run {
     uint32_t off, bytes;
 };
 
-/* A push that goes on for longer, while the supervisor waits for it, costs its process its life. */
+/* A process is killed if the supervisor has to wait longer than this for one of its pushes. */
 enum {
     PUSH_WAIT_PATIENCE_SECONDS = 5
 };

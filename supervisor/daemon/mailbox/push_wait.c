@@ -6,7 +6,7 @@
 #define SHORTEST_POLL_NS (20 * NS_PER_US)
 #define LONGEST_POLL_NS  (50 * NS_PER_MS)
 
-/* The epoch is everybody's. A wait that is stuck must let the others have their turn with it. */
+/* All waits share H_PIPE_EPOCH. One that is stuck raises it slowly, so that others can finish. */
 #define TURN_NS NS_PER_MS
 
 static uint32_t parity_now(const struct mailbox *mailbox)

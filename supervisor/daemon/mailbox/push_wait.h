@@ -1,6 +1,6 @@
 /*
- * The epoch wait: for every push that may have begun before now to end. It never blocks; its owner
- * polls it. It looks only at the slots that matter, so a paused producer holds up nothing else.
+ * Waits for the pushes that have already begun to end, before an inbox is repaired or its view is
+ * changed. It is polled, and looks only at that inbox's producers, so others cannot hold it up.
  */
 #ifndef MAILBOX_PUSH_WAIT_H
 #define MAILBOX_PUSH_WAIT_H

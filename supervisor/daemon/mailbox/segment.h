@@ -1,8 +1,6 @@
 /*
- * Shared memory that has no name, so nothing is left behind however the supervisor ends.
- *
- * It is always a memfd, since no other file can be sealed against resizing. Whoever shrank one
- * would have every process that maps it die of SIGBUS.
+ * Shared memory that has no name, so nothing is left behind however the supervisor ends. It is a
+ * memfd, sealed against resizing: shrinking it would kill every process that maps it with SIGBUS.
  */
 #ifndef MAILBOX_SEGMENT_H
 #define MAILBOX_SEGMENT_H

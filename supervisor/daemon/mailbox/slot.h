@@ -1,4 +1,4 @@
-/* One slot's control block and view, from the host's side. */
+/* The supervisor's reads and writes of one slot's control block and view. */
 #ifndef MAILBOX_SLOT_H
 #define MAILBOX_SLOT_H
 

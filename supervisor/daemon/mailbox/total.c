@@ -8,7 +8,7 @@ enum {
     SMALL_RISE = 1 << 24
 };
 
-/* A word that was zeroed looks like one that wrapped, but for the size of the step. */
+/* Only the size of the step tells a word that wrapped from one that was zeroed. */
 static bool could_have_risen(const struct total *total, uint32_t word, uint32_t rise)
 {
     bool wrapped = word < total->seen;

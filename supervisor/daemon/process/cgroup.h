@@ -1,9 +1,7 @@
 /*
- * One group of the unified hierarchy, known by its folder. Each function fails with errno.
- *
- * Reading takes no time. Any change waits for a lock that the whole machine shares, so the loop
- * makes none unless memory has run out. The first four neither lock nor allocate, and may be called
- * between fork and exec.
+ * One cgroup, known by its folder. Each function fails with errno. Reading is quick, but a change
+ * waits for a lock that the whole machine shares, so the loop makes none unless memory has run out.
+ * The first four functions neither lock nor allocate, and may be called between fork and exec.
  */
 #ifndef PROCESS_CGROUP_H
 #define PROCESS_CGROUP_H

@@ -1,8 +1,7 @@
 /*
- * Whether a cgroup is the supervisor's to manage. Nothing here changes one.
- *
- * Being able to write to it proves nothing: root can write to all of them, and a user to those of
- * all that user's units. Someone must have said so, and no stranger may be in it.
+ * Whether a cgroup is the supervisor's to manage. Nothing here changes one. Write access proves
+ * nothing: root has it to all, and a user to those of all that user's units. So systemd or the
+ * administrator must have delegated it, and no unrelated process may be in it.
  */
 #ifndef PROCESS_DELEGATION_H
 #define PROCESS_DELEGATION_H

@@ -1,9 +1,9 @@
 /*
  * An image's cpu, mem_mb, nice and background: which can be had here, and imposing them.
  *
- * Where there is a subtree, an image with `cpu` or `mem_mb` has a cgroup, which holds the first,
- * and each of its processes has one below that, which holds the second. A new process makes and
- * enters them itself, so that the loop never waits for the kernel's lock on cgroups.
+ * Where there is a subtree, an image with `cpu` or `mem_mb` has a cgroup for `cpu`, and each of its
+ * processes has one below that for `mem_mb`. The child makes and enters them after fork (never
+ * vfork), so the loop never waits for the kernel's cgroup lock, as it would with clone3.
  */
 #ifndef PROCESS_LIMITS_H
 #define PROCESS_LIMITS_H

@@ -1,6 +1,4 @@
-/*
- * Turns what a worker writes to a pipe into lines, in bounded memory and a bounded time per turn.
- */
+/* Splits a worker's output into lines, in bounded memory and bounded time. It owns the pipe. */
 #ifndef PROCESS_LINES_H
 #define PROCESS_LINES_H
 

@@ -2,12 +2,12 @@
 
 #include "base/array.h"
 #include "base/descriptors.h"
+#include "base/text.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -36,8 +36,8 @@ static void on_output_line(struct lines *lines, const char *bytes, size_t len)
 }
 
 /*
- * The real worker under a wrapper script is an orphan that holds the status pipe, and so is a child
- * that a task forked. And whoever asked for an end is to find nothing left.
+ * An orphan that runs nodes holds a pipe: the real worker under a wrapper script, or a child that a
+ * task forked. And if we closed the commands, whoever asked for the stop must find nothing left.
  */
 static bool orphans_can_wait(struct child *child)
 {
@@ -108,11 +108,8 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
 bool process_tell(const struct process *process, const char *format, ...)
 {
     char line[128];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(line, format);
     return process->commands < 0 || write(process->commands, line, strlen(line)) >= 0 ||
            errno == EPIPE || errno == EAGAIN;
 }

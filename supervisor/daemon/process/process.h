@@ -33,9 +33,7 @@ struct process {
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
                    struct ev_loop *loop, const struct process_events *events, struct error *error);
 
-/*
- * Fails, with errno, only for trouble of ours. A worker that takes no commands misses a deadline.
- */
+/* Fails, with errno, only by our fault. A worker that reads no commands misses a deadline. */
 bool process_tell(const struct process *process, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 

@@ -107,7 +107,7 @@ static bool kill_and_spare(struct reaper *reaper, pid_t pid)
 
 static void report_the_dead(struct reaper *reaper)
 {
-    reaper->patience_ends = 0;
+    reaper->wait_ends = 0;
     for (struct child *child = LIST_FIRST(&reaper->children), *next; child; child = next) {
         next = LIST_NEXT(child, link);
         if (child->dead) {
@@ -120,10 +120,10 @@ static void report_the_dead(struct reaper *reaper)
 /* Each orphan's death hands us its own children and another SIGCHLD, so this repeats by itself. */
 static void sweep(struct reaper *reaper)
 {
-    if (reaper->patience_ends == 0)
+    if (reaper->wait_ends == 0)
         return;
     if (for_each_orphan(reaper, kill_orphan) > 0) {
-        if (clock_now() < reaper->patience_ends)
+        if (clock_now() < reaper->wait_ends)
             return;
         for_each_orphan(reaper, kill_and_spare);
     }
@@ -132,8 +132,8 @@ static void sweep(struct reaper *reaper)
 
 static void start_sweeping(struct reaper *reaper)
 {
-    if (reaper->patience_ends == 0)
-        reaper->patience_ends = clock_now() + NS_PER_S;
+    if (reaper->wait_ends == 0)
+        reaper->wait_ends = clock_now() + NS_PER_S;
 }
 
 static void on_late_sweep(struct ev_loop *loop, ev_timer *watcher, int events)
@@ -145,7 +145,7 @@ static void on_late_sweep(struct ev_loop *loop, ev_timer *watcher, int events)
     sweep(reaper);
 }
 
-static void bury(struct reaper *reaper, struct child *child, int wait_status)
+static void note_death(struct reaper *reaper, struct child *child, int wait_status)
 {
     child->dead = true;
     child->wait_status = wait_status;
@@ -173,11 +173,11 @@ static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
 
         if (spared)
             *spared = reaper->spared[--reaper->spared_count];
-        /* One that outlasted our patience hands us its children only now. */
+        /* An orphan that we gave up waiting for hands us its children only now. */
         if (spared && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
             start_sweeping(reaper);
         if (child)
-            bury(reaper, child, status);
+            note_death(reaper, child, status);
     }
     sweep(reaper);
 }
@@ -205,7 +205,7 @@ void reaper_watch(struct reaper *reaper, struct child *child)
 
 bool reaper_is_idle(const struct reaper *reaper)
 {
-    return reaper->patience_ends == 0 && !ev_is_active(&reaper->late_sweep);
+    return reaper->wait_ends == 0 && !ev_is_active(&reaper->late_sweep);
 }
 
 void reaper_tick(struct reaper *reaper)

@@ -2,11 +2,11 @@
  * The one place that waits for children, and that ends what dead workers leave behind.
  *
  * The supervisor is a subreaper, and so is each worker. A child that we did not start is therefore
- * an orphan of a dead worker, and is killed. A worker's end is normally reported only once its
- * orphans are gone too, since any of them might still write to the mailbox.
+ * an orphan of a dead worker, and is killed. A worker's end is reported once its orphans are gone
+ * too, since they might still write to the mailbox; but we wait only about a second for them.
  *
- * Finding orphans means listing every process, which takes longer than the rest of a restart. So
- * when a child's owner can tell that none of them matters yet, the search comes a moment later.
+ * Finding orphans means listing every process, which takes longer than the rest of a restart. So if
+ * orphans_can_wait says that none runs nodes, the end is reported first, and the search follows.
  */
 #ifndef PROCESS_REAPER_H
 #define PROCESS_REAPER_H
@@ -37,9 +37,9 @@ struct reaper {
     ev_timer late_sweep;
     LIST_HEAD(, child) children;
     pid_t newest;
-    uint64_t patience_ends; /* for orphans that do not die; 0 while nobody waits for them */
+    uint64_t wait_ends; /* for orphans that do not die; 0 while nobody waits for them */
 
-    /* Children that we inherited through exec, and orphans that outlasted our patience. */
+    /* Children that we inherited through exec, and orphans that did not die in time. */
     pid_t spared[REAPER_MAX_SPARED];
     size_t spared_count;
 };

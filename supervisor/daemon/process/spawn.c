@@ -7,7 +7,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>

@@ -1,4 +1,4 @@
-/* From fork to exec: everything that runs in the child. */
+/* Starts a child, and holds all that runs in it before exec. The caller owns the plan. */
 #ifndef PROCESS_SPAWN_H
 #define PROCESS_SPAWN_H
 

@@ -34,7 +34,7 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
 /* At the exit. It kills whatever is left, and waits for that. */
 void subtree_close(struct subtree *subtree);
 
-/* As cgroup_remove, as a cleanup. What stays even so goes with the group above it. */
+/* cgroup_remove on a background thread, with retries. What stays goes with the group above. */
 void subtree_remove_later(struct subtree *subtree, const char *group);
 
 #endif

@@ -211,7 +211,7 @@ static bool can_be_replayed(const struct draft *report)
     uint64_t bytes = report->image->folder.code_bytes + report->data.request.len;
 
     return report->facts.input_keeping == KEEPING(KEPT) &&
-           bytes < report->turn.reports->archive.budget &&
+           bytes < report->entry.reports->archive.budget &&
            (report->facts.view_keeping == KEEPING(KEPT) ||
             report->facts.view_keeping == KEEPING(KEPT_LATE));
 }

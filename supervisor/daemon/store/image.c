@@ -29,7 +29,7 @@ static uint32_t count_nodes(const struct manifest *manifest)
 {
     if (manifest->nodes != MANIFEST_NODES_FIT)
         return manifest->nodes;
-    /* Only process isolation tells us beforehand that the worker is not a plain one. */
+    /* Only process isolation tells us in advance that the worker uses our SDK. */
     uint32_t cpus = cpus_fit(),
              most = manifest->process_isolation ? TASK_FILE_NODES : MESH_PROG_MAX_NODES;
     return cpus < most ? cpus : most;

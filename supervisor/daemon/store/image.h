@@ -1,9 +1,7 @@
 /*
- * Images: private copies of programs, so that the catalog can be overwritten at any time.
- *
- * An image is a folder in <state>/images, with the manifest, the target's folder and a record of
- * where they came from. It never changes, so any thread may read one that the loop holds for it.
- * It is removed when its last holder lets go.
+ * Images: private copies of programs, so that the catalog can be overwritten at any time. Each is a
+ * folder in <state>/images, with the manifest, the target's folder and a record of their origin. It
+ * never changes, so any thread may read one that the loop holds. Its last holder removes it.
  */
 #ifndef STORE_IMAGE_H
 #define STORE_IMAGE_H
@@ -46,7 +44,7 @@ void image_sweep(const char *store, bool (*keep)(const char *name, void *context
 /* Of its folder in the store. */
 const char *image_name(const struct image *image);
 
-/* Whether two have the same folder, files and keys; the second, but perhaps for `nodes`. */
+/* Whether two have the same folder, files and keys. image_same_code ignores `nodes`. */
 bool image_same(const struct image *a, const struct image *b);
 bool image_same_code(const struct image *a, const struct image *b);
 

@@ -1,8 +1,7 @@
 /*
- * Keeps the state file up to date, on a background thread of its own.
- *
- * It holds every image that the file on disk may name, so whichever version a kill leaves there
- * finds all of its images.
+ * Keeps the state file up to date, on a thread of its own. An image is synced before the file names
+ * it, and held here until a file without it is on the disk. So a kill leaves the old state or the
+ * new, and at worst an image that nothing names, which the next start removes.
  */
 #ifndef STORE_STATE_H
 #define STORE_STATE_H
@@ -24,7 +23,7 @@ struct state_file {
     LIST_HEAD(, image) named;
 
     struct state_version latest;
-    uint64_t tried, written; /* the numbers of the latest versions that were */
+    uint64_t tried, written; /* numbers of the last version tried, and written */
     struct error problem;    /* if those two differ */
 
     /* The background thread's, while `busy`. */
