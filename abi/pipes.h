@@ -1,16 +1,15 @@
 /*
- * Pipes: the producer's, the consumer's and the host's ends of an inbox. mesh-abi(7) has the
- * layout.
+ * Pipes: the producer's, consumer's and host's ends of an inbox. mesh-abi(7) has the layout.
  *
  *     free --a producer moves the head--> claimed --it writes the lap word--> full
  *     full --a consumer moves the tail--> taken --it writes the lap word--> free, for the next lap
  *
- * A death between a move and its lap word leaves a cell claimed or taken for good, and nothing in
- * the cell says so. Only the host can tell, by knowing that nobody is still at work on it: it skips
- * the first kind, a hole, once the tail gets there, and frees the second.
+ * A death between a move and its lap word leaves a cell claimed or taken for good. The owner tag
+ * cannot tell, as a producer may die just before writing it. Only the host can, by knowing that
+ * nobody is still at work: it skips the first kind, a hole, at the tail, and frees the second.
  *
- * Each push is a flight, counted in one of its slot's two words. Whoever sees both at 0, each at
- * some time after a change, knows that every push still to come has seen that change.
+ * A push in progress is counted in one of its slot's two flight words. Whoever sees both at 0, each
+ * at some time after a change, knows that every push still to come has seen that change.
  */
 #ifndef ABI_PIPES_H
 #define ABI_PIPES_H
@@ -40,8 +39,8 @@ uint32_t mesh_inbox_used(const struct inbox *inbox, uint32_t which);
 int32_t mesh_pipe_resolve(mesh_mailbox box, uint32_t from, uint32_t to, struct inbox *inbox);
 
 /* Around resolving and pushing. */
-uint32_t *mesh_pipe_take_off(mesh_mailbox box, uint32_t slot);
-void mesh_pipe_land(uint32_t *flight);
+uint32_t *mesh_pipe_begin_push(mesh_mailbox box, uint32_t slot);
+void mesh_pipe_end_push(uint32_t *flight);
 
 bool mesh_inbox_push(const struct inbox *inbox, uint32_t from, const void *record);
 
@@ -52,7 +51,7 @@ bool mesh_inbox_pop(const struct inbox *inbox, void *record);
 
 /* The offset of one of a slot's flight words. */
 size_t mesh_pipe_flight(uint32_t slot, uint32_t parity);
-bool mesh_pipe_has_landed(mesh_mailbox box, uint32_t slot, uint32_t parity);
+bool mesh_pipe_pushes_ended(mesh_mailbox box, uint32_t slot, uint32_t parity);
 
 /* A ring's PI_ word. */
 uint32_t mesh_inbox_word(const struct inbox *inbox, uint32_t ring, size_t off);

@@ -67,17 +67,12 @@ bool links_check(const struct mailbox *mailbox, const struct manifest *manifest,
     return check_pair(manifest, manifest, error);
 }
 
-static bool reads(const struct manifest *reader, const struct manifest *other)
-{
-    for (size_t i = 0; i < reader->reads.count; i++)
-        if (strcmp(reader->reads.items[i], other->name) == 0)
-            return true;
-    return false;
-}
-
 static bool is_reader_of(const struct slot *reader, const struct slot *other)
 {
-    return reads(reader->manifest, other->manifest);
+    for (size_t i = 0; i < reader->manifest->reads.count; i++)
+        if (strcmp(reader->manifest->reads.items[i], other->manifest->name) == 0)
+            return true;
+    return false;
 }
 
 static bool is_feeder_of(const struct slot *producer, const struct slot *consumer)
@@ -105,23 +100,10 @@ static uint32_t mask_of(const struct slot *slot,
     return mask;
 }
 
-static bool update(uint32_t *word, uint32_t value)
+struct link_masks links_masks(const struct slot *slot)
 {
-    bool changed = *word != value;
-
-    *word = value;
-    return changed;
-}
-
-bool links_update_reads(struct slot *slot)
-{
-    return update(&slot->row.entry[WORD(MESH_PT_READS_MASK)],
-                  slot->manifest->reads_all ? MESH_READS_ALL : mask_of(slot, is_reader_of));
-}
-
-bool links_update_feeds(struct slot *slot)
-{
-    bool changed = update(&slot->row.pipe[WORD(MESH_PP_FEEDS_MASK)], mask_of(slot, is_feeder_of));
-
-    return update(&slot->row.pipe[WORD(MESH_PP_FED_MASK)], mask_of(slot, is_fed_by)) || changed;
+    return (struct link_masks){.reads = slot->manifest->reads_all ? MESH_READS_ALL
+                                                                  : mask_of(slot, is_reader_of),
+                               .feeds = mask_of(slot, is_feeder_of),
+                               .fed = mask_of(slot, is_fed_by)};
 }
