@@ -253,7 +253,7 @@ def test_any_allocation_of_the_first_load_may_fail():
     def fail(chosen):
         with HookedSupervisor() as supervisor:
             sweep = Sweep(supervisor, Load())
-            # What a lane happens to have open at the start is booked too.
+            # What a background thread happens to have open at the start is booked too.
             booked = sweep.holdings_at_rest()["booked descriptors"]
             struck = sweep.run(chosen)
             sweep.require_holdings(holdings | {"booked descriptors": booked})
@@ -286,7 +286,7 @@ def test_the_loop_grows_though_libev_gets_no_memory():
 
 
 def test_the_loop_watches_again_what_the_kernel_had_no_room_for(unstarted):
-    """The second refusals are of libev's own watchers too, without which no lane is heard."""
+    """The second refusals are of libev's own watchers too, without which no thread is heard."""
     refusals = {"epoll_ctl": 0, "epoll_create1": 0}
 
     def refuse(call):
