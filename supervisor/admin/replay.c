@@ -1,4 +1,4 @@
-/* replay. */
+/* replay. It runs a crash again in a private supervisor: see daemon/program/replay.h. */
 #include "admin/crashes.h"
 #include "admin/print.h"
 #include "admin/private.h"

@@ -32,7 +32,10 @@ bool files_create(const char *path, mode_t mode, const void *bytes, size_t len,
 #define FILES_UNFINISHED ".unfinished"
 bool files_replace(const char *path, const void *bytes, size_t len, struct error *error);
 
-/* The same in steps: open a draft beside it, append to `fd`, commit it or not, and close it. */
+/*
+ * The same in steps: open a draft beside it, append to `fd`, commit it or not, and close it.
+ * Committing syncs and renames it. Its writer locks it, so one without a lock was left by a kill.
+ */
 struct files_draft {
     int fd;              /* it has the file's flock */
     char path[PATH_MAX]; /* empty once it has the real name */

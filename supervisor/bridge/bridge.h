@@ -1,6 +1,10 @@
 /*
  * What the parts of meshvisor-nats share. It does not change once they have started. To the
  * supervisor, the bridge is one more user of libmesh-client, and an administrator.
+ *
+ * uplink.h keeps the connection to NATS. watch.h follows the supervisor, and decides which programs
+ * take calls; calls.h subscribes for those, forwarder.h carries their calls, and verdict.h answers.
+ * An administrator's verdicts hold a worker's last output, which remote/headers.c cuts off.
  */
 #ifndef BRIDGE_BRIDGE_H
 #define BRIDGE_BRIDGE_H

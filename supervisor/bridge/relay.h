@@ -3,6 +3,9 @@
  *
  * Three threads share it. libnats's takes the others' rounds into the exchange page, one sends ours
  * as soon as they are published, and one talks to the supervisor, which is not on a round's path.
+ *
+ * It keeps nothing that it cannot learn again: the supervisor holds the member's life and epoch
+ * (daemon/program/group.h), and each message has its sender's whole state (proto/group.proto).
  */
 #ifndef BRIDGE_RELAY_H
 #define BRIDGE_RELAY_H

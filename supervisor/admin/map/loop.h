@@ -1,4 +1,9 @@
-/* The loop of a batch: from inputs, through a runner, to results. */
+/*
+ * The loop of a batch: from inputs, through a runner, to results.
+ *
+ * runner.h runs the inputs and times them. outputs.h gives the order in which a response reaches
+ * the disk, and resume.h says how a batch that was cut short goes on.
+ */
 #ifndef ADMIN_MAP_LOOP_H
 #define ADMIN_MAP_LOOP_H
 

@@ -1,4 +1,9 @@
-/* A program's running calls, on pages and on the ring, and what a death does to them. */
+/*
+ * A program's running calls, on pages and on the ring, and what a death does to them.
+ *
+ * Both paths are listed in one form, so that blame, timing and `persist` need not tell them apart.
+ * The list is read from the nodes' words and the ring, and so needs no help from a hung node.
+ */
 #ifndef CALLS_RUNNING_H
 #define CALLS_RUNNING_H
 

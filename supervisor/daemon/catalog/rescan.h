@@ -1,6 +1,9 @@
 /*
  * Brings the programs into line with the catalogs: loads new `autostart` programs, upgrades changed
  * ones and unloads those that were removed. It leaves alone any folder that is still changing.
+ *
+ * A folder is compared with the image last taken from it (upgrade_last_offer), not with the one
+ * that runs. That is why a rollback or a failed upgrade holds until the folder changes again.
  */
 #ifndef CATALOG_RESCAN_H
 #define CATALOG_RESCAN_H

@@ -3,6 +3,10 @@
  *
  * A log keeps its latest lines in memory, for crashes and for readers who keep up, and passes every
  * line to a sink. It outlives its program, until its place is needed. All text in it is escaped.
+ *
+ * Line numbers rise through all logs and runs (log_record.h), and files are named for them
+ * (log_folder.h). So the folder's listing is the only state, and a reader is only a number. Older
+ * lines come from log_page.h. pace.h slows a program that prints too fast.
  */
 #ifndef LOGS_LOG_H
 #define LOGS_LOG_H

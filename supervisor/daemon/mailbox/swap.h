@@ -6,6 +6,8 @@
  *     prepare, make, finish        the slot has the new image
  *
  * If the view is replaced, no node may run during make and undo, and any inbox must be on hold.
+ * The old view is kept until finish. An inbox that only one of the images has is shown to
+ * producers as on hold until then, since either image may be the one that stays.
  */
 #ifndef MAILBOX_SWAP_H
 #define MAILBOX_SWAP_H

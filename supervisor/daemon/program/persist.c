@@ -148,8 +148,7 @@ static void on_written(struct job *job)
     free(write);
 }
 
-/* It takes over `packed`. On the state file's background thread, for which a shutdown waits
- * longest. */
+/* It takes over `packed`. On the state file's thread, for which a shutdown waits longest. */
 static bool start_write(struct program *program, struct buffer *packed, struct error *error)
 {
     struct persist *persist = &program->persist;

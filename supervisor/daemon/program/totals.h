@@ -2,6 +2,10 @@
  * What a program has done since it was loaded, through all its images and views.
  *
  * Nodes do nothing for this. We look at their words at each tick, and when somebody asks.
+ *
+ * Their words can wrap, so mailbox/total.h sums each rise; mailbox/trace.h dates the tasks,
+ * and usage.h follows CPU time. top, metrics and trace all get these by one command, METRICS, which
+ * control/metrics.c answers. Resident memory is read only then, on a background thread.
  */
 #ifndef PROGRAM_TOTALS_H
 #define PROGRAM_TOTALS_H

@@ -2,6 +2,11 @@
  * Upgrades and rollbacks: what a handover's decisions mean for the slot, the calls and the images.
  *
  * One runs at a time. A later one calls off the one before it, if that is not yet decided.
+ *
+ * The new image gets a second pool, and handover.h says when each process halts or runs. Callers
+ * notice only a pause while both pools share a channel. If they cannot, callers withdraw their
+ * queued pages, ask for the route and send them again. A relayed request that no longer fits comes
+ * back with its bytes, as MOVED, for the same treatment.
  */
 #ifndef PROGRAM_UPGRADE_H
 #define PROGRAM_UPGRADE_H
