@@ -31,6 +31,7 @@ libabi_la_SOURCES = \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
 	abi/exchange.c abi/exchange.h \
+	abi/forks.c abi/forks.h \
 	abi/input.c abi/input.h \
 	abi/pages.c abi/pages.h \
 	abi/pipes.c abi/pipes.h \
@@ -51,6 +52,8 @@ noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
 	worker-sdk/sdk.c worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
 	worker-sdk/host.c worker-sdk/maps.c worker-sdk/maps.h worker-sdk/node.c \
+	worker-sdk/forking.c worker-sdk/keeper.c worker-sdk/leftovers.c worker-sdk/mappings.c \
+	worker-sdk/template.c worker-sdk/template.h \
 	worker-sdk/page_call.c worker-sdk/page_call.h \
 	worker-sdk/request_room.c worker-sdk/request_room.h \
 	worker-sdk/response_room.c worker-sdk/response_room.h \
@@ -246,10 +249,12 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \
 	supervisor/daemon/pool/lifecycle.c supervisor/daemon/pool/lifecycle.h \
 	supervisor/daemon/pool/pool.c supervisor/daemon/pool/pool.h \
+	supervisor/daemon/pool/preload.c supervisor/daemon/pool/preload.h \
 	supervisor/daemon/pool/view.c supervisor/daemon/pool/view.h \
 	supervisor/daemon/pool/worker.c supervisor/daemon/pool/worker.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
 	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
+	supervisor/daemon/process/forking.c supervisor/daemon/process/forking.h \
 	supervisor/daemon/process/limits.c supervisor/daemon/process/limits.h \
 	supervisor/daemon/process/lines.c supervisor/daemon/process/lines.h \
 	supervisor/daemon/process/process.c supervisor/daemon/process/process.h \

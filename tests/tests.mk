@@ -78,13 +78,16 @@ integration_tests = \
 	tests/integration/upgrades/test_upgrades.py \
 	tests/integration/upgrades/test_watch.py \
 	tests/integration/workers/test_accessors.py \
+	tests/integration/workers/test_forking.py \
 	tests/integration/workers/test_handshake.py \
+	tests/integration/workers/test_keepers.py \
 	tests/integration/workers/test_mailbox.py \
 	tests/integration/workers/test_pipe_faults.py \
 	tests/integration/workers/test_pipes.py \
 	tests/integration/workers/test_plain_host.py \
 	tests/integration/workers/test_policies.py \
 	tests/integration/workers/test_pools.py \
+	tests/integration/workers/test_preload.py \
 	tests/integration/workers/test_processes.py \
 	tests/integration/workers/test_resources.py \
 	tests/integration/workers/test_restarts.py \
@@ -98,6 +101,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/helpers/cgroups.py \
 	tests/integration/helpers/client.py \
 	tests/integration/helpers/examples.py \
+	tests/integration/helpers/loader.py \
 	tests/integration/helpers/lossy.py \
 	tests/integration/helpers/nats.py \
 	tests/integration/helpers/nats_client.py \
@@ -168,6 +172,11 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+check_PROGRAMS += tests/workers/loader tests/workers/streams
+tests_workers_loader_LDADD = libworker.la
+tests_workers_streams_SOURCES = tests/workers/streams.cc
+tests_workers_streams_CXXFLAGS = -Wall -Wextra $(SANITIZERS)
+tests_workers_streams_LDADD = libworker.la
 
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la

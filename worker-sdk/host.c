@@ -1,14 +1,17 @@
 /* What the host hands a worker, checked and mapped. */
+#include "abi/forks.h"
 #include "abi/shelf.h"
 #include "worker-sdk/sdk.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 /* A log is a pipe, so stdio would hold back a worker's lines, and lose them in a crash. */
@@ -139,4 +142,16 @@ void mesh_sdk_attach(void)
         mesh_sdk.commands = DEBUGGER_COMMANDS_FD;
     else
         move_commands();
+}
+
+bool mesh_sdk_is_template(void)
+{
+    return mesh_sdk.files.tasks && is_one(TEMPLATE_VARIABLE);
+}
+
+bool mesh_sdk_dies_with_host(void)
+{
+    int signal_at_death = 0;
+
+    return prctl(PR_GET_PDEATHSIG, &signal_at_death) == 0 && signal_at_death == SIGKILL;
 }

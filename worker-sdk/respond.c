@@ -59,8 +59,9 @@ bool mesh_ctx_cancelled(const mesh_worker_ctx *ctx)
     struct task *task = ctx->task;
     const struct page_claim *claim = task->claim;
 
-    if (claim ? !mesh_page_is_wanted(claim->page, claim->state, clock_now())
-              : mesh_tickets_is_cancelled(&mesh_sdk.ring, task->ticket))
+    if (task->unwanted ? LOAD_RELAXED(task->unwanted) != 0
+        : claim        ? !mesh_page_is_wanted(claim->page, claim->state, clock_now())
+                       : mesh_tickets_is_cancelled(&mesh_sdk.ring, task->ticket))
         STORE_RELAXED(&task->cancelled, true);
     return LOAD_RELAXED(&task->cancelled);
 }

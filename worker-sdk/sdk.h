@@ -1,7 +1,8 @@
 /*
  * The SDK's insides. A process is one worker, so its state is one object, each part of which has
- * one writer. A file uses only those after it: worker, host, run, node, serve, page_call, task,
- * blame, sdk. Names start with mesh_sdk_ because static linking puts them beside the program's own.
+ * one writer. A file uses only those after it: worker, template, host, run, node, serve,
+ * keeper, page_call, task, blame, sdk. Names start with mesh_sdk_ because static linking puts them
+ * beside the program's own.
  */
 #ifndef WORKER_SDK_H
 #define WORKER_SDK_H
@@ -30,8 +31,9 @@ struct task {
     bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
     uint64_t generator[4];
     bool faulted, failed;
-    bool cancelled; /* it has been told so */
-    char *message;  /* TASK_MESSAGE_BYTES, for mesh_ctx_fail */
+    bool cancelled;           /* it has been told so */
+    char *message;            /* TASK_MESSAGE_BYTES, for mesh_ctx_fail */
+    const uint32_t *unwanted; /* in a keeper's child, where it learns of a cancellation */
 
     /* On a task page. */
     const struct page_claim *claim;
@@ -107,6 +109,8 @@ static inline mesh_view view_of(const mesh_worker_ctx *ctx, uint8_t *base, uint3
 
 /* host.c: mapping what the host hands over. */
 void mesh_sdk_attach(void);
+bool mesh_sdk_is_template(void);
+bool mesh_sdk_dies_with_host(void); /* as its own child does */
 
 /* run.c: from `run` to `halted`. */
 void mesh_sdk_prepare_run(void); /* for a standby: does now what would delay its first call */

@@ -1,6 +1,7 @@
 /* A node under meshvisord: it takes tickets and pages, and sleeps on the doorbell in between. */
 #include "abi/clock.h"
 #include "worker-sdk/page_call.h"
+#include "worker-sdk/template.h"
 
 enum {
     SIGNAL_STACK_BYTES = 64 * 1024,
@@ -56,12 +57,26 @@ static void stop_searching(const struct node *node)
         mesh_doorbell_ring(node->bell);
 }
 
+/* A keeper's credit is a fresh child. While it makes one, calls are for the other nodes. */
+static bool get_child(const struct node *node)
+{
+    if (mesh_sdk_keeper_has_child())
+        return true;
+    stop_searching(node);
+    if (mesh_sdk_keeper_renew())
+        return true;
+    STORE_RELEASE(&mesh_sdk.words->spent, 1);
+    return false;
+}
+
 /* A node holds its credit before it claims, so that a process does at most max_tasks. */
 static bool get_credit(struct node *node)
 {
     uint32_t used = LOAD_RELAXED(&mesh_sdk.credits_used);
 
     while (!node->has_credit && mesh_sdk.files.limits.max_tasks > 0) {
+        if (mesh_sdk_is_keeper())
+            return get_child(node);
         if (used >= mesh_sdk.files.limits.max_tasks) {
             STORE_RELEASE(&mesh_sdk.words->spent, 1);
             return false;
@@ -210,6 +225,7 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
     if (node.has_credit)
         ADD_ORDERED(&mesh_sdk.credits_used, UINT32_MAX);
     stop_searching(&node);
+    mesh_sdk_keeper_rest();
     mesh_sdk_unwatch_node();
     mesh_sdk_close_calls(ctx);
 }

@@ -1,14 +1,12 @@
 /* mesh_worker_run: it says that the worker is ready, and then obeys the host's commands. */
 #include "abi/clock.h"
-#include "worker-sdk/sdk.h"
+#include "worker-sdk/template.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 enum {
     LONGEST_COMMAND = 128,
@@ -111,9 +109,8 @@ static void *await_hang_up(void *unused)
 static void watch_for_hang_up(void)
 {
     pthread_t thread;
-    int signal_at_death = 0;
 
-    if (prctl(PR_GET_PDEATHSIG, &signal_at_death) == 0 && signal_at_death == SIGKILL)
+    if (mesh_sdk_dies_with_host())
         return;
     if (pthread_create(&thread, NULL, await_hang_up, NULL) != 0)
         mesh_worker_panic("cannot start a thread");
@@ -130,7 +127,9 @@ void mesh_worker_run(const mesh_worker_program *program)
     if (!program || !program->task)
         mesh_worker_panic("mesh_worker_run needs a program with a task function");
     mesh_sdk.program = *program;
-    if (mesh_sdk.files.tasks) {
+    if (mesh_sdk_is_template()) {
+        mesh_sdk_be_template();
+    } else if (mesh_sdk.files.tasks) {
         mesh_sdk_watch_process();
         watch_for_hang_up();
     }

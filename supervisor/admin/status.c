@@ -123,6 +123,13 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "pids", pids);
     json_object_set_new(object, "standby_pid",
                         number_or_null(program->standby_pid > 0, program->standby_pid));
+    json_object_set_new(object, "preloaded", json_boolean(program->preloaded));
+    json_object_set_new(object, "not_preloaded_because",
+                        program->not_preloaded_because[0]
+                            ? print_json_text(program->not_preloaded_because)
+                            : json_null());
+    json_object_set_new(object, "template_pid",
+                        number_or_null(program->template_pid > 0, program->template_pid));
     json_object_set_new(object, "nodes", json_integer(program->nodes));
     json_object_set_new(object, "online", json_integer(program->online));
     json_object_set_new(object, "queued", print_json_u64(program->queued));
@@ -214,9 +221,13 @@ static void print_in_full(const Meshpb__Program *program)
            program->view_bytes);
     for (size_t i = 0; i < program->n_pids; i++)
         printf(" %d%s", program->pids[i],
-               program->pids[i] == program->standby_pid ? " (standby)" : "");
+               program->pids[i] == program->standby_pid    ? " (standby)"
+               : program->pids[i] == program->template_pid ? " (template)"
+                                                           : "");
     printf("%s\n  nodes       %u of %u online\n", program->n_pids ? "" : " none", program->online,
            program->nodes);
+    if (program->not_preloaded_because[0])
+        printf("  preload     not in force, since %s\n", program->not_preloaded_because);
     printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);
     if (program->longest_task_ms > 0)
         printf("  longest     %s, has run for %" PRIu64 " ms\n", program->longest_task,
@@ -251,6 +262,8 @@ static void print_row(const Meshpb__Program *program)
     for (size_t i = 0; i < program->n_limits; i++)
         if (!program->limits[i]->by[0])
             printf("  %s is not in force", program->limits[i]->key);
+    if (program->not_preloaded_because[0])
+        printf("  preload is not in force");
     putchar('\n');
     if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
         printf("  %s\n", program->last_crash->message);

@@ -324,6 +324,7 @@ static const struct key keys[] = {
     {"on_crash", FLAG_CHOICE(reset_on_crash, crash_actions)},
     {"isolation", FLAG_CHOICE(process_isolation, isolations)},
     {"standby", FLAG(standby)},
+    {"preload", FLAG(preload)},
     {"retries", NUMBER(retries, 0, UINT32_MAX)},
     {"max_tasks", NUMBER(max_tasks, 0, UINT32_MAX)},
     {"crash_data", FLAG(crash_data)},

@@ -88,7 +88,7 @@ struct manifest {
     bool reset_on_crash;
     uint32_t task_ms, cancel_ms, max_tasks; /* 0: no limit */
     uint32_t retries;
-    bool process_isolation, standby;
+    bool process_isolation, standby, preload;
     uint32_t request_bytes, response_bytes;
     bool persist, crash_data;
 

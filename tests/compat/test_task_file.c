@@ -67,6 +67,7 @@ AT(process_words, online, 4, 4);
 AT(process_words, fault, 8, 4);
 AT(process_words, spent, 12, 4);
 AT(process_words, blamed, 16, 32);
+AT(process_words, children_cpu_us, 48, 8);
 IS(sizeof(struct process_words), 64);
 
 AT(node_words, holding, 0, 8);

@@ -85,16 +85,17 @@ int __wrap_kill(pid_t group, int number)
     return 0;
 }
 
-uint64_t __wrap_usage_resident_bytes(pid_t pid);
-uint64_t __wrap_usage_resident_bytes(pid_t pid)
+uint64_t __wrap_usage_resident_bytes(pid_t pid, bool by_share);
+uint64_t __wrap_usage_resident_bytes(pid_t pid, bool by_share)
 {
-    CHECK(pid >= FIRST_PID && pid < next_pid);
+    CHECK(pid >= FIRST_PID && pid < next_pid && !by_share);
     return 4096;
 }
 
 bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error)
 {
-    (void)reaper, (void)loop, (void)error;
+    (void)error;
+    reaper->loop = loop;
     return true;
 }
 
@@ -102,6 +103,17 @@ void reaper_watch(struct reaper *reaper, struct child *child)
 {
     (void)reaper;
     find(child->pid)->worker = CONTAINER_OF(child, struct worker, process.child);
+}
+
+void reaper_name(struct reaper *reaper, struct child *child, pid_t pid)
+{
+    (void)reaper;
+    child->pid = pid;
+}
+
+void reaper_give_up(struct child *child)
+{
+    CHECK(!child); /* every mock has a pid, and is reaped */
 }
 
 void reaper_tick(struct reaper *reaper)

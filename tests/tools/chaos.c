@@ -1,9 +1,9 @@
 /*
  * The kill test:  chaos MESHVISORD VICTIM KILLS [SEED]
  *
- * It starts a supervisor and loads its programs with calls, while it kills and pauses workers and
- * callers, and upgrades programs, at random. Some tasks crash, and some hang until the supervisor
- * ends them. Then it audits the ledger, which has an entry for every call.
+ * It starts a supervisor and loads its programs with calls, while it kills and pauses workers,
+ * templates and callers, and upgrades programs, at random. Some tasks crash, and some hang until
+ * the supervisor ends them. Then it audits the ledger, which has an entry for every call.
  *
  * The seed fixes each call's plan and the killer's dice, but not the kernel's scheduling.
  */
@@ -32,23 +32,28 @@ static const struct program programs[] = {
     {"window-hang", "", 1, .has_window = true, .hangs = true},
     {"huge", POOL, 1, .retries = 2, .takes_poison = true, .is_huge = true},
     {"steady", POOL, 1, .is_steady = true},
+    {"forks", POOL PRELOAD, 2, .retries = 1, .takes_poison = true},
+    {"forked-threads", PRELOAD, 2, .threaded = true, .takes_poison = true},
+    {"keepers", POOL PRELOAD "max_tasks = 1\n", 1, .takes_poison = true, .hangs = true},
 };
 
 static const struct habit habits[] = {
-    {0, 1, false}, {0, LEDGER_DEPTH, false},
-    {1, 1, false}, {1, 8, true},
-    {2, 1, false}, {2, 8, false},
-    {3, 4, false}, {4, 2, false},
-    {5, 1, false}, {5, 4, true},
-    {6, 4, false}, {7, 2, false},
-    {8, 2, false}, {9, 1, false},
+    {0, 1, false},  {0, LEDGER_DEPTH, false},
+    {1, 1, false},  {1, 8, true},
+    {2, 1, false},  {2, 8, false},
+    {3, 4, false},  {4, 2, false},
+    {5, 1, false},  {5, 4, true},
+    {6, 4, false},  {7, 2, false},
+    {8, 2, false},  {9, 1, false},
+    {10, 4, false}, {11, 2, false},
+    {12, 2, false},
 };
 
 static const struct cast cast = {.programs = programs,
                                  .count = ARRAY_LEN(programs),
                                  .habits = habits,
                                  .callers = ARRAY_LEN(habits),
-                                 .workers = 14,
+                                 .workers = 21,
                                  .kills_per_upgrade = 20,
                                  .longest_gap_us = 50};
 

@@ -11,6 +11,7 @@
 #define PATIENCE_NS (60 * NS_PER_S)
 
 #define POOL    "isolation = \"process\"\n"
+#define PRELOAD "preload = true\n"
 #define STANDBY "standby = true\n"
 
 enum {
@@ -61,6 +62,7 @@ struct site {
 struct target {
     int pidfd; /* so that a pid which has passed to another process is never hit; or -1 */
     pid_t pid;
+    bool is_template;
     uint64_t resume_at; /* or 0 if it is not paused */
 };
 
@@ -69,6 +71,7 @@ struct killer {
     uint64_t random;
     struct target targets[MOST_TARGETS]; /* the callers by seat, and then workers */
     uint64_t worker_kills, caller_kills, pauses, revisions;
+    uint64_t template_kills, template_pauses; /* among those */
 };
 
 /* chaos_site.c. These exit on failure. */

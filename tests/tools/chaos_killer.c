@@ -54,16 +54,29 @@ static pid_t parent_of(pid_t pid)
     return name_end ? (pid_t)strtol(name_end + strlen(") S "), NULL, 10) : 0;
 }
 
-/* The pidfd comes first: if its process is still there to be signalled, the parent was its own. */
-static void adopt_worker(struct killer *killer, pid_t pid)
+static bool knows(const struct killer *killer, pid_t pid)
 {
+    for (size_t i = LEDGER_CALLERS; i < MOST_TARGETS; i++)
+        if (killer->targets[i].pid == pid && !has_ended(&killer->targets[i]))
+            return true;
+    return false;
+}
+
+/* The pidfd comes first: if its process is still there to be signalled, the parent was its own. */
+static void adopt_worker(struct killer *killer, pid_t newcomer)
+{
+    pid_t pid = abs(newcomer);
+
+    if (knows(killer, pid))
+        return;
     for (size_t i = LEDGER_CALLERS; i < MOST_TARGETS; i++) {
         struct target *target = &killer->targets[i];
 
         if (target->pidfd >= 0 && !has_ended(target))
             continue;
         forget(target);
-        *target = (struct target){.pidfd = open_pidfd(pid), .pid = pid};
+        *target =
+            (struct target){.pidfd = open_pidfd(pid), .pid = pid, .is_template = newcomer < 0};
         if (parent_of(pid) != killer->site.supervisor)
             forget(target);
         return;
@@ -171,9 +184,11 @@ static void strike_worker(struct killer *killer)
         return;
     if (dice == 0) {
         killer->worker_kills += send_signal(target, SIGKILL);
+        killer->template_kills += target->is_template;
         forget(target);
     } else if (dice == 1) {
         pause_target(killer, target);
+        killer->template_pauses += target->is_template;
     } else {
         offer_fuse(&killer->site.ledger->worker_fuses);
     }
@@ -324,4 +339,6 @@ void killer_report(const struct killer *killer)
 {
     printf("worker_kills %" PRIu64 "\ncaller_kills %" PRIu64 "\npauses %" PRIu64 "\n",
            worker_kills(killer), caller_kills(killer), killer->pauses);
+    printf("template_kills %" PRIu64 "\ntemplate_pauses %" PRIu64 "\n", killer->template_kills,
+           killer->template_pauses);
 }

@@ -101,7 +101,7 @@ struct ledger {
     uint32_t calm; /* counts up; while it is odd, callers start nothing */
     uint32_t complaints;
     struct fuses worker_fuses, caller_fuses;
-    pid_t newcomers[LEDGER_NEWCOMERS]; /* workers that the killer has yet to hear of */
+    pid_t newcomers[LEDGER_NEWCOMERS]; /* that the killer has yet to hear of; templates negated */
     struct seat seats[LEDGER_CALLERS];
     uint32_t pops_under_way; /* in the end, those that a death cut short */
     uint32_t hangs[REMEDIES];

@@ -6,6 +6,7 @@
  * pushes records there. A policy's task pops them.
  */
 #include "abi/atomics.h"
+#include "abi/forks.h"
 #include "abi/task_file.h"
 #include "daemon/logs/log.h"
 #include "tests/tools/ledger.h"
@@ -24,6 +25,7 @@ struct record {
 };
 
 static const char *consumer;
+static pid_t supervisor;
 
 /* As in ops.c: a crash has to reach the host as its signal. */
 __attribute__((visibility("default"))) const char *__asan_default_options(void);
@@ -32,20 +34,25 @@ const char *__asan_default_options(void)
     return "handle_segv=0:handle_sigbus=0:handle_abort=0:use_sigaltstack=0";
 }
 
-/* If there is no room, a later task tries again. */
+static bool introduce(struct ledger *ledger, pid_t pid)
+{
+    for (size_t i = 0; i < LEDGER_NEWCOMERS; i++) {
+        pid_t none = 0;
+
+        if (CAS_ORDERED(&ledger->newcomers[i], &none, pid))
+            return true;
+    }
+    return false;
+}
+
+/* If there is no room, a later task tries again. A keeper's children each introduce the keeper. */
 static void meet_the_killer(struct ledger *ledger)
 {
     static uint32_t met;
 
-    if (LOAD_RELAXED(&met) || SWAP_ORDERED(&met, 1))
-        return;
-    for (size_t i = 0; i < LEDGER_NEWCOMERS; i++) {
-        pid_t none = 0;
-
-        if (CAS_ORDERED(&ledger->newcomers[i], &none, getpid()))
-            return;
-    }
-    STORE_RELAXED(&met, 0);
+    if (!LOAD_RELAXED(&met) && !SWAP_ORDERED(&met, 1) &&
+        !introduce(ledger, getppid() == supervisor ? getpid() : getppid()))
+        STORE_RELAXED(&met, 0);
 }
 
 static void work(struct plan plan)
@@ -224,8 +231,11 @@ int main(int argc, char **argv)
         unsetenv("MESHVISOR_EXT");
     consumer = argv[2];
     const mesh_worker_program program = {NULL, run_task, ledger_map(path)};
+    supervisor = getppid();
+    if (getenv(TEMPLATE_VARIABLE))
+        introduce(program.user, -getpid());
     /* Only some may be killed while starting, or few would live to hold a call. */
-    if (getpid() % 16 == 0)
+    else if (getpid() % 16 == 0)
         meet_the_killer(program.user);
     mesh_worker_run(&program);
 }

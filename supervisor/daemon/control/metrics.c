@@ -23,6 +23,7 @@ struct query {
         uint64_t number; /* of the program */
         pid_t pids[USAGE_MOST_PROCESSES];
         size_t count;
+        bool are_forks;
         uint64_t bytes;
     } programs[MESH_PROG_SLOTS];
 };
@@ -112,6 +113,7 @@ static void list_processes(struct weighing *weighing, const struct program *prog
     uint32_t cursor = 0;
 
     weighing->number = program->number;
+    weighing->are_forks = preload_is_on(&program->pool->preload);
     for (const struct worker *worker; (worker = program_next_worker(program, &cursor));)
         if (!worker->process.child.dead)
             weighing->pids[weighing->count++] = worker->process.child.pid;
@@ -123,7 +125,7 @@ static void weigh(struct job *job)
 
     for (struct weighing *program = programs; program < programs + MESH_PROG_SLOTS; program++)
         for (size_t i = 0; i < program->count; i++)
-            program->bytes += usage_resident_bytes(program->pids[i]);
+            program->bytes += usage_resident_bytes(program->pids[i], program->are_forks);
 }
 
 static void on_weighed(struct job *job)

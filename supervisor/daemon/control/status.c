@@ -63,8 +63,13 @@ static void add_values(struct status_report *report, const struct program *progr
 static void add_workers(struct status_report *report, const struct program *program)
 {
     Meshpb__Program *out = &report->program;
+    const struct preload *preload = &program->pool->preload;
+    const struct worker *template = pool_template(program->pool);
     uint32_t cursor = 0;
 
+    out->preloaded = preload_is_on(preload);
+    out->not_preloaded_because = (char *)preload->refusal;
+    out->template_pid = template ? template->process.child.pid : 0;
     out->pids = report->pids;
     for (const struct worker *worker; (worker = program_next_worker(program, &cursor));) {
         const struct member *member = worker_member(worker);

@@ -15,7 +15,7 @@ struct status_report {
     Meshpb__Limit limits[LIMITS_KEYS], *limit_list[LIMITS_KEYS];
     char counter_names[MESH_COUNTERS][TEXT_ESCAPED_SIZE(MESH_NAME_MAX)];
     char folder[1024];
-    int32_t pids[TASK_FILE_PROCESSES + 2];
+    int32_t pids[USAGE_MOST_PROCESSES];
 };
 
 /* The message lasts until the program next changes. */

@@ -8,8 +8,8 @@
 #include <string.h>
 
 /* Meant for the supervisor alone. A worker could use the first three to speak for it. */
-static char *const withheld[] = {
-    "NOTIFY_SOCKET=", "WATCHDOG_USEC=", "WATCHDOG_PID=", "MESHVISOR_NODE=", "MESHVISOR_DEBUGGER="};
+static char *const withheld[] = {"NOTIFY_SOCKET=",  "WATCHDOG_USEC=",      "WATCHDOG_PID=",
+                                 "MESHVISOR_NODE=", "MESHVISOR_DEBUGGER=", TEMPLATE_VARIABLE "="};
 
 /* Under a debugger, for a worker that knows only descriptor 0. gdb follows the exec. */
 static char *const shell[] = {"/bin/sh", "-c", "exec \"$0\" \"$@\" <&8"};
@@ -74,6 +74,29 @@ static char **make_arguments(const struct host *host, char *executable,
     return list;
 }
 
+/* -1 if it has none. A standby that only preloading calls for can become no other than node 0. */
+static int node_of(const struct pool *pool, uint32_t member)
+{
+    enum role role = pool->lifecycle.members[member].role;
+
+    if (!pool->manifest->process_isolation)
+        return -1;
+    return role == ROLE_ACTIVE                                ? (int)member
+           : role == ROLE_STANDBY && !pool->manifest->standby ? 0
+                                                              : -1;
+}
+
+bool launch_fork(const struct pool *pool, uint32_t member, struct process *process,
+                 const struct process *template, const struct process_events *events,
+                 struct error *error)
+{
+    struct fork_request request = {.node = node_of(pool, member),
+                                   .is_keeper = pool->manifest->process_isolation &&
+                                                pool->manifest->max_tasks == 1};
+
+    return process_fork(process, template, request, events, error);
+}
+
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
@@ -81,8 +104,11 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
     char name[32], system[32], node[32];
     char *ours[6] = {"MESH_NATIVE_ABI=1", name, system, "MESHVISOR_EXT=1"};
     size_t our_count = 4;
+    bool is_template = pool->lifecycle.members[member].role == ROLE_TEMPLATE;
 
-    if (pool->manifest->process_isolation && pool->lifecycle.members[member].role == ROLE_ACTIVE)
+    if (is_template)
+        ours[our_count++] = TEMPLATE_VARIABLE "=1";
+    else if (node_of(pool, member) >= 0)
         ours[our_count++] = node;
     if (host_runs_debugger(host))
         ours[our_count++] = "MESHVISOR_DEBUGGER=1";
@@ -101,6 +127,7 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
         .fds[SPAWN_COMMANDS_FD] = -1,
         .fds[SPAWN_UNUSED_FD] = -1,
         .terminal = host->replay ? &host->replay->terminal : NULL,
+        .is_template = is_template,
         .files_limit = host->descriptors.original,
         .limits = &pool->limits,
         /* It has just been running, so what exec reads is in memory. */
@@ -110,7 +137,7 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
 
     pool_log_limits(pool);
     channel_give_descriptors(pool->channel, plan.fds);
-    bool ok = argv && envp ? process_start(process, &plan, &host->reaper, host->loop, events, error)
+    bool ok = argv && envp ? process_start(process, &plan, &host->reaper, events, error)
                            : error_set(error, "out of memory");
     free(argv);
     free(envp);

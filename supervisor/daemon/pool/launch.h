@@ -8,4 +8,8 @@
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error);
 
+bool launch_fork(const struct pool *pool, uint32_t member, struct process *process,
+                 const struct process *template, const struct process_events *events,
+                 struct error *error);
+
 #endif

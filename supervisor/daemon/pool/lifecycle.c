@@ -21,6 +21,43 @@ static bool any_in(const struct lifecycle *lc, unsigned phases)
     return false;
 }
 
+/* Templates aside. */
+static bool any_worker_in(const struct lifecycle *lc, unsigned phases)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].role != ROLE_TEMPLATE && (IN(lc->members[i].phase) & phases))
+            return true;
+    return false;
+}
+
+static bool any_worker_retiring(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count; i++)
+        if (lc->members[i].role != ROLE_TEMPLATE && lc->members[i].retiring)
+            return true;
+    return false;
+}
+
+static bool awaits_template(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count && lc->manifest->preload; i++)
+        if (lc->members[i].role == ROLE_TEMPLATE)
+            return lifecycle_template(lc) < 0;
+    return false;
+}
+
+static bool is_forked_ahead(const struct lifecycle *lc, const struct member *m)
+{
+    return m->role == ROLE_STANDBY && lc->manifest->preload && !lc->manifest->standby;
+}
+
+static bool may_spawn(const struct lifecycle *lc, const struct member *m)
+{
+    if (m->role == ROLE_NONE || (is_forked_ahead(lc, m) && !lc->up))
+        return false;
+    return m->role == ROLE_TEMPLATE || !awaits_template(lc);
+}
+
 static bool takes_tickets(const struct member *m)
 {
     return m->phase == PHASE_ONLINE && !m->retiring && !m->rerun && !m->paused && !m->condemned;
@@ -78,6 +115,14 @@ static void retire_alone(struct member *m)
 {
     if (m->phase != PHASE_DOWN && !m->retiring)
         m->retiring = m->replaced = true;
+}
+
+static void condemn(struct member *m, enum ending ending)
+{
+    if (m->phase == PHASE_DOWN || m->phase == PHASE_KILLED)
+        return;
+    m->condemned = true;
+    m->ending = ending;
 }
 
 void lifecycle_start(struct lifecycle *lc)
@@ -159,6 +204,12 @@ void lifecycle_pause_all(struct lifecycle *lc, bool paused)
         lifecycle_pause(lc, i, paused);
 }
 
+void lifecycle_dismiss(struct lifecycle *lc, uint32_t member)
+{
+    lifecycle_set_role(lc, member, ROLE_NONE);
+    condemn(&lc->members[member], ENDING_ASKED);
+}
+
 void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old)
 {
     if (old->wanted)
@@ -180,6 +231,13 @@ void lifecycle_spent(struct lifecycle *lc, uint32_t member)
     retire_alone(m);
     m->phase = PHASE_READY;
     m->failures = 0;
+}
+
+void lifecycle_withdraw(struct lifecycle *lc, uint32_t member)
+{
+    lifecycle_ready(lc, member);
+    retire_alone(&lc->members[member]);
+    lc->members[member].ending = ENDING_ASKED;
 }
 
 void lifecycle_ready(struct lifecycle *lc, uint32_t member)
@@ -210,14 +268,6 @@ void lifecycle_halted(struct lifecycle *lc, uint32_t member)
         return;
     m->stop_asked = false;
     m->deadline = CLOCK_NEVER;
-}
-
-static void condemn(struct member *m, enum ending ending)
-{
-    if (m->phase == PHASE_DOWN || m->phase == PHASE_KILLED)
-        return;
-    m->condemned = true;
-    m->ending = ending;
 }
 
 void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member)
@@ -260,7 +310,7 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
     m->follows_crash = true;
     lc->crashes_in_a_row++;
     lc->streak_on_calls = on_a_call;
-    if (manifest->reset_on_crash && m->role != ROLE_STANDBY)
+    if (manifest->reset_on_crash && m->role != ROLE_STANDBY && m->role != ROLE_TEMPLATE)
         view_reset(lc->view);
     if ((was->retiring && !was->replaced) || was->ending == ENDING_EVICTED)
         return;
@@ -272,8 +322,8 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
         m->failures += m->failures < UINT32_MAX;
         m->deadline = now + backoff(manifest, m->failures);
     }
-    /* The standby's troubles are no reason to stop processes that work. */
-    if (m->role == ROLE_STANDBY)
+    /* The troubles of these two are no reason to stop processes that work. */
+    if (m->role == ROLE_STANDBY || (m->role == ROLE_TEMPLATE && any_in(lc, ALIVE)))
         return;
     if (!manifest->restart || (manifest->max_failures > 0 && m->failures >= manifest->max_failures))
         lifecycle_give_up(lc);
@@ -341,7 +391,7 @@ static bool decide_when_down(struct lifecycle *lc, struct member *m, uint64_t no
         *kind = ACTION_ADOPT;
         return true;
     }
-    if (now < m->deadline)
+    if (now < m->deadline || !may_spawn(lc, m))
         return false;
     m->phase = PHASE_SPAWNED;
     m->spawned_at = now;
@@ -363,6 +413,10 @@ static void ask_to_stop(const struct lifecycle *lc, struct member *m, enum phase
 static bool decide_when_idle(struct lifecycle *lc, struct member *m, uint64_t now,
                              enum action_kind *kind)
 {
+    /* A template goes last, since its exit handlers may remove what its forks use. */
+    if (m->role == ROLE_TEMPLATE && m->phase == PHASE_READY &&
+        (!m->retiring || any_worker_retiring(lc)))
+        return false;
     if (m->retiring) {
         *kind = m->phase == PHASE_SPAWNED ? ACTION_TERMINATE : ACTION_EXIT;
         m->ending = ENDING_ASKED;
@@ -408,7 +462,7 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
     if (m->phase == PHASE_KILLED)
         return false;
     if ((m->phase == PHASE_ONLINE && lc->view->state == VIEW_READY) ||
-        (m->phase == PHASE_READY && m->role == ROLE_STANDBY)) {
+        (m->phase == PHASE_READY && (m->role == ROLE_STANDBY || m->role == ROLE_TEMPLATE))) {
         m->has_served = true;
         m->deadline = CLOCK_NEVER;
     }
@@ -446,6 +500,8 @@ static bool any_starting_up(const struct lifecycle *lc)
     for (uint32_t i = 0; i < lc->count; i++) {
         const struct member *m = &lc->members[i];
 
+        if (m->role == ROLE_TEMPLATE)
+            continue;
         if (m->role == ROLE_STANDBY ? m->phase == PHASE_SPAWNED && !lc->has_been_up
                                     : (IN(m->phase) & STARTING_UP) && !m->renewing)
             return true;
@@ -474,7 +530,7 @@ uint64_t lifecycle_next_start(const struct lifecycle *lc)
     uint64_t next = CLOCK_NEVER;
 
     for (uint32_t i = 0; i < lc->count && lifecycle_active(lc) && !lc->dormant; i++)
-        if (lc->members[i].phase == PHASE_DOWN && lc->members[i].role != ROLE_NONE)
+        if (lc->members[i].phase == PHASE_DOWN && may_spawn(lc, &lc->members[i]))
             next = clock_earlier(next, lc->members[i].deadline);
     return next;
 }
@@ -506,7 +562,8 @@ bool lifecycle_all_ready(const struct lifecycle *lc)
     for (uint32_t i = 0; i < lc->count; i++) {
         const struct member *m = &lc->members[i];
 
-        if (m->role != ROLE_NONE && (m->phase != PHASE_READY || m->condemned))
+        if (m->role != ROLE_NONE && !is_forked_ahead(lc, m) &&
+            (m->phase != PHASE_READY || m->condemned))
             return false;
     }
     return true;
@@ -520,6 +577,26 @@ bool lifecycle_runs_nodes(const struct lifecycle *lc)
 bool lifecycle_member_runs_nodes(const struct lifecycle *lc, uint32_t member)
 {
     return IN(lc->members[member].phase) & MAY_TOUCH_VIEW;
+}
+
+bool lifecycle_can_fork(const struct lifecycle *lc, uint32_t member)
+{
+    const struct member *m = &lc->members[member];
+
+    return m->role == ROLE_TEMPLATE && m->phase == PHASE_READY && !m->retiring && !m->condemned;
+}
+
+int lifecycle_template(const struct lifecycle *lc)
+{
+    for (uint32_t i = 0; i < lc->count && lc->manifest->preload; i++)
+        if (lifecycle_can_fork(lc, i))
+            return (int)i;
+    return -1;
+}
+
+bool lifecycle_is_spawning(const struct lifecycle *lc)
+{
+    return any_worker_in(lc, IN(PHASE_SPAWNED));
 }
 
 bool lifecycle_active(const struct lifecycle *lc)
@@ -540,8 +617,9 @@ enum state lifecycle_state(const struct lifecycle *lc)
         return lc->up ? STATE_RUNNING : STATE_STARTING;
     if (any_retiring(lc))
         return STATE_STOPPING;
-    return any_in(lc, ALIVE) || lc->dormant || lifecycle_next_start(lc) == 0 ? STATE_STARTING
-                                                                             : STATE_BACKOFF;
+    if (any_worker_in(lc, ALIVE) || any_in(lc, ALIVE & ~IN(PHASE_READY)))
+        return STATE_STARTING;
+    return lc->dormant || lifecycle_next_start(lc) == 0 ? STATE_STARTING : STATE_BACKOFF;
 }
 
 const char *lifecycle_state_name(enum state state)

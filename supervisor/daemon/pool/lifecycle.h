@@ -7,6 +7,9 @@
  *     DOWN -spawn-> SPAWNED -ready-> READY -run-> LAUNCHED -online-> ONLINE
  *     LAUNCHED or ONLINE -halt-> HALTING -halted-> READY
  *     SPAWNED or READY -exit-> EXITING          any -kill-> KILLED          any -ended-> DOWN
+ *
+ * While any member is a template, the others are spawned only when a template is READY. A standby
+ * that the manifest does not ask for is then only a fork made ahead of need: nothing waits for it.
  */
 #ifndef POOL_LIFECYCLE_H
 #define POOL_LIFECYCLE_H
@@ -42,6 +45,7 @@ static inline bool ending_is_crash(enum ending ending)
 enum role {
     ROLE_ACTIVE,  /* its process runs nodes */
     ROLE_STANDBY, /* its process waits at READY, to move to the first active member that is empty */
+    ROLE_TEMPLATE, /* its process waits at READY, and the others are forks of it */
     ROLE_NONE,
 };
 
@@ -125,6 +129,9 @@ void lifecycle_rerun(struct lifecycle *lc, uint32_t member);
 void lifecycle_pause(struct lifecycle *lc, uint32_t member, bool paused);
 void lifecycle_pause_all(struct lifecycle *lc, bool paused);
 
+/* Takes a member out of the pool at once, by a kill that is no crash. */
+void lifecycle_dismiss(struct lifecycle *lc, uint32_t member);
+
 /* An upgrade has succeeded, so the new image is wanted as the old one was. */
 void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old);
 
@@ -148,6 +155,7 @@ void lifecycle_ready(struct lifecycle *lc, uint32_t member);
 void lifecycle_online(struct lifecycle *lc, uint32_t member);
 void lifecycle_halted(struct lifecycle *lc, uint32_t member);
 void lifecycle_spent(struct lifecycle *lc, uint32_t member); /* it halted, having done max_tasks */
+void lifecycle_withdraw(struct lifecycle *lc, uint32_t member); /* it is ending, through no fault */
 void lifecycle_give_up(struct lifecycle *lc);
 void lifecycle_misbehaved(struct lifecycle *lc, uint32_t member);
 void lifecycle_evict(struct lifecycle *lc, uint32_t member);
@@ -174,6 +182,13 @@ bool lifecycle_all_ready(const struct lifecycle *lc);
 /* Whether any process, or this member's, may be touching the view. */
 bool lifecycle_runs_nodes(const struct lifecycle *lc);
 bool lifecycle_member_runs_nodes(const struct lifecycle *lc, uint32_t member);
+
+/* Whether this member is a template that is ready, and the first such member or -1. */
+bool lifecycle_can_fork(const struct lifecycle *lc, uint32_t member);
+int lifecycle_template(const struct lifecycle *lc);
+
+/* Whether any process but a template is yet to be ready. */
+bool lifecycle_is_spawning(const struct lifecycle *lc);
 
 /* When the next delayed spawn is due, or CLOCK_NEVER. */
 uint64_t lifecycle_next_start(const struct lifecycle *lc);

@@ -14,9 +14,12 @@ static uint32_t processes_for(const struct pool *pool, uint32_t nodes)
 /* A booking never shrinks, since processes that are scaled away may take a while to go. */
 static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *error)
 {
-    size_t processes = processes_for(pool, nodes) + pool->manifest->standby;
-    size_t needed = processes * PROCESS_DESCRIPTORS + TASK_FILES_DESCRIPTORS +
-                    (pool->manifest->scratch_bytes > 0);
+    const struct manifest *manifest = pool->manifest;
+    size_t processes =
+        processes_for(pool, nodes) + (manifest->preload ? POOL_EXTRA_MEMBERS : manifest->standby);
+    size_t each = PROCESS_DESCRIPTORS +
+                  (manifest->preload && pool->limits.group[0] ? FORKING_DESCRIPTORS : 0);
+    size_t needed = processes * each + TASK_FILES_DESCRIPTORS + (manifest->scratch_bytes > 0);
 
     if (needed <= pool->descriptors)
         return true;
@@ -27,14 +30,21 @@ static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *er
     return true;
 }
 
+/* With several processes, another serves while a fork is made. */
+static bool wants_standby(const struct pool *pool)
+{
+    return pool->manifest->standby ||
+           (preload_is_on(&pool->preload) && processes_for(pool, pool->nodes) == 1);
+}
+
 static void set_nodes(struct pool *pool, uint32_t nodes)
 {
     struct lifecycle *lc = &pool->lifecycle;
 
     pool->nodes = nodes;
-    for (uint32_t i = 0; i + 1 < lc->count; i++)
+    for (uint32_t i = 0; i + POOL_EXTRA_MEMBERS < lc->count; i++)
         lifecycle_set_role(lc, i, i < processes_for(pool, nodes) ? ROLE_ACTIVE : ROLE_NONE);
-    lifecycle_set_role(lc, lc->count - 1, pool->manifest->standby ? ROLE_STANDBY : ROLE_NONE);
+    lifecycle_set_role(lc, lc->count - 1, wants_standby(pool) ? ROLE_STANDBY : ROLE_NONE);
 }
 
 static bool find_channel(struct pool *pool, const struct pool *elder, struct error *error)
@@ -55,7 +65,7 @@ static bool find_channel(struct pool *pool, const struct pool *elder, struct err
 static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const struct pool *elder,
                     struct error *error)
 {
-    uint32_t members = processes_for(pool, TASK_FILE_NODES) + 1;
+    uint32_t members = processes_for(pool, TASK_FILE_NODES) + POOL_EXTRA_MEMBERS;
     uint32_t scratch_bytes = pool->manifest->scratch_bytes;
 
     if (!find_channel(pool, elder, error) || !book_descriptors(pool, nodes, error) ||
@@ -67,6 +77,7 @@ static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const 
     if (!pool->lifecycle.members || !pool->workers)
         return error_set(error, "out of memory");
     lifecycle_init(&pool->lifecycle, pool->manifest, view, pool->lifecycle.members, members);
+    preload_init(&pool->preload, &pool->lifecycle, members - POOL_EXTRA_MEMBERS);
     return true;
 }
 
@@ -158,8 +169,24 @@ void pool_note_ready(struct pool *pool, uint32_t member, bool extended)
     lifecycle_ready(&pool->lifecycle, member);
 }
 
-void pool_note_end(struct pool *pool, int wait_status, bool crashed)
+void pool_note_unforkable(struct pool *pool, uint32_t member, const char *why)
 {
+    preload_refuse(&pool->preload, member, why);
+    set_nodes(pool, pool->nodes);
+    log_note(pool->home.log, "it is not preloaded, since %s; each process is executed",
+             pool->preload.refusal);
+}
+
+struct worker *pool_template(const struct pool *pool)
+{
+    int member = lifecycle_template(&pool->lifecycle);
+
+    return member < 0 ? NULL : pool->workers[member];
+}
+
+void pool_note_end(struct pool *pool, uint32_t member, int wait_status, bool crashed)
+{
+    preload_note_end(&pool->preload, member, crashed);
     pool->last_exit =
         (uint32_t)(WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) << 8 : WTERMSIG(wait_status));
     pool->crashes += crashed;
@@ -175,7 +202,7 @@ void pool_show(const struct pool *pool)
     struct slot *slot = pool->home.slot;
     pid_t pid = 0;
 
-    for (uint32_t i = 0; i + 1 < pool->lifecycle.count && pid == 0; i++)
+    for (uint32_t i = 0; i + POOL_EXTRA_MEMBERS < pool->lifecycle.count && pid == 0; i++)
         if (pool->workers[i])
             pid = pool->workers[i]->process.child.pid;
     slot_set(slot, MESH_P_PID, (uint32_t)pid);

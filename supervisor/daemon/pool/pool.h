@@ -4,16 +4,21 @@
  * reports.
  *
  * Each place for a process is a member of its lifecycle. Member n runs node n, or under thread
- * isolation member 0 runs them all. The last member is the standby.
+ * isolation member 0 runs them all. After those come two for templates, and last the standby.
  */
 #ifndef POOL_POOL_H
 #define POOL_POOL_H
 
 #include "daemon/calls/channel.h"
 #include "daemon/pool/host.h"
-#include "daemon/pool/lifecycle.h"
+#include "daemon/pool/preload.h"
 #include "daemon/process/limits.h"
 #include "daemon/store/image.h"
+
+enum {
+    POOL_EXTRA_MEMBERS = PRELOAD_MEMBERS + 1,
+    POOL_MOST_PROCESSES = TASK_FILE_NODES + POOL_EXTRA_MEMBERS,
+};
 
 struct worker;
 
@@ -52,6 +57,7 @@ struct pool {
         WORKERS_EXTENDED /* built with our SDK */
     } workers_are;
     struct lifecycle lifecycle;
+    struct preload preload;
     struct worker **workers; /* one for each of the lifecycle's members; NULL while that is down */
 
     uint64_t spawns, crashes;
@@ -75,7 +81,11 @@ void pool_adopt_image(struct pool *pool, struct image *image);
 /* What happened to its processes. A worker of NULL leaves the member empty. */
 void pool_place(struct pool *pool, uint32_t member, struct worker *worker, bool is_new);
 void pool_note_ready(struct pool *pool, uint32_t member, bool extended);
-void pool_note_end(struct pool *pool, int wait_status, bool crashed);
+void pool_note_unforkable(struct pool *pool, uint32_t member, const char *why);
+void pool_note_end(struct pool *pool, uint32_t member, int wait_status, bool crashed);
+
+/* The template that new processes come from, or NULL. */
+struct worker *pool_template(const struct pool *pool);
 
 /* What the table entry says of it, beyond the manifest. */
 struct slot_image pool_facts(const struct image *image, uint32_t nodes);

@@ -68,6 +68,13 @@ void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue)
     worker->overdue_tasks = overdue;
 }
 
+uint64_t worker_children_cpu_ns(const struct worker *worker)
+{
+    if (!worker->running || worker->template == 0 || worker->pool->manifest->max_tasks != 1)
+        return 0;
+    return LOAD_RELAXED(&words_of(worker)->children_cpu_us) * NS_PER_US;
+}
+
 /*
  * Unless it is for a stop, a halt has no deadline, since it waits for tasks. With no task it must
  * not wait for ever: the worker may hang, or its `halted` line or halt word may have been lost.
@@ -91,9 +98,16 @@ void worker_end_run(struct worker *worker, bool died, bool others_run)
     channel_end_run(worker->pool->channel, worker->nodes, died, others_run);
 }
 
+static bool is_template(const struct worker *worker)
+{
+    return worker_member(worker)->role == ROLE_TEMPLATE;
+}
+
 static void on_ready(struct worker *worker, unsigned long version, char *rest)
 {
-    if (worker->was_ready)
+    bool can_fork = false;
+
+    if (worker->was_ready || !process_is_born(&worker->process))
         return;
     if (version != MESH_NATIVE_ABI) {
         worker_condemn(worker, CRASH_PROTOCOL,
@@ -101,8 +115,10 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
                        MESH_NATIVE_ABI);
         return;
     }
-    for (const char *word; (word = strsep(&rest, " \t"));)
+    for (const char *word; (word = strsep(&rest, " \t"));) {
         worker->extended |= strcmp(word, "ext=1") == 0;
+        can_fork |= strcmp(word, TEMPLATE_ACCEPTS) == 0;
+    }
     worker->was_ready = true;
 
     const char *key = pool_needs_sdk_for(worker->pool);
@@ -115,6 +131,9 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
         return;
     }
     pool_note_ready(worker->pool, worker->member, worker->extended);
+    if (is_template(worker) && !can_fork)
+        pool_note_unforkable(worker->pool, worker->member,
+                             "its worker is a plain one, or has an older libmesh-worker built in");
 }
 
 static void on_halted(struct worker *worker, unsigned long gen)
@@ -148,10 +167,27 @@ static bool parse_status(char *line, const char *word, unsigned long *number, ch
     return *rest != line + len && strchr(" \t", **rest);
 }
 
+static const char *after(const char *line, const char *start)
+{
+    return strncmp(line, start, strlen(start)) == 0 ? line + strlen(start) : NULL;
+}
+
+/* What a process may say in place of `ready`. */
+static void on_excuse(struct worker *worker, const char *line)
+{
+    const char *unforkable = after(line, TEMPLATE_REFUSES), *failure = after(line, FORK_HAS_FAILED);
+    struct error error;
+
+    if (unforkable && is_template(worker))
+        pool_note_unforkable(worker->pool, worker->member, unforkable);
+    else if (failure || spawn_explain(line, &error))
+        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s",
+                       failure ? failure : error.text);
+}
+
 static void on_status(struct process *process, char *line)
 {
     struct worker *worker = worker_of(process);
-    struct error error;
     unsigned long number;
     char *rest;
 
@@ -159,8 +195,8 @@ static void on_status(struct process *process, char *line)
         on_ready(worker, number, rest);
     else if (parse_status(line, "halted", &number, &rest))
         on_halted(worker, number);
-    else if (!worker->was_ready && spawn_explain(line, &error))
-        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s", error.text);
+    else if (!worker->was_ready)
+        on_excuse(worker, line);
     worker->pool->home.events->changed(worker->pool->home.owner);
 }
 
@@ -174,9 +210,31 @@ static void on_output(struct process *process, const char *bytes, size_t len)
                    &output->fd);
 }
 
+/* A fork that never came is no crash of its own. Its template is dying, or is stuck. */
+static void blame_template(const struct worker *unborn)
+{
+    struct pool *pool = unborn->pool;
+    struct worker *template = pool_template(pool);
+    enum ending ending = worker_member(unborn)->ending;
+
+    lifecycle_withdraw(&pool->lifecycle, unborn->member);
+    if (!template || template->process.child.pid != unborn->template)
+        return;
+    if (ending == ENDING_NOT_READY)
+        worker_condemn(template, CRASH_NOT_READY,
+                       "was killed, having made no fork within ready_ms (%u ms)",
+                       pool->manifest->ready_ms);
+    else if (ending == ENDING_CRASH)
+        lifecycle_misbehaved(&pool->lifecycle, template->member);
+}
+
 static void on_end(struct process *process)
 {
-    worker_of(process)->pool->home.events->ended(worker_of(process));
+    struct worker *worker = worker_of(process);
+
+    if (!process_is_born(process) && worker->cause == CRASH_NONE)
+        blame_template(worker);
+    worker->pool->home.events->ended(worker);
 }
 
 void worker_free(struct worker *worker)
@@ -190,9 +248,20 @@ void worker_free(struct worker *worker)
     free(worker);
 }
 
-void worker_spawn(struct pool *pool, uint32_t member)
+static bool launch(struct worker *worker, struct error *error)
 {
     static const struct process_events events = {on_status, on_output, on_end};
+    const struct worker *template = is_template(worker) ? NULL : pool_template(worker->pool);
+
+    if (!template)
+        return launch_process(worker->pool, worker->member, &worker->process, &events, error);
+    worker->template = template->process.child.pid;
+    return launch_fork(worker->pool, worker->member, &worker->process, &template->process, &events,
+                       error);
+}
+
+void worker_spawn(struct pool *pool, uint32_t member)
+{
     struct worker unborn = {
         .pool = pool,
         .image = pool->image,
@@ -204,7 +273,7 @@ void worker_spawn(struct pool *pool, uint32_t member)
 
     if (worker)
         *worker = unborn;
-    if (!worker || !launch_process(pool, member, &worker->process, &events, &error)) {
+    if (!worker || !launch(worker, &error)) {
         free(worker);
         worker_condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
         pool->home.events->failed_to_start(&unborn);

@@ -15,6 +15,7 @@ struct worker {
     struct image *image;     /* held, since its pool may move on to a copy */
     uint32_t member;         /* of its pool */
     struct node_range nodes; /* of its latest run */
+    pid_t template;          /* that it is a fork of, or 0 */
     bool was_ready, extended;
     bool running; /* between `run` and `halted` */
     uint32_t gen;
@@ -43,6 +44,9 @@ void worker_kill(struct worker *worker);
 bool worker_inspect(struct worker *worker);
 
 void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue);
+
+/* What a keeper says that its children have used. */
+uint64_t worker_children_cpu_ns(const struct worker *worker);
 
 /* Call it about once a second. */
 void worker_tick(struct worker *worker);

@@ -58,6 +58,11 @@ bool cgroup_enter(const char *group)
     return cgroup_write(group, "cgroup.procs", "0");
 }
 
+int cgroup_open_entrance(const char *group)
+{
+    return open_file(group, "cgroup.procs", O_WRONLY);
+}
+
 bool cgroup_join_path(char out[CGROUP_PATH_BYTES], const char *group, const char *name)
 {
     if (snprintf(out, CGROUP_PATH_BYTES, "%s/%s", group, name) < CGROUP_PATH_BYTES)

@@ -23,6 +23,9 @@ bool cgroup_make(const char *group);
 /* Moves the calling process, with all its threads. */
 bool cgroup_enter(const char *group);
 
+/* A descriptor by which any process moves itself in, by writing "0"; or -1. */
+int cgroup_open_entrance(const char *group);
+
 bool cgroup_join_path(char out[CGROUP_PATH_BYTES], const char *group, const char *name);
 
 /* From a file of "key number" lines. 0 if there is no such file or key. */

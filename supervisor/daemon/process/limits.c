@@ -143,11 +143,10 @@ static bool cap_memory(const struct limits *limits, const char *group)
                                       write_if_there(group, "memory.swap.max", "0"));
 }
 
-bool limits_enter_group(const struct limits *limits, const char *group)
+bool limits_make_group(const struct limits *limits, const char *group)
 {
-    return !group[0] ||
-           (make_images_group(limits) && cgroup_make(group) &&
-            (!limits->subtree->has_memory || cap_memory(limits, group)) && cgroup_enter(group));
+    return make_images_group(limits) && cgroup_make(group) &&
+           (!limits->subtree->has_memory || cap_memory(limits, group));
 }
 
 /* It never loosens what the supervisor itself was given. */

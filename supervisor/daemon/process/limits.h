@@ -3,7 +3,8 @@
  *
  * Where there is a subtree, an image with `cpu` or `mem_mb` has a cgroup for `cpu`, and each of its
  * processes has one below that for `mem_mb`. The child makes and enters them after fork (never
- * vfork), so the loop never waits for the kernel's cgroup lock, as it would with clone3.
+ * vfork), so the loop never waits for the kernel's cgroup lock, as it would with clone3. For a
+ * template's fork, a background thread makes them.
  */
 #ifndef PROCESS_LIMITS_H
 #define PROCESS_LIMITS_H
@@ -54,8 +55,8 @@ void limits_close(struct limits *limits);
 /* Names a new process's cgroup, or gives "" if it gets none. */
 void limits_name_group(const struct limits *limits, char group[CGROUP_PATH_BYTES]);
 
-/* For the child, between fork and exec. They fail with errno. */
-bool limits_enter_group(const struct limits *limits, const char *group);
+/* They may be called between fork and exec, and fail with errno. */
+bool limits_make_group(const struct limits *limits, const char *group);
 bool limits_bind_self(const struct limits *limits);
 
 /* After the process's end. What is still in its cgroup is killed. */

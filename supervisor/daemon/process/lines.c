@@ -61,8 +61,11 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     ssize_t n = read_some(lines);
 
     (void)loop, (void)events;
-    if (n == 0 || (n < 0 && errno != EAGAIN && errno != EINTR))
-        lines_close(lines);
+    if (n > 0 || (n < 0 && (errno == EAGAIN || errno == EINTR)))
+        return;
+    lines_close(lines);
+    if (lines->on_end)
+        lines->on_end(lines);
 }
 
 void lines_open(struct lines *lines, struct ev_loop *loop, int fd,

@@ -17,6 +17,7 @@ struct lines {
     int fd; /* -1 once it is closed */
     struct buffer partial;
     void (*on_line)(struct lines *lines, const char *bytes, size_t len); /* without its end */
+    void (*on_end)(struct lines *lines); /* if the owner sets it: the writers have all gone */
 };
 
 /* Takes over `fd`, which must be non-blocking. */

@@ -9,13 +9,13 @@
 #include <mesh/abi/native.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
-enum {
-    COMMANDS,
-    STATUS,
-    OUTPUT
+struct pipes {
+    int ours[PROCESS_DESCRIPTORS], theirs[PROCESS_DESCRIPTORS]; /* by enum fork_file */
 };
 
 static void on_status_line(struct lines *lines, const char *bytes, size_t len)
@@ -25,13 +25,38 @@ static void on_status_line(struct lines *lines, const char *bytes, size_t len)
 
     memcpy(line, bytes, len);
     line[len] = '\0';
-    process->events->on_status(process, line);
+    if (!process_is_born(process) && strncmp(line, FORK_HAS_PID, strlen(FORK_HAS_PID)) == 0)
+        reaper_name(process->reaper, &process->child,
+                    (pid_t)strtol(line + strlen(FORK_HAS_PID), NULL, 10));
+    else
+        process->events->on_status(process, line);
+}
+
+static void on_status_end(struct lines *lines)
+{
+    struct process *process = CONTAINER_OF(lines, struct process, status);
+
+    if (!process_is_born(process))
+        ev_timer_start(lines->loop, &process->never_reaped);
+}
+
+static void look_for_pid(struct child *child)
+{
+    lines_drain(&CONTAINER_OF(child, struct process, child)->status);
+}
+
+static void on_never_reaped(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    (void)loop, (void)events;
+    reaper_give_up(&CONTAINER_OF(watcher, struct process, never_reaped)->child);
 }
 
 static void on_output_line(struct lines *lines, const char *bytes, size_t len)
 {
     struct process *process = CONTAINER_OF(lines, struct process, output);
 
+    if (!process_is_born(process))
+        look_for_pid(&process->child);
     process->events->on_output(process, bytes, len);
 }
 
@@ -51,6 +76,7 @@ static void on_gone(struct child *child)
 {
     struct process *process = CONTAINER_OF(child, struct process, child);
 
+    ev_timer_stop(process->reaper->loop, &process->never_reaped);
     process_close_commands(process);
     lines_close(&process->status);
     lines_close(&process->output);
@@ -58,51 +84,90 @@ static void on_gone(struct child *child)
     process->events->on_end(process);
 }
 
-/* Our end does not block, and the worker's does. */
-static bool open_pipe(int *ours, int *theirs, bool we_write)
+/* Our ends do not block, and the worker's do. Only a socket can take descriptors to a template. */
+static bool open_pipes(struct pipes *pipes, bool for_template, struct error *error)
 {
-    int ends[2];
+    *pipes = (struct pipes){{-1, -1, -1}, {-1, -1, -1}};
+    for (int i = 0; i < PROCESS_DESCRIPTORS; i++) {
+        bool we_write = i == FORK_COMMANDS;
+        int ends[2];
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
+        if ((for_template && we_write ? socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends)
+                                      : pipe2(ends, O_CLOEXEC)) < 0)
+            return error_errno(error, "cannot make a pipe");
+        pipes->ours[i] = ends[we_write];
+        pipes->theirs[i] = ends[!we_write];
+        if (fcntl(pipes->ours[i], F_SETFL, O_NONBLOCK) < 0)
+            return error_errno(error, "cannot make a pipe");
+    }
+    return true;
+}
+
+static void prepare(struct process *process, struct reaper *reaper, const struct limits *limits,
+                    const struct process_events *events)
+{
+    *process = (struct process){.child = {.look_for_pid = look_for_pid,
+                                          .orphans_can_wait = orphans_can_wait,
+                                          .on_gone = on_gone},
+                                .reaper = reaper,
+                                .events = events,
+                                .limits = limits};
+    ev_timer_init(&process->never_reaped, on_never_reaped, 0, 0);
+    limits_name_group(limits, process->cgroup);
+}
+
+/* Keeps our ends if it was `started`, which it returns. */
+static bool follow(struct process *process, struct pipes *pipes, bool started)
+{
+    for (int i = 0; i < PROCESS_DESCRIPTORS; i++) {
+        descriptors_close(&pipes->theirs[i]);
+        if (!started)
+            descriptors_close(&pipes->ours[i]);
+    }
+    if (!started)
         return false;
-    *ours = ends[we_write];
-    *theirs = ends[!we_write];
-    return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0;
+    process->commands = pipes->ours[FORK_COMMANDS];
+    lines_open(&process->status, process->reaper->loop, pipes->ours[FORK_STATUS], on_status_line);
+    lines_open(&process->output, process->reaper->loop, pipes->ours[FORK_OUTPUT], on_output_line);
+    process->status.on_end = on_status_end;
+    reaper_watch(process->reaper, &process->child);
+    return true;
 }
 
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
-                   struct ev_loop *loop, const struct process_events *events, struct error *error)
+                   const struct process_events *events, struct error *error)
 {
-    int ours[PROCESS_DESCRIPTORS] = {-1, -1, -1}, theirs[PROCESS_DESCRIPTORS] = {-1, -1, -1};
-    bool ok = true;
+    struct pipes pipes;
 
-    for (int i = 0; i < PROCESS_DESCRIPTORS && ok; i++)
-        ok = open_pipe(&ours[i], &theirs[i], i == COMMANDS) ||
-             error_errno(error, "cannot make a pipe");
-    plan->fds[STDIN_FILENO] = theirs[COMMANDS];
-    plan->fds[STDOUT_FILENO] = plan->fds[STDERR_FILENO] = theirs[OUTPUT];
-    plan->fds[MESH_NATIVE_STATUS_FD] = theirs[STATUS];
-
-    *process = (struct process){.child = {.orphans_can_wait = orphans_can_wait, .on_gone = on_gone},
-                                .events = events,
-                                .commands = ours[COMMANDS],
-                                .limits = plan->limits};
-    limits_name_group(plan->limits, process->cgroup);
+    prepare(process, reaper, plan->limits, events);
+    if (!open_pipes(&pipes, plan->is_template, error))
+        return follow(process, &pipes, false);
+    plan->fds[STDIN_FILENO] = pipes.theirs[FORK_COMMANDS];
+    plan->fds[STDOUT_FILENO] = plan->fds[STDERR_FILENO] = pipes.theirs[FORK_OUTPUT];
+    plan->fds[MESH_NATIVE_STATUS_FD] = pipes.theirs[FORK_STATUS];
+    if (plan->is_template)
+        plan->fds[TEMPLATE_OUTPUT_FD] = pipes.theirs[FORK_OUTPUT];
     plan->cgroup = process->cgroup;
-    if (ok && (process->child.pid = spawn_child(plan)) < 0)
-        ok = error_errno(error, "cannot fork");
-    for (int i = 0; i < PROCESS_DESCRIPTORS; i++) {
-        descriptors_close(&theirs[i]);
-        if (!ok)
-            descriptors_close(&ours[i]);
-    }
-    if (!ok)
-        return false;
 
-    lines_open(&process->status, loop, ours[STATUS], on_status_line);
-    lines_open(&process->output, loop, ours[OUTPUT], on_output_line);
-    reaper_watch(reaper, &process->child);
-    return true;
+    pid_t pid = spawn_child(plan);
+    reaper_name(reaper, &process->child, pid);
+    return follow(process, &pipes, pid > 0 || error_errno(error, "cannot fork"));
+}
+
+bool process_fork(struct process *process, const struct process *template,
+                  struct fork_request request, const struct process_events *events,
+                  struct error *error)
+{
+    struct pipes pipes;
+
+    prepare(process, template->reaper, template->limits, events);
+    if (!open_pipes(&pipes, false, error))
+        return follow(process, &pipes, false);
+    memcpy(request.fds, pipes.theirs, sizeof pipes.theirs);
+    request.fds[FORK_CGROUP] = -1;
+    return follow(process, &pipes,
+                  forking_ask(template->commands, &request, process->limits, process->cgroup) ||
+                      error_errno(error, "cannot reach its template"));
 }
 
 bool process_tell(const struct process *process, const char *format, ...)
@@ -119,9 +184,15 @@ void process_close_commands(struct process *process)
     descriptors_close(&process->commands);
 }
 
-void process_signal(const struct process *process, int number)
+/* Just after the fork it has no group of its own yet. */
+static bool reaches(pid_t pid, int number)
 {
-    /* Just after the fork it has no group of its own yet. */
-    if (!process->child.dead && kill(-process->child.pid, number) < 0)
-        kill(process->child.pid, number);
+    return kill(-pid, number) == 0 || kill(pid, number) == 0 || errno != ESRCH;
+}
+
+void process_signal(struct process *process, int number)
+{
+    /* A fork that died before it was ours is gone unreaped, if its template ignores SIGCHLD. */
+    if (!process->child.dead && (!process_is_born(process) || !reaches(process->child.pid, number)))
+        ev_timer_start(process->reaper->loop, &process->never_reaped);
 }

@@ -1,7 +1,13 @@
-/* One worker process: its three pipes, and its end. It knows nothing of what the lines mean. */
+/*
+ * One worker process: its three pipes, and its end. It knows nothing of what the lines mean.
+ *
+ * One that a template is to fork is *unborn* until we hear its pid. It may end so, never having
+ * run.
+ */
 #ifndef PROCESS_PROCESS_H
 #define PROCESS_PROCESS_H
 
+#include "daemon/process/forking.h"
 #include "daemon/process/lines.h"
 #include "daemon/process/reaper.h"
 #include "daemon/process/spawn.h"
@@ -21,6 +27,8 @@ struct process_events {
 
 struct process {
     struct child child;
+    struct reaper *reaper;
+    ev_timer never_reaped; /* reports such an end, from the loop */
     const struct process_events *events;
     int commands;
     struct lines status, output;
@@ -31,7 +39,17 @@ struct process {
 
 /* Fills in the plan's descriptors 0 to 3, and its cgroup. The limits must outlast the process. */
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
-                   struct ev_loop *loop, const struct process_events *events, struct error *error);
+                   const struct process_events *events, struct error *error);
+
+/* The same from a template, whose limits and reaper it gets. This fills in the request's pipes. */
+bool process_fork(struct process *process, const struct process *template,
+                  struct fork_request request, const struct process_events *events,
+                  struct error *error);
+
+static inline bool process_is_born(const struct process *process)
+{
+    return process->child.pid > 0;
+}
 
 /* Fails, with errno, only by our fault. A worker that reads no commands misses a deadline. */
 bool process_tell(const struct process *process, const char *format, ...)
@@ -39,7 +57,7 @@ bool process_tell(const struct process *process, const char *format, ...)
 
 void process_close_commands(struct process *process);
 
-/* To its whole process group. */
-void process_signal(const struct process *process, int number);
+/* To its whole process group. One that is unborn just ends. */
+void process_signal(struct process *process, int number);
 
 #endif

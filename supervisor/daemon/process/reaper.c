@@ -30,6 +30,19 @@ static struct child *find_living(const struct reaper *reaper, pid_t pid)
     return NULL;
 }
 
+/* For a pid that is, or just was, a child's of ours. */
+static struct child *identify(const struct reaper *reaper, pid_t pid)
+{
+    struct child *child = find_living(reaper, pid);
+
+    if (child)
+        return child;
+    LIST_FOREACH (child, &reaper->children, link)
+        if (child->pid == 0)
+            child->look_for_pid(child);
+    return find_living(reaper, pid);
+}
+
 static pid_t *find_spared(struct reaper *reaper, pid_t pid)
 {
     for (size_t i = 0; i < reaper->spared_count; i++)
@@ -44,7 +57,7 @@ static bool is_orphan(struct reaper *reaper, pid_t pid)
     siginfo_t info;
 
     return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-           !find_living(reaper, pid) && !find_spared(reaper, pid);
+           !identify(reaper, pid) && !find_spared(reaper, pid);
 }
 
 /* NULL unless /proc is there, and numbers processes as our pid namespace does. */
@@ -168,7 +181,7 @@ static void on_sigchld(struct ev_loop *loop, ev_signal *watcher, int events)
 
     (void)loop, (void)events;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct child *child = find_living(reaper, pid);
+        struct child *child = identify(reaper, pid);
         pid_t *spared = find_spared(reaper, pid);
 
         if (spared)
@@ -199,8 +212,21 @@ bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *err
 void reaper_watch(struct reaper *reaper, struct child *child)
 {
     LIST_INSERT_HEAD(&reaper->children, child, link);
-    if (child->pid > reaper->newest)
-        reaper->newest = child->pid;
+}
+
+void reaper_name(struct reaper *reaper, struct child *child, pid_t pid)
+{
+    if (pid <= 1 || find_living(reaper, pid))
+        return;
+    child->pid = pid;
+    if (pid > reaper->newest)
+        reaper->newest = pid;
+}
+
+void reaper_give_up(struct child *child)
+{
+    LIST_REMOVE(child, link);
+    child->on_gone(child);
 }
 
 bool reaper_is_idle(const struct reaper *reaper)

@@ -7,6 +7,9 @@
  *
  * Finding orphans means listing every process, which takes longer than the rest of a restart. So if
  * orphans_can_wait says that none runs nodes, the end is reported first, and the search follows.
+ *
+ * A template's fork reaches us as an orphan too, but its pid has been sent to us by then. So before
+ * we take a child for a stranger, those that have no pid yet get to look for theirs.
  */
 #ifndef PROCESS_REAPER_H
 #define PROCESS_REAPER_H
@@ -19,9 +22,10 @@
 #include <sys/types.h>
 
 struct child {
-    pid_t pid;
+    pid_t pid;       /* 0 until a fork's is known */
     bool dead;       /* reaped: the pid may be someone else's now */
     int wait_status; /* once it is dead */
+    void (*look_for_pid)(struct child *child);
     bool (*orphans_can_wait)(struct child *child);
     void (*on_gone)(struct child *child);
     LIST_ENTRY(child) link;
@@ -46,8 +50,14 @@ struct reaper {
 
 bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *error);
 
-/* The child's pid and callbacks are set. The reaper forgets it just before on_gone. */
+/* The child's callbacks are set. The reaper forgets it just before on_gone. */
 void reaper_watch(struct reaper *reaper, struct child *child);
+
+/* Gives a watched child its pid, unless that is another's. */
+void reaper_name(struct reaper *reaper, struct child *child, pid_t pid);
+
+/* For one that we shall never reap. If it turns up after all, it is an orphan. */
+void reaper_give_up(struct child *child);
 
 /* Whether no orphan is still to be looked for, or waited for. */
 bool reaper_is_idle(const struct reaper *reaper);

@@ -141,7 +141,8 @@ __attribute__((noreturn, noinline)) static void be_the_child(const struct spawn_
     reset_signals();
     if (chdir(plan->folder) < 0 && (errno != ENOENT || chdir(plan->spare_folder) < 0))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_FOLDER);
-    if (!limits_enter_group(plan->limits, plan->cgroup))
+    if (plan->cgroup[0] &&
+        !(limits_make_group(plan->limits, plan->cgroup) && cgroup_enter(plan->cgroup)))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_CGROUP);
     if (!limits_bind_self(plan->limits))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_LIMITS);

@@ -30,6 +30,7 @@ struct spawn_plan {
     const struct limits *limits;
     const char *cgroup;                    /* from limits_name_group */
     const struct spawn_terminal *terminal; /* or NULL */
+    bool is_template;
 
     /*
      * Neither the folder nor the executable can keep the child waiting. We then lend it our memory

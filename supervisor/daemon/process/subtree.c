@@ -104,7 +104,7 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
     cgroup_each_child(subtree->delegated, remove_if_left_over, subtree->path);
     subtree->has_cpu = enable(subtree, "+cpu");
     subtree->has_memory = enable(subtree, "+memory");
-    return job_thread_start(&subtree->removals, loop, error);
+    return job_thread_start(&subtree->changes, loop, error);
 }
 
 void subtree_close(struct subtree *subtree)
@@ -144,5 +144,5 @@ void subtree_remove_later(struct subtree *subtree, const char *group)
     }
     removal->cleanup = (struct cleanup){.attempt = remove_group, .end = free_removal};
     snprintf(removal->group, sizeof removal->group, "%s", group);
-    cleanup_start(&removal->cleanup, &subtree->removals);
+    cleanup_start(&removal->cleanup, &subtree->changes);
 }

@@ -21,7 +21,7 @@ struct subtree {
     struct error lack;            /* why there is none, or why a controller is missing */
     int lock;
     uint64_t last_number; /* in the names of its groups */
-    struct job_thread removals;
+    struct job_thread changes;
 };
 
 /*

@@ -49,7 +49,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                            const struct running_call *culprit)
 {
     char what[sizeof worker->reason], who[32] = "the worker", circumstance[68];
-    bool is_standby = worker_member(worker)->role == ROLE_STANDBY;
+    enum role role = worker_member(worker)->role;
 
     if (ending == ENDING_NOT_READY) {
         crash->cause = CRASH_NOT_READY;
@@ -70,7 +70,11 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
         crash_describe_end(what, sizeof what, worker->process.child.wait_status);
     }
     if (crash->pid > 0)
-        snprintf(who, sizeof who, "%s %d", is_standby ? "standby" : "worker", crash->pid);
+        snprintf(who, sizeof who, "%s %d",
+                 role == ROLE_STANDBY    ? "standby"
+                 : role == ROLE_TEMPLATE ? "template"
+                                         : "worker",
+                 crash->pid);
     describe_circumstance(circumstance, sizeof circumstance, worker, culprit);
     bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
@@ -122,7 +126,8 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
         snprintf(next, sizeof next, "it was stopping anyway");
     else if (member->role == ROLE_NONE)
         snprintf(next, sizeof next, "it was being scaled away");
-    else if (member->role == ROLE_ACTIVE && worker->pool->workers[lc->count - 1])
+    else if (member->role == ROLE_ACTIVE && lc->manifest->standby &&
+             worker->pool->workers[lc->count - 1])
         snprintf(next, sizeof next, "the standby takes over");
     else if (member->deadline > now)
         snprintf(next, sizeof next, "restarting in %" PRIu64 " ms",
@@ -166,7 +171,7 @@ void ending_settle(struct worker *worker)
 
     if (worker->unfit)
         lifecycle_give_up(&worker->pool->lifecycle);
-    pool_note_end(worker->pool, child->wait_status, ending_is_crash(ending));
+    pool_note_end(worker->pool, worker->member, child->wait_status, ending_is_crash(ending));
     if (ending_is_crash(ending)) {
         death.crash = record_crash(worker, ending, culprit);
         death.message = death.crash->message;

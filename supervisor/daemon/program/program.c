@@ -262,10 +262,14 @@ struct worker *program_next_worker(const struct program *program, uint32_t *curs
 {
     uint32_t ours = program->pool->lifecycle.count;
     uint32_t all = ours + (program->other ? program->other->lifecycle.count : 0);
-    struct worker *worker = NULL;
 
-    for (; !worker && *cursor < all; ++*cursor)
-        worker = *cursor < ours ? program->pool->workers[*cursor]
-                                : program->other->workers[*cursor - ours];
-    return worker;
+    while (*cursor < all) {
+        uint32_t at = (*cursor)++;
+        struct worker *worker =
+            at < ours ? program->pool->workers[at] : program->other->workers[at - ours];
+
+        if (worker && process_is_born(&worker->process))
+            return worker;
+    }
+    return NULL;
 }

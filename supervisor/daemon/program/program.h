@@ -96,7 +96,8 @@ struct paths program_paths(struct program *program);
 /* Calls on task pages that have finished. */
 uint64_t program_done_directly(const struct program *program);
 
-/* Goes through the processes of both pools. Start *cursor at 0. NULL after the last. */
+/* Goes through the processes of both pools, but for the unborn. Start *cursor at 0. NULL after the
+ * last. */
 struct worker *program_next_worker(const struct program *program, uint32_t *cursor);
 
 static inline struct program *program_of(const struct worker *worker)

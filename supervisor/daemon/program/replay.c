@@ -75,6 +75,7 @@ static void adapt_image(struct replay *replay)
     if (manifest->policy != MESH_POLICY_JOB)
         manifest->policy = MESH_POLICY_ON_DEMAND;
     manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
+    manifest->preload = false; /* a debugger would have to follow two forks */
     manifest->retries = manifest->max_tasks = 0;
     if (!is_debugged(replay))
         return;

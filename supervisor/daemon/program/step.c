@@ -64,6 +64,7 @@ static struct pool *next_action(struct program *program, uint64_t now, struct ac
     for (size_t i = 0; i < 2 && pools[i]; i++) {
         /* A damaged ring is rebuilt once no node runs, which new ones could put off for ever. */
         lifecycle_hold_runs(&pools[i]->lifecycle, program->dispatch.damaged);
+        preload_step(&pools[i]->preload, now);
         if (lifecycle_next(&pools[i]->lifecycle, now, action))
             return pools[i];
     }

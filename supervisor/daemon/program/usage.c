@@ -19,17 +19,20 @@ static struct process_usage *find(struct usage *usage, pid_t pid, size_t likely)
 }
 
 static void read_clock(struct usage *usage, struct process_usage *process,
-                       const struct child *child)
+                       const struct worker *worker)
 {
+    const struct child *child = &worker->process.child;
     struct timespec used;
     clockid_t clock;
 
-    if (child->dead || clock_getcpuclockid(child->pid, &clock) != 0 ||
-        clock_gettime(clock, &used) < 0)
+    if (child->dead || !process_is_born(&worker->process) ||
+        clock_getcpuclockid(child->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
         return;
-    uint64_t ns = clock_ns(used);
-    usage->cpu_ns += ns > process->cpu_ns ? ns - process->cpu_ns : 0;
-    process->cpu_ns = ns;
+    uint64_t ns = clock_ns(used) + worker_children_cpu_ns(worker);
+    if (ns > process->cpu_ns) {
+        usage->cpu_ns += ns - process->cpu_ns;
+        process->cpu_ns = ns;
+    }
 }
 
 void usage_follow(struct usage *usage, const struct program *program)
@@ -43,7 +46,7 @@ void usage_follow(struct usage *usage, const struct program *program)
         const struct process_usage *known = find(usage, child->pid, count);
 
         living[count] = known ? *known : (struct process_usage){.pid = child->pid};
-        read_clock(usage, &living[count], child);
+        read_clock(usage, &living[count], worker);
     }
     memcpy(usage->processes, living, count * sizeof *living);
     usage->count = count;
@@ -62,18 +65,20 @@ void usage_follow_one(struct usage *usage, const struct worker *worker)
         process = &usage->processes[usage->count++];
         *process = (struct process_usage){.pid = child->pid};
     }
-    read_clock(usage, process, child);
+    read_clock(usage, process, worker);
 }
 
-uint64_t usage_resident_bytes(pid_t pid)
+uint64_t usage_resident_bytes(pid_t pid, bool by_share)
 {
-    char path[32], text[128] = "";
+    const char *label = by_share ? "\nPss:" : " ";
+    char path[48], text[256] = "";
 
-    snprintf(path, sizeof path, "/proc/%d/statm", pid);
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, by_share ? "smaps_rollup" : "statm");
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return 0;
-    const char *second = read(fd, text, sizeof text - 1) > 0 ? strchr(text, ' ') : NULL;
+    const char *found = read(fd, text, sizeof text - 1) > 0 ? strstr(text, label) : NULL;
     close(fd);
-    return second ? strtoull(second, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE) : 0;
+    uint64_t unit = by_share ? 1024 : (uint64_t)sysconf(_SC_PAGESIZE);
+    return found ? strtoull(found + strlen(label), NULL, 10) * unit : 0;
 }

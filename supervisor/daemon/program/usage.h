@@ -2,12 +2,12 @@
 #ifndef PROGRAM_USAGE_H
 #define PROGRAM_USAGE_H
 
-#include "abi/task_file.h"
+#include "daemon/pool/pool.h"
 
 #include <sys/types.h>
 
 enum {
-    USAGE_MOST_PROCESSES = TASK_FILE_PROCESSES + 2 /* two pools, each with a standby */
+    USAGE_MOST_PROCESSES = 2 * POOL_MOST_PROCESSES
 };
 
 struct program;
@@ -28,7 +28,10 @@ void usage_follow(struct usage *usage, const struct program *program);
 /* A last look at a process that is about to end. */
 void usage_follow_one(struct usage *usage, const struct worker *worker);
 
-/* 0 if it has gone. This reads /proc, and so is for a background thread. */
-uint64_t usage_resident_bytes(pid_t pid);
+/*
+ * 0 if it has gone. This reads /proc, and so is for a background thread. Forks share most of their
+ * memory, so for them `by_share` divides each page among those that have it.
+ */
+uint64_t usage_resident_bytes(pid_t pid, bool by_share);
 
 #endif

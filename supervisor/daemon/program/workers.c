@@ -109,6 +109,7 @@ void workers_carry_out(struct program *program, struct pool *pool, const struct 
         show(program, pool);
         break;
     case ACTION_RUN:
+        show(program, pool); /* a fork had no pid at its spawn */
         begin_run(program, worker);
         break;
     case ACTION_HALT:

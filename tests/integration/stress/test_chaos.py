@@ -18,5 +18,6 @@ def test_every_call_is_accounted_for_while_workers_and_callers_are_killed_and_pa
     assert totals["worker_kills"] + totals["caller_kills"] >= KILLS
     # Or it passed without meeting what it is there for.
     for name in ("ok", "crashed", "retried", "caller_kills", "pauses", "upgrades", "cancelled",
-                 "told", "killed_abandoned", "killed_at_limit"):
+                 "told", "killed_abandoned", "killed_at_limit", "template_kills",
+                 "template_pauses"):
         assert totals[name] > 0, totals

@@ -239,6 +239,13 @@ def test_gdb_stops_at_the_fault(gdb, supervisor, worker):
     assert "received signal SIGSEGV" in shown and re.search(r"#0 .*ops_wild_store", shown)
 
 
+@pytest.mark.parametrize("max_tasks", [0, 1])
+def test_gdb_stops_at_the_fault_of_a_preloaded_program(gdb, supervisor, max_tasks):
+    program = supervisor.run(preload=True, request_bytes=64, max_tasks=max_tasks)
+    shown = replay(supervisor, program.client.call(b"abc", ops.REQ_TELL).crash_id, "--", *BATCH)
+    assert "received signal SIGSEGV" in shown and re.search(r"#0 .*ops_wild_store", shown)
+
+
 @pytest.mark.parametrize("op", [ops.OP_FAULT, ops.OP_PANIC])
 def test_gdb_stops_where_the_sdk_gives_up(gdb, supervisor, op):
     shown = replay(supervisor, supervisor.run().client.task(op).crash_id, "--", *BATCH)

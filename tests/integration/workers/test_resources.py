@@ -144,6 +144,22 @@ def test_each_process_has_a_cgroup_that_ends_with_it(managing):
     wait_until(lambda: not shared.exists(), "the program's cgroup to go")
 
 
+def test_each_fork_has_a_cgroup_of_its_own(managing):
+    program = managing.run(cpu=1, nodes=2, isolation="process", preload=True, nice=3,
+                           backoff_ms=10, backoff_max_ms=10)
+    groups = [cgroups.of(pid) for pid in program.status()["pids"]]
+    assert len(set(groups)) == 3 and len({group.parent for group in groups}) == 1
+    assert os.getpriority(os.PRIO_PROCESS, program.task(ops.OP_PID)) == 3
+
+    room = groups[0].parent / "cgroup.max.descendants"
+    room.write_text("0")
+    assert program.client.task(ops.OP_SEGV).status == "crashed"
+    wait_until(lambda: "cannot make its cgroup" in program.status()["last_crash"]["message"])
+    room.write_text("max")
+    assert len({cgroups.of(pid) for pid in program.wait_for(online=2)["pids"]} - set(groups)) == 1
+    wait_until(lambda: len(cgroups.below(room.parent)) == 3, "the other cgroups to go")
+
+
 @pytest.mark.parametrize("end", ["stop", "crash"])
 @pytest.mark.parametrize("keys", [{}, {"cpu": 1}], ids=["in-the-leaf", "in-its-own"])
 def test_a_detached_grandchild_ends_under_cgroups_too(managing, keys, end):

@@ -1,0 +1,49 @@
+#include "abi/forks.h"
+
+#include <errno.h>
+#include <stddef.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+union passed {
+    char bytes[CMSG_SPACE(FORK_FILES * sizeof(int))];
+    struct cmsghdr header;
+};
+
+bool mesh_fork_ask(int socket, const struct fork_request *request)
+{
+    size_t fd_bytes = (request->fds[FORK_CGROUP] < 0 ? FORK_CGROUP : FORK_FILES) * sizeof(int);
+    union passed passed = {0};
+    struct iovec words = {(void *)request, offsetof(struct fork_request, fds)};
+    struct msghdr message = {.msg_iov = &words,
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_SPACE(fd_bytes)};
+
+    passed.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&passed.header), request->fds, fd_bytes);
+    return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
+}
+
+enum fork_news mesh_fork_await(int socket, struct fork_request *request)
+{
+    union passed passed;
+    struct iovec words = {request, offsetof(struct fork_request, fds)};
+    struct msghdr message = {.msg_iov = &words,
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_LEN(sizeof request->fds)};
+    ssize_t n = TEMP_FAILURE_RETRY(recvmsg(socket, &message, MSG_CMSG_CLOEXEC));
+
+    if (n <= 0)
+        return FORK_HUNG_UP;
+    if (message.msg_flags & MSG_CTRUNC)
+        return FORK_GARBLED;
+    if (!CMSG_FIRSTHDR(&message))
+        return FORK_EXIT;
+    request->fds[FORK_CGROUP] = -1;
+    memcpy(request->fds, CMSG_DATA(&passed.header), passed.header.cmsg_len - CMSG_LEN(0));
+    return FORK_ASKED;
+}
