@@ -33,6 +33,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/row_growth.c \
 	bench/row_map.c \
 	bench/row_pipe.c \
+	bench/row_preload.c \
 	bench/row_upgrade.c \
 	bench/row_spread.c \
 	bench/run.c bench/run.h \

@@ -4,6 +4,7 @@
 #include "bench/payload.h"
 #include "bench/run.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <sys/utsname.h>
 #include <unistd.h>
@@ -96,4 +97,14 @@ pid_t house_ask_pid(mesh_client *client)
     if (status != MESH_CALL_OK)
         run_fail("a task ended as %s: %s", mesh_status_name(status), reply->message);
     return (pid_t)reply->result;
+}
+
+uint64_t house_crash(mesh_client *client)
+{
+    const mesh_reply *reply;
+    mesh_status status = mesh_client_task(client, PAYLOAD_OP_SEGFAULT, 0, -1, &reply);
+
+    if (status != MESH_CALL_CRASHED || reply->signal != SIGSEGV)
+        run_fail("a segfault ended as %s: %s", mesh_status_name(status), reply->message);
+    return reply->crash_id;
 }

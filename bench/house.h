@@ -22,6 +22,9 @@ mesh_client *house_open(unsigned program);
 /* The process that runs a task, or 0 if it died on it. */
 pid_t house_ask_pid(mesh_client *client);
 
+/* Runs a task that segfaults, and returns the id of its report. */
+uint64_t house_crash(mesh_client *client);
+
 char *house_socket(char out[PATH_MAX]);
 char *house_program_name(char out[PATH_MAX], unsigned program);
 

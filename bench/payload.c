@@ -1,6 +1,7 @@
 #include "bench/payload.h"
 
 #include <string.h>
+#include <sys/prctl.h>
 
 /* Varies with every call, so that bytes left by an earlier one give a wrong answer. */
 static uint8_t filler(uint64_t serial)
@@ -55,4 +56,12 @@ bool payload_is_record(const struct answer *record, uint64_t serial)
     for (size_t i = 1; i < PAYLOAD_WORDS; i++)
         wrong |= record->words[i] ^ word;
     return wrong == 0;
+}
+
+void payload_segfault(void)
+{
+    static int *volatile nowhere;
+
+    prctl(PR_SET_DUMPABLE, 0);
+    *nowhere = 1; /* NOLINT(clang-analyzer-core.NullDereference) */
 }

@@ -16,6 +16,9 @@ enum {
 
     /* The task that the worker answers with its process id. */
     PAYLOAD_OP_PID = 1000,
+    /* The same, once it has read all that main loaded; and one that segfaults. */
+    PAYLOAD_OP_READ_MODEL = 1003,
+    PAYLOAD_OP_SEGFAULT = 1004,
     /* These push, or pop and check, as many records as their arg says, and return how many. */
     PAYLOAD_OP_PUSH = 1001,
     PAYLOAD_OP_POP = 1002,
@@ -25,7 +28,9 @@ enum {
     PAYLOAD_ARG_NAP = 1000,
     PAYLOAD_PIPE_ROOM = 8192,
     /* A request with this serial asks the socket server the same. No other request has it. */
-    PAYLOAD_SERIAL_PID = 0
+    PAYLOAD_SERIAL_PID = 0,
+    /* And this one makes it segfault. */
+    PAYLOAD_SERIAL_SEGFAULT = -1
 };
 
 struct answer {
@@ -36,6 +41,9 @@ struct answer {
 void payload_write(void *request, size_t len, uint64_t serial);
 void payload_answer(const void *request, size_t len, void *answer);
 bool payload_check(const struct answer *answer, size_t len, uint64_t serial);
+
+/* With no core file, whatever the limit on those. */
+void payload_segfault(void);
 
 /* Whether 64 bytes are those that payload_write makes for this serial. */
 bool payload_is_record(const struct answer *record, uint64_t serial);

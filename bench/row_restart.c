@@ -1,5 +1,5 @@
 /*
- * From SIGKILL to an answer by the replacement, beside runit.
+ * From SIGKILL, or a segfault, to an answer by the replacement, beside runit.
  *
  * Both supervisors delay a process that dies in its first second, so each victim must be older than
  * that. Several programs and services age side by side, and are killed in pairs.
@@ -31,6 +31,7 @@ struct plan {
     const char *keys;
     unsigned age_ms;
     unsigned passes; /* over all pairs, after one to warm up */
+    bool segfaults;
     struct target target;
 };
 
@@ -74,13 +75,23 @@ static struct family bystanders(const struct victim *victim, pid_t answered)
     return rest;
 }
 
-static void restart(struct victim *victim, struct result *result)
+static void bring_down(const struct plan *plan, const struct victim *victim)
+{
+    if (!plan->segfaults)
+        run_check(kill(victim->pid, SIGKILL) == 0, "kill a worker");
+    else if (victim->client != NULL)
+        house_crash(victim->client);
+    else
+        unix_crash(victim->name);
+}
+
+static void restart(const struct plan *plan, struct victim *victim, struct result *result)
 {
     struct family before = bystanders(victim, victim->pid);
     uint64_t cpu_before = family_cpu_ns(&before);
 
     uint64_t start = clock_now();
-    run_check(kill(victim->pid, SIGKILL) == 0, "kill a worker");
+    bring_down(plan, victim);
     pid_t replacement = ask_replacement(victim);
     victim->born = clock_now();
 
@@ -121,8 +132,8 @@ static void run_pass(const struct plan *plan, unsigned pass, struct victim victi
 
         for (int side = 0; side < 2; side++)
             clock_sleep_until(victims[i][side].born + plan->age_ms * NS_PER_MS);
-        restart(&victims[i][first], &results[first]);
-        restart(&victims[i][!first], &results[!first]);
+        restart(plan, &victims[i][first], &results[first]);
+        restart(plan, &victims[i][!first], &results[!first]);
     }
 }
 
@@ -164,4 +175,15 @@ void row_standby(unsigned nodes)
                            .age_ms = STANDBY_AGE_MS,
                            .passes = 4,
                            .target = {"under 1/3", 1.0 / 3}});
+}
+
+void row_segfault(unsigned nodes)
+{
+    (void)nodes;
+    measure(&(struct plan){.nodes = 1,
+                           .keys = "request_bytes = 65536\npreload = true\n",
+                           .age_ms = AGE_MS,
+                           .passes = 7,
+                           .segfaults = true,
+                           .target = {"at most 1/5", 1.0 / 5}});
 }

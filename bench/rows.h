@@ -15,6 +15,12 @@ struct row {
 /* row_restart.c */
 void row_restart(unsigned nodes);
 void row_standby(unsigned nodes);
+void row_segfault(unsigned nodes);
+
+/* row_preload.c */
+void row_preload(unsigned nodes);
+void row_sharing(unsigned nodes);
+void row_fresh(unsigned nodes);
 
 /* row_upgrade.c */
 void row_upgrade(unsigned nodes);

@@ -15,6 +15,8 @@ static void answer_one(const uint8_t *request, size_t len, struct answer *answer
     uint64_t serial;
 
     memcpy(&serial, request, sizeof serial);
+    if (serial == (uint64_t)PAYLOAD_SERIAL_SEGFAULT)
+        payload_segfault();
     if (serial == PAYLOAD_SERIAL_PID)
         *answer = (struct answer){{(uint64_t)getpid()}};
     else

@@ -39,15 +39,26 @@ int unix_connect(const char *name)
     return fd;
 }
 
-pid_t unix_ask_pid(const char *name)
+static pid_t ask(const char *name, uint64_t serial)
 {
     uint8_t request[PAYLOAD_SMALL];
     struct answer answer;
     int fd = unix_connect(name);
 
-    payload_write(request, sizeof request, PAYLOAD_SERIAL_PID);
+    payload_write(request, sizeof request, serial);
     bool answered = send(fd, request, sizeof request, MSG_NOSIGNAL) == sizeof request &&
                     recv(fd, &answer, sizeof answer, MSG_WAITALL) == sizeof answer;
     close(fd);
     return answered ? (pid_t)answer.words[0] : 0;
+}
+
+pid_t unix_ask_pid(const char *name)
+{
+    return ask(name, PAYLOAD_SERIAL_PID);
+}
+
+void unix_crash(const char *name)
+{
+    if (ask(name, (uint64_t)PAYLOAD_SERIAL_SEGFAULT) != 0)
+        run_fail("the socket server did not crash");
 }

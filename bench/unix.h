@@ -10,4 +10,7 @@ int unix_connect(const char *name);
 /* Connects, and asks which process serves. 0 if that died before it answered. */
 pid_t unix_ask_pid(const char *name);
 
+/* Sends a request that makes it segfault, and waits for the connection to end. */
+void unix_crash(const char *name);
+
 #endif

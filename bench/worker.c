@@ -1,11 +1,18 @@
-/* The program that meshvisor runs in every row. Its argument is how long set-up takes, in ms. */
+/*
+ * The program that meshvisor runs in every row. Its arguments are how long set-up takes, in ms, and
+ * how many MiB it loads meanwhile.
+ */
 #include "abi/clock.h"
 #include "bench/payload.h"
 
 #include <mesh/worker.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
+
+static uint8_t *model;
+static size_t model_bytes;
 
 /* Trying again at once would keep taking from the other end the cache lines that it is filling. */
 static void back_off(void)
@@ -60,11 +67,20 @@ static uint32_t run_rounds(const mesh_worker_ctx *ctx, uint32_t count)
     return right;
 }
 
+static bool model_is_whole(void)
+{
+    return model[0] == 1 && memcmp(model, model + 1, model_bytes - 1) == 0;
+}
+
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
     (void)user;
     if (op == PAYLOAD_OP_PID)
         return (uint32_t)getpid();
+    if (op == PAYLOAD_OP_READ_MODEL)
+        return model_is_whole() ? (uint32_t)getpid() : MESH_R_BAD_OP;
+    if (op == PAYLOAD_OP_SEGFAULT)
+        payload_segfault();
     if (op == PAYLOAD_OP_PUSH || op == PAYLOAD_OP_POP)
         return (op == PAYLOAD_OP_PUSH ? push_records : pop_records)(ctx, arg);
     if (op == PAYLOAD_OP_ROUNDS)
@@ -88,8 +104,15 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
 int main(int argc, char **argv)
 {
     const mesh_worker_program program = {.task = task};
+    uint64_t start = clock_now();
 
+    if (argc > 2) {
+        model_bytes = strtoul(argv[2], NULL, 10) << 20;
+        if (!(model = malloc(model_bytes)))
+            mesh_worker_panic("cannot allocate the model");
+        memset(model, 1, model_bytes);
+    }
     if (argc > 1)
-        clock_sleep(strtoul(argv[1], NULL, 10) * NS_PER_MS);
+        clock_sleep_until(start + strtoul(argv[1], NULL, 10) * NS_PER_MS);
     mesh_worker_run(&program);
 }

@@ -30,6 +30,7 @@ unit_tests = \
 	tests/unit/test_parse \
 	tests/unit/test_pipes \
 	tests/unit/test_pools \
+	tests/unit/test_preload \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
 	tests/unit/test_rooms \
@@ -156,6 +157,7 @@ tests_unit_test_manifest_LDADD = libunit.la libmanifest.a libbase.a libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.a libbase.a libabi.la
 tests_unit_test_pools_LDADD = libunit.la $(daemon_libs)
+tests_unit_test_preload_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_page_steps_LDADD = libunit.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_pipes_LDADD = libunit.la libabi.la

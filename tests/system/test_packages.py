@@ -76,8 +76,7 @@ def unit(system, name):
 
 
 def worker_pid(system, name="hello"):
-    (pid,) = json.loads(system.output(f"meshadm status {name} --json"))["programs"][0]["pids"]
-    return pid
+    return json.loads(system.output(f"meshadm status {name} --json"))["programs"][0]["pids"][0]
 
 
 def require_an_answer(system, name="hello"):

@@ -80,9 +80,9 @@ def test_the_first_worker_is_edited_rolled_back_and_stopped(new_machine):
     machine.type_from_the_prose("meshadm rollback hello")
     assert machine.greeting() == "hello, you"
 
-    (worker,) = machine.status("hello")["pids"]
+    pids = machine.status("hello")["pids"]
     machine.type_from_the_prose("kill %meshvisord")
-    wait_until(lambda: not processes.is_alive(worker), "the worker to go")
+    wait_until(lambda: not any(map(processes.is_alive, pids)), "the workers to go")
 
 
 def test_the_first_worker_refuses_a_name_that_it_has_no_room_to_greet(new_machine):

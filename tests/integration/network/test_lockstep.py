@@ -83,7 +83,7 @@ def require_the_reference(group, rounds):
 
 def kill_worker(program):
     crashes = program.wait_for(state="running")["crashes"]
-    os.kill(program.pid, signal.SIGKILL)
+    os.kill(program.status()["pids"][0], signal.SIGKILL)
     program.wait_for(state="running", crashes=crashes + 1)
 
 

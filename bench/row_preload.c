@@ -1,0 +1,185 @@
+/* What preloading saves a worker with a large set-up, and what a process for each call costs. */
+#include "abi/clock.h"
+#include "bench/family.h"
+#include "bench/house.h"
+#include "bench/payload.h"
+#include "bench/report.h"
+#include "bench/rows.h"
+#include "bench/run.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define LOADED  "request_bytes = 65536\nargs = [\"1000\", \"256\"]\n"
+#define PRELOAD "preload = true\n"
+
+enum {
+    CRASH_ROUNDS = 9,
+    SETTLE_MS = 100,
+    BAD_INPUTS = 1000,
+    BAD_INPUTS_UNLOADED = 3, /* each takes a second */
+    MANY_NODES = 8,
+
+    FRESH_ROUNDS = 41,
+    FRESH_BATCH = 100,
+};
+
+/* The programs of the `preload` row. */
+enum {
+    FORKED,
+    EXECUTED,
+};
+
+static double crash_to_answer_ms(mesh_client *client)
+{
+    run_sleep_ms(SETTLE_MS);
+    uint64_t start = clock_now();
+    house_crash(client);
+    if (house_ask_pid(client) == 0)
+        run_fail("the call after a crash was not answered");
+    return (double)(clock_now() - start) / NS_PER_MS;
+}
+
+static void measure_crashes(mesh_client *const clients[2])
+{
+    double ms[2][CRASH_ROUNDS];
+
+    for (unsigned round = 0; round < CRASH_ROUNDS; round++)
+        for (unsigned side = 0; side < 2; side++)
+            ms[side][round] = crash_to_answer_ms(clients[side]);
+    double ours = report_quantile(ms[FORKED], CRASH_ROUNDS, 0.5);
+    double peer = report_quantile(ms[EXECUTED], CRASH_ROUNDS, 0.5);
+    report_amount("segfault to the next answer, ms", ours, peer, "under 2", ours < 2);
+    report_amount("  how many times faster", peer / ours, 1, "at least 500", peer / ours >= 500);
+}
+
+static double bad_inputs_a_second(mesh_client *client, unsigned count)
+{
+    uint64_t start = clock_now(), last = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        uint64_t report = house_crash(client);
+
+        if (report <= last)
+            run_fail("a bad input was given the report of another");
+        last = report;
+    }
+    house_ask_pid(client);
+    return (double)count * NS_PER_S / (double)(clock_now() - start);
+}
+
+static void measure_bad_inputs(mesh_client *const clients[2])
+{
+    double peer = bad_inputs_a_second(clients[EXECUTED], BAD_INPUTS_UNLOADED);
+    double ours = bad_inputs_a_second(clients[FORKED], BAD_INPUTS);
+
+    report_amount("bad inputs a second, each named", ours, peer, "at least 200", ours >= 200);
+}
+
+void row_preload(unsigned nodes)
+{
+    (void)nodes;
+    house_add(EXECUTED, "worker", 1, LOADED);
+    house_start(1, 1, LOADED PRELOAD);
+    mesh_client *const clients[2] = {house_open(FORKED), house_open(EXECUTED)};
+
+    report_columns("preloaded", "executed");
+    measure_crashes(clients);
+    measure_bad_inputs(clients);
+}
+
+/* Of a program's workers, its template among them, once every node has read all of the model. */
+static double workers_pss_mb(pid_t supervisor, const struct family *others, unsigned program,
+                             unsigned nodes)
+{
+    mesh_client *client = house_open(program);
+    struct family served = {0}, all = {0}, workers = {0};
+
+    while (served.count < nodes) {
+        for (unsigned i = 0; i < nodes; i++)
+            mesh_client_submit_task(client, PAYLOAD_OP_READ_MODEL, 0, -1);
+        for (const mesh_reply *reply; (reply = mesh_client_next(client, -1));) {
+            if (reply->status != MESH_CALL_OK)
+                run_fail("a node could not read the model: %s", reply->message);
+            if (!family_has(&served, (pid_t)reply->result))
+                family_add(&served, (pid_t)reply->result);
+        }
+    }
+    family_add_children(&all, supervisor);
+    for (size_t i = 0; i < all.count; i++)
+        if (!family_has(others, all.pids[i]))
+            family_add(&workers, all.pids[i]);
+    return (double)family_pss_bytes(&workers) / 1e6;
+}
+
+void row_sharing(unsigned nodes)
+{
+    struct family first = {0};
+    pid_t supervisor = house_start(1, 1, LOADED PRELOAD);
+    double one = workers_pss_mb(supervisor, &first, 0, 1);
+
+    (void)nodes;
+    family_add_children(&first, supervisor);
+    house_add(1, "worker", MANY_NODES, LOADED PRELOAD);
+    run_check(kill(supervisor, SIGHUP) == 0, "have the catalog read again");
+    double many = workers_pss_mb(supervisor, &first, 1, MANY_NODES);
+    report_columns("8 nodes", "1 node");
+    report_amount("the workers' PSS, MB", many, one, "at most 1.2", many <= 1.2 * one);
+}
+
+/* Those below return the time of one, in microseconds. */
+static double fork_bare(void)
+{
+    uint64_t start = clock_now();
+
+    for (unsigned i = 0; i < FRESH_BATCH; i++) {
+        pid_t pid = fork();
+
+        if (pid == 0)
+            _exit(0);
+        run_check(pid > 0 && waitpid(pid, NULL, 0) == pid, "fork and wait");
+    }
+    return (double)(clock_now() - start) / NS_PER_US / FRESH_BATCH;
+}
+
+static double call_fresh(mesh_client *client, unsigned in_flight)
+{
+    struct family seen = {0};
+    uint64_t start = clock_now();
+
+    for (unsigned sent = 0; seen.count < FRESH_BATCH;) {
+        for (; sent < FRESH_BATCH && sent - seen.count < in_flight; sent++)
+            mesh_client_submit_task(client, PAYLOAD_OP_PID, 0, -1);
+        const mesh_reply *reply = mesh_client_next(client, -1);
+        if (!reply || reply->status != MESH_CALL_OK || family_has(&seen, (pid_t)reply->result))
+            run_fail("a call did not get a process of its own");
+        family_add(&seen, (pid_t)reply->result);
+    }
+    return (double)(clock_now() - start) / NS_PER_US / FRESH_BATCH;
+}
+
+void row_fresh(unsigned nodes)
+{
+    static const unsigned depths[] = {1, 8};
+
+    (void)nodes;
+    house_start(1, 2, "request_bytes = 65536\nmax_tasks = 1\n" PRELOAD);
+    mesh_client *client = house_open(0);
+    report_amounts("bare fork");
+    for (size_t i = 0; i < 2; i++) {
+        double ours[FRESH_ROUNDS], peer[FRESH_ROUNDS];
+        char what[48];
+
+        for (unsigned round = 0; round < FRESH_ROUNDS; round++) {
+            ours[round] = call_fresh(client, depths[i]);
+            run_sleep_ms(2); /* the nodes are still making their next children */
+            peer[round] = fork_bare();
+        }
+        double call = report_quantile(ours, FRESH_ROUNDS, 0.5);
+        double bare = report_quantile(peer, FRESH_ROUNDS, 0.5);
+        snprintf(what, sizeof what, "a call with %u in flight, us", depths[i]);
+        report_amount(what, call, bare, "at most 1.5", call <= 1.5 * bare);
+    }
+}
