@@ -135,29 +135,35 @@ __attribute__((noinline)) static bool make_fork(const struct fork_request *reque
     return false;
 }
 
-/* Forks stay in our session, and so does what their tasks start. Returns how many it found. */
-static int kill_session(void)
+/* Forks stay in our session, and so does what their tasks start. Returns their pids' sum. */
+static uint64_t kill_session(void)
 {
     DIR *listing = opendir("/proc");
-    int count = 0;
+    uint64_t sum = 0;
 
     for (const struct dirent *entry; listing && (entry = readdir(listing));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
 
-        count += pid > 0 && pid != getpid() && getsid(pid) == getpid() && kill(pid, SIGKILL) == 0;
+        if (pid > 0 && pid != getpid() && getsid(pid) == getpid() && kill(pid, SIGKILL) == 0)
+            sum += (uint64_t)pid;
     }
     if (listing)
         closedir(listing);
-    return count;
+    return sum;
 }
 
 /* A host that has died cannot end what its workers started, so we do. */
 __attribute__((noreturn)) static void outlive_the_host(void)
 {
+    uint64_t killed = 0, before = 1;
+
     for (int waited = 0; getppid() == host && waited < HOST_END_MS; waited++)
         clock_sleep(NS_PER_MS);
-    for (int sweeps = 0; getppid() != host && sweeps < MOST_SWEEPS && kill_session() > 0; sweeps++)
-        clock_sleep(NS_PER_MS);
+    /* One may have forked meanwhile. The dead stay listed until somebody reaps them. */
+    for (int sweeps = 0; getppid() != host && sweeps < MOST_SWEEPS && killed != before; sweeps++) {
+        before = killed;
+        killed = kill_session();
+    }
     _exit(EXIT_FAILURE);
 }
 
