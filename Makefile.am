@@ -3,7 +3,7 @@ ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
 	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
-	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS)
+	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 AM_LDFLAGS = -Wl,--gc-sections
@@ -27,7 +27,7 @@ abiinclude_HEADERS = \
 
 noinst_LTLIBRARIES += libabi.la
 libabi_la_SOURCES = \
-	abi/atomics.h abi/clock.h abi/seed.h abi/task_file.h abi/tables.c \
+	abi/atomics.h abi/clock.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
 	abi/exchange.c abi/exchange.h \
@@ -51,12 +51,15 @@ noinst_LTLIBRARIES += libworker.la
 libworker_la_SOURCES = \
 	worker-sdk/sdk.c worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
 	worker-sdk/host.c worker-sdk/maps.c worker-sdk/maps.h worker-sdk/node.c \
+	worker-sdk/guard.c worker-sdk/guard.h worker-sdk/module.c worker-sdk/module.h \
+	worker-sdk/stack.c worker-sdk/stack.h \
 	worker-sdk/page_call.c worker-sdk/page_call.h \
 	worker-sdk/request_room.c worker-sdk/request_room.h \
 	worker-sdk/response_room.c worker-sdk/response_room.h \
 	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
 	worker-sdk/serve.c worker-sdk/task.c worker-sdk/view.c worker-sdk/worker.c
-libworker_la_LIBADD = libabi.la
+# The unwinder is linked in, since loading libgcc_s would slow the start of every worker.
+libworker_la_LIBADD = libabi.la -lgcc_eh
 
 lib_LTLIBRARIES = libmesh-worker.la
 libmesh_worker_la_SOURCES =
@@ -217,6 +220,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/control/status.c supervisor/daemon/control/status.h \
 	supervisor/daemon/control/upgrading.c \
 	supervisor/daemon/crash/archive.c supervisor/daemon/crash/archive.h \
+	supervisor/daemon/crash/backtrace.c supervisor/daemon/crash/backtrace.h \
 	supervisor/daemon/crash/crash.c supervisor/daemon/crash/crash.h \
 	supervisor/daemon/crash/crash_ids.c supervisor/daemon/crash/crash_ids.h \
 	supervisor/daemon/crash/reports.c supervisor/daemon/crash/reports.h \
@@ -246,6 +250,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \
 	supervisor/daemon/pool/lifecycle.c supervisor/daemon/pool/lifecycle.h \
 	supervisor/daemon/pool/pool.c supervisor/daemon/pool/pool.h \
+	supervisor/daemon/pool/stack_request.c supervisor/daemon/pool/stack_request.h \
 	supervisor/daemon/pool/view.c supervisor/daemon/pool/view.h \
 	supervisor/daemon/pool/worker.c supervisor/daemon/pool/worker.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
@@ -306,8 +311,10 @@ meshadm_SOURCES = \
 	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
 	supervisor/admin/check.c \
+	supervisor/admin/crash_groups.c supervisor/admin/crash_groups.h \
 	supervisor/admin/crashes.c supervisor/admin/crashes.h \
 	supervisor/admin/events.c \
+	supervisor/admin/frames.c supervisor/admin/frames.h \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
@@ -315,6 +322,7 @@ meshadm_SOURCES = \
 	supervisor/admin/manage.c \
 	supervisor/admin/map/map.c \
 	supervisor/admin/map/calls.c \
+	supervisor/admin/map/crash_summary.c supervisor/admin/map/crash_summary.h \
 	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
 	supervisor/admin/map/line.c supervisor/admin/map/line.h \
 	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
@@ -335,13 +343,14 @@ meshadm_SOURCES = \
 	supervisor/admin/save.c \
 	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \
+	supervisor/admin/symbols.c supervisor/admin/symbols.h \
 	supervisor/admin/top/top.c \
 	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \
 	supervisor/admin/top/model.c supervisor/admin/top/model.h \
 	supervisor/admin/top/cursor.c supervisor/admin/top/cursor.h \
 	supervisor/admin/trace.c
 meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
-meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS)
+meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS) $(DW_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
 meshadm_SOURCES += supervisor/admin/map/nats.c

@@ -21,6 +21,8 @@ PKG_INSTALLDIR
 
 AS_CASE([$host_os], [linux*], [], [AC_MSG_ERROR([meshvisor runs on Linux only])])
 
+AC_CHECK_FUNC([_dl_find_object], [], [AC_MSG_ERROR([glibc 2.35 or later is needed])])
+
 dnl libev has no pkg-config file.
 AC_CHECK_HEADER([ev.h], [], [AC_MSG_ERROR([libev is needed (Debian: libev-dev)])])
 AC_CHECK_LIB([ev], [ev_run], [AC_SUBST([EV_LIBS], [-lev])],
@@ -55,6 +57,17 @@ AS_IF([test "$with_nats" != no],
       [AC_MSG_NOTICE([without libnats, meshvisor-nats is left out (Debian: libnats-dev)])])])])
 AM_CONDITIONAL([HAVE_NATS], [test "$have_nats" = yes])
 AS_IF([test "$have_nats" = yes], [AC_DEFINE([HAVE_NATS], [1], [Define to give meshadm --nats.])])
+
+AC_ARG_WITH([libdw],
+  [AS_HELP_STRING([--without-libdw], [show backtraces as modules and offsets, without names])])
+have_libdw=no
+AS_IF([test "$with_libdw" != no],
+  [PKG_CHECK_MODULES([DW], [libdw >= 0.176], [have_libdw=yes],
+    [AS_IF([test "$with_libdw" = yes],
+      [AC_MSG_ERROR([--with-libdw needs libdw (Debian: libdw-dev)])],
+      [AC_MSG_NOTICE([without libdw, backtraces will have no names (Debian: libdw-dev)])])])])
+AS_IF([test "$have_libdw" = yes],
+  [AC_DEFINE([HAVE_LIBDW], [1], [Define to name the frames of backtraces.])])
 
 PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
   [have_stb=no

@@ -67,6 +67,7 @@ struct process_words {
     uint32_t fault;                     /* as P_FAULT; once it is set, nodes claim nothing more */
     uint32_t spent;                     /* it halts unasked, because it has done max_tasks */
     uint64_t blamed[TASK_FILE_NODES / 64]; /* nodes that faulted, or brought the process down */
+    uint32_t stack_wanted; /* the host's: a hung node + 1, just before it kills the process */
 };
 
 /* A node's own account of its work, which no caller can change. The host resets it before `run`. */

@@ -14,6 +14,7 @@ AM_TESTS_ENVIRONMENT = \
 
 unit_tests = \
 	tests/unit/test_abi \
+	tests/unit/test_backtrace \
 	tests/unit/test_base \
 	tests/unit/test_catalog \
 	tests/unit/test_cpus \
@@ -59,6 +60,7 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
 	tests/integration/storage/test_crashes.py \
 	tests/integration/storage/test_logs.py \
@@ -128,6 +130,7 @@ libunit_la_SOURCES = tests/unit/unit.c tests/unit/unit.h
 libunit_la_LIBADD = $(CHECK_LIBS)
 
 tests_unit_test_abi_LDADD = libunit.la libabi.la
+tests_unit_test_backtrace_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_base_LDADD = libunit.la libbase.a
 tests_unit_test_catalog_LDADD = libunit.la libmanifest.a libbase.a libabi.la
 tests_unit_test_catalog_LDFLAGS = \
@@ -168,6 +171,11 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+
+# Whatever CFLAGS says: optimised, with debug information, and without frame pointers.
+check_PROGRAMS += tests/workers/crasher
+tests_workers_crasher_LDADD = libworker.la
+tests/workers/crasher.$(OBJEXT): override CFLAGS += -O2 -g -fomit-frame-pointer
 
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la

@@ -1,6 +1,10 @@
-/* Panics, faults and fatal signals. Each tells the host which call crashed, among those running. */
+/* Panics, faults, fatal signals and hangs. Each tells the host which call it was, and where. */
+#include "abi/clock.h"
+#include "abi/stack_lines.h"
 #include "worker-sdk/sdk.h"
+#include "worker-sdk/stack.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -9,7 +13,14 @@
 
 /* initial-exec, since any other model may allocate, and a signal handler reads this. */
 static _Thread_local const mesh_worker_ctx *this_node __attribute__((tls_model("initial-exec")));
-static pid_t this_process;
+static pid_t this_process; /* 0 under a plain host */
+static pthread_t first_nodes_thread;
+
+/* A child that a task forked has the same mapping and pipes, but its end is not ours. */
+static bool is_the_worker(void)
+{
+    return getpid() == this_process;
+}
 
 static void blame(uint32_t node)
 {
@@ -18,36 +29,91 @@ static void blame(uint32_t node)
 
 static void blame_this_node(void)
 {
-    /* A child that a task forked has the same mapping, but its end is not ours. */
-    if (this_node && getpid() == this_process)
+    if (this_node)
         blame(this_node->node);
+}
+
+static void on_exit_called(void)
+{
+    if (!this_node || !is_the_worker())
+        return;
+    blame_this_node();
+    mesh_sdk_tell_stack_from(__builtin_return_address(0));
 }
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
-    (void)context;
     /* One that another process sent lands on any thread, and says nothing about its task. */
-    if (info->si_code > 0 || (info->si_code == SI_TKILL && info->si_pid == getpid()))
+    if (is_the_worker() &&
+        (info->si_code > 0 || (info->si_code == SI_TKILL && info->si_pid == this_process))) {
         blame_this_node();
+        mesh_sdk_tell_interrupted_stack(info, context);
+    }
     /* SA_RESETHAND has restored the default, and this is delivered as we return. */
     raise(number);
+}
+
+/* The node that the host is about to kill us for, plus 1; or 0. */
+static uint32_t hung_node(void)
+{
+    const struct process_words *words = mesh_sdk.words;
+
+    return words && LOAD_ACQUIRE(&words->halt) ? LOAD_ACQUIRE(&words->stack_wanted) : 0;
+}
+
+/* Not for ever, since a wild store may have written the host's words. */
+void mesh_sdk_await_kill(void)
+{
+    for (int i = 0; i < 100 && hung_node() != 0; i++)
+        clock_sleep(10 * NS_PER_MS);
+}
+
+static pthread_t thread_of(uint32_t node)
+{
+    return node == mesh_sdk.run.first_node ? first_nodes_thread : mesh_sdk.nodes[node].thread;
+}
+
+/* It lands on any thread, which passes it on to the one that is meant. */
+static void on_stack_wanted(int number, siginfo_t *info, void *context)
+{
+    uint32_t node = hung_node() - 1;
+    int saved_errno = errno;
+
+    if (node - mesh_sdk.run.first_node >= mesh_sdk.run.node_count || !is_the_worker())
+        return;
+    if (pthread_equal(thread_of(node), pthread_self()))
+        mesh_sdk_tell_interrupted_stack(info, context);
+    else
+        pthread_kill(thread_of(node), number);
+    /* Or its task would go on, from a system call that we have cut short. */
+    mesh_sdk_await_kill();
+    errno = saved_errno;
+}
+
+/* A handler of the program's, or of its runtime's, may not be for a crash at all. */
+static void handle_if_default(int number, void (*handler)(int, siginfo_t *, void *), unsigned flags)
+{
+    const struct sigaction ours = {.sa_sigaction = handler,
+                                   .sa_flags = (int)(SA_SIGINFO | SA_ONSTACK | flags)};
+    struct sigaction theirs;
+
+    if (sigaction(number, NULL, &theirs) == 0 && theirs.sa_handler == SIG_DFL)
+        sigaction(number, &ours, NULL);
 }
 
 void mesh_sdk_watch_process(void)
 {
     static const int fatal[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP, SIGSYS};
-    const struct sigaction ours = {.sa_sigaction = on_fatal_signal,
-                                   .sa_flags = (int)(SA_SIGINFO | SA_ONSTACK | SA_RESETHAND)};
+    bool is_fork = this_process != 0;
 
     this_process = getpid();
-    for (size_t i = 0; i < sizeof fatal / sizeof fatal[0]; i++) {
-        struct sigaction theirs;
-
-        /* A handler of the program's, or of its runtime's, may not be for a crash at all. */
-        if (sigaction(fatal[i], NULL, &theirs) == 0 && theirs.sa_handler == SIG_DFL)
-            sigaction(fatal[i], &ours, NULL);
-    }
-    atexit(blame_this_node);
+    first_nodes_thread = pthread_self();
+    if (is_fork) /* which has inherited the rest */
+        return;
+    for (size_t i = 0; i < sizeof fatal / sizeof fatal[0]; i++)
+        handle_if_default(fatal[i], on_fatal_signal, SA_RESETHAND);
+    handle_if_default(STACK_SIGNAL, on_stack_wanted, SA_RESTART);
+    atexit(on_exit_called);
 }
 
 static _Thread_local stack_t earlier_stack __attribute__((tls_model("initial-exec")));
@@ -69,7 +135,10 @@ void mesh_worker_panic(const char *format, ...)
 {
     va_list args;
 
-    blame_this_node();
+    if (is_the_worker()) {
+        blame_this_node();
+        mesh_sdk_tell_stack_from(__builtin_return_address(0));
+    }
     va_start(args, format);
     fflush(stdout);
     flockfile(stderr);
@@ -95,9 +164,11 @@ void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail)
     if (!mesh_sdk.words)
         return;
 
-    /* The blame goes first, since the host may kill us as soon as it sees the fault. */
+    /* The blame and the stack go first, since the host may kill us as soon as it sees the fault. */
     node %= TASK_FILE_NODES;
     blame(node);
+    if (!LOAD_ACQUIRE(&mesh_sdk.words->fault) && is_the_worker())
+        mesh_sdk_tell_stack_from(__builtin_return_address(0));
     STORE_RELEASE(&mesh_sdk.nodes[node].own_task.faulted, true);
     /* Now, since a task whose loads give 0 may never return. */
     if (!CAS_ORDERED(&mesh_sdk.words->fault, &none, word))

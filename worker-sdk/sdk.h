@@ -142,6 +142,7 @@ void mesh_sdk_watch_process(void);
 void mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t stack_bytes);
 void mesh_sdk_unwatch_node(void);
 void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail);
+void mesh_sdk_await_kill(void); /* returns at once, unless the host has asked for a hung stack */
 
 /* sdk.c: reaching the host. */
 void mesh_sdk_tell_host(const char *line);

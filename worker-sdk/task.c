@@ -78,6 +78,9 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
     struct task *task = ctx->task;
     uint32_t result = call_program(ctx, op, arg);
 
+    /* A process that is asked for a stack counts as killed already, and answers nothing more. */
+    if (mesh_sdk.words && LOAD_RELAXED(&mesh_sdk.words->stack_wanted))
+        mesh_sdk_await_kill();
     task->end = clock_now();
     task->cpu = (uint32_t)sched_getcpu();
     update_record(ctx, op, task->end - task->start);

@@ -43,6 +43,7 @@ struct invocation {
     struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
+    bool lists_all;
     struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;

@@ -1,6 +1,7 @@
 /* crashes. */
 #include "admin/crashes.h"
 
+#include "admin/crash_groups.h"
 #include "admin/print.h"
 #include "base/array.h"
 #include "base/date.h"
@@ -126,7 +127,13 @@ static json_t *input_json(const Meshpb__CrashInput *input)
                                                                    : NULL);
 }
 
-static json_t *report_json(const Meshpb__CrashReport *report, bool in_full)
+static json_t *fault_address_json(const Meshpb__Backtrace *backtrace)
+{
+    return backtrace && backtrace->has_fault_address ? print_json_u64(backtrace->fault_address)
+                                                     : json_null();
+}
+
+static json_t *report_json(const Meshpb__CrashReport *report)
 {
     json_t *object = json_object();
     char date[DATE_SIZE];
@@ -149,10 +156,17 @@ static json_t *report_json(const Meshpb__CrashReport *report, bool in_full)
     json_object_set_new(object, "view_bytes", json_integer(report->view_bytes));
     json_object_set_new(object, "view_state", json_string(keeping_of(report->view_keeping)->name));
     json_object_set_new(object, "replayable", json_boolean(!crashes_why_no_replay(report)));
-    if (in_full) {
-        json_object_set_new(object, "output", print_json_text(report->output));
-        json_object_set_new(object, "trace", trace_json(report));
-    }
+    json_object_set_new(object, "fault_address", fault_address_json(report->backtrace));
+    return object;
+}
+
+static json_t *full_json(const Meshpb__CrashReport *report, const struct frames *frames)
+{
+    json_t *object = report_json(report);
+
+    json_object_set_new(object, "output", print_json_text(report->output));
+    json_object_set_new(object, "trace", trace_json(report));
+    json_object_set_new(object, "backtrace", frames_json(frames));
     return object;
 }
 
@@ -186,7 +200,22 @@ static void print_data(const Meshpb__CrashReport *report)
                    : "");
 }
 
-static void print_in_full(const Meshpb__CrashReport *report)
+static void print_backtrace(const Meshpb__Backtrace *backtrace, const struct frames *frames)
+{
+    if (!backtrace)
+        return;
+    if (backtrace->has_fault_address)
+        printf("  address     0x%" PRIx64 "\n", backtrace->fault_address);
+    for (size_t i = 0; i < frames->count; i++) {
+        printf("  %-11s #%-2zu ", i == 0 ? "backtrace" : "", i);
+        frames_print(&frames->list[i]);
+        putchar('\n');
+    }
+    if (backtrace->n_frame_offsets >= STACK_FRAMES)
+        puts("              any outer frames were not recorded");
+}
+
+static void print_in_full(const Meshpb__CrashReport *report, const struct frames *frames)
 {
     size_t count = trace_length(report), first = count > TRACE_LINES ? count - TRACE_LINES : 0;
     char date[DATE_SIZE];
@@ -199,6 +228,7 @@ static void print_in_full(const Meshpb__CrashReport *report)
     printf("  in a row    %" PRIu64 "\n  image       %016" PRIx64 "\n", report->in_a_row,
            report->identity);
     print_data(report);
+    print_backtrace(report->backtrace, frames);
     if (report->output[0])
         print_string("  output      | ", report->output, "\n");
     for (size_t i = first; i < count; i++) {
@@ -209,6 +239,39 @@ static void print_in_full(const Meshpb__CrashReport *report)
     }
     if (!crashes_why_no_replay(report))
         printf("  run again   meshadm replay %" PRIu64 "\n", report->id);
+}
+
+static void show_one(const struct invocation *in, const Meshpb__CrashList *list)
+{
+    struct frame_namer namer = {.archive = list->folder};
+    struct frames frames;
+
+    frames_name(&namer, list->reports[0], &frames);
+    if (in->json)
+        print_json(full_json(list->reports[0], &frames));
+    else
+        print_in_full(list->reports[0], &frames);
+    frames_close_namer(&namer);
+}
+
+static void print_groups(const Meshpb__CrashList *list)
+{
+    struct crash_groups groups;
+    char date[DATE_SIZE];
+
+    crash_groups_init(&groups, list->folder);
+    for (size_t i = 0; i < list->n_reports; i++)
+        crash_groups_add(&groups, list->reports[i]);
+    crash_groups_sort(&groups);
+    puts("COUNT LAST ID TIME                     NAME            PLACE AND CAUSE");
+    for (size_t i = 0; i < groups.count; i++) {
+        const struct crash_group *group = &groups.list[i];
+
+        printf("%5" PRIu64 " %7" PRIu64 " %s %-15s %s%s%s\n", group->count, group->id,
+               date_format(date, group->time_ms), group->program, group->place,
+               group->place[0] ? ": " : "", group->message);
+    }
+    crash_groups_free(&groups);
 }
 
 static void print_table(const Meshpb__CrashList *list)
@@ -225,17 +288,46 @@ static void print_table(const Meshpb__CrashList *list)
         print_string("", start, "");
         print_string("", report->message, "\n");
     }
+}
+
+static void print_list(const struct invocation *in, const Meshpb__CrashList *list)
+{
+    (in->lists_all ? print_table : print_groups)(list);
     if (list->dropped > 0)
         printf("Reports dropped since the supervisor started: %" PRIu64 "\n", list->dropped);
+}
+
+static json_t *groups_json(const struct crash_groups *groups)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < groups->count; i++) {
+        const struct crash_group *group = &groups->list[i];
+
+        json_array_append_new(list, json_pack("{s:o, s:o, s:s, s:s?}", "count",
+                                              print_json_u64(group->count), "last_id",
+                                              print_json_u64(group->id), "program", group->program,
+                                              "place", group->place[0] ? group->place : NULL));
+    }
+    return list;
 }
 
 static json_t *list_json(const Meshpb__CrashList *list)
 {
     json_t *reports = json_array();
+    struct crash_groups groups;
 
-    for (size_t i = 0; i < list->n_reports; i++)
-        json_array_append_new(reports, report_json(list->reports[i], false));
-    return json_pack("{s:o, s:o, s:o, s:o}", "crashes", reports, "dropped",
+    crash_groups_init(&groups, list->folder);
+    for (size_t i = 0; i < list->n_reports; i++) {
+        const struct crash_group *group = crash_groups_add(&groups, list->reports[i]);
+        json_t *item = report_json(list->reports[i]);
+
+        json_object_set_new(item, "group", group ? json_integer(group - groups.list) : json_null());
+        json_array_append_new(reports, item);
+    }
+    json_t *counted = groups_json(&groups);
+    crash_groups_free(&groups);
+    return json_pack("{s:o, s:o, s:o, s:o, s:o}", "crashes", reports, "groups", counted, "dropped",
                      print_json_u64(list->dropped), "bytes", print_json_u64(list->bytes),
                      "budget_bytes", print_json_u64(list->budget));
 }
@@ -299,18 +391,20 @@ int run_crashes(struct invocation *in)
         return admin_usage(in, "--id takes a crash's number, not \"%s\"", in->crash_id);
     if (in->crash_part != MESHPB__CRASH_PART__REPORTS && id == 0)
         return admin_usage(in, "--input and --view need --id");
+    if (in->lists_all && id != 0)
+        return admin_usage(in, "give --all or --id, not both");
     int code = crashes_fetch(in, id, &list);
     if (code != EXIT_DONE)
         return code;
 
     if (in->crash_part != MESHPB__CRASH_PART__REPORTS)
         code = print_part(in, list->reports[0]);
-    else if (in->json)
-        print_json(id ? report_json(list->reports[0], true) : list_json(list));
     else if (id)
-        print_in_full(list->reports[0]);
+        show_one(in, list);
+    else if (in->json)
+        print_json(list_json(list));
     else
-        print_table(list);
+        print_list(in, list);
     record_free(list);
     return code;
 }

@@ -67,7 +67,7 @@ static const struct command commands[] = {
      1, ASKS(LOGS), LOOK_MS, TAKES_FOLLOW | TAKES_LINES},
     {"events", "[NAME] [-n N]", "print recent state changes, and follow them", run_events, 0, 1,
      ASKS(EVENTS), NO_LIMIT, TAKES_FOLLOW | TAKES_LINES},
-    {"crashes", "[NAME] [--id N]", "list crash reports, or show one", run_crashes, 0, 1,
+    {"crashes", "[NAME] [--id N]", "count crashes by place, or show one", run_crashes, 0, 1,
      ASKS(CRASHES), LOOK_MS, TAKES_CRASH},
     {"replay", "ID [-- COMMAND...]", "run a crash's input again, perhaps under a debugger",
      run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, 0},
@@ -88,9 +88,11 @@ static const char bench_help[] =
     "  --arg N             each call's arg (0)\n"
     "--timeout is for each call (10s). Ctrl-C prints the results so far.\n";
 
-static const char crashes_help[] = "\nOptions of crashes, with --id:\n"
-                                   "  --input             print the bytes of its request\n"
-                                   "  --view              print the bytes of its view\n";
+static const char crashes_help[] =
+    "\nOptions of crashes:\n"
+    "  --all               list every report, not one for each place\n"
+    "  --input             with --id, print the bytes of its request\n"
+    "  --view              with --id, print the bytes of its view\n";
 
 static const char options_help[] =
     "\nOptions:\n"
@@ -245,6 +247,10 @@ static int take_option(struct invocation *in, struct given *given, int option, c
         given->special |= TAKES_CRASH;
         in->crash_id = optarg;
         return GO_ON;
+    case 'A':
+        given->special |= TAKES_CRASH;
+        in->lists_all = true;
+        return GO_ON;
     case 'I':
     case 'W':
         given->special |= TAKES_CRASH;
@@ -274,6 +280,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"follow", no_argument, NULL, 'f'},
         {"lines", required_argument, NULL, 'n'},
         {"id", required_argument, NULL, 'N'},
+        {"all", no_argument, NULL, 'A'},
         {"input", no_argument, NULL, 'I'},
         {"view", no_argument, NULL, 'W'},
         {"help", no_argument, NULL, 'h'},

@@ -102,6 +102,7 @@ def outputs(supervisor):
     for item in 0x6161616161616161, 0x9d9d9d9d9d9d9d9d, ops.JOB_CRASHES:
         yield from run("map", "jobs", "--range", f"{item}-{item}")
     yield from run("call", "test", "--arg", ops.REQ_CRASH) + run("task", "test", ops.OP_SEGV, 0)
+    yield from run("crashes", "--id", supervisor.status()["test"]["last_crash"]["id"])
     killed = crash_that_does_not_come_again(supervisor)
     yield from run("crashes", "--id", killed) + run("crashes", "--id", killed, "--view")
     yield from run("replay", killed)

@@ -67,6 +67,7 @@ AT(process_words, online, 4, 4);
 AT(process_words, fault, 8, 4);
 AT(process_words, spent, 12, 4);
 AT(process_words, blamed, 16, 32);
+AT(process_words, stack_wanted, 48, 4);
 IS(sizeof(struct process_words), 64);
 
 AT(node_words, holding, 0, 8);

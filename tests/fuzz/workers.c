@@ -1,5 +1,6 @@
 #include "tests/fuzz/workers.h"
 
+#include "abi/stack_lines.h"
 #include "base/files.h"
 #include "tests/fuzz/node.h"
 #include "tests/fuzz/rig.h"
@@ -80,7 +81,7 @@ int __wrap_kill(pid_t group, int number)
 {
     struct mock *mock = find(-group);
 
-    if (number == SIGKILL || !mock->is_paused)
+    if (number == SIGKILL || (!mock->is_paused && number != STACK_SIGNAL))
         doom(mock, number);
     return 0;
 }

@@ -2,6 +2,7 @@
 #ifndef ADMIN_MAP_LOOP_H
 #define ADMIN_MAP_LOOP_H
 
+#include "admin/map/crash_summary.h"
 #include "admin/map/outputs.h"
 #include "admin/map/progress.h"
 #include "admin/map/resume.h"
@@ -16,6 +17,7 @@ struct map_batch {
     struct map_results results;
     struct map_outputs outputs;
     struct map_progress progress;
+    struct map_crash_summary crash_summary;
     int signal; /* that stopped it, or 0 */
 };
 

@@ -30,8 +30,10 @@ static int run_loop(struct map_batch *batch)
     struct error why, message;
 
     map_progress_init(&batch->progress, batch->resume.recorded, batch->resume.failed);
+    map_crash_summary_init(&batch->crash_summary, in);
     mesh_status status = map_loop_run(batch, &why);
     map_progress_sum_up(&batch->progress, in->name, batch->inputs.empties);
+    map_crash_summary_end(&batch->crash_summary, in->name, !batch->is_private);
     if (status == MESH_CALL_OK)
         return batch->progress.failed > 0 ? EXIT_REFUSED : EXIT_DONE;
     error_set(&message, "%s; %s", why.text,

@@ -80,6 +80,23 @@ void command_lease(struct request *request, const struct arguments *arguments)
     request_reply(request, &reply, NULL, 0);
 }
 
+/* From memory, so it needs no stored report and waits for no disk. */
+static void send_report(struct request *request, const struct crash *crash)
+{
+    Meshpb__Reply reply = MESHPB__REPLY__INIT;
+    Meshpb__CrashReport report = MESHPB__CRASH_REPORT__INIT;
+    struct backtrace_message room;
+    struct buffer packed = {.limit = FRAME_MAX_PAYLOAD};
+
+    crash_fill_report(crash, &report, &room);
+    report.name = request->name;
+    if (record_pack(&report.base, &packed))
+        request_reply(request, &reply, packed.data, packed.len);
+    else
+        request_fail(request, MESHPB__STATUS__FAILED, "out of memory");
+    buffer_free(&packed);
+}
+
 void command_crash(struct request *request, const struct arguments *arguments)
 {
     const struct program *program = request_program(request);
@@ -88,7 +105,9 @@ void command_crash(struct request *request, const struct arguments *arguments)
         return;
     const struct crash *crash = crashes_find(&program->crashes, arguments->message->cursor);
     bool interrupted = arguments->message->arg == MESHPB__STATUS__INTERRUPTED;
-    if (crash)
+    if (crash && arguments->message->detail)
+        send_report(request, crash);
+    else if (crash)
         request_give_verdict(request,
                              &(struct verdict){.status = interrupted ? MESHPB__STATUS__INTERRUPTED
                                                                      : MESHPB__STATUS__CRASHED,

@@ -51,6 +51,20 @@ const char *crash_cause_name(enum crash_cause cause)
     return names[cause];
 }
 
+void crash_fill_report(const struct crash *crash, Meshpb__CrashReport *report,
+                       struct backtrace_message *room)
+{
+    report->id = crash->id;
+    report->cause = (char *)crash_cause_name(crash->cause);
+    report->message = (char *)crash->message;
+    report->pid = crash->pid;
+    report->signal = crash->signal;
+    report->status = crash->status;
+    report->time_ms = crash->time_ms;
+    report->output = (char *)crash->output;
+    report->backtrace = backtrace_to_message(&crash->backtrace, room);
+}
+
 void crash_describe_fault(char *out, size_t size, uint32_t word)
 {
     static const char *const meanings[] = {

@@ -2,6 +2,8 @@
 #ifndef CRASH_CRASH_H
 #define CRASH_CRASH_H
 
+#include "daemon/crash/backtrace.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -29,7 +31,8 @@ struct crash {
     int status; /* -1 if it did not */
     uint64_t time_ms;
     char message[400];
-    char output[2048]; /* its last lines; for administrators only */
+    char output[2048];          /* its last lines; for administrators only */
+    struct backtrace backtrace; /* likewise */
 };
 
 /* Enough for a caller with many calls in flight to ask about each of theirs. */
@@ -48,6 +51,10 @@ struct crash *crashes_add(struct crashes *crashes);
 
 const struct crash *crashes_find(const struct crashes *crashes, uint64_t id);
 void crashes_free(struct crashes *crashes);
+
+/* Fills in a report's fields from the crash. They point into it, and into `room`. */
+void crash_fill_report(const struct crash *crash, Meshpb__CrashReport *report,
+                       struct backtrace_message *room);
 
 /* As `status --json` spells it. */
 const char *crash_cause_name(enum crash_cause cause);

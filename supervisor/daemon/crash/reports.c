@@ -148,19 +148,9 @@ static void on_written(struct job *job)
 
 static void fill_facts(struct draft *report)
 {
-    Meshpb__CrashReport *facts = &report->facts;
-    struct crash *crash = &report->crash;
-
-    facts->id = crash->id;
-    facts->name = report->image->folder.manifest.name;
-    facts->cause = (char *)crash_cause_name(crash->cause);
-    facts->message = crash->message;
-    facts->pid = crash->pid;
-    facts->signal = crash->signal;
-    facts->status = crash->status;
-    facts->time_ms = crash->time_ms;
-    facts->output = crash->output;
-    facts->identity = report->image->identity;
+    crash_fill_report(&report->crash, &report->facts, &report->backtrace);
+    report->facts.name = report->image->folder.manifest.name;
+    report->facts.identity = report->image->identity;
 }
 
 struct draft *reports_begin(struct reports *reports, const struct crash *crash, struct image *image,

@@ -59,6 +59,7 @@ struct draft {
     struct crash crash;
     Meshpb__CrashReport facts;
     Meshpb__CrashInput input;
+    struct backtrace_message backtrace;
     Meshpb__CrashData data; /* the request is from malloc, and the view from mmap */
     uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
     size_t bytes, large_bytes; /* of memory, for the backlog */

@@ -155,6 +155,9 @@ static void on_status(struct process *process, char *line)
     unsigned long number;
     char *rest;
 
+    backtrace_take_line(&worker->backtrace, line);
+    if (worker->backtrace.has_ended)
+        stack_request_finish(&worker->stack_request);
     if (parse_status(line, "ready", &number, &rest))
         on_ready(worker, number, rest);
     else if (parse_status(line, "halted", &number, &rest))
@@ -187,6 +190,7 @@ void worker_free(struct worker *worker)
     image_release(worker->image, &host->disk);
     pace_forget(&worker->pause, host->loop);
     request_copy_free(&worker->request);
+    stack_request_finish(&worker->stack_request);
     free(worker);
 }
 
@@ -266,8 +270,20 @@ void worker_exit(struct worker *worker, bool terminate)
         process_signal(&worker->process, SIGTERM);
 }
 
+void worker_note_hang(struct worker *worker, int node)
+{
+    if (worker->extended && node >= 0 && !host_runs_debugger(worker->pool->home.host))
+        stack_request_plan(&worker->stack_request, (uint32_t)node);
+}
+
 void worker_kill(struct worker *worker)
 {
+    if (worker->stack_request.is_planned) {
+        channel_halt(worker->pool->channel, worker->nodes);
+        stack_request_send(&worker->stack_request, &worker->process, words_of(worker),
+                           worker->pool->home.host->loop);
+        return;
+    }
     /* A debugger is its user's to end. The worker in it exits when its commands do. */
     if (!host_runs_debugger(worker->pool->home.host))
         process_signal(&worker->process, SIGKILL);

@@ -7,6 +7,7 @@
 
 #include "daemon/crash/request_copy.h"
 #include "daemon/pool/pool.h"
+#include "daemon/pool/stack_request.h"
 #include "daemon/process/process.h"
 
 struct worker {
@@ -29,6 +30,8 @@ struct worker {
     bool unfit; /* so no restart could help */
 
     struct request_copy request; /* that it died on */
+    struct backtrace backtrace;
+    struct stack_request stack_request;
 };
 
 /* The lifecycle's actions. `whole_slot` says that all of the program's nodes are to halt. */
@@ -43,6 +46,9 @@ void worker_kill(struct worker *worker);
 bool worker_inspect(struct worker *worker);
 
 void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue);
+
+/* So that its kill first asks where that node is. A plain worker's is negative. */
+void worker_note_hang(struct worker *worker, int node);
 
 /* Call it about once a second. */
 void worker_tick(struct worker *worker);

@@ -91,7 +91,9 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
         .status =
             child->dead && WIFEXITED(child->wait_status) ? WEXITSTATUS(child->wait_status) : -1,
         .time_ms = date_now_ms(),
+        .backtrace = worker->backtrace,
     };
+    backtrace_set_origin(&crash->backtrace, worker->image->folder.path, image_name(worker->image));
     describe_crash(crash, worker, ending, culprit);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);

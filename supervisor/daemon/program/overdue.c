@@ -6,6 +6,7 @@ static void condemn_for(struct worker *worker, const struct running_call *call)
 {
     const struct manifest *manifest = program_of(worker)->installed->manifest;
 
+    worker_note_hang(worker, call->node);
     if (call->timer->overdue == OVERDUE_TASK_MS)
         worker_condemn(worker, CRASH_OVERDUE, "was killed after task_ms (%u ms)",
                        manifest->task_ms);
