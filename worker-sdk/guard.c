@@ -77,7 +77,7 @@ static void return_signals(const struct borrowed *borrowed)
 static void run_steps(guarded_step *const *steps, void *argument, const sigset_t *all)
 {
     guarded_step *const *volatile next = steps;
-    struct borrowed borrowed;
+    struct borrowed borrowed = {0};
     sigjmp_buf here;
 
     escape = &here;

@@ -28,7 +28,7 @@ static bool name_starts(const struct stack_frame *frame, const char *start)
 static bool is_library_code(const struct stack_frame *frame)
 {
     return frame->is_runtime || name_starts(frame, "__") || name_starts(frame, "std::") ||
-           is_named(frame, "raise") || is_named(frame, "abort");
+           is_named(frame, "raise") || is_named(frame, "gsignal") || is_named(frame, "abort");
 }
 
 static bool calls_tasks(const struct stack_frame *frame)
