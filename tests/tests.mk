@@ -31,6 +31,7 @@ unit_tests = \
 	tests/unit/test_parse \
 	tests/unit/test_pipes \
 	tests/unit/test_pools \
+	tests/unit/test_preload \
 	tests/unit/test_protocols \
 	tests/unit/test_record \
 	tests/unit/test_rooms \
@@ -80,13 +81,16 @@ integration_tests = \
 	tests/integration/upgrades/test_upgrades.py \
 	tests/integration/upgrades/test_watch.py \
 	tests/integration/workers/test_accessors.py \
+	tests/integration/workers/test_forking.py \
 	tests/integration/workers/test_handshake.py \
+	tests/integration/workers/test_keepers.py \
 	tests/integration/workers/test_mailbox.py \
 	tests/integration/workers/test_pipe_faults.py \
 	tests/integration/workers/test_pipes.py \
 	tests/integration/workers/test_plain_host.py \
 	tests/integration/workers/test_policies.py \
 	tests/integration/workers/test_pools.py \
+	tests/integration/workers/test_preload.py \
 	tests/integration/workers/test_processes.py \
 	tests/integration/workers/test_resources.py \
 	tests/integration/workers/test_restarts.py \
@@ -100,6 +104,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/helpers/cgroups.py \
 	tests/integration/helpers/client.py \
 	tests/integration/helpers/examples.py \
+	tests/integration/helpers/loader.py \
 	tests/integration/helpers/lossy.py \
 	tests/integration/helpers/nats.py \
 	tests/integration/helpers/nats_client.py \
@@ -155,6 +160,7 @@ tests_unit_test_manifest_LDADD = libunit.la libmanifest.a libbase.a libabi.la
 tests_tools_caller_LDADD = libclient.la
 tests_tools_toml_dump_LDADD = libmanifest.a libbase.a libabi.la
 tests_unit_test_pools_LDADD = libunit.la $(daemon_libs)
+tests_unit_test_preload_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_page_steps_LDADD = libunit.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_pipes_LDADD = libunit.la libabi.la
@@ -171,6 +177,11 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+check_PROGRAMS += tests/workers/loader tests/workers/streams
+tests_workers_loader_LDADD = libworker.la
+tests_workers_streams_SOURCES = tests/workers/streams.cc
+tests_workers_streams_CXXFLAGS = -Wall -Wextra $(SANITIZERS)
+tests_workers_streams_LDADD = libworker.la
 
 # Whatever CFLAGS says: optimised, with debug information, and without frame pointers.
 check_PROGRAMS += tests/workers/crasher
