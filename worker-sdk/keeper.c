@@ -6,6 +6,7 @@
  * it is a crash like any other.
  */
 #include "abi/clock.h"
+#include "abi/stack_lines.h"
 #include "worker-sdk/template.h"
 
 #include <errno.h>
@@ -261,7 +262,7 @@ static size_t whole_pages(size_t bytes)
 void mesh_sdk_become_keeper(void)
 {
     const struct task_limits *limits = &mesh_sdk.files.limits;
-    sigset_t child_only;
+    sigset_t child_only, stack_only;
 
     keeper.pid = getpid();
     keeper.program = mesh_sdk.program;
@@ -277,6 +278,11 @@ void mesh_sdk_become_keeper(void)
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = ring, .sa_flags = SA_RESTART},
               &keeper.on_child);
     pthread_sigmask(SIG_UNBLOCK, &child_only, &keeper.mask);
+
+    /* The child gets it too, and a hung task's stack is the child's. */
+    sigemptyset(&stack_only);
+    sigaddset(&stack_only, STACK_SIGNAL);
+    pthread_sigmask(SIG_BLOCK, &stack_only, NULL);
 }
 
 bool mesh_sdk_is_keeper(void)

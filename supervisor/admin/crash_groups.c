@@ -33,7 +33,8 @@ static bool is_library_code(const struct stack_frame *frame)
 
 static bool calls_tasks(const struct stack_frame *frame)
 {
-    return is_named(frame, "call_program") || is_named(frame, "mesh_sdk_run_task");
+    return is_named(frame, "call_program") || is_named(frame, "mesh_sdk_run_task") ||
+           is_named(frame, "run_offered_task");
 }
 
 /* All of them, if none is the program's own. */

@@ -239,6 +239,18 @@ def test_among_threads_the_hung_one_is_asked(supervisor):
     assert own_frames(wait_until(hung_off_main))[0] == ("nap", line_of("nap"))
 
 
+@needs_libdw
+@pytest.mark.parametrize("max_tasks", [None, 1], ids=["fork", "keepers_child"])
+def test_a_fork_of_a_template_shows_where_it_crashed_or_hung(supervisor, max_tasks):
+    program = run(supervisor, preload=True, max_tasks=max_tasks)
+    for way in "segv", "pass_bounds", "quit":
+        assert way in functions(crash(program, way))
+    assert program.status()["template_pid"]
+    found = hang(supervisor, lambda: program.adm("map", "--timeout", "50ms", input=b"nap", code=1))
+    assert own_frames(found)[0] == ("nap", line_of("nap"))
+    assert f" nap (crasher.c:{line_of('nap')}) < task: " in shown(supervisor)
+
+
 @pytest.mark.parametrize("way", ["nap_deaf", "nap_with_own_handler", "stop"])
 def test_a_hung_task_that_does_not_answer_is_killed_all_the_same(supervisor, way):
     program = run(supervisor, task_ms=50)
