@@ -137,60 +137,37 @@ struct given {
     unsigned special; /* TAKES_ */
 };
 
-/* Beyond the characters, which name the other options. */
-enum bench_option {
-    BENCH_RATE = 256,
-    BENCH_DURATION,
-    BENCH_COUNT,
-    BENCH_WARM_UP,
-    BENCH_IN_FLIGHT,
-    BENCH_SIZE,
-    BENCH_FILE,
-    BENCH_OP
+/* An option. It sets `flag` if it has one, and its value goes to whichever of the rest it has. */
+struct setting {
+    const char *name;
+    unsigned takes; /* 0 if it is for every command */
+    int letter;     /* of its short form, or 0 */
+    bool *flag;
+    const char **text;
+    int32_t *duration;
+    uint32_t *number, min, max; /* a `max` of 0 is UINT32_MAX */
 };
 
-static int take_number(const struct invocation *in, const char *name, uint32_t min, uint32_t max,
-                       uint32_t *value)
-{
-    if (parse_u32(optarg, value) && *value >= min && *value <= max)
-        return GO_ON;
-    return admin_usage(in, "%s takes a number from %u to %u, not \"%s\"", name, min, max, optarg);
-}
+enum {
+    FIRST_SETTING = 1024 /* as getopt's code, beyond the letters and REMOTE_OPTIONS */
+};
 
-static int take_duration(const struct invocation *in, const char *name, int32_t *ms)
+static int take_setting(const struct invocation *in, struct given *given,
+                        const struct setting *setting)
 {
-    if (parse_duration(optarg, ms))
-        return GO_ON;
-    return admin_usage(in, "%s takes a duration such as 500ms, 5s or 2m, not \"%s\"", name, optarg);
-}
+    uint32_t *number = setting->number, max = setting->max ? setting->max : UINT32_MAX;
 
-static int take_bench_option(struct invocation *in, enum bench_option option)
-{
-    struct bench_options *bench = &in->bench;
-
-    switch (option) {
-    case BENCH_RATE:
-        return take_number(in, "--rate", 1, UINT32_MAX, &bench->rate);
-    case BENCH_DURATION:
-        bench->has_duration = true;
-        return take_duration(in, "--duration", &bench->duration_ms);
-    case BENCH_COUNT:
-        return take_number(in, "--count", 1, UINT32_MAX, &bench->count);
-    case BENCH_WARM_UP:
-        bench->has_warm_up = true;
-        return take_duration(in, "--warm-up", &bench->warm_up_ms);
-    case BENCH_IN_FLIGHT:
-        return take_number(in, "--in-flight", 1, MESH_CLIENT_MAX_CALLS, &bench->in_flight);
-    case BENCH_SIZE:
-        bench->has_size = true;
-        return take_number(in, "--size", 0, UINT32_MAX, &bench->size);
-    case BENCH_OP:
-        bench->has_op = true;
-        return take_number(in, "--op", 0, UINT32_MAX, &bench->op);
-    case BENCH_FILE:
-        bench->file = optarg;
-        break;
-    }
+    given->special |= setting->takes;
+    if (setting->flag)
+        *setting->flag = true;
+    if (setting->text)
+        *setting->text = optarg;
+    if (setting->duration && !parse_duration(optarg, setting->duration))
+        return admin_usage(in, "--%s takes a duration such as 500ms, 5s or 2m, not \"%s\"",
+                           setting->name, optarg);
+    if (number && !(parse_u32(optarg, number) && *number >= setting->min && *number <= max))
+        return admin_usage(in, "--%s takes a number from %u to %u, not \"%s\"", setting->name,
+                           setting->min, max, optarg);
     return GO_ON;
 }
 
@@ -206,53 +183,22 @@ static int refuse_option(const struct invocation *in, const char *word)
     return admin_usage(in, "unknown option -%c", optopt);
 }
 
+/* Those that are no `struct setting`. */
 static int take_option(struct invocation *in, struct given *given, int option, const char *word)
 {
-    if (map_take_option(&in->map, option, optarg)) {
-        given->special |= TAKES_MAP;
-        return GO_ON;
-    }
     if (remote_take_option(&in->remote, option, optarg)) {
         given->special |= TAKES_NATS;
         return GO_ON;
-    }
-    if (option >= BENCH_RATE) {
-        given->special |= TAKES_BENCH;
-        return take_bench_option(in, (enum bench_option)option);
     }
     switch (option) {
     case 's':
         in->socket = optarg;
         return optarg[0] ? GO_ON : admin_usage(in, "--socket needs a path");
-    case 'j':
-        in->json = true;
-        return GO_ON;
-    case 't':
-        given->timeout = true;
-        return take_duration(in, "--timeout", &in->timeout_ms);
-    case 'a':
-        given->special |= TAKES_ARG;
-        return take_number(in, "--arg", 0, UINT32_MAX, &in->arg);
-    case 'f':
-        given->special |= TAKES_FOLLOW;
-        in->follow = true;
-        return GO_ON;
-    case 'n':
-        given->special |= TAKES_LINES;
-        in->has_lines = true;
-        return take_number(in, "--lines", 0, UINT32_MAX, &in->lines);
-    case 'N':
-        given->special |= TAKES_CRASH;
-        in->crash_id = optarg;
-        return GO_ON;
     case 'I':
     case 'W':
         given->special |= TAKES_CRASH;
         in->crash_part =
             option == 'I' ? MESHPB__CRASH_PART__INPUT_BYTES : MESHPB__CRASH_PART__VIEW_BYTES;
-        return GO_ON;
-    case 'h':
-        given->help = true;
         return GO_ON;
     case 'V':
         puts("meshadm " PACKAGE_VERSION);
@@ -266,37 +212,62 @@ static int take_option(struct invocation *in, struct given *given, int option, c
 
 static int parse_options(struct invocation *in, struct given *given, int argc, char **argv)
 {
-    static const struct option known[] = {
+    static const struct option others[] = {
         {"socket", required_argument, NULL, 's'},
-        {"json", no_argument, NULL, 'j'},
-        {"timeout", required_argument, NULL, 't'},
-        {"arg", required_argument, NULL, 'a'},
-        {"follow", no_argument, NULL, 'f'},
-        {"lines", required_argument, NULL, 'n'},
-        {"id", required_argument, NULL, 'N'},
         {"input", no_argument, NULL, 'I'},
         {"view", no_argument, NULL, 'W'},
-        {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
-        MAP_LONG_OPTIONS,
-        {"rate", required_argument, NULL, BENCH_RATE},
-        {"duration", required_argument, NULL, BENCH_DURATION},
-        {"count", required_argument, NULL, BENCH_COUNT},
-        {"warm-up", required_argument, NULL, BENCH_WARM_UP},
-        {"in-flight", required_argument, NULL, BENCH_IN_FLIGHT},
-        {"size", required_argument, NULL, BENCH_SIZE},
-        {"file", required_argument, NULL, BENCH_FILE},
-        {"op", required_argument, NULL, BENCH_OP},
         REMOTE_OPTIONS,
         {0},
     };
+    struct bench_options *bench = &in->bench;
+    const struct setting settings[] = {
+        {"help", .letter = 'h', .flag = &given->help},
+        {"json", .flag = &in->json},
+        {"timeout", .flag = &given->timeout, .duration = &in->timeout_ms},
+        {"arg", TAKES_ARG, .number = &in->arg},
+        {"follow", TAKES_FOLLOW, 'f', .flag = &in->follow},
+        {"lines", TAKES_LINES, 'n', .flag = &in->has_lines, .number = &in->lines},
+        {"id", TAKES_CRASH, .text = &in->crash_id},
+        {"null", TAKES_MAP, '0', .flag = &in->map.nul},
+        {"files", TAKES_MAP, .flag = &in->map.files},
+        {"out-dir", TAKES_MAP, .text = &in->map.out_dir},
+        {"range", TAKES_MAP, .text = &in->map.range},
+        {"results", TAKES_MAP, .text = &in->map.results},
+        {"resume", TAKES_MAP, .flag = &in->map.resume},
+        {"retry-failed", TAKES_MAP, .flag = &in->map.retry_failed},
+        {"rate", TAKES_BENCH, .number = &bench->rate, .min = 1},
+        {"duration", TAKES_BENCH, .flag = &bench->has_duration, .duration = &bench->duration_ms},
+        {"count", TAKES_BENCH, .number = &bench->count, .min = 1},
+        {"warm-up", TAKES_BENCH, .flag = &bench->has_warm_up, .duration = &bench->warm_up_ms},
+        {"in-flight", TAKES_BENCH, .number = &bench->in_flight, .min = 1,
+         .max = MESH_CLIENT_MAX_CALLS},
+        {"size", TAKES_BENCH, .flag = &bench->has_size, .number = &bench->size},
+        {"file", TAKES_BENCH, .text = &bench->file},
+        {"op", TAKES_BENCH, .flag = &bench->has_op, .number = &bench->op},
+    };
+    struct option known[ARRAY_LEN(settings) + ARRAY_LEN(others)];
     int code = GO_ON;
 
+    for (size_t i = 0; i < ARRAY_LEN(settings); i++) {
+        const struct setting *row = &settings[i];
+
+        known[i] = (struct option){row->name, row->text || row->duration || row->number, NULL,
+                                   row->letter ? row->letter : FIRST_SETTING + (int)i};
+    }
+    memcpy(known + ARRAY_LEN(settings), others, sizeof others);
     /* optind stays put while there are more letters in a word. */
     for (int option, before = optind;
          code == GO_ON && (option = getopt_long(argc, argv, ":0fhn:", known, NULL)) != -1;
-         before = optind)
-        code = take_option(in, given, option, optind > before ? argv[optind - 1] : "");
+         before = optind) {
+        size_t i = 0;
+
+        while (i < ARRAY_LEN(settings) && known[i].val != option)
+            i++;
+        code = i < ARRAY_LEN(settings)
+                   ? take_setting(in, given, &settings[i])
+                   : take_option(in, given, option, optind > before ? argv[optind - 1] : "");
+    }
     return code;
 }
 

@@ -24,14 +24,11 @@ const char remote_help[] =
 
 bool remote_take_option(struct remote_settings *settings, int option, const char *value)
 {
-    /* In the order of enum remote_option. */
-    const char **members[] = {&settings->url,  &settings->prefix,        &settings->creds,
-                              &settings->user, &settings->password_file, &settings->token_file,
-                              &settings->ca,   &settings->cert,          &settings->key};
+    size_t offset = (size_t)option - REMOTE_FIRST_OPTION;
 
-    if (option < REMOTE_URL || option >= REMOTE_URL + (int)ARRAY_LEN(members))
+    if (offset >= sizeof *settings)
         return false;
-    *members[option - REMOTE_URL] = value;
+    memcpy((char *)settings + offset, &value, sizeof value);
     return true;
 }
 

@@ -8,9 +8,11 @@
 #include "base/error.h"
 
 #include <getopt.h>
+#include <stddef.h>
 
 enum {
-    REMOTE_SUBJECT_SIZE = 256
+    REMOTE_SUBJECT_SIZE = 256,
+    REMOTE_FIRST_OPTION = 400
 };
 
 /* Each is NULL unless it was given, and points into the command line. */
@@ -20,30 +22,21 @@ struct remote_settings {
     const char *ca, *cert, *key;
 };
 
-enum remote_option {
-    REMOTE_URL = 400,
-    REMOTE_PREFIX,
-    REMOTE_CREDS,
-    REMOTE_USER,
-    REMOTE_PASSWORD_FILE,
-    REMOTE_TOKEN_FILE,
-    REMOTE_CA,
-    REMOTE_CERT,
-    REMOTE_KEY
-};
+/* getopt_long's code for an option says which member takes its value. */
+#define REMOTE_OPTION(member) (REMOTE_FIRST_OPTION + (int)offsetof(struct remote_settings, member))
 
 /* Rows for getopt_long's table. */
 /* clang-format off */
-#define REMOTE_OPTIONS                                                     \
-    {"nats", required_argument, NULL, REMOTE_URL},                         \
-    {"nats-prefix", required_argument, NULL, REMOTE_PREFIX},               \
-    {"nats-creds", required_argument, NULL, REMOTE_CREDS},                 \
-    {"nats-user", required_argument, NULL, REMOTE_USER},                   \
-    {"nats-password-file", required_argument, NULL, REMOTE_PASSWORD_FILE}, \
-    {"nats-token-file", required_argument, NULL, REMOTE_TOKEN_FILE},       \
-    {"nats-ca", required_argument, NULL, REMOTE_CA},                       \
-    {"nats-cert", required_argument, NULL, REMOTE_CERT},                   \
-    {"nats-key", required_argument, NULL, REMOTE_KEY}
+#define REMOTE_OPTIONS                                                             \
+    {"nats", required_argument, NULL, REMOTE_OPTION(url)},                         \
+    {"nats-prefix", required_argument, NULL, REMOTE_OPTION(prefix)},               \
+    {"nats-creds", required_argument, NULL, REMOTE_OPTION(creds)},                 \
+    {"nats-user", required_argument, NULL, REMOTE_OPTION(user)},                   \
+    {"nats-password-file", required_argument, NULL, REMOTE_OPTION(password_file)}, \
+    {"nats-token-file", required_argument, NULL, REMOTE_OPTION(token_file)},       \
+    {"nats-ca", required_argument, NULL, REMOTE_OPTION(ca)},                       \
+    {"nats-cert", required_argument, NULL, REMOTE_OPTION(cert)},                   \
+    {"nats-key", required_argument, NULL, REMOTE_OPTION(key)}
 /* clang-format on */
 
 /* Their lines of --help. */

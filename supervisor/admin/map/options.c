@@ -19,35 +19,6 @@ const char map_help[] =
     "  --retry-failed      likewise, and run its failures again\n"
     "--timeout is for each input (none).\n";
 
-bool map_take_option(struct map_options *options, int option, const char *value)
-{
-    switch (option) {
-    case '0':
-        options->nul = true;
-        return true;
-    case MAP_FILES:
-        options->files = true;
-        return true;
-    case MAP_OUT_DIR:
-        options->out_dir = value;
-        return true;
-    case MAP_RANGE:
-        options->range = value;
-        return true;
-    case MAP_RESULTS:
-        options->results = value;
-        return true;
-    case MAP_RESUME:
-        options->resume = true;
-        return true;
-    case MAP_RETRY_FAILED:
-        options->resume = options->retry_failed = true;
-        return true;
-    default:
-        return false;
-    }
-}
-
 static bool parse_range(struct map_options *options)
 {
     char text[128];
@@ -64,6 +35,7 @@ static bool parse_range(struct map_options *options)
 
 bool map_check_options(struct map_options *options, uint32_t arg, struct error *error)
 {
+    options->resume |= options->retry_failed;
     if (options->range && !parse_range(options))
         return error_set(error,
                          "--range takes two numbers below 2^64, the smaller first, such as 0-999; "
