@@ -105,10 +105,8 @@ void command_cancel(struct request *request, const struct arguments *arguments)
 void command_task(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__Request *message = arguments->message;
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
 
-    if (!program)
-        return;
     if (message->op == MESH_OP_INIT)
         request_fail(
             request, MESHPB__STATUS__DENIED,
@@ -174,11 +172,9 @@ static void send_back(struct request *request, const struct program *program,
 
 void command_call(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    if (!program)
-        return;
+    struct program *program = arguments->program;
     const struct manifest *manifest = program->pool->manifest;
+
     if (pool_pages_requests(program->pool) && arguments->message->length > manifest->request_bytes)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request_bytes);
@@ -203,12 +199,10 @@ void command_call(struct request *request, const struct arguments *arguments)
 
 void command_job(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
     uint64_t item = arguments->message->item;
-
-    if (!program)
-        return;
     const struct manifest *manifest = program->pool->manifest;
+
     if (dispatch_largest_item(manifest) == 0)
         request_fail(request, MESHPB__STATUS__DENIED,
                      "it takes no job items: its manifest lacks policy = \"job\"");
@@ -225,11 +219,9 @@ void command_job(struct request *request, const struct arguments *arguments)
 
 void command_input(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    if (!program)
-        return;
+    struct program *program = arguments->program;
     uint32_t size = program->slot->manifest->input.len, room = slot_input_room(program->slot);
+
     if (size == 0) {
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it has no input queue: its manifest has no `input` key");
@@ -254,12 +246,10 @@ void command_input(struct request *request, const struct arguments *arguments)
 void command_peek(struct request *request, const struct arguments *arguments)
 {
     uint64_t off = arguments->message->offset, len = arguments->message->length;
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
-
-    if (!program)
-        return;
     uint32_t size = program->slot->manifest->view_bytes;
+
     if (off > size || len > size - off)
         request_fail(request, MESHPB__STATUS__FAILED,
                      "%" PRIu64 " bytes at offset %" PRIu64 " do not fit in its view of %u bytes",

@@ -4,44 +4,46 @@
 
 static const struct command {
     command_handler *handle;
-    bool for_callers; /* otherwise only root and our own user may */
+    bool for_callers;   /* otherwise only root and our own user may */
+    bool names_program; /* one that must be loaded */
 } commands[] = {
-    [MESHPB__COMMAND__STATUS] = {command_status, true},
-    [MESHPB__COMMAND__OPEN] = {command_open, true},
-    [MESHPB__COMMAND__TASK] = {command_task, true},
-    [MESHPB__COMMAND__CALL] = {command_call, true},
-    [MESHPB__COMMAND__JOB] = {command_job, true},
-    [MESHPB__COMMAND__LEASE] = {command_lease, true},
-    [MESHPB__COMMAND__CANCEL] = {command_cancel, true},
-    [MESHPB__COMMAND__PIPES] = {command_pipes, true},
-    [MESHPB__COMMAND__METRICS] = {command_metrics, true},
-    [MESHPB__COMMAND__CATALOG] = {command_catalog, false},
-    [MESHPB__COMMAND__LOAD] = {command_manage, false},
-    [MESHPB__COMMAND__UNLOAD] = {command_manage, false},
-    [MESHPB__COMMAND__START] = {command_manage, false},
-    [MESHPB__COMMAND__STOP] = {command_manage, false},
-    [MESHPB__COMMAND__RESTART] = {command_manage, false},
-    [MESHPB__COMMAND__RESET_VIEW] = {command_reset_view, false},
-    [MESHPB__COMMAND__INPUT] = {command_input, false},
-    [MESHPB__COMMAND__PEEK] = {command_peek, false},
-    [MESHPB__COMMAND__LOGS] = {command_logs, false},
-    [MESHPB__COMMAND__EVENTS] = {command_events, true},
-    [MESHPB__COMMAND__SCALE] = {command_scale, false},
-    [MESHPB__COMMAND__CRASH] = {command_crash, false},
-    [MESHPB__COMMAND__UPGRADE] = {command_upgrade, false},
-    [MESHPB__COMMAND__ROLLBACK] = {command_rollback, false},
-    [MESHPB__COMMAND__GROUP] = {command_group, false},
-    [MESHPB__COMMAND__REGROUP] = {command_regroup, false},
-    [MESHPB__COMMAND__SAVE] = {command_save, false},
-    [MESHPB__COMMAND__RESTORE] = {command_restore, false},
-    [MESHPB__COMMAND__CRASHES] = {command_crashes, false},
-    [MESHPB__COMMAND__REPLAY] = {command_replay, false},
+    [MESHPB__COMMAND__STATUS] = {command_status, .for_callers = true},
+    [MESHPB__COMMAND__OPEN] = {command_open, .for_callers = true, .names_program = true},
+    [MESHPB__COMMAND__TASK] = {command_task, .for_callers = true, .names_program = true},
+    [MESHPB__COMMAND__CALL] = {command_call, .for_callers = true, .names_program = true},
+    [MESHPB__COMMAND__JOB] = {command_job, .for_callers = true, .names_program = true},
+    [MESHPB__COMMAND__LEASE] = {command_lease, .for_callers = true, .names_program = true},
+    [MESHPB__COMMAND__CANCEL] = {command_cancel, .for_callers = true},
+    [MESHPB__COMMAND__PIPES] = {command_pipes, .for_callers = true},
+    [MESHPB__COMMAND__METRICS] = {command_metrics, .for_callers = true},
+    [MESHPB__COMMAND__CATALOG] = {command_catalog, .for_callers = false},
+    [MESHPB__COMMAND__LOAD] = {command_manage, .for_callers = false},
+    [MESHPB__COMMAND__UNLOAD] = {command_manage, .for_callers = false},
+    [MESHPB__COMMAND__START] = {command_manage, .for_callers = false},
+    [MESHPB__COMMAND__STOP] = {command_manage, .for_callers = false},
+    [MESHPB__COMMAND__RESTART] = {command_manage, .for_callers = false},
+    [MESHPB__COMMAND__RESET_VIEW] = {command_reset_view, .names_program = true},
+    [MESHPB__COMMAND__INPUT] = {command_input, .names_program = true},
+    [MESHPB__COMMAND__PEEK] = {command_peek, .names_program = true},
+    [MESHPB__COMMAND__LOGS] = {command_logs, .for_callers = false},
+    [MESHPB__COMMAND__EVENTS] = {command_events, .for_callers = true},
+    [MESHPB__COMMAND__SCALE] = {command_scale, .names_program = true},
+    [MESHPB__COMMAND__CRASH] = {command_crash, .names_program = true},
+    [MESHPB__COMMAND__UPGRADE] = {command_upgrade, .names_program = true},
+    [MESHPB__COMMAND__ROLLBACK] = {command_rollback, .names_program = true},
+    [MESHPB__COMMAND__GROUP] = {command_group, .for_callers = false},
+    [MESHPB__COMMAND__REGROUP] = {command_regroup, .for_callers = false},
+    [MESHPB__COMMAND__SAVE] = {command_save, .names_program = true},
+    [MESHPB__COMMAND__RESTORE] = {command_restore, .names_program = true},
+    [MESHPB__COMMAND__CRASHES] = {command_crashes, .for_callers = false},
+    [MESHPB__COMMAND__REPLAY] = {command_replay, .for_callers = false},
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,
                   size_t payload_len)
 {
     struct request *request = request_open(peer, message);
+    struct arguments arguments = {message, payload, payload_len, NULL};
     unsigned number = (unsigned)message->command;
 
     if (!request)
@@ -57,6 +59,6 @@ void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8
         request_fail(request, MESHPB__STATUS__BUSY,
                      "the supervisor has too many connections (%zu) for its %zu descriptors",
                      peer->peers->count, request->supervisor->host.descriptors.limit);
-    else
-        commands[number].handle(request, &(struct arguments){message, payload, payload_len});
+    else if (!commands[number].names_program || (arguments.program = request_program(request)))
+        commands[number].handle(request, &arguments);
 }

@@ -12,6 +12,7 @@ struct arguments {
     const Meshpb__Request *message;
     const uint8_t *payload;
     size_t payload_len;
+    struct program *program; /* if its row has `names_program` */
 };
 
 void commands_run(struct peer *peer, const Meshpb__Request *message, const uint8_t *payload,

@@ -96,9 +96,9 @@ void command_regroup(struct request *request, const struct arguments *arguments)
     if (!group)
         return;
     if (group->size == 1) {
-        snprintf(request->name, sizeof request->name, "%s", program_name(group->program));
         request->command = MESHPB__COMMAND__RESET_VIEW;
-        command_reset_view(request, arguments);
+        command_reset_view(request,
+                           &(struct arguments){arguments->message, .program = group->program});
         return;
     }
     request->mark = group_ask_to_regroup(group);

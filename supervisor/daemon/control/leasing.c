@@ -19,41 +19,35 @@ Meshpb__Route command_route(const struct program *program)
     return route;
 }
 
-static struct program *tie(struct request *request)
+/* If it cannot, it replies. */
+static bool tie(struct request *request, const struct program *program)
 {
-    struct program *program = request_program(request);
-
-    if (program && !peer_tie(request->peer, program)) {
-        request_fail(request, MESHPB__STATUS__FAILED,
-                     "a connection can be opened on one program only");
-        return NULL;
-    }
-    return program;
+    if (peer_tie(request->peer, program))
+        return true;
+    request_fail(request, MESHPB__STATUS__FAILED, "a connection can be opened on one program only");
+    return false;
 }
 
 void command_open(struct request *request, const struct arguments *arguments)
 {
-    const struct program *program = tie(request);
+    Meshpb__Route route = command_route(arguments->program);
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
 
-    (void)arguments;
-    if (!program)
-        return;
-    Meshpb__Route route = command_route(program);
     reply.route = &route;
-    request_reply(request, &reply, NULL, 0);
+    if (tie(request, arguments->program))
+        request_reply(request, &reply, NULL, 0);
 }
 
 void command_lease(struct request *request, const struct arguments *arguments)
 {
     struct peer *peer = request->peer;
-    struct program *program = tie(request);
+    struct program *program = arguments->program;
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     Meshpb__Lease lease = MESHPB__LEASE__INIT;
     uint32_t pages[MOST_PAGES_AT_ONCE];
     struct error error;
 
-    if (!program)
+    if (!tie(request, program))
         return;
     Meshpb__Route route = command_route(program);
     struct channel *channel = program->pool->channel;
@@ -82,12 +76,10 @@ void command_lease(struct request *request, const struct arguments *arguments)
 
 void command_crash(struct request *request, const struct arguments *arguments)
 {
-    const struct program *program = request_program(request);
-
-    if (!program)
-        return;
-    const struct crash *crash = crashes_find(&program->crashes, arguments->message->cursor);
+    const struct crash *crash =
+        crashes_find(&arguments->program->crashes, arguments->message->cursor);
     bool interrupted = arguments->message->arg == MESHPB__STATUS__INTERRUPTED;
+
     if (crash)
         request_give_verdict(request,
                              &(struct verdict){.status = interrupted ? MESHPB__STATUS__INTERRUPTED

@@ -10,6 +10,8 @@
 
 /* The state file is closed by then, so the next start would undo whatever we agreed to. */
 #define STOPPING_MESSAGE "the supervisor is stopping; try again when it is back"
+/* For what the new image would not inherit. */
+#define UPGRADING_MESSAGE "it is being upgraded; try again"
 
 /* `mark` holds the count of failures when the wait began. */
 static void look_for_running(struct request *request)
@@ -160,34 +162,22 @@ void command_manage(struct request *request, const struct arguments *arguments)
         manage(request->supervisor, request, program, request->command);
 }
 
-/* For what the new image would not inherit. If there is no such program, it replies. */
-static struct program *steady_program(struct request *request)
-{
-    struct program *program = request_program(request);
-
-    if (!program || !upgrade_is_busy(program))
-        return program;
-    request_fail(request, MESHPB__STATUS__BUSY, "it is being upgraded; try again");
-    return NULL;
-}
-
 void command_reset_view(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = steady_program(request);
-
-    (void)arguments;
-    if (program)
-        manage(request->supervisor, request, program, request->command);
+    if (upgrade_is_busy(arguments->program))
+        request_fail(request, MESHPB__STATUS__BUSY, UPGRADING_MESSAGE);
+    else
+        manage(request->supervisor, request, arguments->program, request->command);
 }
 
 void command_scale(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = steady_program(request);
+    struct program *program = arguments->program;
     struct error error;
 
-    if (!program)
-        return;
-    if (program_scale(program, arguments->message->arg, &error))
+    if (upgrade_is_busy(program))
+        request_fail(request, MESHPB__STATUS__BUSY, UPGRADING_MESSAGE);
+    else if (program_scale(program, arguments->message->arg, &error))
         manage(request->supervisor, request, program, request->command);
     else
         request_fail(request, MESHPB__STATUS__FAILED, "cannot scale it: %s", error.text);

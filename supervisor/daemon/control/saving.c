@@ -34,7 +34,7 @@ static void save(struct request *request, const struct program *program)
     struct buffer packed;
     struct error error;
 
-    if (checkpoint_take(program, &packed, &error))
+    if (checkpoint_pack(program, slot_view(program->slot).base, NULL, &packed, &error))
         request_reply(request, &reply, packed.data, packed.len);
     else
         request_fail(request, MESHPB__STATUS__FAILED, "cannot save it: %s", error.text);
@@ -83,23 +83,16 @@ static void await_access(struct request *request, struct program *program,
 
 void command_save(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    (void)arguments;
-    if (program)
-        await_access(request, program, NULL);
+    await_access(request, arguments->program, NULL);
 }
 
 void command_restore(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    if (!program)
-        return;
     Meshpb__Checkpoint *checkpoint =
         meshpb__checkpoint__unpack(NULL, arguments->payload_len, arguments->payload);
-    if (fits(request, program, checkpoint))
-        await_access(request, program, checkpoint);
+
+    if (fits(request, arguments->program, checkpoint))
+        await_access(request, arguments->program, checkpoint);
     else
         record_free(checkpoint);
 }

@@ -103,18 +103,14 @@ static void on_scanned(struct scan *scan)
 void command_upgrade(struct request *request, const struct arguments *arguments)
 {
     (void)arguments;
-    if (request_program(request))
-        catalog_request_start(request, on_scanned);
+    catalog_request_start(request, on_scanned);
 }
 
 void command_rollback(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    (void)arguments;
-    if (program && upgrade_can_roll_back(program))
-        await_attempt(request, upgrade_roll_back(program));
-    else if (program)
+    if (upgrade_can_roll_back(arguments->program))
+        await_attempt(request, upgrade_roll_back(arguments->program));
+    else
         request_fail(
             request, MESHPB__STATUS__FAILED,
             "there is no image to go back to: it has not been upgraded since it was loaded");

@@ -27,11 +27,6 @@ bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__Store
     return record_pack(&checkpoint.base, packed) || error_errno(error, "cannot copy its view");
 }
 
-bool checkpoint_take(const struct program *program, struct buffer *packed, struct error *error)
-{
-    return checkpoint_pack(program, slot_view(program->slot).base, NULL, packed, error);
-}
-
 bool checkpoint_fits(const struct program *program, const Meshpb__Checkpoint *checkpoint,
                      struct error *error)
 {

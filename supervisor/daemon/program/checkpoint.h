@@ -4,10 +4,10 @@
 
 #include "daemon/program/program.h"
 
-/* Fills an empty buffer with a packed Checkpoint. The caller frees it regardless. */
-bool checkpoint_take(const struct program *program, struct buffer *packed, struct error *error);
-
-/* The same from a copy of the view, so nodes may be running. `group` may be NULL. */
+/*
+ * Fills a buffer, which the caller frees regardless, with a packed Checkpoint. Nodes may be running
+ * if `view` is a copy. `group` may be NULL.
+ */
 bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__StoredGroup *group,
                      struct buffer *packed, struct error *error);
 
