@@ -179,6 +179,16 @@ bool files_replace(const char *path, const void *bytes, size_t len, struct error
     return ok;
 }
 
+static int by_bytes(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+int files_list(const char *folder, int (*is_wanted)(const struct dirent *), struct dirent ***names)
+{
+    return scandir(folder, names, is_wanted, by_bytes);
+}
+
 void files_sweep_drafts(const char *folder)
 {
     DIR *listing = opendir(folder);

@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -47,6 +48,9 @@ void files_close_draft(struct files_draft *draft);
 
 /* Removes the drafts that kills left in a folder. */
 void files_sweep_drafts(const char *folder);
+
+/* As scandir, in byte order whatever the locale. */
+int files_list(const char *folder, int (*is_wanted)(const struct dirent *), struct dirent ***names);
 
 /* Whether two statuses are of one file. */
 bool files_are_same(const struct stat *a, const struct stat *b);

@@ -8,98 +8,60 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* One catalog's folders. They are listed before any is read, so one descriptor is enough. */
-struct listing {
-    char *paths[CATALOG_MAX_FOLDERS];
-    size_t count, limit;
-};
+static int has_valid_name(const struct dirent *entry)
+{
+    return folder_name_valid(entry->d_name);
+}
 
 /* What cannot be examined is kept, so that its entry says why. */
-static bool may_be_folder(DIR *dir, const char *name)
+static bool may_be_folder(const char *path)
 {
     struct stat status;
 
-    if (fstatat(dirfd(dir), name, &status, 0) == 0)
+    if (stat(path, &status) == 0)
         return S_ISDIR(status.st_mode);
     return errno != ENOENT && errno != ENOTDIR && errno != ELOOP;
 }
 
-static bool add_path(struct listing *listing, const char *path, const char *name,
-                     struct error *error)
+static bool add_entry(struct catalog *catalog, const char *path, const char *name,
+                      struct error *error)
 {
-    char joined[PATH_MAX];
+    char folder[PATH_MAX];
 
-    if (listing->count == listing->limit)
+    if (!files_join(folder, path, name, error))
+        return false;
+    if (!may_be_folder(folder))
+        return true;
+    if (catalog->count == CATALOG_MAX_FOLDERS)
         return error_set(error,
                          "cannot read the catalog %s: the catalogs hold more than the limit of %d "
                          "program folders; remove some",
                          path, CATALOG_MAX_FOLDERS);
-    if (!files_join(joined, path, name, error))
-        return false;
-    listing->paths[listing->count] = strdup(joined);
-    if (!listing->paths[listing->count])
-        return error_errno(error, "cannot read the catalog %s", path);
-    listing->count++;
-    return true;
-}
 
-static bool list_open(struct listing *listing, DIR *dir, const char *path, struct error *error)
-{
-    for (;;) {
-        errno = 0;
-        const struct dirent *entry = readdir(dir);
-
-        if (!entry)
-            return errno == 0 || error_errno(error, "cannot read the catalog %s", path);
-        if (folder_name_valid(entry->d_name) && may_be_folder(dir, entry->d_name) &&
-            !add_path(listing, path, entry->d_name, error))
-            return false;
-    }
-}
-
-static int by_bytes(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
-}
-
-static bool list(struct listing *listing, const char *path, struct error *error)
-{
-    DIR *dir = opendir(path);
-
-    if (!dir)
-        return errno == ENOENT || error_errno(error, "cannot read the catalog %s", path);
-    bool ok = list_open(listing, dir, path, error);
-    closedir(dir);
-    qsort(listing->paths, listing->count, sizeof *listing->paths, by_bytes);
-    return ok;
-}
-
-/* Fails only when memory runs out. */
-static bool add_entries(struct catalog *catalog, const struct listing *listing)
-{
-    if (listing->count == 0)
-        return true;
     struct catalog_entry *entries =
-        reallocarray(catalog->entries, catalog->count + listing->count, sizeof *entries);
-
-    if (!entries)
-        return false;
-    catalog->entries = entries;
-    for (size_t i = 0; i < listing->count; i++, catalog->count++)
-        if (!folder_read(&entries[catalog->count].folder, listing->paths[i]))
-            return false;
+        reallocarray(catalog->entries, catalog->count + 1, sizeof *entries);
+    if (entries)
+        catalog->entries = entries;
+    if (!entries || !folder_read(&entries[catalog->count].folder, folder))
+        return error_errno(error, "cannot read the catalog %s", path);
+    catalog->count++;
     return true;
 }
 
+/* Its folders are listed before any is read, so one descriptor is enough. */
 static bool read_one(struct catalog *catalog, const char *path, struct error *error)
 {
-    struct listing listing = {.limit = CATALOG_MAX_FOLDERS - catalog->count};
-    bool ok =
-        list(&listing, path, error) &&
-        (add_entries(catalog, &listing) || error_errno(error, "cannot read the catalog %s", path));
+    struct dirent **names;
+    int count = files_list(path, has_valid_name, &names);
+    bool ok = true;
 
-    for (size_t i = 0; i < listing.count; i++)
-        free(listing.paths[i]);
+    if (count < 0)
+        return errno == ENOENT || error_errno(error, "cannot read the catalog %s", path);
+    for (int i = 0; i < count; i++) {
+        ok = ok && add_entry(catalog, path, names[i]->d_name, error);
+        free(names[i]);
+    }
+    free(names);
     return ok;
 }
 

@@ -19,7 +19,7 @@ struct catalog {
     size_t count;
 };
 
-/* A catalog that does not exist is empty. On failure there is nothing to free. */
+/* A catalog that does not exist is empty. After a failure so is the result. */
 bool catalog_read(struct catalog *catalog, const char *const *paths, size_t path_count,
                   struct error *error);
 

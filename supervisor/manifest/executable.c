@@ -81,11 +81,6 @@ static int could_be_target(const struct dirent *entry)
            !strchr(name, '~') && !strstr(name, ".dpkg-");
 }
 
-static int by_bytes(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 static bool suits_this_machine(const char *target)
 {
     const char *cpu = cpu_name(&__ehdr_start);
@@ -109,7 +104,7 @@ static void pass_over(struct search *search, const char *target)
 static bool look_in_others(struct search *search, char target[NAME_MAX + 1], bool *held)
 {
     struct dirent **entries;
-    int count = scandir(search->folder, &entries, could_be_target, by_bytes);
+    int count = files_list(search->folder, could_be_target, &entries);
     bool ok = true;
 
     if (count < 0)

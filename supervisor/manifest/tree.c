@@ -32,11 +32,6 @@ static int is_wanted(const struct dirent *entry)
     return strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && !is_leftover(name);
 }
 
-static int by_bytes(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 /* Not fts(3): glibc's takes a failed read for a folder's end, and can crash without memory. */
 struct walk {
     const char *root;
@@ -70,7 +65,7 @@ static bool walk_contents(struct walk *walk, const struct tree_entry *folder)
 {
     char path[PATH_MAX];
     struct dirent **names;
-    int count = scandir(folder->path, &names, is_wanted, by_bytes);
+    int count = files_list(folder->path, is_wanted, &names);
     bool ok = true;
 
     if (count < 0)

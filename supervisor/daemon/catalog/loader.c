@@ -10,8 +10,6 @@ static void read_catalogs(struct job *job)
     const struct supervisor_places *places = &scan->supervisor->places;
 
     scan->ok = catalog_read(&scan->catalog, places->catalogs, places->catalog_count, &scan->error);
-    if (!scan->ok)
-        scan->catalog = (struct catalog){0};
 }
 
 static void on_catalogs_read(struct job *job)
