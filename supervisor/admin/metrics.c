@@ -16,7 +16,7 @@ struct writer {
 struct metric {
     const char *name, *help; /* it is a counter if the name ends in _total */
     void (*write)(const struct writer *writer);
-    size_t off; /* of the number, in the message that `write` reads */
+    size_t off, size; /* of the number, in the message that `write` reads */
 };
 
 static void print_label(const char *before, const char *name, const char *value)
@@ -65,35 +65,22 @@ static void write_count(const struct writer *writer, const char *label, const ch
     write_sample(writer, label, value, text, print_json_u64(count));
 }
 
-static uint64_t u64_in(const struct writer *writer, const void *message)
+static uint64_t number_in(const struct writer *writer, const void *message)
 {
-    uint64_t number;
+    uint64_t number = 0; /* little-endian, so a narrower one fills its low end */
 
-    memcpy(&number, (const char *)message + writer->metric->off, sizeof number);
+    memcpy(&number, (const char *)message + writer->metric->off, writer->metric->size);
     return number;
 }
 
-static uint32_t u32_in(const struct writer *writer, const void *message)
+static void program_count(const struct writer *writer)
 {
-    uint32_t number;
-
-    memcpy(&number, (const char *)message + writer->metric->off, sizeof number);
-    return number;
-}
-
-static void program_u64(const struct writer *writer)
-{
-    write_count(writer, NULL, NULL, u64_in(writer, writer->program));
-}
-
-static void program_u32(const struct writer *writer)
-{
-    write_count(writer, NULL, NULL, u32_in(writer, writer->program));
+    write_count(writer, NULL, NULL, number_in(writer, writer->program));
 }
 
 static void total(const struct writer *writer)
 {
-    write_count(writer, NULL, NULL, u64_in(writer, writer->program->totals));
+    write_count(writer, NULL, NULL, number_in(writer, writer->program->totals));
 }
 
 static void write_seconds(const struct writer *writer, uint64_t ns)
@@ -106,7 +93,7 @@ static void write_seconds(const struct writer *writer, uint64_t ns)
 
 static void seconds(const struct writer *writer)
 {
-    write_seconds(writer, u64_in(writer, writer->program->totals));
+    write_seconds(writer, number_in(writer, writer->program->totals));
 }
 
 static void longest_task(const struct writer *writer)
@@ -114,20 +101,12 @@ static void longest_task(const struct writer *writer)
     write_seconds(writer, writer->program->longest_task_ms * NS_PER_MS);
 }
 
-static void inbox_u64(const struct writer *writer)
+static void inbox_count(const struct writer *writer)
 {
     const Meshpb__Pipe *inbox = writer->program->inbox;
 
     if (inbox)
-        write_count(writer, "type", inbox->type, u64_in(writer, inbox));
-}
-
-static void inbox_u32(const struct writer *writer)
-{
-    const Meshpb__Pipe *inbox = writer->program->inbox;
-
-    if (inbox)
-        write_count(writer, "type", inbox->type, u32_in(writer, inbox));
+        write_count(writer, "type", inbox->type, number_in(writer, inbox));
 }
 
 static void states(const struct writer *writer)
@@ -169,40 +148,41 @@ static void fields(const struct writer *writer)
     }
 }
 
-#define PROGRAM(member) offsetof(Meshpb__Program, member)
-#define TOTALS(member)  offsetof(Meshpb__Totals, member)
-#define PIPE(member)    offsetof(Meshpb__Pipe, member)
-#define REPLY(member)   offsetof(Meshpb__Reply, member)
+#define PROGRAM(member) offsetof(Meshpb__Program, member), sizeof(((Meshpb__Program *)0)->member)
+#define TOTALS(member)  offsetof(Meshpb__Totals, member), sizeof(((Meshpb__Totals *)0)->member)
+#define PIPE(member)    offsetof(Meshpb__Pipe, member), sizeof(((Meshpb__Pipe *)0)->member)
+#define REPLY(member)   offsetof(Meshpb__Reply, member), sizeof(((Meshpb__Reply *)0)->member)
 
 static const struct metric of_programs[] = {
-    {"meshvisor_program_state", "1 for the state that the program is in.", states, 0},
+    {"meshvisor_program_state", "1 for the state that the program is in.", states, 0, 0},
     {"meshvisor_calls_done_total", "Calls and other tasks that have run to their end.", total,
      TOTALS(done)},
-    {"meshvisor_calls_queued", "Calls that no node has started.", program_u64, PROGRAM(queued)},
-    {"meshvisor_longest_task_seconds", "The age of the oldest running task, or 0.", longest_task,
+    {"meshvisor_calls_queued", "Calls that no node has started.", program_count, PROGRAM(queued)},
+    {"meshvisor_longest_task_seconds", "The age of the oldest running task, or 0.", longest_task, 0,
      0},
     {"meshvisor_spawns_total", "Processes started.", total, TOTALS(spawns)},
     {"meshvisor_crashes_total", "Processes that crashed.", total, TOTALS(crashes)},
-    {"meshvisor_nodes", "Nodes that the program is to have.", program_u32, PROGRAM(nodes)},
-    {"meshvisor_nodes_online", "Nodes that are running.", program_u32, PROGRAM(online)},
+    {"meshvisor_nodes", "Nodes that the program is to have.", program_count, PROGRAM(nodes)},
+    {"meshvisor_nodes_online", "Nodes that are running.", program_count, PROGRAM(online)},
     {"meshvisor_busy_seconds_total", "Time that the first 32 nodes spent in tasks that ended.",
      seconds, TOTALS(busy_ns)},
     {"meshvisor_cpu_seconds_total", "Processor time of the worker processes.", seconds,
      TOTALS(cpu_ns)},
     {"meshvisor_resident_memory_bytes", "Sum of the worker processes' resident memory.", total,
      TOTALS(resident_bytes)},
-    {"meshvisor_program_events_total", "The counters that the manifest names.", counters, 0},
-    {"meshvisor_program_field", "The fields that the manifest names.", fields, 0},
-    {"meshvisor_pipe_capacity_records", "Room in the program's inbox.", inbox_u32, PIPE(room)},
-    {"meshvisor_pipe_waiting_records", "Records in the inbox.", inbox_u32, PIPE(waiting)},
-    {"meshvisor_pipe_pushed_total", "Records pushed to the inbox.", inbox_u64, PIPE(pushed_total)},
-    {"meshvisor_pipe_full_total", "Pushes that found it full.", inbox_u64, PIPE(full_total)},
-    {"meshvisor_pipe_empty_total", "Pops that found it empty.", inbox_u64, PIPE(empty_total)},
-    {"meshvisor_pipe_skipped_total", "Pushes whose producer died.", inbox_u64, PIPE(skipped)},
+    {"meshvisor_program_events_total", "The counters that the manifest names.", counters, 0, 0},
+    {"meshvisor_program_field", "The fields that the manifest names.", fields, 0, 0},
+    {"meshvisor_pipe_capacity_records", "Room in the program's inbox.", inbox_count, PIPE(room)},
+    {"meshvisor_pipe_waiting_records", "Records in the inbox.", inbox_count, PIPE(waiting)},
+    {"meshvisor_pipe_pushed_total", "Records pushed to the inbox.", inbox_count,
+     PIPE(pushed_total)},
+    {"meshvisor_pipe_full_total", "Pushes that found it full.", inbox_count, PIPE(full_total)},
+    {"meshvisor_pipe_empty_total", "Pops that found it empty.", inbox_count, PIPE(empty_total)},
+    {"meshvisor_pipe_skipped_total", "Pushes whose producer died.", inbox_count, PIPE(skipped)},
     {"meshvisor_pipe_dropped_total", "Records that were damaged, or whose consumer died.",
-     inbox_u64, PIPE(dropped)},
+     inbox_count, PIPE(dropped)},
     {"meshvisor_log_lines_dropped_total", "Lines that the program's log could not take.",
-     program_u64, PROGRAM(log_lines_dropped)},
+     program_count, PROGRAM(log_lines_dropped)},
 };
 
 static const struct metric of_supervisor[] = {
@@ -243,7 +223,7 @@ int run_metrics(struct invocation *in)
     for (size_t i = 0; i < ARRAY_LEN(of_supervisor); i++) {
         struct writer writer = begin_metric(&of_supervisor[i], all);
 
-        write_count(&writer, NULL, NULL, u64_in(&writer, reply));
+        write_count(&writer, NULL, NULL, number_in(&writer, reply));
     }
     if (all)
         print_json(all);
