@@ -3,8 +3,7 @@
 #include "abi/clock.h"
 #include "admin/print.h"
 #include "base/error.h"
-
-#include <stdarg.h>
+#include "base/text.h"
 
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline)
@@ -101,11 +100,8 @@ int admin_fail_too_large(const struct invocation *in, size_t limit)
 int admin_usage(const struct invocation *in, const char *format, ...)
 {
     char message[512];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(message, format);
     print_complaint(NULL, message);
     if (in->command)
         fprintf(stderr, "Usage: meshadm %s %s\n", in->command->name, in->command->synopsis);

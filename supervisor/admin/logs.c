@@ -48,8 +48,7 @@ static void print_log_line(const struct invocation *in, const Meshpb__LogLine *l
 
 static void drop_reply(Meshpb__Reply **reply)
 {
-    if (*reply)
-        meshpb__reply__free_unpacked(*reply, NULL);
+    meshpb__reply__free_unpacked(*reply, NULL);
     *reply = NULL;
 }
 

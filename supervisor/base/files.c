@@ -96,7 +96,7 @@ bool files_are_same(const struct stat *a, const struct stat *b)
 }
 
 /* Only the holder of a draft's lock may rename or remove it, and only after this check. */
-static bool has_name(int fd, const char *path)
+bool files_has_name(int fd, const char *path)
 {
     struct stat ours, named;
 
@@ -110,7 +110,7 @@ static void remove_if_abandoned(const char *path)
 
     if (fd < 0)
         return;
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0 && has_name(fd, path))
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0 && files_has_name(fd, path))
         unlink(path);
     close(fd);
 }
@@ -123,7 +123,7 @@ static int create_locked(const char *path)
     if (fd < 0)
         return -1;
     /* Until it is locked it looks abandoned. Where there are no locks, it never does. */
-    if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && has_name(fd, path))
+    if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && files_has_name(fd, path))
         return fd;
     close(fd);
     remove_if_abandoned(path);

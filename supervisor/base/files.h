@@ -52,8 +52,9 @@ void files_sweep_drafts(const char *folder);
 /* As scandir, in byte order whatever the locale. */
 int files_list(const char *folder, int (*is_wanted)(const struct dirent *), struct dirent ***names);
 
-/* Whether two statuses are of one file. */
+/* Whether two statuses are of one file, and whether an open file still has this name. */
 bool files_are_same(const struct stat *a, const struct stat *b);
+bool files_has_name(int fd, const char *path);
 
 /* Waits until a file, or a folder's list of names, is on the disk. */
 bool files_sync(const char *path, struct error *error);

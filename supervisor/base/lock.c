@@ -1,19 +1,12 @@
 #include "base/lock.h"
 
+#include "base/files.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-/* False if its last holder removed the file between our open and our lock. */
-static bool still_named(const struct lock *lock)
-{
-    struct stat ours, named;
-
-    return fstat(lock->fd, &ours) == 0 && stat(lock->path, &named) == 0 &&
-           ours.st_ino == named.st_ino && ours.st_dev == named.st_dev;
-}
 
 static bool refuse(const struct lock *lock, const char *what, struct error *error)
 {
@@ -39,7 +32,8 @@ bool lock_take(struct lock *lock, const char *path, const char *what, struct err
         /* Not flock(), which a child between fork and exec would go on holding after our death. */
         if (fcntl(lock->fd, F_SETLK, &(struct flock){.l_type = F_WRLCK}) < 0)
             return refuse(lock, what, error);
-        if (still_named(lock))
+        /* Its last holder may have removed the file between our open and our lock. */
+        if (files_has_name(lock->fd, path))
             return true;
         close(lock->fd);
     }

@@ -177,6 +177,5 @@ void *record_read(const char *path, const struct record_kind *kind, struct error
 
 void record_free(void *message)
 {
-    if (message)
-        protobuf_c_message_free_unpacked(message, NULL);
+    protobuf_c_message_free_unpacked(message, NULL);
 }

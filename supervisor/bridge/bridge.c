@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <pthread.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -34,11 +33,8 @@ bool bridge_start_thread(void *(*run)(void *), void *argument)
 void bridge_say(const char *format, ...)
 {
     char text[1024], line[sizeof text];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(text, format);
     text_escape(line, sizeof line, text, strlen(text));
     fprintf(stderr, "meshvisor-nats: %s\n", line);
 }

@@ -107,8 +107,7 @@ static void on_message(natsConnection *nats, natsSubscription *subscription, nat
             take_news(news);
         pthread_mutex_unlock(&relay.lock);
     }
-    if (news)
-        meshpb__member_news__free_unpacked(news, NULL);
+    meshpb__member_news__free_unpacked(news, NULL);
     natsMsg_Destroy(message);
 }
 

@@ -2,9 +2,9 @@
 
 #include "abi/clock.h"
 #include "base/hash.h"
+#include "base/text.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,11 +19,7 @@
 __attribute__((format(printf, 3, 4))) static bool
 hold_up(struct judgement *judgement, Meshpb__GroupState state, const char *format, ...)
 {
-    va_list args;
-
-    va_start(args, format);
-    vsnprintf(judgement->why, sizeof judgement->why, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(judgement->why, format);
     judgement->state = state;
     return false;
 }

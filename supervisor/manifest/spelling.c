@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     LONGEST = 24 /* nothing longer is near a word of ours */
@@ -17,11 +18,6 @@ static bool same(char a, char b)
     return folded(a) == folded(b);
 }
 
-static size_t least(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
-
 /* An edit adds, drops or changes a letter, or swaps two neighbours. */
 static size_t count_edits(const char *a, size_t a_len, const char *b, size_t b_len)
 {
@@ -35,9 +31,9 @@ static size_t count_edits(const char *a, size_t a_len, const char *b, size_t b_l
         for (size_t j = 1; j <= b_len; j++) {
             size_t n = edits[i - 1][j - 1] + (same(a[i - 1], b[j - 1]) ? 0 : 1);
 
-            n = least(n, least(edits[i - 1][j], edits[i][j - 1]) + 1);
+            n = MIN(n, MIN(edits[i - 1][j], edits[i][j - 1]) + 1);
             if (i > 1 && j > 1 && same(a[i - 1], b[j - 2]) && same(a[i - 2], b[j - 1]))
-                n = least(n, edits[i - 2][j - 2] + 1);
+                n = MIN(n, edits[i - 2][j - 2] + 1);
             edits[i][j] = n;
         }
     }

@@ -9,7 +9,9 @@
 #include <curses.h>
 #include <mesh/abi/ext.h>
 #include <mesh/abi/node.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum column {
     NAME,
@@ -50,19 +52,9 @@ struct space {
     int next, end;
 };
 
-static int least(int a, int b)
-{
-    return a < b ? a : b;
-}
-
-static int most(int a, int b)
-{
-    return a > b ? a : b;
-}
-
 static int rows_left(const struct space *space)
 {
-    return most(space->end - space->next, 0);
+    return MAX(space->end - space->next, 0);
 }
 
 /* Without room, the cursor starts past the edge and so writes nothing. */
@@ -88,7 +80,7 @@ static int width_up_to(int rank)
 
     for (size_t i = 0; i < TABLE_COLUMNS; i++)
         if (table[i].rank <= rank)
-            width += most(table[i].width, -table[i].width) + 1;
+            width += abs(table[i].width) + 1;
     return width;
 }
 
@@ -141,7 +133,7 @@ static const char *cell_text(char out[CURSOR_NUMBER_SIZE], enum column column,
 static size_t chart_length(const struct cursor *cursor, const struct top_history *history)
 {
     int room = COLS - cursor->column;
-    int count = least(room, history->samples < TOP_HISTORY ? (int)history->samples : TOP_HISTORY);
+    int count = MIN(room, history->samples < TOP_HISTORY ? (int)history->samples : TOP_HISTORY);
 
     return room < SHORTEST_CHART ? 0 : (size_t)count;
 }
@@ -179,8 +171,8 @@ static void draw_programs(struct space *space, const struct top_model *model)
 {
     struct cursor cursor = take_row(space);
     int count = (int)model->reply->n_programs, left = rows_left(space);
-    int shown = least(count, left < 10 ? left : most(left / 3, left - 24));
-    int first = most(0, least((int)model->selected - shown / 2, count - shown));
+    int shown = MIN(count, left < 10 ? left : MAX(left / 3, left - 24));
+    int first = MAX(0, MIN((int)model->selected - shown / 2, count - shown));
 
     for (enum column column = 0; column < TABLE_COLUMNS; column++)
         draw_cell(&cursor, column, INK_STRONG, table[column].title);
@@ -243,9 +235,8 @@ static void draw_summary(struct space *space, const Meshpb__Program *program)
         cursor_print(&cursor, INK_PLAIN, "(longest task %s) ",
                      cursor_duration(done, program->longest_task_ms * NS_PER_MS));
     cursor_rule(&cursor);
-    draw_values(space, most(rows / 8, 1), "counters", program->counters, program->n_counters,
-                false);
-    draw_values(space, most(rows / 4, 1), "fields", program->fields, program->n_fields, true);
+    draw_values(space, MAX(rows / 8, 1), "counters", program->counters, program->n_counters, false);
+    draw_values(space, MAX(rows / 4, 1), "fields", program->fields, program->n_fields, true);
     if (program->last_crash) {
         cursor = take_row(space);
         cursor_print(&cursor, INK_LABEL, "crash    ");
@@ -287,14 +278,14 @@ static void draw_node(struct cursor cursor, const Meshpb__Node *node, size_t ind
 
 static void draw_nodes(struct space *space, struct top_model *model, const Meshpb__Program *program)
 {
-    int count = least((int)program->n_node_list, TASK_FILE_NODES), left = rows_left(space) - 1;
-    int for_log = model->reply->admin ? most(LOG_ROWS, left / 3) : 2;
-    int shown = least(count, most(left - for_log, least(left, 1)));
+    int count = MIN((int)program->n_node_list, TASK_FILE_NODES), left = rows_left(space) - 1;
+    int for_log = model->reply->admin ? MAX(LOG_ROWS, left / 3) : 2;
+    int shown = MIN(count, MAX(left - for_log, MIN(left, 1)));
     char title[64] = "TIMELINE";
 
     if (shown <= 0)
         return;
-    int first = least((int)model->first_node, count - shown);
+    int first = MIN((int)model->first_node, count - shown);
     model->first_node = (size_t)first;
     model->nodes_shown = (size_t)shown;
     if (shown < count)
@@ -335,7 +326,7 @@ static void draw_log(struct space *space, const struct top_model *model,
         cursor = take_row(space);
         cursor_write(&cursor, INK_PLAIN, "Only administrators may read it.");
     } else if (strcmp(model->log_of, program->name) == 0) {
-        for (int i = most((int)reply->n_lines - rows_left(space), 0); i < (int)reply->n_lines; i++)
+        for (int i = MAX((int)reply->n_lines - rows_left(space), 0); i < (int)reply->n_lines; i++)
             draw_log_line(take_row(space), reply->lines[i]);
     }
 }

@@ -84,8 +84,7 @@ void top_model_update(struct top_model *model, Meshpb__Reply *reply)
         if (selected && strcmp(selected->name, program->name) == 0)
             model->selected = i;
     }
-    if (model->reply)
-        meshpb__reply__free_unpacked(model->reply, NULL);
+    meshpb__reply__free_unpacked(model->reply, NULL);
     model->reply = reply;
     model->trouble[0] = '\0';
     top_model_move(model, 0);

@@ -10,6 +10,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     BATCH_LINES = 2048,
@@ -156,12 +157,6 @@ static void on_page_read(struct job *job)
         fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
 }
 
-static void stop_at(struct log_page *page, uint64_t number)
-{
-    if (number < page->until)
-        page->until = number;
-}
-
 /* For lines that have left memory. It does nothing while the next is on its way to the file. */
 static void page_from_disk(struct query *query, const struct log *log)
 {
@@ -170,14 +165,14 @@ static void page_from_disk(struct query *query, const struct log *log)
 
     if (page->cursor >= sink_settled(&log->sink))
         return;
-    stop_at(page, log->only_on_disk);
-    stop_at(page, sink_settled(&log->sink));
+    page->until = MIN(page->until, log->only_on_disk);
+    page->until = MIN(page->until, sink_settled(&log->sink));
     if (page->cursor < gap.last && page->cursor + 1 >= gap.first) {
         skip_to(query, gap.last, "some lines are missing here: the log's file could not take them");
         return;
     }
     if (page->cursor < gap.last)
-        stop_at(page, gap.first - 1);
+        page->until = MIN(page->until, gap.first - 1);
     ask_disk(query, read_page, on_page_read);
 }
 

@@ -124,8 +124,7 @@ static void handle_frame(struct peer *peer, const struct frame *frame)
                  FRAME_VERSION);
         refuse_and_drop(peer, MESHPB__STATUS__FAILED, why);
     }
-    if (message)
-        meshpb__request__free_unpacked(message, NULL);
+    meshpb__request__free_unpacked(message, NULL);
 }
 
 static void handle_frames(struct peer *peer)
