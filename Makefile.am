@@ -119,8 +119,7 @@ libclient_la_SOURCES = \
 	client-sdk/lease.c client-sdk/lease.h \
 	client-sdk/poller.c client-sdk/poller.h \
 	client-sdk/relay.c client-sdk/relay.h \
-	client-sdk/router.c client-sdk/router.h \
-	client-sdk/wait.c client-sdk/wait.h
+	client-sdk/router.c client-sdk/router.h
 libclient_la_LIBADD = libproto.la libabi.la
 
 lib_LTLIBRARIES += libmesh-client.la

@@ -1,11 +1,11 @@
 /*
  * The public functions. A client owns its calls, and has a router (router.h) to send them and
- * wait.h to see them end.
+ * see them end.
  *
  * The library's own symbols start with mesh_, as static linking puts them beside the program's.
  */
+#include "client-sdk/router.h"
 #include "client-sdk/unexported.h"
-#include "client-sdk/wait.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -153,7 +153,7 @@ static mesh_status call_and_wait(mesh_client *client, struct call *call, const m
 {
     start(client, call);
 
-    const mesh_reply *reply = give(client, mesh_wait(&client->router, call, -1));
+    const mesh_reply *reply = give(client, mesh_router_wait(&client->router, call, -1));
     if (client->submitted > 0)
         mesh_router_arm_poller(&client->router);
     if (out)
@@ -212,7 +212,7 @@ const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
     mesh_router_check_fork(&client->router);
     take_back_reply(client);
 
-    struct call *call = mesh_wait(&client->router, NULL, wait_ms);
+    struct call *call = mesh_router_wait(&client->router, NULL, wait_ms);
     if (!call)
         return NULL;
     client->submitted--;

@@ -1,5 +1,6 @@
 #include "client-sdk/router.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -170,15 +171,6 @@ static void resend(struct router *router, struct call *call)
     free(old_reply);
 }
 
-void mesh_router_send(struct router *router, struct call *call)
-{
-    mesh_router_poll(router);
-    send_once(router, call);
-    if (call->list == &router->calls->moved)
-        resend(router, call);
-    mesh_router_resend_moved(router);
-}
-
 /*
  * Whether sending the call would block. The supervisor has just told us the route, so it gets only
  * LINK_GRACE_NS to connect us and lease a page.
@@ -194,8 +186,11 @@ static bool would_block(struct router *router, const struct call *call)
     return status == MESH_CALL_TIMED_OUT && params.deadline < call->params.deadline;
 }
 
-/* Each call first waits in the relay for the new route, so a paused supervisor blocks nobody. */
-void mesh_router_resend_moved(struct router *router)
+/*
+ * Must follow a poll or a wait, so that no call is left in `moved` when the user has control. Each
+ * call first waits in the relay for the new route, so a paused supervisor blocks nobody.
+ */
+static void resend_moved(struct router *router)
 {
     bool is_paused = false;
 
@@ -207,6 +202,35 @@ void mesh_router_resend_moved(struct router *router)
             resend(router, call);
     }
     mesh_router_arm_poller(router);
+}
+
+static bool router_is_idle(const struct router *router)
+{
+    return transport_is_idle(&router->direct.base) && transport_is_idle(&router->relay.base);
+}
+
+static uint64_t router_poll_at(const struct router *router)
+{
+    return clock_earlier(router->direct.base.poll_at, router->relay.base.poll_at);
+}
+
+/* Polls both transports if it is time to, and says whether it was. */
+static bool poll_if_due(struct router *router)
+{
+    if (router->calls->now < router_poll_at(router))
+        return false;
+    mesh_direct_ops.poll(&router->direct.base);
+    mesh_relay_ops.poll(&router->relay.base);
+    return true;
+}
+
+void mesh_router_send(struct router *router, struct call *call)
+{
+    poll_if_due(router);
+    send_once(router, call);
+    if (call->list == &router->calls->moved)
+        resend(router, call);
+    resend_moved(router);
 }
 
 void *mesh_router_reserve(struct router *router, size_t len)
@@ -222,17 +246,8 @@ void *mesh_router_reserve(struct router *router, size_t len)
     struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
     if (connect_for(router, &params) == MESH_CALL_OK && router->route.direct_requests)
         room = mesh_direct_reserve(&router->direct, len, deadline);
-    mesh_router_resend_moved(router);
+    resend_moved(router);
     return room;
-}
-
-bool mesh_router_poll(struct router *router)
-{
-    if (router->calls->now < router_poll_at(router))
-        return false;
-    mesh_direct_ops.poll(&router->direct.base);
-    mesh_relay_ops.poll(&router->relay.base);
-    return true;
 }
 
 void mesh_router_arm_poller(struct router *router)
@@ -252,4 +267,80 @@ void mesh_router_arm_poller(struct router *router)
         mesh_poller_wake_by(poller, router->calls->now + NS_PER_MS);
     if (!router_is_idle(router))
         mesh_poller_wake_by(poller, router_poll_at(router));
+}
+
+static struct call *first_in(const struct call_list *list, struct call *wanted)
+{
+    if (!wanted)
+        return TAILQ_FIRST(list);
+    return wanted->list == list ? wanted : NULL;
+}
+
+static struct call *find_ended(struct router *router, struct call *wanted)
+{
+    if (!first_in(&router->calls->ended, wanted))
+        mesh_direct_collect(&router->direct, wanted);
+    resend_moved(router);
+    return first_in(&router->calls->ended, wanted);
+}
+
+/* No system call waits for both a futex and a socket. Without a poller, we take turns. */
+static void sleep_on_both(struct router *router, uint64_t until)
+{
+    if (mesh_poller_open(&router->poller)) {
+        mesh_poller_clear(&router->poller);
+        mesh_router_arm_poller(router);
+        poll(&(struct pollfd){router->poller.epoll_fd, POLLIN, 0}, 1, clock_ms_until(until));
+    } else {
+        mesh_direct_sleep(&router->direct, NULL,
+                          clock_earlier(until, router->calls->now + NS_PER_MS));
+    }
+    mesh_relay_receive(&router->relay, 0);
+}
+
+static void sleep_until(struct router *router, struct call *wanted, uint64_t until)
+{
+    if (!first_in(&router->direct.base.in_flight, wanted))
+        mesh_relay_receive(&router->relay, until);
+    else if (first_in(&router->relay.base.in_flight, wanted))
+        sleep_on_both(router, until);
+    else
+        mesh_direct_sleep(&router->direct, wanted, until);
+}
+
+/* If nothing has ended, the poller is left unready, and armed. */
+static struct call *check_without_sleeping(struct router *router, struct call *wanted)
+{
+    bool polled = router->poller.epoll_fd >= 0;
+
+    if (polled)
+        mesh_poller_clear(&router->poller);
+    if (polled || !transport_is_idle(&router->relay.base))
+        mesh_relay_receive(&router->relay, 0);
+    calls_read_clock(router->calls);
+    poll_if_due(router);
+    mesh_router_arm_poller(router);
+    return find_ended(router, wanted);
+}
+
+struct call *mesh_router_wait(struct router *router, struct call *wanted, int wait_ms)
+{
+    struct call *call = find_ended(router, wanted);
+
+    if (call)
+        return call;
+    if (wait_ms != 0 && first_in(&router->direct.base.in_flight, wanted) &&
+        mesh_direct_spin(&router->direct, wanted) && (call = find_ended(router, wanted)))
+        return call;
+
+    uint64_t start = calls_read_clock(router->calls);
+    uint64_t until = wait_ms < 0 ? CLOCK_NEVER : start + (uint64_t)wait_ms * NS_PER_MS;
+    while (router->calls->now < until && !router_is_idle(router)) {
+        if (!poll_if_due(router))
+            sleep_until(router, wanted, clock_earlier(until, router_poll_at(router)));
+        direct_note_wait(&router->direct, calls_read_clock(router->calls) - start);
+        if ((call = find_ended(router, wanted)))
+            return call;
+    }
+    return check_without_sleeping(router, wanted);
 }

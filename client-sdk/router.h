@@ -1,6 +1,6 @@
 /*
- * Chooses a transport for each call, and chooses again when an upgrade changes the route. It owns
- * both transports and what they share.
+ * Chooses a transport for each call, chooses again when an upgrade changes the route, and waits for
+ * calls to end by whichever means suits the transports in use. It owns both, and what they share.
  */
 #ifndef CLIENT_ROUTER_H
 #define CLIENT_ROUTER_H
@@ -33,23 +33,10 @@ void mesh_router_send(struct router *router, struct call *call);
 /* As mesh_direct_reserve, but it connects if need be. */
 void *mesh_router_reserve(struct router *router, size_t len);
 
-/* Polls both transports if it is time to, and says whether it was. */
-bool mesh_router_poll(struct router *router);
-
-/* Must follow a poll or a wait, so that no call is left in `moved` when the user has control. */
-void mesh_router_resend_moved(struct router *router);
+/* Returns `wanted`, or any call if that is NULL, once it has ended; NULL after wait_ms. */
+struct call *mesh_router_wait(struct router *router, struct call *wanted, int wait_ms);
 
 /* If the poller is open, makes it readable now, or as soon as there is something to do. */
 void mesh_router_arm_poller(struct router *router);
-
-static inline bool router_is_idle(const struct router *router)
-{
-    return transport_is_idle(&router->direct.base) && transport_is_idle(&router->relay.base);
-}
-
-static inline uint64_t router_poll_at(const struct router *router)
-{
-    return clock_earlier(router->direct.base.poll_at, router->relay.base.poll_at);
-}
 
 #endif
