@@ -189,7 +189,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
 	supervisor/daemon/calls/task.h \
 	supervisor/daemon/calls/task_files.c supervisor/daemon/calls/task_files.h \
-	supervisor/daemon/calls/trim.c supervisor/daemon/calls/trim.h \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/catalog/inotify.c supervisor/daemon/catalog/inotify.h \
 	supervisor/daemon/catalog/loader.c supervisor/daemon/catalog/loader.h \

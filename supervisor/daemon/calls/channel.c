@@ -3,7 +3,6 @@
 #include "abi/areas.h"
 #include "abi/clock.h"
 #include "base/array.h"
-#include "daemon/calls/trim.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -15,7 +14,6 @@ struct channel {
     unsigned holders;
     struct task_files files;
     struct direct direct;
-    struct trimmer trimmer;
 
     ev_io woken;
     void (*wake)(void *context);
@@ -70,7 +68,6 @@ void channel_release(struct channel *channel)
     if (--channel->holders > 0)
         return;
     ev_io_stop(channel->files.thread->loop, &channel->woken);
-    trimmer_close(&channel->trimmer);
     task_files_close(&channel->files);
     direct_free(&channel->direct);
     free(channel);
@@ -79,7 +76,7 @@ void channel_release(struct channel *channel)
 void channel_tick(struct channel *channel)
 {
     /* First, since that tells whether a page has been used since it was last trimmed. */
-    trimmer_tick(&channel->trimmer, &channel->direct);
+    direct_trim(&channel->direct);
     direct_tick(&channel->direct);
 }
 

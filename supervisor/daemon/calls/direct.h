@@ -33,7 +33,8 @@ struct direct {
     struct task_files *files;
     enum gate gate;
     struct page_record *records;
-    uint32_t count; /* pages that were ever leased, which are the lowest ones */
+    uint32_t count;    /* pages that were ever leased, which are the lowest ones */
+    struct trim *trim; /* the one under way, or NULL */
 
     struct node_record nodes[TASK_FILE_NODES];
     uint32_t most_nodes;
@@ -69,7 +70,12 @@ void direct_expire(struct direct *direct, const struct running_call *call);
 /* After a death: makes good what the process left half done, or wrote over. */
 void direct_recover(struct direct *direct);
 
-/* Call it about once a second. */
+/*
+ * Call both about once a second. The first gives the memory of large payloads back to the kernel,
+ * once their page has lain idle for a tick. Doing it after each call would cost more than the call,
+ * and freeing a gigabyte blocks.
+ */
+void direct_trim(struct direct *direct);
 void direct_tick(struct direct *direct);
 
 size_t direct_waiting(const struct direct *direct);
