@@ -171,7 +171,7 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/toml.c supervisor/manifest/toml.h \
 	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
-	supervisor/manifest/toml_string.c supervisor/manifest/toml_text.c \
+	supervisor/manifest/toml_string.c \
 	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
@@ -220,7 +220,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/crash/reports.c supervisor/daemon/crash/reports.h \
 	supervisor/daemon/crash/request_copy.c supervisor/daemon/crash/request_copy.h \
 	supervisor/daemon/logs/log.c supervisor/daemon/logs/log.h \
-	supervisor/daemon/logs/log_events.c supervisor/daemon/logs/log_events.h \
 	supervisor/daemon/logs/log_folder.c supervisor/daemon/logs/log_folder.h \
 	supervisor/daemon/logs/log_packed.c supervisor/daemon/logs/log_packed.h \
 	supervisor/daemon/logs/log_page.c supervisor/daemon/logs/log_page.h \
@@ -233,7 +232,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/mailbox/inbox.c supervisor/daemon/mailbox/inbox.h \
 	supervisor/daemon/mailbox/links.c supervisor/daemon/mailbox/links.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
-	supervisor/daemon/mailbox/push_wait.c supervisor/daemon/mailbox/push_wait.h \
 	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
@@ -374,7 +372,6 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
 	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
-	supervisor/bridge/verdict.c supervisor/bridge/verdict.h \
 	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(NATS_LIBS)
 endif

@@ -2,7 +2,6 @@
 
 #include "base/hash.h"
 #include "bridge/batch_queue.h"
-#include "bridge/verdict.h"
 #include "client-sdk/unexported.h"
 #include "proto/link.h"
 
@@ -28,7 +27,7 @@ static const mesh_reply timed_out = {.status = MESH_CALL_TIMED_OUT,
 /* The batch hears first. If only the queue did, the item would be sent and run again. */
 static void conclude(struct batch_runner *runner, const mesh_reply *reply, size_t payload_len)
 {
-    verdict_send(runner->bridge, runner->reply_to, reply, payload_len);
+    bridge_send_verdict(runner->bridge, runner->reply_to, reply, payload_len);
     runner->was_given_back = batch_goes_back(reply);
     batch_queue_answer(runner->bridge, runner->item,
                        runner->was_given_back ? QUEUE_GIVE_BACK : QUEUE_DONE);
@@ -64,7 +63,7 @@ static void ignore_batch(struct batch_runner *runner)
     runner->silent_batch = batch_of(runner->item);
     runner->silent_until = clock_now() + IGNORE_NS;
     /* It may yet grant the claim. */
-    verdict_send(runner->bridge, runner->reply_to, &not_run, 0);
+    bridge_send_verdict(runner->bridge, runner->reply_to, &not_run, 0);
 }
 
 /* If it is not to run, this has told the queue. */

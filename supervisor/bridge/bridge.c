@@ -1,6 +1,8 @@
 #include "bridge/bridge.h"
 
 #include "base/text.h"
+#include "remote/batch.h"
+#include "remote/connect.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -37,4 +39,45 @@ void bridge_say(const char *format, ...)
     TEXT_FORMAT_ARGUMENTS(text, format);
     text_escape(line, sizeof line, text, strlen(text));
     fprintf(stderr, "meshvisor-nats: %s\n", line);
+}
+
+static natsStatus publish(natsConnection *nats, const char *to, const mesh_reply *reply,
+                          size_t payload_len)
+{
+    natsMsg *message = NULL;
+    natsStatus status = natsMsg_Create(&message, to, NULL, (const char *)reply->data,
+                                       (int)(reply->len + payload_len));
+
+    if (status == NATS_OK)
+        status = remote_put_verdict(message, reply);
+    if (status == NATS_OK && payload_len > 0)
+        status = remote_put_number(message, BATCH_PAYLOAD_BYTES, payload_len);
+    if (status == NATS_OK)
+        status = natsConnection_PublishMsg(nats, message);
+    natsMsg_Destroy(message);
+    return status;
+}
+
+static natsStatus publish_too_large(natsConnection *nats, const char *to, const mesh_reply *reply)
+{
+    struct error error;
+    const mesh_reply refusal = {.status = MESH_CALL_TOO_LARGE,
+                                .result = reply->result,
+                                .message = error.text,
+                                .started = reply->started};
+
+    remote_too_large(nats, "the response", &error);
+    return publish(nats, to, &refusal, 0);
+}
+
+natsStatus bridge_send_verdict(const struct bridge *bridge, const char *to, const mesh_reply *reply,
+                               size_t payload_len)
+{
+    natsConnection *nats = bridge->nats;
+    natsStatus status = NATS_MAX_PAYLOAD;
+
+    /* Before it is copied, since a response may have a gigabyte. */
+    if ((int64_t)(reply->len + payload_len) <= natsConnection_GetMaxPayload(nats))
+        status = publish(nats, to, reply, payload_len);
+    return status == NATS_MAX_PAYLOAD ? publish_too_large(nats, to, reply) : status;
 }

@@ -3,7 +3,7 @@
  * supervisor, the bridge is one more user of libmesh-client, and an administrator.
  *
  * uplink.h keeps the connection to NATS. watch.h follows the supervisor, and decides which programs
- * take calls; calls.h subscribes for those, forwarder.h carries their calls, and verdict.h answers.
+ * take calls; calls.h subscribes for those, and forwarder.h carries and answers their calls.
  * An administrator's verdicts hold a worker's last output, which remote/headers.c cuts off.
  */
 #ifndef BRIDGE_BRIDGE_H
@@ -12,6 +12,7 @@
 #include "base/error.h"
 
 #include <mesh/abi/base.h>
+#include <mesh/client.h>
 #include <nats/nats.h>
 
 struct bridge {
@@ -24,6 +25,10 @@ struct bridge {
 
 bool bridge_exports(const struct bridge *bridge, const char *name);
 bool bridge_is_connected(const struct bridge *bridge);
+
+/* A job's payload follows its data. If the server would refuse it all, the verdict is too_large. */
+natsStatus bridge_send_verdict(const struct bridge *bridge, const char *to, const mesh_reply *reply,
+                               size_t payload_len);
 
 /* Nobody joins it. False with errno. */
 bool bridge_start_thread(void *(*run)(void *), void *argument);

@@ -2,7 +2,6 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
-#include "bridge/verdict.h"
 #include "remote/headers.h"
 
 #include <poll.h>
@@ -26,7 +25,7 @@ void forwarder_init(struct forwarder *forwarder, const struct bridge *bridge, co
 
 static void answer(const struct forwarder *forwarder, const char *to, const mesh_reply *reply)
 {
-    natsStatus status = to ? verdict_send(forwarder->bridge, to, reply, 0) : NATS_OK;
+    natsStatus status = to ? bridge_send_verdict(forwarder->bridge, to, reply, 0) : NATS_OK;
 
     if (status != NATS_OK)
         bridge_say("%s: cannot send an answer: %s", forwarder->name, natsStatus_GetText(status));

@@ -11,7 +11,6 @@
 #ifndef LOGS_LOG_H
 #define LOGS_LOG_H
 
-#include "daemon/logs/log_events.h"
 #include "daemon/logs/log_record.h"
 #include "daemon/logs/pace.h"
 #include "daemon/logs/sink.h"
@@ -22,6 +21,8 @@
 enum {
     LOG_MEMORY_BYTES = 512 * 1024,
     LOG_MAX_LOGS = 2 * MESH_PROG_SLOTS,
+    EVENTS_KEPT = 1024,
+    EVENT_MESSAGE_SIZE = 256,
 };
 
 struct log_limits {
@@ -52,6 +53,19 @@ struct log {
     uint64_t only_on_disk; /* every line above this number is in `lines` */
     struct pace pace;
     struct sink sink;
+};
+
+struct event {
+    uint64_t time_ms;
+    const char *kind;
+    char program[MESH_NAME_BYTES];
+    char message[EVENT_MESSAGE_SIZE]; /* escaped */
+};
+
+/* The latest changes in all programs, in memory. They are numbered from 1 in each run. */
+struct events {
+    uint64_t count;
+    struct event ring[EVENTS_KEPT];
 };
 
 struct logs {
@@ -96,6 +110,11 @@ void log_note(struct log *log, const char *format, ...) __attribute__((format(pr
 /* A change in a program, for `meshadm events`. `kind` is a constant word. It adds no line. */
 void log_event(struct log *log, const char *kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
+
+/* The number of the last event that is no longer kept, or 0. */
+uint64_t events_forgotten(const struct events *events);
+
+const struct event *events_get(const struct events *events, uint64_t number);
 
 /* The oldest line that is numbered above `number`, or NULL. */
 const struct log_line *log_after(const struct log *log, uint64_t number);

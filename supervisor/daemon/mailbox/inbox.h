@@ -6,8 +6,8 @@
  * before that head which is still unfilled is a hole, and we move the tail past it when a consumer
  * gets there. When a consumer dies, we free the cells that it took before its replacement runs.
  *
- * push_wait.h does the waiting. The same wait, under PP_IN_HOLD, comes before the view is zeroed,
- * copied or freed. Only persist copies it without a hold, through inbox_copy.
+ * The same wait, under PP_IN_HOLD, comes before the view is zeroed, copied or freed. Only persist
+ * copies it without a hold, through inbox_copy.
  */
 #ifndef MAILBOX_INBOX_H
 #define MAILBOX_INBOX_H

@@ -20,7 +20,7 @@ enum {
     PUSH_WAIT_PATIENCE_SECONDS = 5
 };
 
-/* push_wait.c's. */
+/* inbox.c's, as is the next. */
 struct push_wait {
     uint32_t awaited[2]; /* by parity, the slots whose flight word has not yet been seen at 0 */
     uint32_t bumps;
@@ -28,7 +28,6 @@ struct push_wait {
     uint64_t began;
 };
 
-/* inbox.c's. */
 struct inbox_care {
     bool held, needs_repair, is_waiting, has_holes;
     struct push_wait push_wait;
@@ -67,7 +66,7 @@ struct mailbox {
     uint32_t header[MESH_H_BYTES / 4];
     struct slot slots[MESH_PROG_SLOTS];
     uint32_t need_step; /* a bit for each slot */
-    uint64_t last_bump; /* push_wait.c's: when H_PIPE_EPOCH last rose */
+    uint64_t last_bump; /* inbox.c's: when H_PIPE_EPOCH last rose */
 };
 
 /* What a table entry says beyond the manifest. */
