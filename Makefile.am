@@ -339,7 +339,7 @@ meshadm_SOURCES = \
 meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS)
 if HAVE_NATS
-meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
+meshadm_SOURCES += supervisor/admin/remote.c
 meshadm_SOURCES += supervisor/admin/map/nats.c
 endif
 

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <unistd.h>
+
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline)
 {
@@ -115,4 +117,43 @@ int admin_done(const struct invocation *in)
     if (in->json)
         print_json(json_pack("{s:s}", "status", "ok"));
     return EXIT_DONE;
+}
+
+static json_t *success(const mesh_reply *reply)
+{
+    return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
+}
+
+static void print_response(const struct invocation *in, const mesh_reply *reply)
+{
+    if (in->json) {
+        print_json_with_output(success(reply), reply->data, reply->len);
+    } else if (isatty(STDOUT_FILENO)) {
+        print_text(stdout, (const char *)reply->data, reply->len, "");
+        if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
+            putchar('\n');
+    } else {
+        fwrite(reply->data, 1, reply->len, stdout);
+    }
+}
+
+int admin_print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task)
+{
+    if (reply->status != MESH_CALL_OK)
+        return admin_fail_call(in, reply->status, reply);
+    if (!is_task)
+        print_response(in, reply);
+    else if (in->json)
+        print_json(success(reply));
+    else
+        printf("%u\n", reply->result);
+    return EXIT_DONE;
+}
+
+int admin_fail_input(const struct invocation *in)
+{
+    struct error error;
+
+    error_errno(&error, "cannot read standard input");
+    return admin_fail(in, MESH_CALL_FAILED, error.text);
 }

@@ -93,6 +93,9 @@ int run_bench(struct invocation *in);
 int run_crashes(struct invocation *in);
 int run_replay(struct invocation *in);
 
+/* task and call over NATS. Only builds with libnats have this; in others, main refuses --nats. */
+int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg);
+
 /* Sends a request, the command's if it names none. Returns the reply's status, or the link's. */
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline);
@@ -112,6 +115,10 @@ int admin_exit_code(mesh_status status);
 int admin_fail(const struct invocation *in, mesh_status status, const char *message);
 int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply);
 int admin_fail_too_large(const struct invocation *in, size_t limit);
+int admin_fail_input(const struct invocation *in); /* with errno, from reading standard input */
+
+/* Prints a task's result or a response, or reports the failure. Returns the exit code. */
+int admin_print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task);
 
 int admin_usage(const struct invocation *in, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

@@ -6,10 +6,6 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-#ifdef HAVE_NATS
-#include "admin/remote.h"
-#endif
-
 #include <errno.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -22,78 +18,6 @@ static int parse_two_numbers(const struct invocation *in, uint32_t numbers[2])
                                in->operands[i + 1]);
     return EXIT_DONE;
 }
-
-static json_t *success(const mesh_reply *reply)
-{
-    return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
-}
-
-static int cannot_read_input(const struct invocation *in)
-{
-    struct error error;
-
-    error_errno(&error, "cannot read standard input");
-    return admin_fail(in, MESH_CALL_FAILED, error.text);
-}
-
-static void print_response(const struct invocation *in, const mesh_reply *reply)
-{
-    if (in->json) {
-        print_json_with_output(success(reply), reply->data, reply->len);
-    } else if (isatty(STDOUT_FILENO)) {
-        print_text(stdout, (const char *)reply->data, reply->len, "");
-        if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
-            putchar('\n');
-    } else {
-        fwrite(reply->data, 1, reply->len, stdout);
-    }
-}
-
-static int print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task)
-{
-    if (reply->status != MESH_CALL_OK)
-        return admin_fail_call(in, reply->status, reply);
-    if (!is_task)
-        print_response(in, reply);
-    else if (in->json)
-        print_json(success(reply));
-    else
-        printf("%u\n", reply->result);
-    return EXIT_DONE;
-}
-
-#ifdef HAVE_NATS
-static int read_for_remote(const struct invocation *in, natsConnection *nats, struct buffer *body)
-{
-    struct error error;
-
-    body->limit = (size_t)natsConnection_GetMaxPayload(nats);
-    if (buffer_read_all(body, STDIN_FILENO))
-        return EXIT_DONE;
-    if (errno != EFBIG)
-        return cannot_read_input(in);
-    remote_too_large(nats, "the request", &error);
-    return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
-}
-
-static int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg)
-{
-    struct remote_params params = {is_task, op, arg, in->timeout_ms};
-    struct buffer body = {0};
-    struct remote_call call;
-    int code = admin_dial(in, &call);
-
-    if (code == EXIT_DONE && !is_task)
-        code = read_for_remote(in, call.nats, &body);
-    if (code == EXIT_DONE) {
-        admin_call_remotely(in, &call, &params, &body);
-        code = print_verdict(in, &call.reply, is_task);
-    }
-    buffer_free(&body);
-    admin_hang_up(&call);
-    return code;
-}
-#endif
 
 int run_task(struct invocation *in)
 {
@@ -109,7 +33,7 @@ int run_task(struct invocation *in)
     if (code != EXIT_DONE || (code = admin_open_client(in, &client)) != EXIT_DONE)
         return code;
     mesh_client_task(client, numbers[0], numbers[1], in->timeout_ms, &reply);
-    code = print_verdict(in, reply, true);
+    code = admin_print_verdict(in, reply, true);
     mesh_client_close(client);
     return code;
 }
@@ -120,10 +44,10 @@ static int call_with_input(const struct invocation *in, mesh_client *client, str
 
     /* It stops at the limit, so even endless input is refused at once. */
     if (!buffer_read_all(body, STDIN_FILENO))
-        return errno == EFBIG ? admin_fail_too_large(in, body->limit) : cannot_read_input(in);
+        return errno == EFBIG ? admin_fail_too_large(in, body->limit) : admin_fail_input(in);
     mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
     buffer_free(body); /* before the response comes into our memory too */
-    return print_verdict(in, reply, false);
+    return admin_print_verdict(in, reply, false);
 }
 
 int run_call(struct invocation *in)
@@ -154,7 +78,7 @@ int run_input(struct invocation *in)
     request.length = whole ? bytes.len : bytes.limit + 1;
     int code = whole || errno == EFBIG
                    ? admin_request(in, &request, bytes.data, whole ? bytes.len : 0)
-                   : cannot_read_input(in);
+                   : admin_fail_input(in);
     buffer_free(&bytes);
     return code == EXIT_DONE ? admin_done(in) : code;
 }

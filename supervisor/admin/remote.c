@@ -1,6 +1,12 @@
-#include "admin/remote.h"
+/* One call over NATS. */
+#include "admin/admin.h"
+#include "base/buffer.h"
+#include "remote/connect.h"
+#include "remote/headers.h"
 
+#include <errno.h>
 #include <signal.h>
+#include <unistd.h>
 
 enum {
     /* The bridge keeps the deadline, since only it can say whether the work started. */
@@ -12,9 +18,15 @@ enum {
 /* libnats has no wait without an end. */
 #define TEN_YEARS_MS (INT64_C(3650) * 24 * 3600 * 1000)
 
-int admin_dial(const struct invocation *in, struct remote_call *call)
+struct remote_call {
+    natsConnection *nats;
+    mesh_reply reply; /* points into one of the next two */
+    natsMsg *answer;
+    struct error error;
+};
+
+static int dial(const struct invocation *in, struct remote_call *call)
 {
-    *call = (struct remote_call){0};
     if (!remote_is_name(in->name))
         return admin_fail(in, MESH_CALL_NO_PROGRAM, "no exported program can have that name");
     natsOptions *options = remote_options(&in->remote, &call->error);
@@ -71,8 +83,9 @@ static bool was_denied(struct remote_call *call, int64_t wait_ms)
     return true;
 }
 
-void admin_call_remotely(const struct invocation *in, struct remote_call *call,
-                         const struct remote_params *params, const struct buffer *body)
+/* Whatever happens, call->reply is then the verdict. */
+static void send_call(const struct invocation *in, struct remote_call *call,
+                      const struct remote_params *params, const struct buffer *body)
 {
     int64_t wait_ms =
         params->timeout_ms < 0 ? TEN_YEARS_MS : (int64_t)params->timeout_ms + GRACE_MS;
@@ -100,8 +113,34 @@ void admin_call_remotely(const struct invocation *in, struct remote_call *call,
     natsInbox_Destroy(inbox);
 }
 
-void admin_hang_up(struct remote_call *call)
+static int read_request(const struct invocation *in, natsConnection *nats, struct buffer *body)
 {
-    natsMsg_Destroy(call->answer);
-    natsConnection_Destroy(call->nats);
+    struct error error;
+
+    body->limit = (size_t)natsConnection_GetMaxPayload(nats);
+    if (buffer_read_all(body, STDIN_FILENO))
+        return EXIT_DONE;
+    if (errno != EFBIG)
+        return admin_fail_input(in);
+    remote_too_large(nats, "the request", &error);
+    return admin_fail(in, MESH_CALL_TOO_LARGE, error.text);
+}
+
+int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg)
+{
+    struct remote_params params = {is_task, op, arg, in->timeout_ms};
+    struct buffer body = {0};
+    struct remote_call call = {0};
+    int code = dial(in, &call);
+
+    if (code == EXIT_DONE && !is_task)
+        code = read_request(in, call.nats, &body);
+    if (code == EXIT_DONE) {
+        send_call(in, &call, &params, &body);
+        code = admin_print_verdict(in, &call.reply, is_task);
+    }
+    buffer_free(&body);
+    natsMsg_Destroy(call.answer);
+    natsConnection_Destroy(call.nats);
+    return code;
 }
