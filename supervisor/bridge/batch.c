@@ -3,6 +3,7 @@
 #include "bridge/batch_queue.h"
 #include "bridge/batch_runner.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #define ANSWER_MS 2000
@@ -13,9 +14,9 @@ struct batch_export {
     uint64_t image; /* that `is_serial` is about */
     bool is_serial;
 
-    /* Under the lock. A thread whose number is not below `wanted` is parked. */
-    unsigned wanted, threads, numbered;
-    uint64_t down_at; /* from when a call is not worth waiting for */
+    _Atomic uint64_t down_at; /* from when a call is not worth waiting for */
+    atomic_uint numbered;
+    unsigned wanted, threads; /* under the lock. A thread numbered `wanted` or above is parked */
 };
 
 static struct {
@@ -24,7 +25,7 @@ static struct {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    unsigned held; /* items without a verdict */
+    atomic_uint held; /* items without a verdict. It rises only under the lock */
     bool is_closed;
 } batch = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
 
@@ -71,21 +72,6 @@ static bool begin_holding(const struct batch_thread *thread)
     return may;
 }
 
-static void end_holding(void)
-{
-    pthread_mutex_lock(&batch.lock);
-    batch.held--;
-    pthread_mutex_unlock(&batch.lock);
-}
-
-static bool is_down(const struct batch_thread *thread)
-{
-    pthread_mutex_lock(&batch.lock);
-    bool down = clock_now() >= thread->export->down_at;
-    pthread_mutex_unlock(&batch.lock);
-    return down;
-}
-
 static void run_item(struct batch_thread *thread, natsMsg *item)
 {
     if (!begin_holding(thread)) {
@@ -93,9 +79,9 @@ static void run_item(struct batch_thread *thread, natsMsg *item)
         return;
     }
     if (batch_runner_begin(&thread->runner, item))
-        while (!batch_runner_await(&thread->runner, is_down(thread)))
+        while (!batch_runner_await(&thread->runner, clock_now() >= thread->export->down_at))
             continue;
-    end_holding();
+    batch.held--;
     batch_runner_recover(&thread->runner);
 }
 
@@ -106,9 +92,7 @@ static void *run_thread(void *export)
     thread.puller.queue = &thread.export->queue;
     thread.runner =
         (struct batch_runner){.bridge = batch.bridge, .program = thread.export->queue.program};
-    pthread_mutex_lock(&batch.lock);
     thread.number = thread.export->numbered++;
-    pthread_mutex_unlock(&batch.lock);
     for (;;) {
         park_if_unwanted(&thread);
         natsMsg *item = batch_queue_pull(&thread.puller);
@@ -183,8 +167,5 @@ void batch_close(void)
 
 bool batch_remains(void)
 {
-    pthread_mutex_lock(&batch.lock);
-    bool remains = batch.held > 0;
-    pthread_mutex_unlock(&batch.lock);
-    return remains;
+    return batch.held > 0;
 }

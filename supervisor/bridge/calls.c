@@ -26,7 +26,8 @@ void calls_init(const struct bridge *bridge)
 {
     calls.bridge = bridge;
     for (size_t i = 0; i < bridge->export_count; i++)
-        forwarder_init(&calls.forwarders[i], bridge, bridge->exports[i]);
+        calls.forwarders[i] =
+            (struct forwarder){bridge, bridge->exports[i], .lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static void on_call(natsConnection *nats, natsSubscription *subscription, natsMsg *message,

@@ -16,13 +16,6 @@ enum {
     OPEN_MS = 2000
 };
 
-void forwarder_init(struct forwarder *forwarder, const struct bridge *bridge, const char *name)
-{
-    forwarder->bridge = bridge;
-    forwarder->name = name;
-    pthread_mutex_init(&forwarder->lock, NULL);
-}
-
 static void answer(const struct forwarder *forwarder, const char *to, const mesh_reply *reply)
 {
     natsStatus status = to ? bridge_send_verdict(forwarder->bridge, to, reply, 0) : NATS_OK;

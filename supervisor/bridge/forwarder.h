@@ -19,6 +19,7 @@ struct open_call {
     char *reply_to; /* NULL if the caller wants no answer */
 };
 
+/* Start from the first three. */
 struct forwarder {
     const struct bridge *bridge;
     const char *name;
@@ -30,8 +31,6 @@ struct forwarder {
     size_t open_count;
     struct open_call open[MESH_CLIENT_MAX_CALLS];
 };
-
-void forwarder_init(struct forwarder *forwarder, const struct bridge *bridge, const char *name);
 
 /* Answers it, now or later, and keeps no pointer into it. `is_last` if no other is waiting. */
 void forwarder_take(struct forwarder *forwarder, natsMsg *message, bool is_last);

@@ -279,11 +279,6 @@ static const Meshpb__Group *stand_up(void)
     return relay.subscription ? group : NULL;
 }
 
-static bool is_the_same_program(const Meshpb__Group *group)
-{
-    return strcmp(strrchr(relay.subject, '.') + 1, group->name) == 0;
-}
-
 /* Judges what the supervisor last said, and tells it what follows. Returns what it says next. */
 static const Meshpb__Group *confer(const Meshpb__Group *group)
 {
@@ -305,7 +300,8 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     report.reset = judgement.must_reset;
     report.join = judgement.join;
     group = ask("", &report);
-    return group && is_the_same_program(group) ? group : NULL;
+    bool is_same_program = group && strcmp(strrchr(relay.subject, '.') + 1, group->name) == 0;
+    return is_same_program ? group : NULL;
 }
 
 static void *ask_for_ever(void *unused)

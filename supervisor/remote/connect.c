@@ -129,14 +129,9 @@ natsOptions *remote_options(const struct remote_settings *settings, struct error
 
 static bool is_refusal(natsStatus status)
 {
-    static const natsStatus refusals[] = {NATS_CONNECTION_AUTH_FAILED, NATS_NOT_PERMITTED,
-                                          NATS_SSL_ERROR, NATS_SECURE_CONNECTION_WANTED,
-                                          NATS_SECURE_CONNECTION_REQUIRED};
-
-    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
-        if (status == refusals[i])
-            return true;
-    return false;
+    return status == NATS_CONNECTION_AUTH_FAILED || status == NATS_NOT_PERMITTED ||
+           status == NATS_SSL_ERROR || status == NATS_SECURE_CONNECTION_WANTED ||
+           status == NATS_SECURE_CONNECTION_REQUIRED;
 }
 
 mesh_status remote_connect(natsConnection **nats, natsOptions *options,
