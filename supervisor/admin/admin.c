@@ -157,3 +157,15 @@ int admin_fail_input(const struct invocation *in)
     error_errno(&error, "cannot read standard input");
     return admin_fail(in, MESH_CALL_FAILED, error.text);
 }
+
+volatile sig_atomic_t admin_signal;
+
+static void note_signal(int number)
+{
+    admin_signal = number;
+}
+
+void admin_catch_signal(int number, unsigned flags)
+{
+    sigaction(number, &(struct sigaction){.sa_handler = note_signal, .sa_flags = (int)flags}, NULL);
+}

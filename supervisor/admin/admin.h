@@ -8,6 +8,7 @@
 
 #include <jansson.h>
 #include <mesh/client.h>
+#include <signal.h>
 
 enum exit_code {
     EXIT_DONE,
@@ -125,5 +126,9 @@ int admin_usage(const struct invocation *in, const char *format, ...)
 
 /* Under --json, says that the command is done. Returns EXIT_DONE. */
 int admin_done(const struct invocation *in);
+
+/* The last signal that was caught, or 0. `flags` are sigaction's. */
+extern volatile sig_atomic_t admin_signal;
+void admin_catch_signal(int number, unsigned flags);
 
 #endif

@@ -107,7 +107,7 @@ static void measure(const struct bench_options *options, mesh_client *client, st
 
     warm_up.count = 0;
     warm_up.duration_ms = options->has_warm_up ? options->warm_up_ms : DEFAULT_WARM_UP_MS;
-    load_catch_interrupt();
+    admin_catch_signal(SIGINT, SA_RESETHAND); /* the second ends the process */
     load_run(client, &warm_up, &bench->warm_up);
     if (bench->warm_up.cut_short) {
         bench->measured.cut_short = true;

@@ -1,9 +1,9 @@
 #include "admin/load.h"
 
 #include "abi/clock.h"
+#include "admin/admin.h"
 
 #include <sched.h>
-#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 
@@ -31,21 +31,6 @@ struct run {
     uint64_t last_chance; /* to send */
     struct flight flights[FLIGHTS];
 };
-
-static volatile sig_atomic_t interrupted;
-
-static void note_interrupt(int number)
-{
-    (void)number;
-    interrupted = 1;
-}
-
-void load_catch_interrupt(void)
-{
-    struct sigaction action = {.sa_handler = note_interrupt, .sa_flags = (int)SA_RESETHAND};
-
-    sigaction(SIGINT, &action, NULL);
-}
 
 /* The entry that holds `wanted`. Ids are consecutive, so it is nearly always the first we try. */
 static struct flight *find_flight(struct run *run, uint64_t id, uint64_t wanted)
@@ -180,7 +165,7 @@ void load_run(mesh_client *client, const struct load_plan *plan, struct load_res
     run.start = run.now = clock_now();
     set_limits(&run);
     while (!result->cut_short && step(&run))
-        if (interrupted)
+        if (admin_signal)
             result->cut_short = true;
     finish(&run);
 }

@@ -33,11 +33,8 @@ struct load_result {
     uint64_t timer_late_ns; /* the worst, which no latency includes */
     uint64_t unsent;        /* were due, but the program was too far behind */
     uint64_t unanswered;    /* in flight when the run was cut short */
-    bool cut_short;         /* by SIGINT, or by a refusal that every further call would get */
+    bool cut_short;         /* by a signal, or by a refusal that every further call would get */
 };
-
-/* From now on the first SIGINT cuts a run short, and the second ends the process. */
-void load_catch_interrupt(void);
 
 /* The client must have no call in flight. It has none afterwards, unless the run was cut short. */
 void load_run(mesh_client *client, const struct load_plan *plan, struct load_result *result);

@@ -55,22 +55,15 @@ struct loop {
     struct error *why;
 };
 
-static volatile sig_atomic_t caught;
-
-static void note_signal(int number)
-{
-    caught = number;
-}
-
 /* The same one again ends us at once, which loses nothing that is recorded. */
 static void catch_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = (int)SA_RESETHAND}, before;
+    struct sigaction before;
 
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &action, NULL);
+            admin_catch_signal(numbers[i], SA_RESETHAND);
 }
 
 /* Nothing more is sent. What is in flight gets a moment, so that it need not run twice. */
@@ -156,7 +149,7 @@ static enum map_supply next_input(struct map_batch *batch, struct map_input *inp
         return supply;
     while ((supply = map_inputs_next(&batch->inputs, false, input, error)) == MAP_GOT &&
            input->is_blank)
-        if (caught)
+        if (admin_signal)
             return MAP_STARVED;
     return supply;
 }
@@ -368,7 +361,7 @@ static void do_periodic_work(struct loop *loop)
     struct map_batch *batch = loop->batch;
 
     loop->now = clock_now();
-    if (caught)
+    if (admin_signal)
         stop(loop, MESH_CALL_FAILED, "interrupted");
     if (loop->now >= loop->flush_at)
         flush(loop);
@@ -456,6 +449,5 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);
     buffer_free(&loop.file);
-    batch->signal = caught;
     return loop.status;
 }

@@ -21,7 +21,6 @@ struct map_batch {
     struct map_results results;
     struct map_outputs outputs;
     struct map_progress progress;
-    int signal; /* that stopped it, or 0 */
 };
 
 /* OK if every input has its line. Otherwise the error says why it stopped short. */

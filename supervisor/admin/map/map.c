@@ -122,7 +122,7 @@ int run_map(struct invocation *in)
         code = is_folder ? run_in_folder(&batch, program) : run_on_supervisor(&batch);
     map_results_close(&batch.results);
     /* So that a shell's loop around us ends too. */
-    if (batch.signal)
-        raise(batch.signal);
+    if (admin_signal)
+        raise(admin_signal);
     return code;
 }

@@ -25,13 +25,6 @@ struct session {
     struct top_model model;
 };
 
-static volatile sig_atomic_t ending_signal;
-
-static void on_signal(int number)
-{
-    ending_signal = number;
-}
-
 /* They arrive only inside ppoll, so none falls between a check and the wait. */
 static void catch_signals(sigset_t *while_waiting)
 {
@@ -42,7 +35,7 @@ static void catch_signals(sigset_t *while_waiting)
     sigaddset(&blocked, SIGWINCH); /* curses handles it */
     for (size_t i = 0; i < ARRAY_LEN(ending); i++) {
         sigaddset(&blocked, ending[i]);
-        sigaction(ending[i], &(struct sigaction){.sa_handler = on_signal}, NULL);
+        admin_catch_signal(ending[i], 0);
     }
     sigprocmask(SIG_BLOCK, &blocked, while_waiting);
 }
@@ -163,7 +156,7 @@ static void watch(struct session *session, const sigset_t *mask)
         if (!session->awaits_reply && clock_now() >= next_request(session))
             ask(session);
         top_draw(&session->model);
-    } while (wait_for_news(session, mask) && !ending_signal);
+    } while (wait_for_news(session, mask) && !admin_signal);
 }
 
 /* newterm would accept one that cannot move its cursor. */
