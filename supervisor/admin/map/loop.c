@@ -105,11 +105,6 @@ static void flush_lines(struct loop *loop, bool is_last)
     stop(loop, MESH_CALL_FAILED, error.text);
 }
 
-static void flush(struct loop *loop)
-{
-    flush_lines(loop, false);
-}
-
 static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
 {
     struct map_batch *batch = loop->batch;
@@ -123,7 +118,7 @@ static void record(struct loop *loop, const struct flight *flight, const struct 
     batch->progress.interrupted += reply->call.status == MESH_CALL_INTERRUPTED;
     loop->flush_at = clock_earlier(loop->flush_at, loop->now + FLUSH_NS);
     if (batch->results.pending.len >= FLUSH_BYTES)
-        flush(loop);
+        flush_lines(loop, false);
 }
 
 static void record_failure(struct loop *loop, const struct flight *flight, mesh_status status,
@@ -364,7 +359,7 @@ static void do_periodic_work(struct loop *loop)
     if (admin_signal)
         stop(loop, MESH_CALL_FAILED, "interrupted");
     if (loop->now >= loop->flush_at)
-        flush(loop);
+        flush_lines(loop, false);
     if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK) {
         tend_runner(loop);
         check_room(loop);
@@ -392,7 +387,7 @@ static void wait_for_news(struct loop *loop)
     struct pollfd watched[] = {{wants_input ? STDIN_FILENO : -1, POLLIN, 0}, {-1, POLLIN, 0}};
 
     if (loop->out == 0) {
-        flush(loop);
+        flush_lines(loop, false);
         poll(watched, 1, wait_ms_of(loop));
     } else if (!wants_input) {
         collect(loop, wait_ms_of(loop));

@@ -59,7 +59,7 @@ bool map_results_open(struct map_results *results, const struct map_options *opt
 }
 
 static bool read_lines(struct map_results *results, FILE *file, map_visit *visit, void *context,
-                       struct error *error)
+                       FILE *copy, struct error *error)
 {
     char *text = NULL;
     size_t size = 0, number = 0;
@@ -68,7 +68,7 @@ static bool read_lines(struct map_results *results, FILE *file, map_visit *visit
 
     results->whole_bytes = 0;
     for (ssize_t len; ok && (len = getline(&text, &size, file)) > 0;) {
-        bool is_whole = text[len - 1] == '\n';
+        bool is_whole = text[len - 1] == '\n', keep = false;
         bool has_mark = number++ == 0 && strncmp(text, TEXT_UTF8_MARK, strlen(TEXT_UTF8_MARK)) == 0;
         const char *start = text + (has_mark ? strlen(TEXT_UTF8_MARK) : 0);
         size_t rest = (size_t)(text + len - start);
@@ -76,21 +76,23 @@ static bool read_lines(struct map_results *results, FILE *file, map_visit *visit
         if (is_whole ? !map_line_parse(start, rest, &line) : !map_line_is_start(start, rest))
             ok = error_set(error, "%s:%zu: this is not a line that meshadm map wrote",
                            results->path, number);
-        else if (is_whole && (ok = visit(context, &line, start, rest, error)))
+        else if (is_whole && (ok = visit(context, &line, &keep, error)))
             results->whole_bytes += len;
+        if (ok && copy && keep && fwrite(start, 1, rest, copy) != rest)
+            ok = error_errno(error, "cannot copy the results");
     }
     free(text);
     return ok && (feof(file) || error_errno(error, "cannot read %s", results->path));
 }
 
-bool map_results_read(struct map_results *results, map_visit *visit, void *context,
+bool map_results_read(struct map_results *results, map_visit *visit, void *context, FILE *copy,
                       struct error *error)
 {
     FILE *file = fopen(results->path, "re");
 
     if (!file)
         return error_errno(error, "cannot read %s", results->path);
-    bool ok = read_lines(results, file, visit, context, error);
+    bool ok = read_lines(results, file, visit, context, copy, error);
     fclose(file);
     return ok;
 }
@@ -101,42 +103,25 @@ bool map_results_trim(struct map_results *results, struct error *error)
            error_errno(error, "cannot write to %s", results->path);
 }
 
-struct pruning {
-    map_judge *judge;
-    void *context;
-    FILE *copy;
-};
-
-static bool copy_line(void *context, const struct map_line *line, const char *text, size_t len,
-                      struct error *error)
-{
-    const struct pruning *pruning = context;
-    bool keep = false;
-
-    return pruning->judge(pruning->context, line, &keep, error) &&
-           (!keep || fwrite(text, 1, len, pruning->copy) == len ||
-            error_errno(error, "cannot copy the results"));
-}
-
-static bool copy_lines(struct map_results *results, struct pruning *pruning, int fd,
+static bool copy_lines(struct map_results *results, map_visit *visit, void *context, int fd,
                        struct error *error)
 {
+    FILE *copy = fdopen(dup(fd), "a");
     struct stat status;
 
-    if (!(pruning->copy = fdopen(dup(fd), "a")))
+    if (!copy)
         return error_errno(error, "cannot copy the results");
-    bool ok = map_results_read(results, copy_line, pruning, error);
-    bool closed = fclose(pruning->copy) == 0;
+    bool ok = map_results_read(results, visit, context, copy, error);
+    bool closed = fclose(copy) == 0;
     return ok && ((closed && fstat(results->fd, &status) == 0 &&
                    fchmod(fd, status.st_mode & ACCESSPERMS) == 0) ||
                   error_errno(error, "cannot copy the results"));
 }
 
 /* A draft is locked before it has the name, so no other map gets in between. */
-bool map_results_prune(struct map_results *results, map_judge *judge, void *context,
+bool map_results_prune(struct map_results *results, map_visit *visit, void *context,
                        struct error *error)
 {
-    struct pruning pruning = {.judge = judge, .context = context};
     struct files_draft draft;
     char path[PATH_MAX];
 
@@ -144,7 +129,7 @@ bool map_results_prune(struct map_results *results, map_judge *judge, void *cont
         return error_errno(error, "cannot find %s", results->path);
     if (!files_open_draft(&draft, path, error))
         return false;
-    if (!copy_lines(results, &pruning, draft.fd, error) ||
+    if (!copy_lines(results, visit, context, draft.fd, error) ||
         !files_commit_draft(&draft, path, error)) {
         files_close_draft(&draft);
         return false;

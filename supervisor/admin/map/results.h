@@ -16,18 +16,16 @@ struct map_results {
 bool map_results_open(struct map_results *results, const struct map_options *options,
                       struct error *error);
 
-/* Shows each whole line to `visit`, until that fails. */
-typedef bool map_visit(void *context, const struct map_line *line, const char *text, size_t len,
-                       struct error *error);
-bool map_results_read(struct map_results *results, map_visit *visit, void *context,
+/* Shows each whole line to `visit`, until that fails. Those that it keeps go to any `copy`. */
+typedef bool map_visit(void *context, const struct map_line *line, bool *keep, struct error *error);
+bool map_results_read(struct map_results *results, map_visit *visit, void *context, FILE *copy,
                       struct error *error);
 
 /* After reading: takes out a last line that was cut short. */
 bool map_results_trim(struct map_results *results, struct error *error);
 
-/* Likewise, and atomically, the lines that `judge` does not keep. */
-typedef bool map_judge(void *context, const struct map_line *line, bool *keep, struct error *error);
-bool map_results_prune(struct map_results *results, map_judge *judge, void *context,
+/* Likewise, and atomically, the lines that `visit` does not keep. */
+bool map_results_prune(struct map_results *results, map_visit *visit, void *context,
                        struct error *error);
 
 /* Writes the first `len` bytes that are pending. */

@@ -61,13 +61,12 @@ static struct entry *entry_of(struct ledger *ledger, uint64_t index, bool to_cha
     return &block->entries[index % BLOCK_ENTRIES];
 }
 
-static bool note_line(void *context, const struct map_line *line, const char *text, size_t len,
-                      struct error *error)
+static bool note_line(void *context, const struct map_line *line, bool *keep, struct error *error)
 {
     struct ledger *ledger = context;
     struct entry *entry = entry_of(ledger, line->index, true);
 
-    (void)text, (void)len;
+    *keep = true;
     if (!entry)
         return error_errno(error, SCRATCH_FAILED);
     if (entry->is_recorded)
@@ -272,7 +271,7 @@ bool map_resume_begin(struct map_resume *resume, struct map_results *results,
     resume->text.limit = SIZE_MAX / 2;
     resume->set_aside = map_results_scratch(results);
     bool ok = (resume->set_aside || error_errno(error, SCRATCH_FAILED)) &&
-              map_results_read(results, note_line, &ledger, error) &&
+              map_results_read(results, note_line, &ledger, NULL, error) &&
               check_inputs(resume, &ledger, error) && rewind_set_aside(resume, error) &&
               clear_out(resume, &ledger, results, error);
     fclose(ledger.file);
