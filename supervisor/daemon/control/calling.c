@@ -15,25 +15,6 @@ struct socket_call {
     uint8_t body[];
 };
 
-static void give_job_verdict(struct request *request, const struct verdict *verdict)
-{
-    Meshpb__Reply reply = MESHPB__REPLY__INIT;
-
-    if (verdict->status == MESHPB__STATUS__MOVED) {
-        request_give_verdict(
-            request, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
-                                       .started = verdict->started,
-                                       .message = "since an upgrade it takes no such item"});
-    } else if (verdict->status != MESHPB__STATUS__OK) {
-        request_give_verdict(request, verdict);
-    } else {
-        reply.started = true;
-        reply.result = verdict->result;
-        reply.job_out = (ProtobufCBinaryData){verdict->job_out_len, (uint8_t *)verdict->job_out};
-        request_reply(request, &reply, verdict->data, verdict->len);
-    }
-}
-
 static void on_answer(struct call *call, const struct verdict *verdict)
 {
     struct socket_call *pending = CONTAINER_OF(call, struct socket_call, call);
@@ -42,8 +23,12 @@ static void on_answer(struct call *call, const struct verdict *verdict)
     /* A caller that came before the worker was ready learns here that it can go direct. */
     if (call->kind == CALL_TASK || verdict->status == MESHPB__STATUS__MOVED)
         pending->request->route = &route;
-    if (call->kind == CALL_JOB)
-        give_job_verdict(pending->request, verdict);
+    if (call->kind == CALL_JOB && verdict->status == MESHPB__STATUS__MOVED)
+        request_give_verdict(
+            pending->request,
+            &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
+                              .started = verdict->started,
+                              .message = "since an upgrade it takes no such item"});
     else
         request_give_verdict(pending->request, verdict);
     free(pending);

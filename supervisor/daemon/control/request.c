@@ -99,6 +99,7 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
     reply.started = verdict->started;
     reply.result = verdict->result;
     reply.tries = verdict->tries;
+    reply.job_out = (ProtobufCBinaryData){verdict->job_out_len, (uint8_t *)verdict->job_out};
     reply.route = request->route;
     reply.message = message;
     verdict_describe(verdict, request->peer->admin, message, sizeof message);
