@@ -239,8 +239,7 @@ static Meshpb__Status receive(struct link *link, uint64_t deadline)
 
 static void forget_reply(struct link *link)
 {
-    if (link->reply)
-        meshpb__reply__free_unpacked(link->reply, NULL);
+    meshpb__reply__free_unpacked(link->reply, NULL);
     link->reply = NULL;
 }
 

@@ -135,9 +135,9 @@ static bool lock_state(struct error *error)
 {
     char path[PATH_MAX], what[PATH_MAX + 32];
 
-    snprintf(what, sizeof what, "the state folder %s", options.state);
-    return files_make_folder(options.state, 0700, error) &&
-           files_join(path, options.state, "meshvisord.lock", error) &&
+    snprintf(what, sizeof what, "the state folder %s", options.places.state);
+    return files_make_folder(options.places.state, 0700, error) &&
+           files_join(path, options.places.state, "meshvisord.lock", error) &&
            lock_take(&state_lock, path, what, error);
 }
 

@@ -30,6 +30,26 @@ static const char usage[] =
     "\n"
     "See meshvisord(8) for the defaults, and meshadm(1) to control it.\n";
 
+static const struct option known[] = {
+    {"catalog", required_argument, NULL, 'c'},
+    {"state", required_argument, NULL, 't'},
+    {"logs", required_argument, NULL, 'l'},
+    {"log-size", required_argument, NULL, 'Z'},
+    {"log-keep", required_argument, NULL, 'K'},
+    {"log-rate", required_argument, NULL, 'R'},
+    {"socket", required_argument, NULL, 's'},
+    {"shm", required_argument, NULL, 'm'},
+    {"cgroup", required_argument, NULL, 'g'},
+    {"no-watch", no_argument, NULL, 'w'},
+    {"crash-mb", required_argument, NULL, 'C'},
+    {"rank", required_argument, NULL, 'r'},
+    {"replay", required_argument, NULL, 'P'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    /* The end. */
+    {0},
+};
+
 __attribute__((noreturn)) static void quit(int status, const struct error *error)
 {
     fprintf(stderr, "meshvisord: %s\n%s", error->text,
@@ -111,14 +131,14 @@ static void add_catalog(struct options *options, const char *path)
     options->catalogs[options->places.catalog_count++] = absolute(path);
 }
 
-static void default_socket(struct options *options)
+static const char *default_socket(void)
 {
     static char path[PATH_MAX];
     char folder[PATH_MAX];
 
     if (mesh_address_default(path))
         make_fallback_folder(folder);
-    options->socket = path;
+    return path;
 }
 
 static void fill_defaults(struct options *options, const char *logs)
@@ -132,30 +152,22 @@ static void fill_defaults(struct options *options, const char *logs)
         add_catalog(options,
                     user_folder("XDG_DATA_HOME", ".local/share", "meshvisor/programs", "programs"));
     }
-    if (!logs && !options->state && system)
+    if (!logs && !options->places.state && system)
         logs = "/var/log/meshvisor";
-    if (!options->state)
-        options->state = system
-                             ? "/var/lib/meshvisor"
-                             : user_folder("XDG_STATE_HOME", ".local/state", "meshvisor", "state");
+    if (!options->places.state)
+        options->places.state =
+            system ? "/var/lib/meshvisor"
+                   : user_folder("XDG_STATE_HOME", ".local/state", "meshvisor", "state");
     if (!(options->socket = mesh_address_chosen(options->socket)))
-        default_socket(options);
+        options->socket = default_socket();
 
     options->places.catalogs = options->catalogs;
-    options->places.state = options->state;
-    options->places.views = join(options->state, "views");
-    options->places.images = join(options->state, "images");
-    options->places.crashes = join(options->state, "crashes");
-    options->places.logs = !logs                    ? join(options->state, "logs")
+    options->places.views = join(options->places.state, "views");
+    options->places.images = join(options->places.state, "images");
+    options->places.crashes = join(options->places.state, "crashes");
+    options->places.logs = !logs                    ? join(options->places.state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
                                                     : absolute(logs);
-}
-
-static enum segment_kind parse_shm(const char *value)
-{
-    if (strcmp(value, "memfd") != 0 && strcmp(value, "posix") != 0)
-        misused("--shm takes memfd or posix", value);
-    return value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_RESERVED;
 }
 
 /* Decimal, and perhaps K, M or G. `rule` is the message for a value outside the range. */
@@ -171,23 +183,6 @@ static uint64_t parse_log_limit(const char *value, uint64_t min, uint64_t max, c
         number << shift < min)
         misused(rule, value);
     return number << shift;
-}
-
-static void set_log_limit(struct log_limits *limits, int option, const char *value)
-{
-    if (option == 'Z')
-        limits->file_bytes = parse_log_limit(value, 1024, 1 << 30, "--log-size takes 1K to 1G");
-    else if (option == 'K')
-        limits->keep = parse_log_limit(value, 1, 1000, "--log-keep takes 1 to 1000");
-    else
-        limits->rate = parse_log_limit(value, 0, 1 << 30, "--log-rate takes 0 to 1G");
-}
-
-static const char *parse_cgroup(const char *value)
-{
-    if (value[0] != '/' && strcmp(value, "auto") != 0 && strcmp(value, "none") != 0)
-        misused("--cgroup takes auto, none or an absolute path", value);
-    return value;
 }
 
 static uint64_t parse_crash_budget(const char *value)
@@ -209,30 +204,12 @@ static void parse_rank(struct supervisor_places *places, const char *value)
 
 void options_parse(struct options *options, int argc, char **argv)
 {
-    static const struct option known[] = {
-        {"catalog", required_argument, NULL, 'c'},
-        {"state", required_argument, NULL, 't'},
-        {"logs", required_argument, NULL, 'l'},
-        {"log-size", required_argument, NULL, 'Z'},
-        {"log-keep", required_argument, NULL, 'K'},
-        {"log-rate", required_argument, NULL, 'R'},
-        {"socket", required_argument, NULL, 's'},
-        {"shm", required_argument, NULL, 'm'},
-        {"cgroup", required_argument, NULL, 'g'},
-        {"no-watch", no_argument, NULL, 'w'},
-        {"crash-mb", required_argument, NULL, 'C'},
-        {"rank", required_argument, NULL, 'r'},
-        {"replay", required_argument, NULL, 'P'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        /* The end. */
-        {0},
-    };
+    struct log_limits *limits = &options->places.log_limits;
     const char *logs = NULL;
 
     options->places.watched = true;
     options->places.machines = 1;
-    options->places.log_limits = LOG_DEFAULT_LIMITS;
+    *limits = LOG_DEFAULT_LIMITS;
     options->places.crash_budget = (uint64_t)REPORTS_DEFAULT_BUDGET_MB << 20;
     for (int option, index = 0; (option = getopt_long(argc, argv, ":h", known, &index)) != -1;) {
         const char *value = optarg ? optarg : "";
@@ -245,24 +222,32 @@ void options_parse(struct options *options, int argc, char **argv)
             add_catalog(options, value);
             break;
         case 't':
-            options->state = absolute(value);
+            options->places.state = absolute(value);
             break;
         case 'l':
             logs = value;
             break;
         case 'Z':
+            limits->file_bytes = parse_log_limit(value, 1024, 1 << 30, "--log-size takes 1K to 1G");
+            break;
         case 'K':
+            limits->keep = parse_log_limit(value, 1, 1000, "--log-keep takes 1 to 1000");
+            break;
         case 'R':
-            set_log_limit(&options->places.log_limits, option, value);
+            limits->rate = parse_log_limit(value, 0, 1 << 30, "--log-rate takes 0 to 1G");
             break;
         case 's':
             options->socket = value;
             break;
         case 'g':
-            options->cgroup = parse_cgroup(value);
+            if (value[0] != '/' && strcmp(value, "auto") != 0 && strcmp(value, "none") != 0)
+                misused("--cgroup takes auto, none or an absolute path", value);
+            options->cgroup = value;
             break;
         case 'm':
-            options->places.shm = parse_shm(value);
+            if (strcmp(value, "memfd") != 0 && strcmp(value, "posix") != 0)
+                misused("--shm takes memfd or posix", value);
+            options->places.shm = value[0] == 'm' ? SEGMENT_MEMFD : SEGMENT_RESERVED;
             break;
         case 'w':
             options->places.watched = false;

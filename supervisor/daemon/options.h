@@ -13,7 +13,7 @@ enum {
 /* Every path is absolute, but for a socket's that was given. The strings last for good. */
 struct options {
     const char *catalogs[OPTIONS_MAX_CATALOGS];
-    const char *state, *socket;
+    const char *socket;
     const char *cgroup; /* as for subtree_open */
     struct supervisor_places places;
 };

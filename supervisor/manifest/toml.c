@@ -278,7 +278,7 @@ bool toml_parse(struct toml *toml, const char *text, size_t len, const char *pat
     const char *start = len > 0 ? text : "";
     struct scan scan = {.at = start, .end = start + len, .line = 1, .path = path, .error = error};
 
-    *toml = (struct toml){.path = path};
+    *toml = (struct toml){0};
     if (!scan_check_encoding(&scan))
         return false;
     toml->root = calloc(most_values(start, len), sizeof *toml->root);

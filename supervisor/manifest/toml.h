@@ -1,7 +1,7 @@
 /*
  * A reader for TOML 1.0 without [table] headers and dotted keys.
  *
- * A document owns its values and strings, and points into the text and the path that it was given.
+ * A document owns its values and strings, and points into the text that it was given.
  */
 #ifndef MANIFEST_TOML_H
 #define MANIFEST_TOML_H
@@ -49,7 +49,6 @@ struct toml_value {
 };
 
 struct toml {
-    const char *path;
     struct toml_value *root; /* a table, and the start of the block that holds every value */
     char *strings;
 };

@@ -26,14 +26,11 @@ struct placing {
 
 static bool remember(struct inotify_watches *watches, struct inotify_watch entry)
 {
-    size_t capacity =
-        watches->count < watches->capacity ? watches->capacity : 2 * watches->count + 16;
-    struct inotify_watch *items = reallocarray(watches->items, capacity, sizeof *items);
+    struct inotify_watch *items = reallocarray(watches->items, watches->count + 1, sizeof *items);
 
     if (!items)
         return false;
     watches->items = items;
-    watches->capacity = capacity;
     if (!(entry.subject = strdup(entry.subject)))
         return false;
     items[watches->count++] = entry;

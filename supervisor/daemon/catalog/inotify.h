@@ -26,7 +26,7 @@ struct inotify_watch {
 
 struct inotify_watches {
     struct inotify_watch *items; /* by wd */
-    size_t count, capacity;
+    size_t count;
     bool incomplete;
     struct error why; /* if it is */
 };

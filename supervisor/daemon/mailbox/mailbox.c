@@ -92,14 +92,6 @@ static bool row_intact(const struct slot *slot)
     return mesh_table_matches(slot->mailbox->box, slot->index, &slot->row);
 }
 
-static bool mend_row(struct slot *slot)
-{
-    if (row_intact(slot))
-        return false;
-    write_row(slot);
-    return true;
-}
-
 bool mailbox_needs_mending(const struct slot *slot)
 {
     return !header_intact(slot->mailbox) || !row_intact(slot) || !slot_intact(slot);
@@ -117,7 +109,10 @@ bool mailbox_mend(struct mailbox *mailbox)
     if (damaged)
         write_header(mailbox);
     for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++) {
-        damaged |= mend_row(slot);
+        if (!row_intact(slot)) {
+            write_row(slot);
+            damaged = true;
+        }
         damaged |= slot_mend(slot);
     }
     /* These should be zero, and are too large to check each time. */

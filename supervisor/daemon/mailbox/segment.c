@@ -23,12 +23,6 @@ static bool open_memfd(struct segment *segment, const char *name, off_t bytes)
            fcntl(segment->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
 }
 
-static bool reserve(const struct segment *segment, off_t bytes)
-{
-    errno = posix_fallocate(segment->fd, 0, bytes);
-    return errno == 0;
-}
-
 static bool map(struct segment *segment, size_t bytes)
 {
     void *base = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, segment->fd, 0);
@@ -45,7 +39,8 @@ bool segment_open(struct segment *segment, enum segment_kind kind, const char *n
 {
     *segment = (struct segment){.kind = kind, .fd = -1, .closing = malloc(sizeof(struct closing))};
     if (segment->closing && open_memfd(segment, name, (off_t)bytes) &&
-        (kind != SEGMENT_RESERVED || reserve(segment, (off_t)bytes)) &&
+        (kind != SEGMENT_RESERVED ||
+         (errno = posix_fallocate(segment->fd, 0, (off_t)bytes)) == 0) &&
         (mapped == 0 || map(segment, mapped)))
         return true;
     error_errno(error, "cannot make %" PRIu64 " bytes of shared memory for %s with memfd_create%s",

@@ -107,7 +107,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
     mailbox_tick(&supervisor->host.mailbox);
     reaper_tick(&supervisor->host.reaper);
     logs_tick(&supervisor->host.logs);
-    state_retry(&supervisor->host.state);
+    state_write_latest(&supervisor->host.state);
     obey_run_requests(supervisor);
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
         if (supervisor->programs[i])
@@ -195,7 +195,7 @@ void supervisor_unload(struct program *program)
 void supervisor_stop(struct supervisor *supervisor)
 {
     supervisor->save_wanted(supervisor);
-    state_retry(&supervisor->host.state);
+    state_write_latest(&supervisor->host.state);
     supervisor->stopping = true;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         struct program *program = supervisor->programs[i];

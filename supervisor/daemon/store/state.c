@@ -50,7 +50,7 @@ static bool same_bytes(const struct buffer *a, const struct buffer *b)
     return a->data && b->data && a->len == b->len && memcmp(a->data, b->data, a->len) == 0;
 }
 
-static void write_latest(struct state_file *state)
+void state_write_latest(struct state_file *state)
 {
     if (state->busy)
         return;
@@ -76,7 +76,7 @@ static void on_written(struct job *job)
     state->busy = false;
     note_outcome(state, state->writing.number, state->ok);
     if (state->latest.packed.data)
-        write_latest(state);
+        state_write_latest(state);
 }
 
 bool state_open(struct state_file *state, const char *folder, struct job_thread *image_thread,
@@ -118,19 +118,13 @@ char *state_name(struct state_file *state, struct image *image, uint64_t number)
     return (char *)image_name(image);
 }
 
-bool state_save(struct state_file *state, const Meshpb__StoredState *stored, uint64_t number)
+void state_save(struct state_file *state, const Meshpb__StoredState *stored, uint64_t number)
 {
     struct buffer packed = {.limit = record_state.limit};
 
     if (!record_pack(&stored->base, &packed))
-        return false;
+        return;
     buffer_free(&state->latest.packed);
     state->latest = (struct state_version){number, packed};
-    write_latest(state);
-    return true;
-}
-
-void state_retry(struct state_file *state)
-{
-    write_latest(state);
+    state_write_latest(state);
 }

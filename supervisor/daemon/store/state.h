@@ -45,10 +45,10 @@ bool state_read(struct state_file *state, Meshpb__StoredState **stored, struct e
 /* The name of an image, or "" for NULL, to go in the version with this number. */
 char *state_name(struct state_file *state, struct image *image, uint64_t number);
 
-/* Numbers rise. False if memory ran out. */
-bool state_save(struct state_file *state, const Meshpb__StoredState *stored, uint64_t number);
+/* Numbers rise. If memory runs out, `latest` keeps its number, so the save is still due. */
+void state_save(struct state_file *state, const Meshpb__StoredState *stored, uint64_t number);
 
 /* Tries again after a failure, in case the disk has room now. */
-void state_retry(struct state_file *state);
+void state_write_latest(struct state_file *state);
 
 #endif
