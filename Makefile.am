@@ -162,14 +162,12 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/catalog.c supervisor/manifest/catalog.h \
 	supervisor/manifest/executable.c supervisor/manifest/executable.h \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
-	supervisor/manifest/identity.c \
 	supervisor/manifest/keys.c supervisor/manifest/keys.h \
-	supervisor/manifest/layout.c \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \
 	supervisor/manifest/toml.c supervisor/manifest/toml.h \
-	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
+	supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
 	supervisor/manifest/toml_string.c \
 	supervisor/manifest/tree.c supervisor/manifest/tree.h \

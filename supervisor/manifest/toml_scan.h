@@ -53,7 +53,4 @@ bool scan_string(struct scan *scan, struct toml_text *string);
 /* toml_scalar.c: a number, boolean, date or time. */
 bool scan_scalar(struct scan *scan, struct toml_value *value);
 
-/* toml_date.c: whether a word is a date, a time or both, and one that exists. */
-bool scan_is_date_time(struct toml_text word);
-
 #endif
