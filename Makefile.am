@@ -185,7 +185,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
 	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
-	supervisor/daemon/calls/task.h \
 	supervisor/daemon/calls/task_files.c supervisor/daemon/calls/task_files.h \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/catalog/inotify.c supervisor/daemon/catalog/inotify.h \

@@ -1,7 +1,8 @@
-/* A piece of work for a program, and the one verdict that it gets. */
+/* A piece of work for a program, how it looks while it runs, and the one verdict that it gets. */
 #ifndef CALLS_CALL_H
 #define CALLS_CALL_H
 
+#include "abi/task_file.h"
 #include "daemon/crash/crash.h"
 #include "proto/control.pb-c.h"
 
@@ -60,5 +61,55 @@ static inline bool call_is_a_callers(enum call_kind kind)
 {
     return kind == CALL_TASK || kind == CALL_REQUEST || kind == CALL_JOB;
 }
+
+/* Why a task must end, from the mildest reason up. */
+enum overdue {
+    OVERDUE_NOT,
+    OVERDUE_ABANDONED, /* cancel_ms have passed since anyone wanted it */
+    OVERDUE_LIMIT,     /* its call's own */
+    OVERDUE_TASK_MS,
+};
+
+/* One for each running task. Start from zero. */
+struct task_timer {
+    bool seen, was_unwanted;
+    uint64_t running_ns, unwanted_ns;
+    enum overdue overdue;
+};
+
+/* One that a node has taken up, on a page or the ring. True until the loop changes anything. */
+struct running_call {
+    int node; /* negative in a plain worker, which does not say */
+    enum call_kind kind;
+    uint32_t ticket, op, arg;
+    uint64_t item; /* of a job */
+
+    uint32_t limit_ms; /* or 0 */
+    uint64_t started;  /* by its node's word, or 0 */
+    bool is_wanted;
+    bool is_guess; /* the ring is damaged, so it may not be running at all */
+    struct task_timer *timer;
+
+    bool on_page;
+    struct page *page; /* NULL if that no longer says that this node has it */
+    uint32_t index;
+    uint64_t state;
+};
+
+/* A process's words in the task file, and the nodes that it runs. */
+struct node_range {
+    uint32_t process, first, count;
+};
+
+/* A plain worker does not say which node has a call, and is the only process of its program. */
+static inline bool nodes_hold(struct node_range nodes, const struct running_call *call)
+{
+    return call->node < 0 || (uint32_t)call->node - nodes.first < nodes.count;
+}
+
+struct running_calls {
+    size_t count;
+    struct running_call list[TASK_FILE_NODES + MESH_PROG_RING];
+};
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef CALLS_DEATH_H
 #define CALLS_DEATH_H
 
-#include "daemon/calls/task.h"
+#include "daemon/calls/call.h"
 
 enum blame {
     BLAME_NODES,   /* those that the process recorded, or all if it recorded none */
