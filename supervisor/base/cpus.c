@@ -22,10 +22,9 @@ static long long read_number(const char *folder, const char *name, int index)
 {
     char path[PATH_MAX];
     struct buffer text = {.limit = 128};
-    struct error ignored;
     long long number = 0;
 
-    if (files_join(path, folder, name, &ignored) && files_read(path, &text, &ignored) &&
+    if (files_join(path, folder, name, NULL) && files_read(path, &text, NULL) &&
         buffer_append(&text, "", 1)) {
         char *next = text.data;
 
@@ -82,10 +81,9 @@ static uint32_t quota_of_line(const char *root, char *line)
 uint32_t cpus_quota(const char *membership, const char *root)
 {
     struct buffer text = {.limit = 64 * 1024};
-    struct error ignored;
     uint32_t cpus = UINT32_MAX;
 
-    if (files_read(membership, &text, &ignored) && buffer_append(&text, "", 1))
+    if (files_read(membership, &text, NULL) && buffer_append(&text, "", 1))
         for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
             cpus = smaller(cpus, quota_of_line(root, line));
     buffer_free(&text);

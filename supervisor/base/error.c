@@ -11,6 +11,8 @@ bool error_set(struct error *error, const char *format, ...)
 {
     char raw[sizeof error->text];
 
+    if (!error)
+        return false;
     TEXT_FORMAT_ARGUMENTS(raw, format);
     text_escape(error->text, sizeof error->text, raw, strlen(raw));
     return false;

@@ -8,7 +8,7 @@ struct error {
     char text[1024]; /* one line, safe to print: see text.h */
 };
 
-/* Both return false, so that a failing function can end in `return error_set(...)`. */
+/* Both return false, to end a failing function with. `error` is NULL if nobody wants to know. */
 bool error_set(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* Adds ": " and what errno means. Leaves errno as it was. */

@@ -193,13 +193,12 @@ void files_sweep_drafts(const char *folder)
 {
     DIR *listing = opendir(folder);
     char path[PATH_MAX];
-    struct error unused;
 
     if (!listing)
         return;
     for (struct dirent *entry; (entry = readdir(listing));)
         if (fnmatch("*" FILES_UNFINISHED, entry->d_name, 0) == 0 &&
-            files_join(path, folder, entry->d_name, &unused))
+            files_join(path, folder, entry->d_name, NULL))
             remove_if_abandoned(path);
     closedir(listing);
 }

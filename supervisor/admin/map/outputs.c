@@ -273,9 +273,8 @@ bool map_outputs_find(const struct map_outputs *outputs, const struct map_input 
                       struct stat *status)
 {
     struct output output;
-    struct error unused;
 
-    return place(input, &output, &unused) &&
+    return place(input, &output, NULL) &&
            fstatat(outputs->root, output.rooted + 1, status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
@@ -292,21 +291,19 @@ static bool has_hash(int fd, uint64_t hash)
 static bool is_the_input(const struct map_input *input, const struct stat *there)
 {
     char path[PATH_MAX];
-    struct error unused;
     struct stat status;
 
-    return map_inputs_path(input, path, &unused) && stat(path, &status) == 0 &&
+    return map_inputs_path(input, path, NULL) && stat(path, &status) == 0 &&
            files_are_same(&status, there);
 }
 
 void map_outputs_remove(struct map_outputs *outputs, const struct map_input *input, uint64_t hash)
 {
     struct output output;
-    struct error unused;
     struct stat status;
 
     if (!map_outputs_find(outputs, input, &status) || is_the_input(input, &status) ||
-        !place(input, &output, &unused) || !enter_folder(outputs, &output, &unused))
+        !place(input, &output, NULL) || !enter_folder(outputs, &output, NULL))
         return;
     int fd = open_there(outputs->folder, &output, &status);
     if (fd < 0)

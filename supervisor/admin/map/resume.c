@@ -118,10 +118,9 @@ static bool set_aside(struct map_resume *resume, const struct map_input *input, 
 static bool was_written_after(const struct map_input *input, uint64_t since_ns)
 {
     char path[PATH_MAX];
-    struct error unused;
     struct stat status;
 
-    return map_inputs_path(input, path, &unused) && stat(path, &status) == 0 &&
+    return map_inputs_path(input, path, NULL) && stat(path, &status) == 0 &&
            clock_ns(status.st_mtim) > since_ns;
 }
 
@@ -129,11 +128,9 @@ static bool was_written_after(const struct map_input *input, uint64_t since_ns)
 static bool has_changed(struct ledger *ledger, const struct entry *entry, struct map_input input,
                         uint64_t done_ns)
 {
-    struct error unused;
-
     if (entry->input_hash == 0)
         return was_written_after(&input, done_ns);
-    if (map_inputs_read_file(&input, &ledger->contents, &unused))
+    if (map_inputs_read_file(&input, &ledger->contents, NULL))
         return input.hash != entry->input_hash;
     return errno != ENOENT;
 }

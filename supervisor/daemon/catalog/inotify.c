@@ -85,17 +85,16 @@ static bool may_be_target(const char *name)
 static void place_in_folder(struct placing placing, const char *folder)
 {
     char path[PATH_MAX];
-    struct error unused;
 
     placing.subject = folder;
     DIR *listing = place(&placing, folder, WATCH_FOLDER) ? opendir(folder) : NULL;
     for (struct dirent *entry; listing && (entry = readdir(listing));) {
-        if (!files_join(path, folder, entry->d_name, &unused))
+        if (!files_join(path, folder, entry->d_name, NULL))
             continue;
         if (strcmp(entry->d_name, "program.toml") == 0)
             place(&placing, path, WATCH_CONTENTS);
         else if (may_be_target(entry->d_name))
-            tree_walk(path, TREE_TARGET, place_in_target, &placing, &unused);
+            tree_walk(path, TREE_TARGET, place_in_target, &placing, NULL);
     }
     if (listing)
         closedir(listing);
@@ -115,7 +114,6 @@ static void place_in_catalog(const struct placing *placing)
 {
     const char *catalog = placing->subject;
     char path[PATH_MAX];
-    struct error unused;
     bool exists = place(placing, catalog, WATCH_CATALOG);
 
     if (!exists || is_link(catalog))
@@ -123,7 +121,7 @@ static void place_in_catalog(const struct placing *placing)
     /* It may have been made just before its ancestor was watched. */
     DIR *listing = exists || place(placing, catalog, WATCH_CATALOG) ? opendir(catalog) : NULL;
     for (struct dirent *entry; listing && (entry = readdir(listing));)
-        if (folder_name_valid(entry->d_name) && files_join(path, catalog, entry->d_name, &unused))
+        if (folder_name_valid(entry->d_name) && files_join(path, catalog, entry->d_name, NULL))
             place_in_folder(*placing, path);
     if (listing)
         closedir(listing);
@@ -159,13 +157,12 @@ bool inotify_subject_of(const struct inotify_watch *entry, const struct inotify_
                         char subject[PATH_MAX])
 {
     const char *name = event->len > 0 ? event->name : NULL;
-    struct error unused;
 
     snprintf(subject, PATH_MAX, "%s", entry->subject);
     if (!name || entry->kind == WATCH_CONTENTS)
         return true;
     if (entry->kind == WATCH_CATALOG)
-        return folder_name_valid(name) && files_join(subject, entry->subject, name, &unused);
+        return folder_name_valid(name) && files_join(subject, entry->subject, name, NULL);
     if (entry->kind == WATCH_FOLDER)
         return strcmp(name, "program.toml") == 0 || strcmp(name, "source.hash") == 0 ||
                may_be_target(name);

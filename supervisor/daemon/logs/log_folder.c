@@ -41,10 +41,9 @@ static void spell(char out[NAME_MAX], const struct log_file *file)
 const char *log_folder_path(char out[PATH_MAX], const char *folder, const struct log_file *file)
 {
     char entry[NAME_MAX];
-    struct error error;
 
     spell(entry, file);
-    return files_join(out, folder, entry, &error) ? out : "";
+    return files_join(out, folder, entry, NULL) ? out : "";
 }
 
 /* A file is ours to prune only if its name is exactly what we would have written. */

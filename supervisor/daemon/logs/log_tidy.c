@@ -42,12 +42,11 @@ static bool compress(struct log_tidier *tidier, const struct log_file *file)
 {
     const char *folder = tidier->folder;
     struct log_file part = *file;
-    struct error unused;
 
     part.kind = LOG_FILE_PART;
     /* Without the sync, a power cut could keep the unlink and lose the rename. */
     if (write_part(folder, file, &part) && log_folder_rename(folder, &part, LOG_FILE_PACKED) &&
-        files_sync(folder, &unused) && log_folder_remove(folder, file))
+        files_sync(folder, NULL) && log_folder_remove(folder, file))
         return true;
     fail(tidier, "compress", file);
     log_folder_remove(folder, &part);

@@ -177,9 +177,8 @@ struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manife
 {
     struct slot *slot = &mailbox->slots[lowest_free_slot(mailbox)];
     struct heap_run place = {0};
-    struct error unused;
 
-    heap_find(mailbox, NULL, manifest->view_bytes, &place, &unused);
+    heap_find(mailbox, NULL, manifest->view_bytes, &place, NULL);
     slot->manifest = manifest;
     row_fill(&slot->row, manifest, image);
     slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = place.off;

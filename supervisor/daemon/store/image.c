@@ -167,13 +167,12 @@ static bool same_but_for_nodes(const struct folder *a, const struct folder *b)
 bool image_matches(const struct image *image, const struct folder *folder)
 {
     char target[PATH_MAX];
-    struct error unused;
     uint64_t digest;
 
     return same_but_for_nodes(&image->folder, folder) &&
            image->folder.manifest.nodes == folder->manifest.nodes &&
-           files_join(target, folder->path, folder->target, &unused) &&
-           tree_digest(target, &digest, &unused) && digest == image->files_digest;
+           files_join(target, folder->path, folder->target, NULL) &&
+           tree_digest(target, &digest, NULL) && digest == image->files_digest;
 }
 
 bool image_same_code(const struct image *a, const struct image *b)
@@ -190,14 +189,13 @@ void image_sweep(const char *store, bool (*keep)(const char *name, void *context
 {
     DIR *listing = opendir(store);
     char path[PATH_MAX];
-    struct error unused;
 
     if (!listing)
         return;
     for (struct dirent *entry; (entry = readdir(listing));) {
         /* Only names that we make: --state may have been pointed at a folder with other uses. */
         if (fnmatch("*.image-??????", entry->d_name, 0) == 0 && !keep(entry->d_name, context) &&
-            files_join(path, store, entry->d_name, &unused))
+            files_join(path, store, entry->d_name, NULL))
             files_remove_tree(path);
     }
     closedir(listing);
