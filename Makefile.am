@@ -311,13 +311,12 @@ meshadm_SOURCES = \
 	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
 	supervisor/admin/map/line.c supervisor/admin/map/line.h \
 	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
-	supervisor/admin/map/options.c supervisor/admin/map/options.h \
+	supervisor/admin/map/options.h \
 	supervisor/admin/map/outputs.c supervisor/admin/map/outputs.h \
 	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.h \
-	supervisor/admin/map/syncer.c supervisor/admin/map/syncer.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \

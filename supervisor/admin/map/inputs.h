@@ -4,6 +4,7 @@
 
 #include "admin/map/options.h"
 #include "base/buffer.h"
+#include "base/error.h"
 
 #include <limits.h>
 

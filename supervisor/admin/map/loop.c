@@ -1,7 +1,6 @@
 /* Inputs queue up ahead of the nodes, so that none ever waits for us. */
 #include "admin/map/loop.h"
 
-#include "admin/map/syncer.h"
 #include "base/array.h"
 
 #include <errno.h>
@@ -45,7 +44,6 @@ struct loop {
     size_t out, bytes_out;               /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
-    struct map_syncer syncer;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
@@ -81,7 +79,7 @@ static bool write_lines(struct loop *loop, bool is_last, struct error *error)
     struct map_results *results = &loop->batch->results;
     size_t ready;
 
-    if (!map_syncer_step(&loop->syncer, results->pending.len, is_last, &ready, error))
+    if (!map_outputs_sync(&loop->batch->outputs, results->pending.len, is_last, &ready, error))
         return false;
     if (!results->path && ready > 0 && loop->batch->progress.is_shown && isatty(STDOUT_FILENO))
         map_progress_hide(&loop->batch->progress);
@@ -437,10 +435,8 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
         release(&loop, &loop.flights[i]);
     }
     catch_signals();
-    map_syncer_open(&loop.syncer, &batch->outputs);
     run(&loop);
     flush_lines(&loop, true);
-    map_syncer_close(&loop.syncer);
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);
     buffer_free(&loop.file);

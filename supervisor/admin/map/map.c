@@ -1,5 +1,6 @@
-/* map: opens what a batch needs, runs its loop, and says how it ended. */
+/* map: checks its options, opens what a batch needs, runs its loop, and says how it ended. */
 #include "admin/map/loop.h"
+#include "admin/parse.h"
 #include "admin/print.h"
 #include "admin/private.h"
 #include "manifest/folder.h"
@@ -7,6 +8,54 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+
+const char map_help[] =
+    "\nEach line of standard input is a request, and gets a line of JSON. A NAME with a / is a\n"
+    "program's folder, which needs no supervisor.\n"
+    "\nOptions of map:\n"
+    "  -0, --null          inputs end in NUL, not in a newline\n"
+    "  --files             each input names a file, whose contents are the request\n"
+    "  --out-dir DIR       with --files: write each response at the input's path under DIR\n"
+    "  --range A-B         run the job items from A to B, inclusive; read no input\n"
+    "  --arg N             each request's arg (0)\n"
+    "  --results FILE      write the JSON lines to this new file\n"
+    "  --resume            go on with that file, skipping what it has, unless a file changed\n"
+    "  --retry-failed      likewise, and run its failures again\n"
+    "--timeout is for each input (none).\n";
+
+static bool parse_range(struct map_options *options)
+{
+    char text[128];
+    char *dash = NULL;
+
+    if (snprintf(text, sizeof text, "%s", options->range) < (int)sizeof text)
+        dash = strchr(text, '-');
+    if (!dash)
+        return false;
+    *dash = '\0';
+    return parse_u64(text, &options->first) && parse_u64(dash + 1, &options->last) &&
+           options->first <= options->last;
+}
+
+/* Checks them together, and fills in what they imply. */
+static bool check_options(struct map_options *options, uint32_t arg, struct error *error)
+{
+    options->resume |= options->retry_failed;
+    if (options->range && !parse_range(options))
+        return error_set(error,
+                         "--range takes two numbers below 2^64, the smaller first, such as 0-999; "
+                         "not \"%s\"",
+                         options->range);
+    if (options->range && (options->nul || options->files || arg != 0))
+        return error_set(error, "--range makes its own inputs, and takes no -0, --files or --arg");
+    if (options->out_dir && !options->files)
+        return error_set(error, "--out-dir needs --files");
+    if (options->resume && !options->results)
+        return error_set(error, "--resume and --retry-failed need --results");
+    if ((options->out_dir && !options->out_dir[0]) || (options->results && !options->results[0]))
+        return error_set(error, "--out-dir and --results need a path");
+    return true;
+}
 
 /* Not admin_fail, whose JSON would be taken for an input's line. */
 static int fail(const struct invocation *in, mesh_status status, const char *message)
@@ -109,7 +158,7 @@ int run_map(struct invocation *in)
     struct error error;
     int code;
 
-    if (!map_check_options(&in->map, in->arg, &error))
+    if (!check_options(&in->map, in->arg, &error))
         return admin_usage(in, "%s", error.text);
     if (is_folder && in->remote.url)
         return admin_usage(in, "--nats takes a program's name, not its folder");

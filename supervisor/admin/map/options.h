@@ -2,8 +2,7 @@
 #ifndef ADMIN_MAP_OPTIONS_H
 #define ADMIN_MAP_OPTIONS_H
 
-#include "base/error.h"
-
+#include <stdbool.h>
 #include <stdint.h>
 
 struct map_options {
@@ -13,8 +12,5 @@ struct map_options {
 };
 
 extern const char map_help[];
-
-/* Checks them together, and fills in what they imply. */
-bool map_check_options(struct map_options *options, uint32_t arg, struct error *error);
 
 #endif

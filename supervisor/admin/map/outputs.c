@@ -1,6 +1,7 @@
 #include "admin/map/outputs.h"
 
 #include "abi/clock.h"
+#include "base/descriptors.h"
 #include "base/files.h"
 #include "base/hash.h"
 
@@ -14,7 +15,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#define SEAL "user.meshadm"
+#define SEAL     "user.meshadm"
+#define GROUP_NS (200 * NS_PER_MS)
 
 struct output {
     char rooted[PATH_MAX + 1]; /* the input's path: a slash before each part, and no "." */
@@ -40,6 +42,8 @@ bool map_outputs_open(struct map_outputs *outputs, const struct map_options *opt
         fstat(outputs->root, &status) < 0)
         return error_errno(error, "cannot open the folder %s", path);
     outputs->device = status.st_dev;
+    /* Before any output is written, or a failure to store it could go unreported. */
+    outputs->sync_fd = openat(outputs->root, ".", O_RDONLY | O_CLOEXEC);
     return true;
 }
 
@@ -225,8 +229,7 @@ static bool settle_clash(struct map_outputs *outputs, const struct output *outpu
     bool is_ours = fd >= 0 && is_sealed(fd, output);
     bool is_same = fd >= 0 && holds_the_same(fd, output);
 
-    if (fd >= 0)
-        close(fd);
+    descriptors_close(&fd);
     if (!is_ours)
         outputs->written_hash = 0;
     if (is_same)
@@ -313,9 +316,63 @@ void map_outputs_remove(struct map_outputs *outputs, const struct map_input *inp
     close(fd);
 }
 
+static void *sync_group(void *argument)
+{
+    struct map_outputs *outputs = argument;
+
+    if (outputs->syncs_all)
+        sync();
+    if (outputs->sync_fd >= 0 && syncfs(outputs->sync_fd) < 0)
+        outputs->sync_failure = errno;
+    return NULL;
+}
+
+static void begin_sync(struct map_outputs *outputs, size_t group)
+{
+    outputs->group = group;
+    outputs->sync_at = clock_now() + GROUP_NS;
+    outputs->syncs_all = outputs->sync_fd < 0 || outputs->spans_devices;
+    outputs->has_thread = pthread_create(&outputs->thread, NULL, sync_group, outputs) == 0;
+    if (!outputs->has_thread)
+        sync_group(outputs);
+}
+
+/* Returns the group's size once it is over, and until then 0. */
+static size_t end_sync(struct map_outputs *outputs, bool may_wait)
+{
+    size_t group = outputs->group;
+
+    if (outputs->has_thread &&
+        (may_wait ? pthread_join : pthread_tryjoin_np)(outputs->thread, NULL) != 0)
+        return 0;
+    outputs->has_thread = false;
+    outputs->group = 0;
+    return group;
+}
+
+bool map_outputs_sync(struct map_outputs *outputs, size_t waiting, bool is_last, size_t *ready,
+                      struct error *error)
+{
+    *ready = outputs->path ? end_sync(outputs, is_last) : waiting;
+    if (outputs->group > 0)
+        return true;
+    if (outputs->sync_failure == 0 && *ready < waiting && is_last) {
+        begin_sync(outputs, waiting - *ready);
+        *ready += end_sync(outputs, true);
+    }
+    if (outputs->sync_failure != 0) {
+        errno = outputs->sync_failure;
+        return error_errno(error, "cannot write to %s", outputs->path);
+    }
+    if (*ready < waiting && clock_now() >= outputs->sync_at)
+        begin_sync(outputs, waiting - *ready);
+    return true;
+}
+
 void map_outputs_close(struct map_outputs *outputs)
 {
+    end_sync(outputs, true);
     leave_folder(outputs);
-    if (outputs->root >= 0)
-        close(outputs->root);
+    descriptors_close(&outputs->sync_fd);
+    descriptors_close(&outputs->root);
 }

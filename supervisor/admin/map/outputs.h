@@ -5,14 +5,19 @@
  * there already is kept, unless it is known to be this batch's own and untouched: by the hash in
  * its line, or, if a kill came before the line, by its *seal*, an extended attribute.
  *
- * A file is written unnamed, sealed and linked. Then syncer.h syncs it, and only then is its line
- * written. A resume runs an input again unless it has got that far.
+ * A file is written unnamed, sealed and linked. Then it is synced, and only then is its line
+ * written, so that a power cut cannot keep a line and lose its file. A resume runs an input again
+ * unless it has got that far.
+ *
+ * One sync of the whole file system serves a group of lines, where one for each file would cost
+ * more than the calls. It runs on a thread, since the batch must go on however long that takes.
  */
 #ifndef ADMIN_MAP_OUTPUTS_H
 #define ADMIN_MAP_OUTPUTS_H
 
 #include "admin/map/inputs.h"
 
+#include <pthread.h>
 #include <sys/stat.h>
 
 struct map_outputs {
@@ -30,9 +35,17 @@ struct map_outputs {
     /* The latest file. Its hash is 0 if somebody else had put the same bytes there. */
     char written[2 * PATH_MAX];
     uint64_t written_hash;
+
+    int sync_fd;      /* of the folder, or -1 to sync every file system */
+    uint64_t sync_at; /* when the next may begin */
+    size_t group;     /* bytes of lines that wait for the one under way; 0 if none is */
+    bool has_thread;
+    pthread_t thread;
+    bool syncs_all; /* these two are the thread's, until it is joined */
+    int sync_failure;
 };
 
-#define MAP_OUTPUTS_CLOSED ((struct map_outputs){.root = -1, .folder = -1})
+#define MAP_OUTPUTS_CLOSED ((struct map_outputs){.root = -1, .folder = -1, .sync_fd = -1})
 
 /* After the results file. */
 bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
@@ -44,6 +57,13 @@ bool map_outputs_check(const struct map_input *input, struct error *error);
 /* After a failure errno is ENOSPC or EDQUOT if the disk is full. */
 bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
                        const void *bytes, size_t len, struct error *error);
+
+/*
+ * Of `waiting` bytes of lines, says how many at the start are `ready`, which the caller then takes
+ * away. It sees to the rest, and never blocks unless `is_last`, when all become ready.
+ */
+bool map_outputs_sync(struct map_outputs *outputs, size_t waiting, bool is_last, size_t *ready,
+                      struct error *error);
 
 /* Whether anything is at an input's place. */
 bool map_outputs_find(const struct map_outputs *outputs, const struct map_input *input,
