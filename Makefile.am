@@ -363,7 +363,6 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/batch_runner.c supervisor/bridge/batch_runner.h \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
-	supervisor/bridge/forwarder.c supervisor/bridge/forwarder.h \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \

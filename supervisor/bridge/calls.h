@@ -1,4 +1,4 @@
-/* Which exported programs take calls from NATS. An export is an index into the bridge's list. */
+/* Takes programs' calls from NATS, and answers them. An export is an index in `exports`. */
 #ifndef BRIDGE_CALLS_H
 #define BRIDGE_CALLS_H
 
