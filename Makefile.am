@@ -233,7 +233,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
-	supervisor/daemon/mailbox/total.c supervisor/daemon/mailbox/total.h \
 	supervisor/daemon/mailbox/trace.c supervisor/daemon/mailbox/trace.h \
 	supervisor/daemon/pool/host.c supervisor/daemon/pool/host.h \
 	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \

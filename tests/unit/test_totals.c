@@ -1,7 +1,7 @@
 /* Totals of words that wrap, and the dating of trace records, on a fake clock. */
 #include "abi/clock.h"
-#include "daemon/mailbox/total.h"
 #include "daemon/mailbox/trace.h"
+#include "daemon/program/totals.h"
 #include "tests/unit/unit.h"
 
 #define BOOT (1000 * NS_PER_S)

@@ -93,20 +93,15 @@ static bool next_file(DIR *dir, struct log_file *file)
     return false;
 }
 
-static bool collect(DIR *dir, const char *name, struct buffer *found)
-{
-    for (struct log_file file; next_file(dir, &file);)
-        if ((!name || strcmp(file.name, name) == 0) && !buffer_append(found, &file, sizeof file))
-            return false;
-    return errno == 0;
-}
-
 static bool list_locked(const char *folder, const char *name, struct log_listing *listing)
 {
     struct buffer found = {.limit = LOG_FOLDER_MAX_FILES * sizeof(struct log_file)};
     DIR *dir = opendir(folder);
-    bool ok = dir && collect(dir, name, &found);
+    bool ok = dir != NULL;
 
+    for (struct log_file file; ok && next_file(dir, &file);)
+        ok = (name && strcmp(file.name, name) != 0) || buffer_append(&found, &file, sizeof file);
+    ok = ok && errno == 0;
     if (dir)
         closedir(dir);
     if (!ok)

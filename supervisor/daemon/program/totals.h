@@ -3,18 +3,36 @@
  *
  * Nodes do nothing for this. We look at their words at each tick, and when somebody asks.
  *
- * Their words can wrap, so mailbox/total.h sums each rise; mailbox/trace.h dates the tasks,
+ * Their words can wrap, so a `struct total` sums each rise; mailbox/trace.h dates the tasks,
  * and usage.h follows CPU time. top, metrics and trace all get these by one command, METRICS, which
  * control/metrics.c answers. Resident memory is read only then, on a background thread.
  */
 #ifndef PROGRAM_TOTALS_H
 #define PROGRAM_TOTALS_H
 
-#include "daemon/mailbox/total.h"
 #include "daemon/mailbox/trace.h"
 #include "daemon/program/usage.h"
 
 #include <mesh/abi/control_block.h>
+
+/*
+ * A 64-bit total of a word that workers raise. The word may wrap, start again or be written over;
+ * the total only ever rises, and only by what a count could have done. Start from zero.
+ */
+struct total {
+    uint64_t sum;
+    uint64_t seen; /* the word, at the last look */
+    uint32_t pace; /* the most that a 32-bit word has risen between two looks */
+};
+
+/* For a 32-bit word, which must rise by less than 2^31 between looks. */
+void total_follow(struct total *total, uint32_t word);
+
+/* For a 64-bit word, which never wraps. A rise that would take the sum past `most` is damage. */
+void total_follow64(struct total *total, uint64_t word, uint64_t most);
+
+/* Goes on from this value, which is known not to have come about by counting. */
+void total_skip(struct total *total, uint64_t word);
 
 enum inbox_count {
     INBOX_PUSHED,
