@@ -229,7 +229,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/mailbox/inbox.c supervisor/daemon/mailbox/inbox.h \
 	supervisor/daemon/mailbox/links.c supervisor/daemon/mailbox/links.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
-	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \

@@ -123,15 +123,6 @@ static struct call *new_request(mesh_client *client, uint32_t arg, const void *b
     return call;
 }
 
-static struct call *new_job(mesh_client *client, uint64_t item)
-{
-    struct call *call = new_task(client, MESH_OP_JOB, 0, -1);
-
-    call->params.command = MESHPB__COMMAND__JOB;
-    call->params.item = item;
-    return call;
-}
-
 static void start(mesh_client *client, struct call *call)
 {
     /* Early if we can, so that call after call uses the same page. */
@@ -199,7 +190,12 @@ uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg,
 
 uint64_t mesh_client_submit_job(mesh_client *client, uint64_t item)
 {
-    return is_full(client) ? 0 : submit(client, new_job(client, item));
+    if (is_full(client))
+        return 0;
+    struct call *call = new_task(client, MESH_OP_JOB, 0, -1);
+    call->params.command = MESHPB__COMMAND__JOB;
+    call->params.item = item;
+    return submit(client, call);
 }
 
 size_t mesh_client_payload_len(const mesh_client *client)
@@ -227,25 +223,20 @@ void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
     client->limit_ms = link_limit(limit_ms);
 }
 
-static struct call *expire(mesh_client *client, uint64_t id)
+void mesh_client_expire(mesh_client *client, uint64_t id)
 {
     mesh_router_check_fork(&client->router);
 
     struct call *call = mesh_calls_find(&client->calls, id);
     if (call && call->list == &call->transport->in_flight)
         call->transport->ops->cancel(call->transport, call);
-    return call;
-}
-
-void mesh_client_expire(mesh_client *client, uint64_t id)
-{
-    expire(client, id);
 }
 
 void mesh_client_cancel(mesh_client *client, uint64_t id)
 {
-    struct call *call = expire(client, id);
+    mesh_client_expire(client, id);
 
+    struct call *call = mesh_calls_find(&client->calls, id);
     if (!call)
         return;
     mesh_call_recycle(&client->calls, call);

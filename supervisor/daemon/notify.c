@@ -24,6 +24,16 @@ static bool load_libsystemd(struct error *error)
         return true;
     return error_set(error, "NOTIFY_SOCKET is set, but libsystemd cannot be used: %s", dlerror());
 }
+#else
+static int (*notify)(int, const char *);
+static int (*watchdog_enabled)(int, uint64_t *);
+
+static bool load_libsystemd(struct error *error)
+{
+    (void)error;
+    return true;
+}
+#endif
 
 static void tell(const char *state)
 {
@@ -37,23 +47,6 @@ static double watchdog_seconds(void)
 
     return watchdog_enabled && watchdog_enabled(0, &period_us) > 0 ? (double)period_us / 1e6 : 0;
 }
-#else
-static bool load_libsystemd(struct error *error)
-{
-    (void)error;
-    return true;
-}
-
-static void tell(const char *state)
-{
-    (void)state;
-}
-
-static double watchdog_seconds(void)
-{
-    return 0;
-}
-#endif
 
 /* sd_notify blocks once a manager that has stopped reading has a full queue. Hence the background
  * thread. */

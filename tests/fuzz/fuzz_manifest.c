@@ -2,7 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "base/buffer.h"
-#include "daemon/mailbox/row.h"
+#include "daemon/mailbox/mailbox.h"
 #include "manifest/executable.h"
 
 #include <errno.h>
@@ -60,7 +60,7 @@ static void check_native(const struct manifest *m)
     for (size_t i = 1; i < m->feed_count; i++)
         CHECK(strcmp(m->feeds[i - 1].consumer, m->feeds[i].consumer) < 0);
     check_view(m);
-    row_fill(&row, m, &(struct slot_image){.nodes = m->nodes});
+    mailbox_fill_row(&row, m, &(struct slot_image){.nodes = m->nodes});
 }
 
 /* A comment must not count as a change, or it would start an upgrade. */

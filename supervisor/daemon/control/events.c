@@ -13,6 +13,17 @@ static const struct events *events_of(const struct request *request)
     return request->supervisor->host.logs.events;
 }
 
+/* The number of the last one that is no longer kept, or 0. */
+static uint64_t events_forgotten(const struct events *events)
+{
+    return events->count > EVENTS_KEPT ? events->count - EVENTS_KEPT : 0;
+}
+
+static const struct event *events_get(const struct events *events, uint64_t number)
+{
+    return &events->ring[(number - 1) % EVENTS_KEPT];
+}
+
 static bool is_wanted(const struct request *request, const struct event *event)
 {
     return !request->name[0] || strcmp(request->name, event->program) == 0;

@@ -133,7 +133,7 @@ static void send_page(struct query *query, const struct log *memory)
 
 static void skip_to(struct query *query, uint64_t number, const char *notice)
 {
-    query->page.cursor = number < query->page.until ? number : query->page.until;
+    query->page.cursor = MIN(number, query->page.until);
     error_set(&query->page.notice, "%s", notice);
     send_page(query, NULL);
 }

@@ -240,13 +240,3 @@ void log_event(struct log *log, const char *kind, const char *format, ...)
     memcpy(event->program, log->name, sizeof event->program);
     text_escape(event->message, sizeof event->message, text, strlen(text));
 }
-
-uint64_t events_forgotten(const struct events *events)
-{
-    return events->count > EVENTS_KEPT ? events->count - EVENTS_KEPT : 0;
-}
-
-const struct event *events_get(const struct events *events, uint64_t number)
-{
-    return &events->ring[(number - 1) % EVENTS_KEPT];
-}

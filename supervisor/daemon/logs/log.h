@@ -111,11 +111,6 @@ void log_note(struct log *log, const char *format, ...) __attribute__((format(pr
 void log_event(struct log *log, const char *kind, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* The number of the last event that is no longer kept, or 0. */
-uint64_t events_forgotten(const struct events *events);
-
-const struct event *events_get(const struct events *events, uint64_t number);
-
 /* The oldest line that is numbered above `number`, or NULL. */
 const struct log_line *log_after(const struct log *log, uint64_t number);
 

@@ -80,9 +80,6 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
 /* Before any load, for one of several machines. */
 void mailbox_set_rank(struct mailbox *mailbox, uint32_t rank, uint32_t size);
 
-/* Call it about once a second. */
-void mailbox_tick(struct mailbox *mailbox);
-
 /* When one slot makes work for others, as a producer's death does, their programs need a step. */
 void mailbox_ask_for_steps(struct mailbox *mailbox, uint32_t slots);
 bool mailbox_take_step_request(struct mailbox *mailbox, size_t index);
@@ -96,6 +93,10 @@ bool mailbox_needs_mending(const struct slot *slot);
 /* Whether a slot and a view are free for it, and its pipes agree with the others'. */
 bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
                       struct error *error);
+
+/* A manifest as a row. It keeps PT_GEN, and leaves at 0 what depends on other slots. */
+void mailbox_fill_row(struct table_row *row, const struct manifest *manifest,
+                      const struct slot_image *image);
 
 /* There must be room. The slot borrows the manifest. */
 struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,

@@ -3,7 +3,6 @@
 #include "daemon/mailbox/heap.h"
 #include "daemon/mailbox/inbox.h"
 #include "daemon/mailbox/links.h"
-#include "daemon/mailbox/row.h"
 #include "daemon/mailbox/slot.h"
 
 #include <stdlib.h>
@@ -39,7 +38,7 @@ bool swap_prepare(struct swap *swap, struct slot *slot, const struct manifest *m
     *swap = (struct swap){.slot = slot,
                           .keeps_view = swap_keeps_view(slot->manifest, manifest),
                           .manifest = manifest};
-    row_fill(&swap->row, manifest, image);
+    mailbox_fill_row(&swap->row, manifest, image);
     swap->row.entry[WORD(MESH_PT_VIEW_OFF)] = slot->row.entry[WORD(MESH_PT_VIEW_OFF)];
     swap->row.entry[WORD(MESH_PT_LOADS)] = slot->row.entry[WORD(MESH_PT_LOADS)] + 1;
     if (!links_check(slot->mailbox, manifest, error) ||

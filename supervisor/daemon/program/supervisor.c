@@ -104,7 +104,7 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
 
     (void)loop, (void)events;
     host_mend(&supervisor->host);
-    mailbox_tick(&supervisor->host.mailbox);
+    mailbox_raise(&supervisor->host.mailbox, MESH_H_LOAD_WIN);
     reaper_tick(&supervisor->host.reaper);
     logs_tick(&supervisor->host.logs);
     state_write_latest(&supervisor->host.state);

@@ -39,11 +39,6 @@ void total_follow64(struct total *total, uint64_t word, uint64_t most)
     total->seen = word;
 }
 
-void total_skip(struct total *total, uint64_t word)
-{
-    total->seen = word;
-}
-
 void totals_start(struct program *program)
 {
     program->totals.began = program->totals.trace.looked = clock_now();
@@ -54,7 +49,7 @@ static void take_word(struct total *total, uint32_t word, bool believed)
     if (believed)
         total_follow(total, word);
     else
-        total_skip(total, word);
+        total->seen = word; /* it did not come about by counting */
 }
 
 /* Whatever ran over the counters is likely to have hit their neighbours, or the host's words. */

@@ -31,9 +31,6 @@ void total_follow(struct total *total, uint32_t word);
 /* For a 64-bit word, which never wraps. A rise that would take the sum past `most` is damage. */
 void total_follow64(struct total *total, uint64_t word, uint64_t most);
 
-/* Goes on from this value, which is known not to have come about by counting. */
-void total_skip(struct total *total, uint64_t word);
-
 enum inbox_count {
     INBOX_PUSHED,
     INBOX_FULL,
