@@ -1,6 +1,5 @@
 #include "client-sdk/lease.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,6 @@
 #include "admin/admin.h"
 
-#include "abi/clock.h"
 #include "admin/print.h"
-#include "base/error.h"
 #include "base/text.h"
 
 #include <unistd.h>

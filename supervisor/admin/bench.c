@@ -1,11 +1,9 @@
 /* bench: what to send, and the report. load.c does the sending. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/load.h"
 #include "admin/print.h"
 #include "base/array.h"
 #include "base/buffer.h"
-#include "base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>

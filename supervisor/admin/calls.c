@@ -1,10 +1,8 @@
 /* task, call, input and peek. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/parse.h"
 #include "admin/print.h"
 #include "base/buffer.h"
-#include "base/error.h"
 
 #include <errno.h>
 #include <stdlib.h>

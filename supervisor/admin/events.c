@@ -1,5 +1,4 @@
 /* events. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/print.h"
 #include "base/date.h"

@@ -1,6 +1,5 @@
 #include "admin/load.h"
 
-#include "abi/clock.h"
 #include "admin/admin.h"
 
 #include <sched.h>

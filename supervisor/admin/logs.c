@@ -1,5 +1,4 @@
 /* logs. It holds a page of each log, and merges them by their lines' numbers. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/print.h"
 #include "base/date.h"

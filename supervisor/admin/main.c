@@ -4,7 +4,6 @@
 #include "admin/print.h"
 #include "base/array.h"
 #include "base/descriptors.h"
-#include "base/error.h"
 
 #include <getopt.h>
 #include <string.h>

@@ -1,10 +1,8 @@
 /* load, unload, start, stop, restart, reset-view, scale, upgrade, rollback, regroup and wait. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/parse.h"
 #include "admin/print.h"
 #include "admin/status.h"
-#include "base/error.h"
 
 #include <string.h>
 

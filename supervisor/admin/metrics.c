@@ -4,7 +4,6 @@
 #include "admin/status.h"
 #include "base/array.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 struct writer {

@@ -5,7 +5,6 @@
 #include "remote/headers.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <unistd.h>
 
 enum {

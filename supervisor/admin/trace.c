@@ -1,6 +1,5 @@
 /* trace, in the Trace Event Format that Perfetto and chrome://tracing read. */
 #include "admin/admin.h"
-#include "admin/print.h"
 
 #include <inttypes.h>
 #include <mesh/abi/ops.h>

@@ -2,7 +2,6 @@
 
 #include "base/array.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -7,8 +7,6 @@
 
 #include "bridge/bridge.h"
 
-#include <mesh/client.h>
-
 /* Start from the first two. */
 struct batch_runner {
     const struct bridge *bridge;

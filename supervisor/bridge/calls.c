@@ -4,7 +4,6 @@
 #include "base/array.h"
 #include "bridge/uplink.h"
 #include "remote/headers.h"
-#include "remote/settings.h"
 
 #include <poll.h>
 #include <pthread.h>

@@ -1,5 +1,4 @@
 /* meshvisor-nats: the command line, start-up and shutdown. */
-#include "abi/clock.h"
 #include "base/array.h"
 #include "base/descriptors.h"
 #include "bridge/batch.h"

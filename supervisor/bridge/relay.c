@@ -1,15 +1,12 @@
 #include "bridge/relay.h"
 
 #include "abi/exchange.h"
-#include "abi/table.h"
 #include "base/array.h"
-#include "base/descriptors.h"
 #include "bridge/roster.h"
 #include "proto/group.pb-c.h"
 #include "proto/link.h"
 #include "remote/settings.h"
 
-#include <mesh/abi/program_table.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>

@@ -2,7 +2,6 @@
 
 #include "bridge/batch.h"
 #include "bridge/calls.h"
-#include "proto/link.h"
 
 #include <string.h>
 

@@ -1,5 +1,4 @@
 /* meshvisord: start-up, and the order in which it stops. */
-#include "base/descriptors.h"
 #include "base/files.h"
 #include "daemon/catalog/rescan.h"
 #include "daemon/catalog/wanted.h"
@@ -7,7 +6,6 @@
 #include "daemon/loop.h"
 #include "daemon/notify.h"
 #include "daemon/options.h"
-#include "daemon/process/spawn.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -4,8 +4,6 @@
 
 #include "daemon/program/supervisor.h"
 
-#include <limits.h>
-
 enum {
     OPTIONS_MAX_CATALOGS = 16
 };

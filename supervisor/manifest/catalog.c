@@ -2,11 +2,9 @@
 
 #include "base/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static int has_valid_name(const struct dirent *entry)
 {

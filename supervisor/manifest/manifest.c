@@ -7,8 +7,6 @@
 #include "manifest/regions.h"
 #include "manifest/spelling.h"
 
-#include <mesh/abi/program_table.h>
-
 #include <stdlib.h>
 #include <string.h>
 

@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 #include <mesh/abi/input_queue.h>
-#include <mesh/abi/pipe.h>
-#include <mesh/abi/program_table.h>
 #include <mesh/abi/ring.h>
 #include <mesh/abi/view_heap.h>
 #include <stdio.h>

@@ -5,7 +5,6 @@
 #include "manifest/toml_scan.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,6 +1,5 @@
 #include "remote/connect.h"
 
-#include "base/array.h"
 #include "base/files.h"
 #include "base/text.h"
 

@@ -1,7 +1,5 @@
 #include "remote/settings.h"
 
-#include "base/array.h"
-
 #include <stdio.h>
 #include <string.h>
 

@@ -5,8 +5,6 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/queue.h>
 #include <unistd.h>
 

@@ -7,7 +7,6 @@
 #ifndef ADMIN_MAP_LOOP_H
 #define ADMIN_MAP_LOOP_H
 
-#include "admin/map/outputs.h"
 #include "admin/map/progress.h"
 #include "admin/map/resume.h"
 

@@ -2,7 +2,6 @@
 #ifndef ADMIN_TOP_CURSOR_H
 #define ADMIN_TOP_CURSOR_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum ink {

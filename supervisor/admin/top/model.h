@@ -5,8 +5,6 @@
 #include "abi/task_file.h"
 #include "proto/control.pb-c.h"
 
-#include <mesh/abi/program_table.h>
-
 enum {
     TOP_HISTORY = 240 /* samples, which are about a second apart */
 };

@@ -4,7 +4,6 @@
 #include "base/text.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 
 struct verdict verdict_at_gate(uint32_t gate)
 {

@@ -6,7 +6,6 @@
 #include "daemon/crash/crash.h"
 #include "proto/control.pb-c.h"
 
-#include <stdbool.h>
 #include <sys/queue.h>
 
 enum call_kind {

@@ -4,7 +4,6 @@
 #include "abi/seed.h"
 
 #include <mesh/abi/ops.h>
-#include <mesh/abi/program_table.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -7,7 +7,6 @@
 #ifndef CALLS_RUNNING_H
 #define CALLS_RUNNING_H
 
-#include "daemon/calls/death.h"
 #include "daemon/calls/direct.h"
 #include "daemon/calls/dispatch.h"
 

@@ -4,7 +4,6 @@
 
 #include "abi/task_file.h"
 #include "base/descriptors.h"
-#include "base/job_thread.h"
 #include "daemon/mailbox/segment.h"
 #include "manifest/manifest.h"
 

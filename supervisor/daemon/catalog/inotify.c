@@ -4,7 +4,6 @@
 #include "manifest/catalog.h"
 #include "manifest/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <libgen.h>

@@ -3,7 +3,6 @@
 #include "base/array.h"
 #include "base/files.h"
 
-#include <stdio.h>
 #include <string.h>
 
 enum {

@@ -1,7 +1,5 @@
 #include "daemon/control/catalog_request.h"
 
-#include "base/text.h"
-
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,7 +1,6 @@
 /* The relay's commands, and regroup. */
 #include "daemon/control/commands.h"
 
-#include <stdio.h>
 #include <string.h>
 
 /* If there is no lockstep program, it replies. */

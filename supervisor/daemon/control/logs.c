@@ -6,7 +6,6 @@
 #include "daemon/control/commands.h"
 #include "daemon/logs/log_folder.h"
 #include "daemon/logs/log_page.h"
-#include "daemon/pool/worker.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 /* The commands that load, start and stop programs, and the one that lists the catalog. */
 #include "base/array.h"
-#include "base/text.h"
 #include "daemon/control/catalog_request.h"
 #include "daemon/control/commands.h"
 

@@ -1,7 +1,6 @@
 #include "daemon/control/metrics_report.h"
 
 #include "daemon/mailbox/inbox.h"
-#include "daemon/pool/worker.h"
 
 static void add_inbox(struct metrics_report *report, const struct program *program)
 {

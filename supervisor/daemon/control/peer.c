@@ -3,9 +3,7 @@
 #include "base/array.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 #define NO_MEMORY_MESSAGE "the supervisor is out of memory"
 

@@ -6,7 +6,6 @@
 #define CONTROL_PEER_H
 
 #include "daemon/program/supervisor.h"
-#include "proto/frame.h"
 
 enum {
     PEERS_MAX_CALLERS = 1024,

@@ -1,9 +1,7 @@
 #include "daemon/control/request.h"
 
 #include "base/array.h"
-#include "base/text.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -8,10 +8,7 @@
 #include <errno.h>
 #include <grp.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
-#include <sys/stat.h>
 
 /* We hold the lock, so a socket that is there is stale, unless some other program's. */
 static bool remove_stale_socket(const struct sockaddr_un *address, struct error *error)

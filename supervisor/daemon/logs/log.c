@@ -3,10 +3,8 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/date.h"
-#include "base/text.h"
 #include "daemon/logs/log_folder.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 

@@ -16,7 +16,6 @@
 #include "daemon/logs/sink.h"
 
 #include <mesh/abi/base.h>
-#include <sys/types.h>
 
 enum {
     LOG_MEMORY_BYTES = 512 * 1024,

@@ -2,7 +2,6 @@
 
 #include "daemon/logs/log_plain.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>

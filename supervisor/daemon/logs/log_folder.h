@@ -15,7 +15,6 @@
 #include "base/files.h"
 
 #include <mesh/abi/base.h>
-#include <stdint.h>
 
 enum {
     LOG_FOLDER_MAX_FILES = 100000

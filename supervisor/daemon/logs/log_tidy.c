@@ -2,7 +2,6 @@
 
 #include "base/array.h"
 #include "base/descriptors.h"
-#include "base/files.h"
 #include "daemon/logs/log_folder.h"
 #include "daemon/logs/log_packed.h"
 

@@ -7,7 +7,6 @@
 #define LOGS_SINK_H
 
 #include "base/buffer.h"
-#include "base/job_thread.h"
 #include "daemon/logs/log_tidy.h"
 
 #include <stdint.h>

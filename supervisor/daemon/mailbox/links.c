@@ -1,6 +1,5 @@
 #include "daemon/mailbox/links.h"
 
-#include <mesh/abi/program_table.h>
 #include <string.h>
 
 static const struct manifest_feed *feed_for(const struct manifest *producer,

@@ -6,7 +6,6 @@
 #include "daemon/mailbox/slot.h"
 
 #include <mesh/abi/backend.h>
-#include <mesh/abi/node.h>
 #include <mesh/abi/view_heap.h>
 #include <string.h>
 

@@ -3,7 +3,6 @@
 #include "abi/clock.h"
 #include "abi/exchange.h"
 #include "base/array.h"
-#include "base/text.h"
 #include "daemon/program/program.h"
 
 #include <stdio.h>

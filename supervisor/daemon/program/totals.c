@@ -4,8 +4,6 @@
 #include "daemon/mailbox/inbox.h"
 #include "daemon/program/program.h"
 
-#include <mesh/abi/node.h>
-
 /* A wrap may be this many times the largest rise so far, or this small in any case. */
 enum {
     SURGE = 16,

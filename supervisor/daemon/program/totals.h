@@ -13,8 +13,6 @@
 #include "daemon/mailbox/trace.h"
 #include "daemon/program/usage.h"
 
-#include <mesh/abi/control_block.h>
-
 /*
  * A 64-bit total of a word that workers raise. The word may wrap, start again or be written over;
  * the total only ever rises, and only by what a count could have done. Start from zero.

@@ -11,7 +11,6 @@
 #ifndef PROGRAM_UPGRADE_H
 #define PROGRAM_UPGRADE_H
 
-#include "daemon/calls/call.h"
 #include "daemon/mailbox/swap.h"
 #include "daemon/pool/pool.h"
 #include "daemon/program/handover.h"

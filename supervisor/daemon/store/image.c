@@ -8,7 +8,6 @@
 #include "base/record.h"
 #include "manifest/tree.h"
 
-#include <dirent.h>
 #include <fnmatch.h>
 #include <mesh/abi/node.h>
 #include <stdio.h>

@@ -4,7 +4,6 @@
 #include "base/files.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 static void write_version(struct job *job)
