@@ -51,9 +51,7 @@ static bool read_request(const char *path, struct buffer *body)
     if (fd < 0)
         return false;
     bool whole = buffer_read_all(body, fd);
-    int cause = errno;
     close(fd);
-    errno = cause;
     return whole;
 }
 

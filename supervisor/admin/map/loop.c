@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -328,22 +329,17 @@ static bool collect(struct loop *loop, int wait_ms)
     return any;
 }
 
-static void tend_runner(struct loop *loop)
+/* Lets the runner look after itself, and asks how much it can take. */
+static void check_runner(struct loop *loop)
 {
+    struct map_runner *runner = loop->runner;
     struct error error;
-    mesh_status status =
-        loop->runner->tend ? loop->runner->tend(loop->runner, &error) : MESH_CALL_OK;
+    mesh_status status = runner->tend ? runner->tend(runner, &error) : MESH_CALL_OK;
 
     if (status != MESH_CALL_OK)
         stop(loop, status, error.text);
-}
-
-static void check_room(struct loop *loop)
-{
-    size_t room = loop->room = loop->runner->room(loop->runner);
-    size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
-
-    loop->depth = clock_earlier(ahead, MAP_MAX_FLIGHTS);
+    loop->room = runner->room(runner);
+    loop->depth = MIN(MAX(2 * loop->room, QUEUE_DEPTH), MAP_MAX_FLIGHTS);
     loop->check_at = loop->now + CHECK_NS;
 }
 
@@ -356,10 +352,8 @@ static void do_periodic_work(struct loop *loop)
         stop(loop, MESH_CALL_FAILED, "interrupted");
     if (loop->now >= loop->flush_at)
         flush_lines(loop, false);
-    if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK) {
-        tend_runner(loop);
-        check_room(loop);
-    }
+    if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK)
+        check_runner(loop);
     if (loop->now >= loop->show_at) {
         map_progress_show(&batch->progress, map_inputs_expected(&batch->inputs), loop->now);
         loop->show_at = loop->now + CHECK_NS;

@@ -11,15 +11,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-static bool lock_file(const struct map_results *results, int fd, struct error *error)
-{
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
-        return true;
-    if (errno == EWOULDBLOCK)
-        return error_set(error, "another meshadm map is writing to %s", results->path);
-    return error_errno(error, "cannot lock %s", results->path);
-}
-
 /* Until the file that we hold is the one with the name: its last holder may have replaced it. */
 static bool open_locked(struct map_results *results, struct stat *ours, struct error *error)
 {
@@ -30,8 +21,10 @@ static bool open_locked(struct map_results *results, struct stat *ours, struct e
         if (!S_ISREG(ours->st_mode))
             return error_set(error, "%s is not a regular file, which --results needs",
                              results->path);
-        if (!lock_file(results, results->fd, error))
-            return false;
+        if (flock(results->fd, LOCK_EX | LOCK_NB) < 0)
+            return errno == EWOULDBLOCK
+                       ? error_set(error, "another meshadm map is writing to %s", results->path)
+                       : error_errno(error, "cannot lock %s", results->path);
         if (stat(results->path, &named) == 0 && named.st_ino == ours->st_ino) {
             *ours = named;
             return true;

@@ -23,6 +23,7 @@ struct query {
     const char *folder;
     char name[MESH_NAME_BYTES];
     struct job job;
+    void (*reply)(struct query *query); /* once the job is done */
     bool on_thread, ok;
     struct log_listing listing;
     struct log_page page;
@@ -61,7 +62,17 @@ static void fail_query(struct query *query, Meshpb__Status status, const char *m
     query_free(query);
 }
 
-static void ask_disk(struct query *query, void (*work)(struct job *), void (*done)(struct job *))
+static void on_job_done(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    if (query->request)
+        query->reply(query);
+    else
+        query_free(query);
+}
+
+static void ask_disk(struct query *query, void (*work)(struct job *), void (*reply)(struct query *))
 {
     struct job_thread *thread = &logs_of(query->request)->readers;
 
@@ -70,7 +81,8 @@ static void ask_disk(struct query *query, void (*work)(struct job *), void (*don
         return;
     }
     query->on_thread = true;
-    query->job = (struct job){.work = work, .done = done};
+    query->job = (struct job){.work = work, .done = on_job_done};
+    query->reply = reply;
     job_thread_add(thread, &query->job);
 }
 
@@ -144,13 +156,9 @@ static void read_page(struct job *job)
     query->ok = log_page_read(&query->page, query->folder, query->name);
 }
 
-static void on_page_read(struct job *job)
+static void send_page_read(struct query *query)
 {
-    struct query *query = CONTAINER_OF(job, struct query, job);
-
-    if (!query->request)
-        query_free(query);
-    else if (query->ok)
+    if (query->ok)
         send_page(query, NULL);
     else
         fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
@@ -172,7 +180,7 @@ static void page_from_disk(struct query *query, const struct log *log)
     }
     if (page->cursor < gap.last)
         page->until = MIN(page->until, gap.first - 1);
-    ask_disk(query, read_page, on_page_read);
+    ask_disk(query, read_page, send_page_read);
 }
 
 static void look_for_page(struct request *request)
@@ -186,7 +194,7 @@ static void look_for_page(struct request *request)
     if (query->page.cursor >= query->page.until || (!log && !query->folder))
         skip_to(query, query->page.until, "");
     else if (!log)
-        ask_disk(query, read_page, on_page_read);
+        ask_disk(query, read_page, send_page_read);
     else if (query->page.cursor >= log->only_on_disk || (!query->folder && query->page.cursor == 0))
         send_page(query, log);
     else if (query->folder)
@@ -255,16 +263,6 @@ static void list_files(struct job *job)
         error_errno(&query->page.notice, "some logs may be missing: cannot list %s", query->folder);
 }
 
-static void on_files_listed(struct job *job)
-{
-    struct query *query = CONTAINER_OF(job, struct query, job);
-
-    if (query->request)
-        send_names(query);
-    else
-        query_free(query);
-}
-
 static void look_for_news(struct request *request)
 {
     char *names[LOG_MAX_LOGS + 1];
@@ -290,7 +288,7 @@ static void find_names(struct query *query)
     for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++)
         catch_up(request->supervisor->programs[i]);
     if (query->folder && request->mark < logs->only_on_disk && !logs_find_any(logs, query->name))
-        ask_disk(query, list_files, on_files_listed);
+        ask_disk(query, list_files, send_names);
     else if (request->mark == 0)
         send_names(query);
     else

@@ -62,19 +62,12 @@ static bool takes_away(Meshpb__Command command)
     return command == MESHPB__COMMAND__STOP || command == MESHPB__COMMAND__UNLOAD;
 }
 
-static void wish(struct program *program, Meshpb__Command command)
-{
-    if (command == MESHPB__COMMAND__UNLOAD)
-        supervisor_unload(program);
-    else if (command == MESHPB__COMMAND__STOP)
-        program_wish(program, lifecycle_stop);
-    else if (command == MESHPB__COMMAND__START)
-        program_wish(program, lifecycle_start);
-    else if (command == MESHPB__COMMAND__RESTART)
-        program_wish(program, lifecycle_restart);
-    else if (command == MESHPB__COMMAND__RESET_VIEW)
-        program_wish(program, lifecycle_reset_view);
-}
+static void (*const wishes[])(struct lifecycle *) = {
+    [MESHPB__COMMAND__START] = lifecycle_start,
+    [MESHPB__COMMAND__STOP] = lifecycle_stop,
+    [MESHPB__COMMAND__RESTART] = lifecycle_restart,
+    [MESHPB__COMMAND__RESET_VIEW] = lifecycle_reset_view,
+};
 
 /* `request` is NULL if whoever asked has gone. What they asked for is done all the same. */
 static void manage(struct supervisor *supervisor, struct request *request, struct program *program,
@@ -85,9 +78,12 @@ static void manage(struct supervisor *supervisor, struct request *request, struc
             request_fail(request, MESHPB__STATUS__BUSY, "it is being unloaded; try again");
         return;
     }
-    if (command == MESHPB__COMMAND__UNLOAD)
+    if (command == MESHPB__COMMAND__UNLOAD) {
         supervisor_dismiss(supervisor, upgrade_last_offer(program));
-    wish(program, command);
+        supervisor_unload(program);
+    } else if (command < ARRAY_LEN(wishes) && wishes[command]) {
+        program_wish(program, wishes[command]);
+    }
     if (!request)
         return;
     snprintf(request->name, sizeof request->name, "%s", program->pool->manifest->name);

@@ -94,20 +94,6 @@ static bool read_packed(struct reading *reading)
     return false;
 }
 
-static void read_file(struct reading *reading)
-{
-    struct log_page *page = reading->page;
-
-    /* A reader that starts at the beginning has missed nothing by pruning. */
-    if (page->cursor > 0 && page->cursor < reading->file.after) {
-        error_set(&page->notice, LOG_PAGE_PRUNED);
-        skip_to(page, reading->file.after);
-    } else if (!(reading->file.kind == LOG_FILE_PACKED ? read_packed : read_plain)(reading)) {
-        report_damage(reading);
-        skip_to(page, reading->file.last);
-    }
-}
-
 bool log_page_read(struct log_page *page, const char *folder, const char *name)
 {
     struct reading reading = {.page = page};
@@ -126,7 +112,14 @@ bool log_page_read(struct log_page *page, const char *folder, const char *name)
         skip_to(page, reading.file.last);
         return true;
     }
-    read_file(&reading);
+    /* A reader that starts at the beginning has missed nothing by pruning. */
+    if (page->cursor > 0 && page->cursor < reading.file.after) {
+        error_set(&page->notice, LOG_PAGE_PRUNED);
+        skip_to(page, reading.file.after);
+    } else if (!(reading.file.kind == LOG_FILE_PACKED ? read_packed : read_plain)(&reading)) {
+        report_damage(&reading);
+        skip_to(page, reading.file.last);
+    }
     close(reading.fd);
     return true;
 }
