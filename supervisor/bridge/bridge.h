@@ -3,8 +3,8 @@
  * supervisor, the bridge is one more user of libmesh-client, and an administrator.
  *
  * uplink.h keeps the connection to NATS. watch.h follows the supervisor, and decides which programs
- * take calls; calls.h subscribes for those, and carries and answers their calls.
- * An administrator's verdicts hold a worker's last output, which remote/headers.c cuts off.
+ * take calls; calls.h subscribes for those, carries their calls and answers them. An
+ * administrator's verdicts hold a worker's last output, which remote/headers.c cuts off.
  */
 #ifndef BRIDGE_BRIDGE_H
 #define BRIDGE_BRIDGE_H
