@@ -125,8 +125,7 @@ libclient_la_SOURCES = \
 	client-sdk/lease.c client-sdk/lease.h \
 	client-sdk/poller.c client-sdk/poller.h \
 	client-sdk/relay.c client-sdk/relay.h \
-	client-sdk/router.c client-sdk/router.h \
-	client-sdk/wait.c client-sdk/wait.h
+	client-sdk/router.c client-sdk/router.h
 libclient_la_LIBADD = libproto.la libabi.la
 
 lib_LTLIBRARIES += libmesh-client.la
@@ -169,16 +168,14 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/catalog.c supervisor/manifest/catalog.h \
 	supervisor/manifest/executable.c supervisor/manifest/executable.h \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
-	supervisor/manifest/identity.c \
 	supervisor/manifest/keys.c supervisor/manifest/keys.h \
-	supervisor/manifest/layout.c \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \
 	supervisor/manifest/toml.c supervisor/manifest/toml.h \
-	supervisor/manifest/toml_date.c supervisor/manifest/toml_scalar.c \
+	supervisor/manifest/toml_scalar.c \
 	supervisor/manifest/toml_scan.c supervisor/manifest/toml_scan.h \
-	supervisor/manifest/toml_string.c supervisor/manifest/toml_text.c \
+	supervisor/manifest/toml_string.c \
 	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
@@ -194,9 +191,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
 	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
-	supervisor/daemon/calls/task.h \
 	supervisor/daemon/calls/task_files.c supervisor/daemon/calls/task_files.h \
-	supervisor/daemon/calls/trim.c supervisor/daemon/calls/trim.h \
 	supervisor/daemon/calls/watchdog.c supervisor/daemon/calls/watchdog.h \
 	supervisor/daemon/catalog/inotify.c supervisor/daemon/catalog/inotify.h \
 	supervisor/daemon/catalog/loader.c supervisor/daemon/catalog/loader.h \
@@ -229,7 +224,6 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/crash/reports.c supervisor/daemon/crash/reports.h \
 	supervisor/daemon/crash/request_copy.c supervisor/daemon/crash/request_copy.h \
 	supervisor/daemon/logs/log.c supervisor/daemon/logs/log.h \
-	supervisor/daemon/logs/log_events.c supervisor/daemon/logs/log_events.h \
 	supervisor/daemon/logs/log_folder.c supervisor/daemon/logs/log_folder.h \
 	supervisor/daemon/logs/log_packed.c supervisor/daemon/logs/log_packed.h \
 	supervisor/daemon/logs/log_page.c supervisor/daemon/logs/log_page.h \
@@ -242,12 +236,9 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/mailbox/inbox.c supervisor/daemon/mailbox/inbox.h \
 	supervisor/daemon/mailbox/links.c supervisor/daemon/mailbox/links.h \
 	supervisor/daemon/mailbox/mailbox.c supervisor/daemon/mailbox/mailbox.h \
-	supervisor/daemon/mailbox/push_wait.c supervisor/daemon/mailbox/push_wait.h \
-	supervisor/daemon/mailbox/row.c supervisor/daemon/mailbox/row.h \
 	supervisor/daemon/mailbox/segment.c supervisor/daemon/mailbox/segment.h \
 	supervisor/daemon/mailbox/slot.c supervisor/daemon/mailbox/slot.h \
 	supervisor/daemon/mailbox/swap.c supervisor/daemon/mailbox/swap.h \
-	supervisor/daemon/mailbox/total.c supervisor/daemon/mailbox/total.h \
 	supervisor/daemon/mailbox/trace.c supervisor/daemon/mailbox/trace.h \
 	supervisor/daemon/pool/host.c supervisor/daemon/pool/host.h \
 	supervisor/daemon/pool/launch.c supervisor/daemon/pool/launch.h \
@@ -331,13 +322,12 @@ meshadm_SOURCES = \
 	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
 	supervisor/admin/map/line.c supervisor/admin/map/line.h \
 	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
-	supervisor/admin/map/options.c supervisor/admin/map/options.h \
+	supervisor/admin/map/options.h \
 	supervisor/admin/map/outputs.c supervisor/admin/map/outputs.h \
 	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.h \
-	supervisor/admin/map/syncer.c supervisor/admin/map/syncer.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
@@ -357,7 +347,7 @@ meshadm_SOURCES = \
 meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS) $(DW_LIBS)
 if HAVE_NATS
-meshadm_SOURCES += supervisor/admin/remote.c supervisor/admin/remote.h
+meshadm_SOURCES += supervisor/admin/remote.c
 meshadm_SOURCES += supervisor/admin/map/nats.c
 endif
 
@@ -385,12 +375,10 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/batch_runner.c supervisor/bridge/batch_runner.h \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
-	supervisor/bridge/forwarder.c supervisor/bridge/forwarder.h \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
 	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
-	supervisor/bridge/verdict.c supervisor/bridge/verdict.h \
 	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(NATS_LIBS)
 endif

@@ -1,10 +1,9 @@
 #include "admin/admin.h"
 
-#include "abi/clock.h"
 #include "admin/print.h"
-#include "base/error.h"
+#include "base/text.h"
 
-#include <stdarg.h>
+#include <unistd.h>
 
 mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const void *payload,
                       size_t len, uint64_t deadline)
@@ -101,11 +100,8 @@ int admin_fail_too_large(const struct invocation *in, size_t limit)
 int admin_usage(const struct invocation *in, const char *format, ...)
 {
     char message[512];
-    va_list args;
 
-    va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(message, format);
     print_complaint(NULL, message);
     if (in->command)
         fprintf(stderr, "Usage: meshadm %s %s\n", in->command->name, in->command->synopsis);
@@ -119,4 +115,55 @@ int admin_done(const struct invocation *in)
     if (in->json)
         print_json(json_pack("{s:s}", "status", "ok"));
     return EXIT_DONE;
+}
+
+static json_t *success(const mesh_reply *reply)
+{
+    return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
+}
+
+static void print_response(const struct invocation *in, const mesh_reply *reply)
+{
+    if (in->json) {
+        print_json_with_output(success(reply), reply->data, reply->len);
+    } else if (isatty(STDOUT_FILENO)) {
+        print_text(stdout, (const char *)reply->data, reply->len, "");
+        if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
+            putchar('\n');
+    } else {
+        fwrite(reply->data, 1, reply->len, stdout);
+    }
+}
+
+int admin_print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task)
+{
+    if (reply->status != MESH_CALL_OK)
+        return admin_fail_call(in, reply->status, reply);
+    if (!is_task)
+        print_response(in, reply);
+    else if (in->json)
+        print_json(success(reply));
+    else
+        printf("%u\n", reply->result);
+    return EXIT_DONE;
+}
+
+int admin_fail_input(const struct invocation *in)
+{
+    struct error error;
+
+    error_errno(&error, "cannot read standard input");
+    return admin_fail(in, MESH_CALL_FAILED, error.text);
+}
+
+volatile sig_atomic_t admin_signal;
+
+static void note_signal(int number)
+{
+    admin_signal = number;
+}
+
+void admin_catch_signal(int number, unsigned flags)
+{
+    sigaction(number, &(struct sigaction){.sa_handler = note_signal, .sa_flags = (int)flags}, NULL);
 }

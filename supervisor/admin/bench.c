@@ -1,11 +1,9 @@
 /* bench: what to send, and the report. load.c does the sending. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/load.h"
 #include "admin/print.h"
 #include "base/array.h"
 #include "base/buffer.h"
-#include "base/error.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -53,9 +51,7 @@ static bool read_request(const char *path, struct buffer *body)
     if (fd < 0)
         return false;
     bool whole = buffer_read_all(body, fd);
-    int cause = errno;
     close(fd);
-    errno = cause;
     return whole;
 }
 
@@ -107,7 +103,7 @@ static void measure(const struct bench_options *options, mesh_client *client, st
 
     warm_up.count = 0;
     warm_up.duration_ms = options->has_warm_up ? options->warm_up_ms : DEFAULT_WARM_UP_MS;
-    load_catch_interrupt();
+    admin_catch_signal(SIGINT, SA_RESETHAND); /* the second ends the process */
     load_run(client, &warm_up, &bench->warm_up);
     if (bench->warm_up.cut_short) {
         bench->measured.cut_short = true;

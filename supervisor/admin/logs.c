@@ -1,5 +1,4 @@
 /* logs. It holds a page of each log, and merges them by their lines' numbers. */
-#include "abi/clock.h"
 #include "admin/admin.h"
 #include "admin/print.h"
 #include "base/date.h"
@@ -48,8 +47,7 @@ static void print_log_line(const struct invocation *in, const Meshpb__LogLine *l
 
 static void drop_reply(Meshpb__Reply **reply)
 {
-    if (*reply)
-        meshpb__reply__free_unpacked(*reply, NULL);
+    meshpb__reply__free_unpacked(*reply, NULL);
     *reply = NULL;
 }
 

@@ -3,7 +3,6 @@
 #include "base/text.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -11,6 +10,8 @@ bool error_set(struct error *error, const char *format, ...)
 {
     char raw[sizeof error->text];
 
+    if (!error)
+        return false;
     TEXT_FORMAT_ARGUMENTS(raw, format);
     text_escape(error->text, sizeof error->text, raw, strlen(raw));
     return false;

@@ -2,7 +2,6 @@
 
 #include "base/array.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -96,7 +95,7 @@ bool files_are_same(const struct stat *a, const struct stat *b)
 }
 
 /* Only the holder of a draft's lock may rename or remove it, and only after this check. */
-static bool has_name(int fd, const char *path)
+bool files_has_name(int fd, const char *path)
 {
     struct stat ours, named;
 
@@ -110,7 +109,7 @@ static void remove_if_abandoned(const char *path)
 
     if (fd < 0)
         return;
-    if (flock(fd, LOCK_EX | LOCK_NB) == 0 && has_name(fd, path))
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0 && files_has_name(fd, path))
         unlink(path);
     close(fd);
 }
@@ -123,7 +122,7 @@ static int create_locked(const char *path)
     if (fd < 0)
         return -1;
     /* Until it is locked it looks abandoned. Where there are no locks, it never does. */
-    if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && has_name(fd, path))
+    if ((flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && files_has_name(fd, path))
         return fd;
     close(fd);
     remove_if_abandoned(path);
@@ -179,17 +178,26 @@ bool files_replace(const char *path, const void *bytes, size_t len, struct error
     return ok;
 }
 
+static int by_bytes(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+int files_list(const char *folder, int (*is_wanted)(const struct dirent *), struct dirent ***names)
+{
+    return scandir(folder, names, is_wanted, by_bytes);
+}
+
 void files_sweep_drafts(const char *folder)
 {
     DIR *listing = opendir(folder);
     char path[PATH_MAX];
-    struct error unused;
 
     if (!listing)
         return;
     for (struct dirent *entry; (entry = readdir(listing));)
         if (fnmatch("*" FILES_UNFINISHED, entry->d_name, 0) == 0 &&
-            files_join(path, folder, entry->d_name, &unused))
+            files_join(path, folder, entry->d_name, NULL))
             remove_if_abandoned(path);
     closedir(listing);
 }

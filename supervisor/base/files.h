@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <sys/stat.h>
 
@@ -48,8 +49,12 @@ void files_close_draft(struct files_draft *draft);
 /* Removes the drafts that kills left in a folder. */
 void files_sweep_drafts(const char *folder);
 
-/* Whether two statuses are of one file. */
+/* As scandir, in byte order whatever the locale. */
+int files_list(const char *folder, int (*is_wanted)(const struct dirent *), struct dirent ***names);
+
+/* Whether two statuses are of one file, and whether an open file still has this name. */
 bool files_are_same(const struct stat *a, const struct stat *b);
+bool files_has_name(int fd, const char *path);
 
 /* Waits until a file, or a folder's list of names, is on the disk. */
 bool files_sync(const char *path, struct error *error);

@@ -1,15 +1,12 @@
 #include "bridge/relay.h"
 
 #include "abi/exchange.h"
-#include "abi/table.h"
 #include "base/array.h"
-#include "base/descriptors.h"
 #include "bridge/roster.h"
 #include "proto/group.pb-c.h"
 #include "proto/link.h"
 #include "remote/settings.h"
 
-#include <mesh/abi/program_table.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -107,8 +104,7 @@ static void on_message(natsConnection *nats, natsSubscription *subscription, nat
             take_news(news);
         pthread_mutex_unlock(&relay.lock);
     }
-    if (news)
-        meshpb__member_news__free_unpacked(news, NULL);
+    meshpb__member_news__free_unpacked(news, NULL);
     natsMsg_Destroy(message);
 }
 
@@ -280,11 +276,6 @@ static const Meshpb__Group *stand_up(void)
     return relay.subscription ? group : NULL;
 }
 
-static bool is_the_same_program(const Meshpb__Group *group)
-{
-    return strcmp(strrchr(relay.subject, '.') + 1, group->name) == 0;
-}
-
 /* Judges what the supervisor last said, and tells it what follows. Returns what it says next. */
 static const Meshpb__Group *confer(const Meshpb__Group *group)
 {
@@ -306,7 +297,8 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     report.reset = judgement.must_reset;
     report.join = judgement.join;
     group = ask("", &report);
-    return group && is_the_same_program(group) ? group : NULL;
+    bool is_same_program = group && strcmp(strrchr(relay.subject, '.') + 1, group->name) == 0;
+    return is_same_program ? group : NULL;
 }
 
 static void *ask_for_ever(void *unused)

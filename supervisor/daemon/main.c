@@ -1,5 +1,4 @@
 /* meshvisord: start-up, and the order in which it stops. */
-#include "base/descriptors.h"
 #include "base/files.h"
 #include "daemon/catalog/rescan.h"
 #include "daemon/catalog/wanted.h"
@@ -7,7 +6,6 @@
 #include "daemon/loop.h"
 #include "daemon/notify.h"
 #include "daemon/options.h"
-#include "daemon/process/spawn.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -135,9 +133,9 @@ static bool lock_state(struct error *error)
 {
     char path[PATH_MAX], what[PATH_MAX + 32];
 
-    snprintf(what, sizeof what, "the state folder %s", options.state);
-    return files_make_folder(options.state, 0700, error) &&
-           files_join(path, options.state, "meshvisord.lock", error) &&
+    snprintf(what, sizeof what, "the state folder %s", options.places.state);
+    return files_make_folder(options.places.state, 0700, error) &&
+           files_join(path, options.places.state, "meshvisord.lock", error) &&
            lock_take(&state_lock, path, what, error);
 }
 

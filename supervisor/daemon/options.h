@@ -4,8 +4,6 @@
 
 #include "daemon/program/supervisor.h"
 
-#include <limits.h>
-
 enum {
     OPTIONS_MAX_CATALOGS = 16
 };
@@ -13,7 +11,7 @@ enum {
 /* Every path is absolute, but for a socket's that was given. The strings last for good. */
 struct options {
     const char *catalogs[OPTIONS_MAX_CATALOGS];
-    const char *state, *socket;
+    const char *socket;
     const char *cgroup; /* as for subtree_open */
     struct supervisor_places places;
 };

@@ -3,14 +3,12 @@
 #include "base/array.h"
 #include "base/files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 typedef ElfW(Ehdr) elf_header;
@@ -81,11 +79,6 @@ static int could_be_target(const struct dirent *entry)
            !strchr(name, '~') && !strstr(name, ".dpkg-");
 }
 
-static int by_bytes(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 static bool suits_this_machine(const char *target)
 {
     const char *cpu = cpu_name(&__ehdr_start);
@@ -109,7 +102,7 @@ static void pass_over(struct search *search, const char *target)
 static bool look_in_others(struct search *search, char target[NAME_MAX + 1], bool *held)
 {
     struct dirent **entries;
-    int count = scandir(search->folder, &entries, could_be_target, by_bytes);
+    int count = files_list(search->folder, could_be_target, &entries);
     bool ok = true;
 
     if (count < 0)

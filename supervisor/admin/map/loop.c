@@ -1,13 +1,11 @@
 /* Inputs queue up ahead of the nodes, so that none ever waits for us. */
 #include "admin/map/loop.h"
 
-#include "admin/map/syncer.h"
 #include "base/array.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
-#include <string.h>
+#include <sys/param.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
@@ -45,7 +43,6 @@ struct loop {
     size_t out, bytes_out;               /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
-    struct map_syncer syncer;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
@@ -55,22 +52,15 @@ struct loop {
     struct error *why;
 };
 
-static volatile sig_atomic_t caught;
-
-static void note_signal(int number)
-{
-    caught = number;
-}
-
 /* The same one again ends us at once, which loses nothing that is recorded. */
 static void catch_signals(void)
 {
     static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = (int)SA_RESETHAND}, before;
+    struct sigaction before;
 
     for (size_t i = 0; i < ARRAY_LEN(numbers); i++)
         if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
-            sigaction(numbers[i], &action, NULL);
+            admin_catch_signal(numbers[i], SA_RESETHAND);
 }
 
 /* Nothing more is sent. What is in flight gets a moment, so that it need not run twice. */
@@ -88,7 +78,7 @@ static bool write_lines(struct loop *loop, bool is_last, struct error *error)
     struct map_results *results = &loop->batch->results;
     size_t ready;
 
-    if (!map_syncer_step(&loop->syncer, results->pending.len, is_last, &ready, error))
+    if (!map_outputs_sync(&loop->batch->outputs, results->pending.len, is_last, &ready, error))
         return false;
     if (!results->path && ready > 0 && loop->batch->progress.is_shown && isatty(STDOUT_FILENO))
         map_progress_hide(&loop->batch->progress);
@@ -112,11 +102,6 @@ static void flush_lines(struct loop *loop, bool is_last)
     stop(loop, MESH_CALL_FAILED, error.text);
 }
 
-static void flush(struct loop *loop)
-{
-    flush_lines(loop, false);
-}
-
 static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
 {
     struct map_batch *batch = loop->batch;
@@ -130,7 +115,7 @@ static void record(struct loop *loop, const struct flight *flight, const struct 
     batch->progress.interrupted += reply->call.status == MESH_CALL_INTERRUPTED;
     loop->flush_at = clock_earlier(loop->flush_at, loop->now + FLUSH_NS);
     if (batch->results.pending.len >= FLUSH_BYTES)
-        flush(loop);
+        flush_lines(loop, false);
 }
 
 static void record_failure(struct loop *loop, const struct flight *flight, mesh_status status,
@@ -156,7 +141,7 @@ static enum map_supply next_input(struct map_batch *batch, struct map_input *inp
         return supply;
     while ((supply = map_inputs_next(&batch->inputs, false, input, error)) == MAP_GOT &&
            input->is_blank)
-        if (caught)
+        if (admin_signal)
             return MAP_STARVED;
     return supply;
 }
@@ -345,22 +330,17 @@ static bool collect(struct loop *loop, int wait_ms)
     return any;
 }
 
-static void tend_runner(struct loop *loop)
+/* Lets the runner look after itself, and asks how much it can take. */
+static void check_runner(struct loop *loop)
 {
+    struct map_runner *runner = loop->runner;
     struct error error;
-    mesh_status status =
-        loop->runner->tend ? loop->runner->tend(loop->runner, &error) : MESH_CALL_OK;
+    mesh_status status = runner->tend ? runner->tend(runner, &error) : MESH_CALL_OK;
 
     if (status != MESH_CALL_OK)
         stop(loop, status, error.text);
-}
-
-static void check_room(struct loop *loop)
-{
-    size_t room = loop->room = loop->runner->room(loop->runner);
-    size_t ahead = 2 * room > QUEUE_DEPTH ? 2 * room : QUEUE_DEPTH;
-
-    loop->depth = clock_earlier(ahead, MAP_MAX_FLIGHTS);
+    loop->room = runner->room(runner);
+    loop->depth = MIN(MAX(2 * loop->room, QUEUE_DEPTH), MAP_MAX_FLIGHTS);
     loop->check_at = loop->now + CHECK_NS;
 }
 
@@ -369,14 +349,12 @@ static void do_periodic_work(struct loop *loop)
     struct map_batch *batch = loop->batch;
 
     loop->now = clock_now();
-    if (caught)
+    if (admin_signal)
         stop(loop, MESH_CALL_FAILED, "interrupted");
     if (loop->now >= loop->flush_at)
-        flush(loop);
-    if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK) {
-        tend_runner(loop);
-        check_room(loop);
-    }
+        flush_lines(loop, false);
+    if (loop->now >= loop->check_at && loop->status == MESH_CALL_OK)
+        check_runner(loop);
     if (loop->now >= loop->show_at) {
         map_progress_show(&batch->progress, map_inputs_expected(&batch->inputs), loop->now);
         loop->show_at = loop->now + CHECK_NS;
@@ -400,7 +378,7 @@ static void wait_for_news(struct loop *loop)
     struct pollfd watched[] = {{wants_input ? STDIN_FILENO : -1, POLLIN, 0}, {-1, POLLIN, 0}};
 
     if (loop->out == 0) {
-        flush(loop);
+        flush_lines(loop, false);
         poll(watched, 1, wait_ms_of(loop));
     } else if (!wants_input) {
         collect(loop, wait_ms_of(loop));
@@ -450,13 +428,10 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
         release(&loop, &loop.flights[i]);
     }
     catch_signals();
-    map_syncer_open(&loop.syncer, &batch->outputs);
     run(&loop);
     flush_lines(&loop, true);
-    map_syncer_close(&loop.syncer);
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);
     buffer_free(&loop.file);
-    batch->signal = caught;
     return loop.status;
 }

@@ -8,7 +8,6 @@
 #define ADMIN_MAP_LOOP_H
 
 #include "admin/map/crash_summary.h"
-#include "admin/map/outputs.h"
 #include "admin/map/progress.h"
 #include "admin/map/resume.h"
 
@@ -23,7 +22,6 @@ struct map_batch {
     struct map_outputs outputs;
     struct map_progress progress;
     struct map_crash_summary crash_summary;
-    int signal; /* that stopped it, or 0 */
 };
 
 /* OK if every input has its line. Otherwise the error says why it stopped short. */

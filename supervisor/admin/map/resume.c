@@ -5,7 +5,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <string.h>
 #include <unistd.h>
 
 #define SCRATCH_FAILED "cannot use a temporary file to resume"
@@ -61,13 +60,12 @@ static struct entry *entry_of(struct ledger *ledger, uint64_t index, bool to_cha
     return &block->entries[index % BLOCK_ENTRIES];
 }
 
-static bool note_line(void *context, const struct map_line *line, const char *text, size_t len,
-                      struct error *error)
+static bool note_line(void *context, const struct map_line *line, bool *keep, struct error *error)
 {
     struct ledger *ledger = context;
     struct entry *entry = entry_of(ledger, line->index, true);
 
-    (void)text, (void)len;
+    *keep = true;
     if (!entry)
         return error_errno(error, SCRATCH_FAILED);
     if (entry->is_recorded)
@@ -119,10 +117,9 @@ static bool set_aside(struct map_resume *resume, const struct map_input *input, 
 static bool was_written_after(const struct map_input *input, uint64_t since_ns)
 {
     char path[PATH_MAX];
-    struct error unused;
     struct stat status;
 
-    return map_inputs_path(input, path, &unused) && stat(path, &status) == 0 &&
+    return map_inputs_path(input, path, NULL) && stat(path, &status) == 0 &&
            clock_ns(status.st_mtim) > since_ns;
 }
 
@@ -130,11 +127,9 @@ static bool was_written_after(const struct map_input *input, uint64_t since_ns)
 static bool has_changed(struct ledger *ledger, const struct entry *entry, struct map_input input,
                         uint64_t done_ns)
 {
-    struct error unused;
-
     if (entry->input_hash == 0)
         return was_written_after(&input, done_ns);
-    if (map_inputs_read_file(&input, &ledger->contents, &unused))
+    if (map_inputs_read_file(&input, &ledger->contents, NULL))
         return input.hash != entry->input_hash;
     return errno != ENOENT;
 }
@@ -272,7 +267,7 @@ bool map_resume_begin(struct map_resume *resume, struct map_results *results,
     resume->text.limit = SIZE_MAX / 2;
     resume->set_aside = map_results_scratch(results);
     bool ok = (resume->set_aside || error_errno(error, SCRATCH_FAILED)) &&
-              map_results_read(results, note_line, &ledger, error) &&
+              map_results_read(results, note_line, &ledger, NULL, error) &&
               check_inputs(resume, &ledger, error) && rewind_set_aside(resume, error) &&
               clear_out(resume, &ledger, results, error);
     fclose(ledger.file);

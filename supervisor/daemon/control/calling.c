@@ -15,25 +15,6 @@ struct socket_call {
     uint8_t body[];
 };
 
-static void give_job_verdict(struct request *request, const struct verdict *verdict)
-{
-    Meshpb__Reply reply = MESHPB__REPLY__INIT;
-
-    if (verdict->status == MESHPB__STATUS__MOVED) {
-        request_give_verdict(
-            request, &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
-                                       .started = verdict->started,
-                                       .message = "since an upgrade it takes no such item"});
-    } else if (verdict->status != MESHPB__STATUS__OK) {
-        request_give_verdict(request, verdict);
-    } else {
-        reply.started = true;
-        reply.result = verdict->result;
-        reply.job_out = (ProtobufCBinaryData){verdict->job_out_len, (uint8_t *)verdict->job_out};
-        request_reply(request, &reply, verdict->data, verdict->len);
-    }
-}
-
 static void on_answer(struct call *call, const struct verdict *verdict)
 {
     struct socket_call *pending = CONTAINER_OF(call, struct socket_call, call);
@@ -42,8 +23,12 @@ static void on_answer(struct call *call, const struct verdict *verdict)
     /* A caller that came before the worker was ready learns here that it can go direct. */
     if (call->kind == CALL_TASK || verdict->status == MESHPB__STATUS__MOVED)
         pending->request->route = &route;
-    if (call->kind == CALL_JOB)
-        give_job_verdict(pending->request, verdict);
+    if (call->kind == CALL_JOB && verdict->status == MESHPB__STATUS__MOVED)
+        request_give_verdict(
+            pending->request,
+            &(struct verdict){.status = MESHPB__STATUS__NOT_RUNNING,
+                              .started = verdict->started,
+                              .message = "since an upgrade it takes no such item"});
     else
         request_give_verdict(pending->request, verdict);
     free(pending);
@@ -105,10 +90,8 @@ void command_cancel(struct request *request, const struct arguments *arguments)
 void command_task(struct request *request, const struct arguments *arguments)
 {
     const Meshpb__Request *message = arguments->message;
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
 
-    if (!program)
-        return;
     if (message->op == MESH_OP_INIT)
         request_fail(
             request, MESHPB__STATUS__DENIED,
@@ -174,11 +157,9 @@ static void send_back(struct request *request, const struct program *program,
 
 void command_call(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    if (!program)
-        return;
+    struct program *program = arguments->program;
     const struct manifest *manifest = program->pool->manifest;
+
     if (pool_pages_requests(program->pool) && arguments->message->length > manifest->request_bytes)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request_bytes);
@@ -203,12 +184,10 @@ void command_call(struct request *request, const struct arguments *arguments)
 
 void command_job(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
     uint64_t item = arguments->message->item;
-
-    if (!program)
-        return;
     const struct manifest *manifest = program->pool->manifest;
+
     if (dispatch_largest_item(manifest) == 0)
         request_fail(request, MESHPB__STATUS__DENIED,
                      "it takes no job items: its manifest lacks policy = \"job\"");
@@ -225,11 +204,9 @@ void command_job(struct request *request, const struct arguments *arguments)
 
 void command_input(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = request_program(request);
-
-    if (!program)
-        return;
+    struct program *program = arguments->program;
     uint32_t size = program->slot->manifest->input.len, room = slot_input_room(program->slot);
+
     if (size == 0) {
         request_fail(request, MESHPB__STATUS__FAILED,
                      "it has no input queue: its manifest has no `input` key");
@@ -254,12 +231,10 @@ void command_input(struct request *request, const struct arguments *arguments)
 void command_peek(struct request *request, const struct arguments *arguments)
 {
     uint64_t off = arguments->message->offset, len = arguments->message->length;
-    struct program *program = request_program(request);
+    struct program *program = arguments->program;
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
-
-    if (!program)
-        return;
     uint32_t size = program->slot->manifest->view_bytes;
+
     if (off > size || len > size - off)
         request_fail(request, MESHPB__STATUS__FAILED,
                      "%" PRIu64 " bytes at offset %" PRIu64 " do not fit in its view of %u bytes",

@@ -6,10 +6,10 @@
 #include "daemon/control/commands.h"
 #include "daemon/logs/log_folder.h"
 #include "daemon/logs/log_page.h"
-#include "daemon/pool/worker.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     BATCH_LINES = 2048,
@@ -23,6 +23,7 @@ struct query {
     const char *folder;
     char name[MESH_NAME_BYTES];
     struct job job;
+    void (*reply)(struct query *query); /* once the job is done */
     bool on_thread, ok;
     struct log_listing listing;
     struct log_page page;
@@ -61,7 +62,17 @@ static void fail_query(struct query *query, Meshpb__Status status, const char *m
     query_free(query);
 }
 
-static void ask_disk(struct query *query, void (*work)(struct job *), void (*done)(struct job *))
+static void on_job_done(struct job *job)
+{
+    struct query *query = CONTAINER_OF(job, struct query, job);
+
+    if (query->request)
+        query->reply(query);
+    else
+        query_free(query);
+}
+
+static void ask_disk(struct query *query, void (*work)(struct job *), void (*reply)(struct query *))
 {
     struct job_thread *thread = &logs_of(query->request)->readers;
 
@@ -70,7 +81,8 @@ static void ask_disk(struct query *query, void (*work)(struct job *), void (*don
         return;
     }
     query->on_thread = true;
-    query->job = (struct job){.work = work, .done = done};
+    query->job = (struct job){.work = work, .done = on_job_done};
+    query->reply = reply;
     job_thread_add(thread, &query->job);
 }
 
@@ -132,7 +144,7 @@ static void send_page(struct query *query, const struct log *memory)
 
 static void skip_to(struct query *query, uint64_t number, const char *notice)
 {
-    query->page.cursor = number < query->page.until ? number : query->page.until;
+    query->page.cursor = MIN(number, query->page.until);
     error_set(&query->page.notice, "%s", notice);
     send_page(query, NULL);
 }
@@ -144,22 +156,12 @@ static void read_page(struct job *job)
     query->ok = log_page_read(&query->page, query->folder, query->name);
 }
 
-static void on_page_read(struct job *job)
+static void send_page_read(struct query *query)
 {
-    struct query *query = CONTAINER_OF(job, struct query, job);
-
-    if (!query->request)
-        query_free(query);
-    else if (query->ok)
+    if (query->ok)
         send_page(query, NULL);
     else
         fail_query(query, MESHPB__STATUS__FAILED, "out of memory");
-}
-
-static void stop_at(struct log_page *page, uint64_t number)
-{
-    if (number < page->until)
-        page->until = number;
 }
 
 /* For lines that have left memory. It does nothing while the next is on its way to the file. */
@@ -170,15 +172,15 @@ static void page_from_disk(struct query *query, const struct log *log)
 
     if (page->cursor >= sink_settled(&log->sink))
         return;
-    stop_at(page, log->only_on_disk);
-    stop_at(page, sink_settled(&log->sink));
+    page->until = MIN(page->until, log->only_on_disk);
+    page->until = MIN(page->until, sink_settled(&log->sink));
     if (page->cursor < gap.last && page->cursor + 1 >= gap.first) {
         skip_to(query, gap.last, "some lines are missing here: the log's file could not take them");
         return;
     }
     if (page->cursor < gap.last)
-        stop_at(page, gap.first - 1);
-    ask_disk(query, read_page, on_page_read);
+        page->until = MIN(page->until, gap.first - 1);
+    ask_disk(query, read_page, send_page_read);
 }
 
 static void look_for_page(struct request *request)
@@ -192,7 +194,7 @@ static void look_for_page(struct request *request)
     if (query->page.cursor >= query->page.until || (!log && !query->folder))
         skip_to(query, query->page.until, "");
     else if (!log)
-        ask_disk(query, read_page, on_page_read);
+        ask_disk(query, read_page, send_page_read);
     else if (query->page.cursor >= log->only_on_disk || (!query->folder && query->page.cursor == 0))
         send_page(query, log);
     else if (query->folder)
@@ -261,16 +263,6 @@ static void list_files(struct job *job)
         error_errno(&query->page.notice, "some logs may be missing: cannot list %s", query->folder);
 }
 
-static void on_files_listed(struct job *job)
-{
-    struct query *query = CONTAINER_OF(job, struct query, job);
-
-    if (query->request)
-        send_names(query);
-    else
-        query_free(query);
-}
-
 static void look_for_news(struct request *request)
 {
     char *names[LOG_MAX_LOGS + 1];
@@ -296,7 +288,7 @@ static void find_names(struct query *query)
     for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++)
         catch_up(request->supervisor->programs[i]);
     if (query->folder && request->mark < logs->only_on_disk && !logs_find_any(logs, query->name))
-        ask_disk(query, list_files, on_files_listed);
+        ask_disk(query, list_files, send_names);
     else if (request->mark == 0)
         send_names(query);
     else

@@ -1,6 +1,5 @@
 /* The commands that load, start and stop programs, and the one that lists the catalog. */
 #include "base/array.h"
-#include "base/text.h"
 #include "daemon/control/catalog_request.h"
 #include "daemon/control/commands.h"
 
@@ -10,6 +9,8 @@
 
 /* The state file is closed by then, so the next start would undo whatever we agreed to. */
 #define STOPPING_MESSAGE "the supervisor is stopping; try again when it is back"
+/* For what the new image would not inherit. */
+#define UPGRADING_MESSAGE "it is being upgraded; try again"
 
 /* `mark` holds the count of failures when the wait began. */
 static void look_for_running(struct request *request)
@@ -61,19 +62,12 @@ static bool takes_away(Meshpb__Command command)
     return command == MESHPB__COMMAND__STOP || command == MESHPB__COMMAND__UNLOAD;
 }
 
-static void wish(struct program *program, Meshpb__Command command)
-{
-    if (command == MESHPB__COMMAND__UNLOAD)
-        supervisor_unload(program);
-    else if (command == MESHPB__COMMAND__STOP)
-        program_wish(program, lifecycle_stop);
-    else if (command == MESHPB__COMMAND__START)
-        program_wish(program, lifecycle_start);
-    else if (command == MESHPB__COMMAND__RESTART)
-        program_wish(program, lifecycle_restart);
-    else if (command == MESHPB__COMMAND__RESET_VIEW)
-        program_wish(program, lifecycle_reset_view);
-}
+static void (*const wishes[])(struct lifecycle *) = {
+    [MESHPB__COMMAND__START] = lifecycle_start,
+    [MESHPB__COMMAND__STOP] = lifecycle_stop,
+    [MESHPB__COMMAND__RESTART] = lifecycle_restart,
+    [MESHPB__COMMAND__RESET_VIEW] = lifecycle_reset_view,
+};
 
 /* `request` is NULL if whoever asked has gone. What they asked for is done all the same. */
 static void manage(struct supervisor *supervisor, struct request *request, struct program *program,
@@ -84,9 +78,12 @@ static void manage(struct supervisor *supervisor, struct request *request, struc
             request_fail(request, MESHPB__STATUS__BUSY, "it is being unloaded; try again");
         return;
     }
-    if (command == MESHPB__COMMAND__UNLOAD)
+    if (command == MESHPB__COMMAND__UNLOAD) {
         supervisor_dismiss(supervisor, upgrade_last_offer(program));
-    wish(program, command);
+        supervisor_unload(program);
+    } else if (command < ARRAY_LEN(wishes) && wishes[command]) {
+        program_wish(program, wishes[command]);
+    }
     if (!request)
         return;
     snprintf(request->name, sizeof request->name, "%s", program->pool->manifest->name);
@@ -160,34 +157,22 @@ void command_manage(struct request *request, const struct arguments *arguments)
         manage(request->supervisor, request, program, request->command);
 }
 
-/* For what the new image would not inherit. If there is no such program, it replies. */
-static struct program *steady_program(struct request *request)
-{
-    struct program *program = request_program(request);
-
-    if (!program || !upgrade_is_busy(program))
-        return program;
-    request_fail(request, MESHPB__STATUS__BUSY, "it is being upgraded; try again");
-    return NULL;
-}
-
 void command_reset_view(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = steady_program(request);
-
-    (void)arguments;
-    if (program)
-        manage(request->supervisor, request, program, request->command);
+    if (upgrade_is_busy(arguments->program))
+        request_fail(request, MESHPB__STATUS__BUSY, UPGRADING_MESSAGE);
+    else
+        manage(request->supervisor, request, arguments->program, request->command);
 }
 
 void command_scale(struct request *request, const struct arguments *arguments)
 {
-    struct program *program = steady_program(request);
+    struct program *program = arguments->program;
     struct error error;
 
-    if (!program)
-        return;
-    if (program_scale(program, arguments->message->arg, &error))
+    if (upgrade_is_busy(program))
+        request_fail(request, MESHPB__STATUS__BUSY, UPGRADING_MESSAGE);
+    else if (program_scale(program, arguments->message->arg, &error))
         manage(request->supervisor, request, program, request->command);
     else
         request_fail(request, MESHPB__STATUS__FAILED, "cannot scale it: %s", error.text);

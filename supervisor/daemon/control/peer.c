@@ -3,9 +3,7 @@
 #include "base/array.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 
 #define NO_MEMORY_MESSAGE "the supervisor is out of memory"
 
@@ -124,8 +122,7 @@ static void handle_frame(struct peer *peer, const struct frame *frame)
                  FRAME_VERSION);
         refuse_and_drop(peer, MESHPB__STATUS__FAILED, why);
     }
-    if (message)
-        meshpb__request__free_unpacked(message, NULL);
+    meshpb__request__free_unpacked(message, NULL);
 }
 
 static void handle_frames(struct peer *peer)

@@ -3,10 +3,8 @@
 #include "abi/clock.h"
 #include "base/array.h"
 #include "base/date.h"
-#include "base/text.h"
 #include "daemon/logs/log_folder.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -226,4 +224,17 @@ void log_last_words(const struct log *log, pid_t pid, uint64_t since, char *out,
         if (count > 0)
             *out++ = '\n';
     }
+}
+
+void log_event(struct log *log, const char *kind, const char *format, ...)
+{
+    struct events *events = log->logs->events;
+    struct event *event = &events->ring[events->count++ % EVENTS_KEPT];
+    char text[2 * EVENT_MESSAGE_SIZE]; /* so that it is text_escape that cuts, between characters */
+
+    TEXT_FORMAT_ARGUMENTS(text, format);
+    event->time_ms = date_now_ms();
+    event->kind = kind;
+    memcpy(event->program, log->name, sizeof event->program);
+    text_escape(event->message, sizeof event->message, text, strlen(text));
 }

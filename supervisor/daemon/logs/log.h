@@ -11,17 +11,17 @@
 #ifndef LOGS_LOG_H
 #define LOGS_LOG_H
 
-#include "daemon/logs/log_events.h"
 #include "daemon/logs/log_record.h"
 #include "daemon/logs/pace.h"
 #include "daemon/logs/sink.h"
 
 #include <mesh/abi/base.h>
-#include <sys/types.h>
 
 enum {
     LOG_MEMORY_BYTES = 512 * 1024,
     LOG_MAX_LOGS = 2 * MESH_PROG_SLOTS,
+    EVENTS_KEPT = 1024,
+    EVENT_MESSAGE_SIZE = 256,
 };
 
 struct log_limits {
@@ -52,6 +52,19 @@ struct log {
     uint64_t only_on_disk; /* every line above this number is in `lines` */
     struct pace pace;
     struct sink sink;
+};
+
+struct event {
+    uint64_t time_ms;
+    const char *kind;
+    char program[MESH_NAME_BYTES];
+    char message[EVENT_MESSAGE_SIZE]; /* escaped */
+};
+
+/* The latest changes in all programs, in memory. They are numbered from 1 in each run. */
+struct events {
+    uint64_t count;
+    struct event ring[EVENTS_KEPT];
 };
 
 struct logs {

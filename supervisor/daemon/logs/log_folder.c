@@ -2,7 +2,6 @@
 
 #include "daemon/logs/log_plain.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -41,10 +40,9 @@ static void spell(char out[NAME_MAX], const struct log_file *file)
 const char *log_folder_path(char out[PATH_MAX], const char *folder, const struct log_file *file)
 {
     char entry[NAME_MAX];
-    struct error error;
 
     spell(entry, file);
-    return files_join(out, folder, entry, &error) ? out : "";
+    return files_join(out, folder, entry, NULL) ? out : "";
 }
 
 /* A file is ours to prune only if its name is exactly what we would have written. */
@@ -94,20 +92,15 @@ static bool next_file(DIR *dir, struct log_file *file)
     return false;
 }
 
-static bool collect(DIR *dir, const char *name, struct buffer *found)
-{
-    for (struct log_file file; next_file(dir, &file);)
-        if ((!name || strcmp(file.name, name) == 0) && !buffer_append(found, &file, sizeof file))
-            return false;
-    return errno == 0;
-}
-
 static bool list_locked(const char *folder, const char *name, struct log_listing *listing)
 {
     struct buffer found = {.limit = LOG_FOLDER_MAX_FILES * sizeof(struct log_file)};
     DIR *dir = opendir(folder);
-    bool ok = dir && collect(dir, name, &found);
+    bool ok = dir != NULL;
 
+    for (struct log_file file; ok && next_file(dir, &file);)
+        ok = (name && strcmp(file.name, name) != 0) || buffer_append(&found, &file, sizeof file);
+    ok = ok && errno == 0;
     if (dir)
         closedir(dir);
     if (!ok)

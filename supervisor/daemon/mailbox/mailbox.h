@@ -20,7 +20,7 @@ enum {
     PUSH_WAIT_PATIENCE_SECONDS = 5
 };
 
-/* push_wait.c's. */
+/* inbox.c's, as is the next. */
 struct push_wait {
     uint32_t awaited[2]; /* by parity, the slots whose flight word has not yet been seen at 0 */
     uint32_t bumps;
@@ -28,7 +28,6 @@ struct push_wait {
     uint64_t began;
 };
 
-/* inbox.c's. */
 struct inbox_care {
     bool held, needs_repair, is_waiting, has_holes;
     struct push_wait push_wait;
@@ -67,7 +66,7 @@ struct mailbox {
     uint32_t header[MESH_H_BYTES / 4];
     struct slot slots[MESH_PROG_SLOTS];
     uint32_t need_step; /* a bit for each slot */
-    uint64_t last_bump; /* push_wait.c's: when H_PIPE_EPOCH last rose */
+    uint64_t last_bump; /* inbox.c's: when H_PIPE_EPOCH last rose */
 };
 
 /* What a table entry says beyond the manifest. */
@@ -80,9 +79,6 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
 
 /* Before any load, for one of several machines. */
 void mailbox_set_rank(struct mailbox *mailbox, uint32_t rank, uint32_t size);
-
-/* Call it about once a second. */
-void mailbox_tick(struct mailbox *mailbox);
 
 /* When one slot makes work for others, as a producer's death does, their programs need a step. */
 void mailbox_ask_for_steps(struct mailbox *mailbox, uint32_t slots);
@@ -97,6 +93,10 @@ bool mailbox_needs_mending(const struct slot *slot);
 /* Whether a slot and a view are free for it, and its pipes agree with the others'. */
 bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *manifest,
                       struct error *error);
+
+/* A manifest as a row. It keeps PT_GEN, and leaves at 0 what depends on other slots. */
+void mailbox_fill_row(struct table_row *row, const struct manifest *manifest,
+                      const struct slot_image *image);
 
 /* There must be room. The slot borrows the manifest. */
 struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,
