@@ -111,7 +111,7 @@ static void make_child(void)
     if (base == MAP_FAILED ||
         mprotect(base + keeper.guard_off, keeper.bytes - keeper.guard_off, PROT_NONE) < 0)
         mesh_worker_panic("cannot map memory for a call: %s", strerror(errno));
-    STORE_ORDERED(&keeper.handoff, (struct handoff *)base);
+    STORE_ORDERED(&keeper.handoff, (void *)base);
     if ((keeper.child = mesh_sdk_fork(leave_the_keeper)) < 0)
         mesh_worker_panic("cannot fork: %s", strerror(errno));
     if (keeper.child == 0)
