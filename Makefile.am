@@ -6,7 +6,8 @@ AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-s
 	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
-AM_LDFLAGS = -Wl,--gc-sections
+# Symbols are bound at the start, or each fork of a template would bind them anew.
+AM_LDFLAGS = -Wl,--gc-sections,-z,now
 
 EXTRA_DIST = LICENSE README.md docs
 # What no shared library contains is a plain archive, since libtool would compile it twice.

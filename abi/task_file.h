@@ -58,6 +58,7 @@ enum {
 struct task_limits {
     uint32_t request_bytes, response_bytes;
     uint32_t scratch_bytes, max_tasks;
+    uint32_t sandbox; /* its workers are not believed */
 };
 
 /* What the P_ words are to a slot, these are to one process. The host zeroes them before `run`. */

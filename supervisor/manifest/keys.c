@@ -224,8 +224,8 @@ static bool read_args(struct reading *reading, const struct toml_value *value)
 
 static bool take_variable(struct reading *reading, const char *item, size_t index)
 {
-    static const char *const ours[] = {"MESH_NATIVE_ABI", "MESH_PROGRAM", "MESH_SYSTEM",
-                                       "MESHVISOR_EXT", "MESHVISOR_NODE"};
+    static const char *const ours[] = {"MESH_NATIVE_ABI", "MESH_PROGRAM",   "MESH_SYSTEM",
+                                       "MESHVISOR_EXT",   "MESHVISOR_NODE", "MESHVISOR_TEMPLATE"};
     struct toml_text name = {item, strcspn(item, "= \t\r\n")};
 
     (void)index;
@@ -246,6 +246,37 @@ static bool read_env(struct reading *reading, const struct toml_value *value)
     if (value->type == TOML_TABLE)
         return value_fail(reading, "env must be a list, not a table; write env = [\"NAME=value\"]");
     return value_each(reading, value, SIZE_MAX, take_variable);
+}
+
+static bool take_path(struct reading *reading, struct manifest_list *list, const char *item)
+{
+    if (item[0] == '\0' || item[0] == '~' || item[0] == '$')
+        return value_fail(
+            reading, "\"%.60s\" is no path here; write one in full, or from the program's folder",
+            item);
+    return value_append(reading, list, item);
+}
+
+static bool take_read_path(struct reading *reading, const char *item, size_t index)
+{
+    (void)index;
+    return take_path(reading, &reading->manifest->read_paths, item);
+}
+
+static bool take_write_path(struct reading *reading, const char *item, size_t index)
+{
+    (void)index;
+    return take_path(reading, &reading->manifest->write_paths, item);
+}
+
+static bool read_read_paths(struct reading *reading, const struct toml_value *value)
+{
+    return value_each(reading, value, MANIFEST_MAX_PATHS, take_read_path);
+}
+
+static bool read_write_paths(struct reading *reading, const struct toml_value *value)
+{
+    return value_each(reading, value, MANIFEST_MAX_PATHS, take_write_path);
 }
 
 static const char *const policies[] = {
@@ -328,6 +359,11 @@ static const struct key keys[] = {
     {"retries", NUMBER(retries, 0, UINT32_MAX)},
     {"max_tasks", NUMBER(max_tasks, 0, UINT32_MAX)},
     {"crash_data", FLAG(crash_data)},
+
+    {"sandbox", FLAG(sandbox)},
+    {"read_paths", .read = read_read_paths},
+    {"write_paths", .read = read_write_paths},
+    {"network", FLAG(network)},
 
     {"cpu", .read = read_cpu},
     {"mem_mb", NUMBER(mem_mb, 1, UINT32_MAX)},

@@ -142,6 +142,41 @@ static bool check_shape(struct reading *reading)
     return true;
 }
 
+/* Only a keeper, which is a fork and one node, can hand a process one call and no more. */
+static bool settle_lone_calls(struct reading *reading)
+{
+    struct manifest *manifest = reading->manifest;
+    const char *obstacle = has(reading, "preload") && !manifest->preload               ? "preload"
+                           : has(reading, "isolation") && !manifest->process_isolation ? "isolation"
+                                                                                       : NULL;
+
+    manifest->preload = manifest->process_isolation = true;
+    return !obstacle ||
+           value_fail(
+               keys_blame(reading, obstacle),
+               "sandbox with max_tasks = 1 needs preloading and process isolation; remove %s",
+               obstacle);
+}
+
+static bool settle_sandbox(struct reading *reading)
+{
+    static const char *const grants[] = {"read_paths", "write_paths", "network"};
+    static const char *const links[] = {"reads", "feeds", "inbox", "peer"};
+    bool is_on = reading->manifest->sandbox;
+
+    /* With sandbox = false they are only switched off, as when looking for what a program lacks. */
+    for (size_t i = 0; i < ARRAY_LEN(grants); i++)
+        if (!has(reading, "sandbox") && has(reading, grants[i]))
+            return value_fail(keys_blame(reading, grants[i]),
+                              "%s confines nothing by itself; add sandbox = true", grants[i]);
+    for (size_t i = 0; i < ARRAY_LEN(links); i++)
+        if (is_on && has(reading, links[i]))
+            return value_fail(keys_blame(reading, links[i]),
+                              "a sandboxed program can reach no other; remove %s or sandbox",
+                              links[i]);
+    return !manifest_isolates_calls(reading->manifest) || settle_lone_calls(reading);
+}
+
 /* The keys have been checked, so these are the only types left. */
 static void mix_scalar(uint64_t *hash, const struct toml_value *value)
 {
@@ -183,7 +218,8 @@ static bool read_native(struct reading *reading, const struct toml_value *root, 
     reading->manifest->digest = digest_of(root);
     settle_isolation(reading);
     return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
-           check_policy(reading) && check_shape(reading) && regions_check(reading);
+           check_policy(reading) && settle_sandbox(reading) && check_shape(reading) &&
+           regions_check(reading);
 }
 
 /* Its own host judges its keys. A name is all that a listing needs, and may stay empty. */
@@ -275,6 +311,8 @@ void manifest_free(struct manifest *manifest)
     free_list(&manifest->reads);
     free_list(&manifest->args);
     free_list(&manifest->env);
+    free_list(&manifest->read_paths);
+    free_list(&manifest->write_paths);
     free_list(&manifest->inert_keys);
     free(manifest->feeds);
     *manifest = (struct manifest){0};

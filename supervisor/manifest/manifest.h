@@ -14,7 +14,8 @@ enum {
     MANIFEST_MAX_BYTES = 64 * 1024,
     MANIFEST_NODES_FIT = 0, /* `nodes = "fit"` */
     MANIFEST_MAX_NODES = 256,
-    MANIFEST_MAX_KEYS = 96, /* room for every key that we know */
+    MANIFEST_MAX_PATHS = 256, /* in each of read_paths and write_paths */
+    MANIFEST_MAX_KEYS = 96,   /* room for every key that we know */
 };
 
 /* Part of the view. A length of 0 means that the program has none. */
@@ -91,6 +92,8 @@ struct manifest {
     bool process_isolation, standby, preload;
     uint32_t request_bytes, response_bytes;
     bool persist, crash_data;
+    bool sandbox, network;
+    struct manifest_list read_paths, write_paths;
 
     uint64_t digest; /* of every key and value but `nodes`, however they are spelt */
     struct manifest_list inert_keys;   /* those present that have no effect on this host */
@@ -115,6 +118,12 @@ void manifest_free(struct manifest *manifest);
 static inline bool manifest_has_window(const struct manifest *manifest)
 {
     return manifest->request.len > 0 || manifest->response.len > 0;
+}
+
+/* Whether no process may see more than the one call that it runs. */
+static inline bool manifest_isolates_calls(const struct manifest *manifest)
+{
+    return manifest->sandbox && manifest->max_tasks == 1;
 }
 
 /* Whether a program may have this name. */

@@ -60,7 +60,8 @@ AT(task_limits, request_bytes, 0, 4);
 AT(task_limits, response_bytes, 4, 4);
 AT(task_limits, scratch_bytes, 8, 4);
 AT(task_limits, max_tasks, 12, 4);
-IS(sizeof(struct task_limits), 16);
+AT(task_limits, sandbox, 16, 4);
+IS(sizeof(struct task_limits), 20);
 
 AT(process_words, halt, 0, 4);
 AT(process_words, online, 4, 4);
@@ -119,11 +120,11 @@ IS(sizeof(struct page), 4096);
 
 AT(task_file, magic, 0, 4);
 AT(task_file, version, 4, 4);
-AT(task_file, limits, 8, 16);
-AT(task_file, slot, 24, 4);
-AT(task_file, nodes, 28, 4);
-AT(task_file, gate, 32, 4);
-AT(task_file, has_guests, 36, 4);
+AT(task_file, limits, 8, 20);
+AT(task_file, slot, 28, 4);
+AT(task_file, nodes, 32, 4);
+AT(task_file, gate, 36, 4);
+AT(task_file, has_guests, 40, 4);
 AT(task_file, host_waiting, 128, 4);
 AT(task_file, inbox_has_holes, 256, 4);
 AT(task_file, watched_ms, 260, 4);
@@ -242,12 +243,12 @@ END_TEST
 
 START_TEST(areas_follow_the_pages_at_multiples_of_64_kib)
 {
-    struct page_area area = mesh_page_area(&(struct task_limits){1025, 0x10001, 0, 0}, 2);
+    struct page_area area = mesh_page_area(&(struct task_limits){1025, 0x10001, 0, 0, 0}, 2);
 
     ck_assert_uint_eq(area.off, 0x410000 + 2 * 0x30000);
     ck_assert_uint_eq(area.request_bytes, 0x10000);
     ck_assert_uint_eq(area.response_bytes, 0x20000);
-    area = mesh_page_area(&(struct task_limits){1024, 1024, 0, 0}, 2);
+    area = mesh_page_area(&(struct task_limits){1024, 1024, 0, 0, 0}, 2);
     ck_assert_uint_eq(area.request_bytes + area.response_bytes, 0);
 }
 END_TEST

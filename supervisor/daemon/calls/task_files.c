@@ -9,7 +9,7 @@
 struct task_limits task_files_limits(const struct manifest *manifest)
 {
     return (struct task_limits){manifest->request_bytes, manifest->response_bytes,
-                                manifest->scratch_bytes, manifest->max_tasks};
+                                manifest->scratch_bytes, manifest->max_tasks, manifest->sandbox};
 }
 
 static bool stock_shelf(const struct task_files *files)
