@@ -163,6 +163,7 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/executable.c supervisor/manifest/executable.h \
 	supervisor/manifest/folder.c supervisor/manifest/folder.h \
 	supervisor/manifest/keys.c supervisor/manifest/keys.h \
+	supervisor/manifest/layout.c \
 	supervisor/manifest/manifest.c supervisor/manifest/manifest.h \
 	supervisor/manifest/regions.c supervisor/manifest/regions.h \
 	supervisor/manifest/spelling.c supervisor/manifest/spelling.h \

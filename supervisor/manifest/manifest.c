@@ -183,7 +183,7 @@ static bool read_native(struct reading *reading, const struct toml_value *root, 
     reading->manifest->digest = digest_of(root);
     settle_isolation(reading);
     return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
-           check_policy(reading) && check_shape(reading) && regions_check(reading);
+           check_policy(reading) && check_shape(reading) && layout_check(reading);
 }
 
 /* Its own host judges its keys. A name is all that a listing needs, and may stay empty. */
