@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 /*
  * jansson's integers are signed. A larger one travels as an object with this one key, and is
@@ -113,9 +114,7 @@ void print_json_with_output(json_t *object, const uint8_t *bytes, size_t len)
     print_start(object, strlen("}"));
     printf(", \"%s\": \"", is_text ? "output" : "output_base64");
     for (size_t n; len > 0; bytes += n, len -= n) {
-        n = len < SPELL_SLICE ? len : SPELL_SLICE;
-        if (is_text)
-            n = spell_slice((const char *)bytes, len);
+        n = is_text ? spell_slice((const char *)bytes, len) : MIN(len, SPELL_SLICE);
         size_t used =
             is_text ? spell_text(spelt, (const char *)bytes, n) : spell_base64(spelt, bytes, n);
         fwrite(spelt, 1, used, stdout);

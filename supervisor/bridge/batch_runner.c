@@ -83,6 +83,12 @@ static bool claim(struct batch_runner *runner)
     return may_run;
 }
 
+static bool refuse(struct batch_runner *runner, mesh_status status, const char *why)
+{
+    conclude(runner, &(mesh_reply){.status = status, .message = why}, 0);
+    return false;
+}
+
 static bool begin_call(struct batch_runner *runner)
 {
     struct remote_params params;
@@ -91,20 +97,11 @@ static bool begin_call(struct batch_runner *runner)
     uint64_t job = 0;
 
     if (!remote_get_params(runner->item, &params, &error) || params.is_task ||
-        !remote_get_number(runner->item, BATCH_JOB_ITEM, UINT64_MAX, &job)) {
-        conclude(runner,
-                 &(mesh_reply){.status = MESH_CALL_FAILED, .message = "its headers are malformed"},
-                 0);
-        return false;
-    }
+        !remote_get_number(runner->item, BATCH_JOB_ITEM, UINT64_MAX, &job))
+        return refuse(runner, MESH_CALL_FAILED, "its headers are malformed");
     if (!runner->client && mesh_client_open_within(&runner->client, runner->bridge->socket,
-                                                   runner->program, OPEN_MS) != MESH_CALL_OK) {
-        conclude(
-            runner,
-            &(mesh_reply){.status = MESH_CALL_DISCONNECTED, .message = mesh_client_open_error()},
-            0);
-        return false;
-    }
+                                                   runner->program, OPEN_MS) != MESH_CALL_OK)
+        return refuse(runner, MESH_CALL_DISCONNECTED, mesh_client_open_error());
     mesh_client_limit_tasks(runner->client, params.timeout_ms);
     if (natsMsgHeader_Get(runner->item, BATCH_JOB_ITEM, &unused) == NATS_OK)
         runner->call_id = mesh_client_submit_job(runner->client, job);

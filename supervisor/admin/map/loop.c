@@ -397,20 +397,6 @@ static bool is_over(const struct loop *loop)
     return loop->supply == MAP_END && !has_unsent(loop) && loop->out == 0;
 }
 
-static void run(struct loop *loop)
-{
-    for (;;) {
-        do_periodic_work(loop);
-        bool has_more = send_inputs(loop);
-        if (is_over(loop))
-            return;
-        if (has_more)
-            collect(loop, 0);
-        else
-            wait_for_news(loop);
-    }
-}
-
 mesh_status map_loop_run(struct map_batch *batch, struct error *error)
 {
     struct loop loop = {.batch = batch,
@@ -427,7 +413,16 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
         release(&loop, &loop.flights[i]);
     }
     catch_signals();
-    run(&loop);
+    for (;;) {
+        do_periodic_work(&loop);
+        bool has_more = send_inputs(&loop);
+        if (is_over(&loop))
+            break;
+        if (has_more)
+            collect(&loop, 0);
+        else
+            wait_for_news(&loop);
+    }
     flush_lines(&loop, true);
     for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
         buffer_free(&loop.flights[i].text);

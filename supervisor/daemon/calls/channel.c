@@ -186,7 +186,7 @@ struct page *channel_submit(struct channel *channel, const struct call *call, st
 {
     const struct lessee ourselves = {.number = UINT64_MAX, .admin = true, .is_first = true};
     bool in_area = call->len > PAGE_SMALL_BYTES;
-    struct frame_files files;
+    struct frame_files files = {0};
     uint32_t index;
 
     if (!channel_lease(channel, ourselves, 1, &(Meshpb__Lease){.pages = &index}, &files, error))

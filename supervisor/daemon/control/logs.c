@@ -271,22 +271,19 @@ static void look_for_news(struct request *request)
         send_names(request->work);
 }
 
-/* So that whatever a task printed before its reply is there to be read. */
-static void catch_up(const struct program *program)
-{
-    uint32_t cursor = 0;
-
-    for (struct worker *worker; program && (worker = program_next_worker(program, &cursor));)
-        lines_drain(&worker->process.output);
-}
-
 static void find_names(struct query *query)
 {
     struct request *request = query->request;
     const struct logs *logs = logs_of(request);
 
-    for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++)
-        catch_up(request->supervisor->programs[i]);
+    /* So that whatever a task printed before its reply is there to be read. */
+    for (size_t i = 0; i < MESH_PROG_SLOTS && request->mark == 0; i++) {
+        const struct program *program = request->supervisor->programs[i];
+        uint32_t cursor = 0;
+
+        for (struct worker *worker; program && (worker = program_next_worker(program, &cursor));)
+            lines_drain(&worker->process.output);
+    }
     if (query->folder && request->mark < logs->only_on_disk && !logs_find_any(logs, query->name))
         ask_disk(query, list_files, send_names);
     else if (request->mark == 0)
