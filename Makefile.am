@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
-	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor \
+	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor -DLIBDIR='"$(libdir)"' $(SECCOMP_CFLAGS) \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
 	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
@@ -28,7 +28,7 @@ abiinclude_HEADERS = \
 
 noinst_LTLIBRARIES += libabi.la
 libabi_la_SOURCES = \
-	abi/atomics.h abi/clock.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
+	abi/atomics.h abi/clock.h abi/confine.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
 	abi/exchange.c abi/exchange.h \
@@ -54,6 +54,7 @@ libworker_la_SOURCES = \
 	worker-sdk/sdk.c worker-sdk/sdk.h worker-sdk/blame.c worker-sdk/ctx.c worker-sdk/exchange.c \
 	worker-sdk/host.c worker-sdk/maps.c worker-sdk/maps.h worker-sdk/node.c \
 	worker-sdk/forking.c worker-sdk/keeper.c worker-sdk/leftovers.c worker-sdk/mappings.c \
+	worker-sdk/confine.c worker-sdk/nursery.c worker-sdk/nursery.h \
 	worker-sdk/template.c worker-sdk/template.h \
 	worker-sdk/guard.c worker-sdk/guard.h worker-sdk/module.c worker-sdk/module.h \
 	worker-sdk/stack.c worker-sdk/stack.h \
@@ -181,6 +182,15 @@ libmanifest_a_SOURCES = \
 	supervisor/manifest/tree.c supervisor/manifest/tree.h \
 	supervisor/manifest/value.c supervisor/manifest/value.h
 
+## supervisor/sandbox/
+
+noinst_LIBRARIES += libsandbox.a
+libsandbox_a_SOURCES = \
+	supervisor/sandbox/filter.c supervisor/sandbox/filter.h \
+	supervisor/sandbox/grants.c supervisor/sandbox/grants.h \
+	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
+	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
+
 ## supervisor/daemon/
 
 noinst_LIBRARIES += libdaemon.a
@@ -251,6 +261,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/pool/view.c supervisor/daemon/pool/view.h \
 	supervisor/daemon/pool/worker.c supervisor/daemon/pool/worker.h \
 	supervisor/daemon/process/cgroup.c supervisor/daemon/process/cgroup.h \
+	supervisor/daemon/process/confinement.c supervisor/daemon/process/confinement.h \
 	supervisor/daemon/process/delegation.c supervisor/daemon/process/delegation.h \
 	supervisor/daemon/process/forking.c supervisor/daemon/process/forking.h \
 	supervisor/daemon/process/limits.c supervisor/daemon/process/limits.h \
@@ -277,7 +288,8 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/workers.c supervisor/daemon/program/workers.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
-daemon_libs = libdaemon.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) $(ZSTD_LIBS)
+daemon_libs = libdaemon.a libsandbox.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) \
+	$(SECCOMP_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
@@ -346,7 +358,8 @@ meshadm_SOURCES = \
 	supervisor/admin/top/model.c supervisor/admin/top/model.h \
 	supervisor/admin/top/cursor.c supervisor/admin/top/cursor.h \
 	supervisor/admin/trace.c
-meshadm_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD = libremote.a libsandbox.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) \
+	$(SECCOMP_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS) $(DW_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c
@@ -388,7 +401,7 @@ endif
 ## man/
 
 dist_man_MANS = \
-	man/mesh-abi.7 \
+	man/mesh-abi.7 man/meshvisor-sandbox.7 \
 	man/mesh-client.3 \
 	man/mesh-worker.3 \
 	man/meshadm.1 \

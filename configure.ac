@@ -33,6 +33,8 @@ PKG_CHECK_MODULES([NCURSES], [ncursesw], [],
   [AC_MSG_ERROR([ncursesw is needed (Debian: libncurses-dev)])])
 dnl Its feature macros would apply to every file, and config.h already has _GNU_SOURCE.
 NCURSES_CFLAGS=`echo " $NCURSES_CFLAGS" | sed 's/ -D_@<:@A-Z@:>@*_SOURCE@<:@=0-9@:>@*//g'`
+PKG_CHECK_MODULES([SECCOMP], [libseccomp >= 2.5.4], [],
+  [AC_MSG_ERROR([libseccomp is needed (Debian: libseccomp-dev)])])
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

@@ -11,26 +11,33 @@ union passed {
     struct cmsghdr header;
 };
 
+/* The numbers in `fds` travel too, and say which are there. */
 bool mesh_fork_ask(int socket, const struct fork_request *request)
 {
-    size_t fd_bytes = (request->fds[FORK_CGROUP] < 0 ? FORK_CGROUP : FORK_FILES) * sizeof(int);
     union passed passed = {0};
-    struct iovec words = {(void *)request, offsetof(struct fork_request, fds)};
+    struct iovec words = {(void *)request,
+                          offsetof(struct fork_request, home) + strlen(request->home) + 1};
+    size_t fd_bytes = 0;
+
+    for (int i = 0; i < FORK_FILES; i++) {
+        if (request->fds[i] >= 0) {
+            memcpy(CMSG_DATA(&passed.header) + fd_bytes, &request->fds[i], sizeof(int));
+            fd_bytes += sizeof(int);
+        }
+    }
+    passed.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     struct msghdr message = {.msg_iov = &words,
                              .msg_iovlen = 1,
                              .msg_control = &passed,
                              .msg_controllen = CMSG_SPACE(fd_bytes)};
-
-    passed.header = (struct cmsghdr){
-        .cmsg_len = CMSG_LEN(fd_bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&passed.header), request->fds, fd_bytes);
     return sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0;
 }
 
 enum fork_news mesh_fork_await(int socket, struct fork_request *request)
 {
     union passed passed;
-    struct iovec words = {request, offsetof(struct fork_request, fds)};
+    struct iovec words = {request, sizeof *request};
     struct msghdr message = {.msg_iov = &words,
                              .msg_iovlen = 1,
                              .msg_control = &passed,
@@ -43,7 +50,9 @@ enum fork_news mesh_fork_await(int socket, struct fork_request *request)
         return FORK_GARBLED;
     if (!CMSG_FIRSTHDR(&message))
         return FORK_EXIT;
-    request->fds[FORK_CGROUP] = -1;
-    memcpy(request->fds, CMSG_DATA(&passed.header), passed.header.cmsg_len - CMSG_LEN(0));
+    for (size_t i = 0, taken = 0; i < FORK_FILES; i++)
+        if (request->fds[i] >= 0)
+            memcpy(&request->fds[i], CMSG_DATA(&passed.header) + sizeof(int) * taken++,
+                   sizeof(int));
     return FORK_ASKED;
 }

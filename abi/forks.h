@@ -12,6 +12,7 @@
 #ifndef ABI_FORKS_H
 #define ABI_FORKS_H
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -31,7 +32,9 @@ enum fork_file {
     FORK_COMMANDS,
     FORK_STATUS,
     FORK_OUTPUT,
+    FORK_SHELF,
     FORK_CGROUP, /* the cgroup.procs to enter, or -1 */
+    FORK_RULES,  /* the Landlock ruleset to enter, or -1 */
     FORK_FILES
 };
 
@@ -39,6 +42,7 @@ struct fork_request {
     int32_t node;       /* for MESHVISOR_NODE, or -1 */
     uint32_t is_keeper; /* it is to fork in its turn, for each task */
     int fds[FORK_FILES];
+    char home[PATH_MAX]; /* for HOME and TMPDIR, or "" */
 };
 
 /* The host's end. It never waits, and fails with errno. */

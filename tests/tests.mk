@@ -116,6 +116,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/helpers/polling.py \
 	tests/integration/helpers/processes.py \
 	tests/integration/helpers/python_module.py \
+	tests/integration/helpers/sandboxes.py \
 	tests/integration/helpers/sloppy.py \
 	tests/integration/helpers/submitter.py \
 	tests/integration/helpers/supervisor.py \

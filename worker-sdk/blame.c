@@ -116,6 +116,11 @@ void mesh_sdk_watch_process(void)
     atexit(on_exit_called);
 }
 
+void mesh_sdk_unwatch_process(void)
+{
+    this_process = -1;
+}
+
 static _Thread_local stack_t earlier_stack __attribute__((tls_model("initial-exec")));
 
 /* The handler needs a stack of its own to report a stack overflow. */

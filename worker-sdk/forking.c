@@ -36,13 +36,29 @@ pid_t mesh_sdk_fork(void (*first_step)(void))
     return pid;
 }
 
+/* In libstdc++, if that is there: std::cout, std::clog, and std::ostream::flush. */
+extern void *cxx_cout __asm__("_ZSt4cout") __attribute__((weak));
+extern void *cxx_clog __asm__("_ZSt4clog") __attribute__((weak));
+extern void *cxx_flush(void *stream) __asm__("_ZNSo5flushEv") __attribute__((weak));
+
+void mesh_sdk_flush_output(void)
+{
+    void **const streams[] = {&cxx_cout, &cxx_clog};
+
+    /* A stream that was never constructed is all zeros. */
+    for (size_t i = 0; i < sizeof streams / sizeof *streams; i++)
+        if (cxx_flush && streams[i] && *streams[i])
+            cxx_flush(streams[i]);
+    fflush(NULL);
+}
+
 /* What main set up is every fork's, so the first to exit must not take it down. */
 static void leave_if_fork(int status, void *unused)
 {
     (void)unused;
     if (getpid() == template)
         return;
-    fflush(NULL);
+    mesh_sdk_flush_output();
     _exit(status);
 }
 

@@ -32,22 +32,6 @@ static struct open_file {
 } * files;
 static size_t file_count;
 
-/* In libstdc++, if that is there: std::cout, std::clog, and std::ostream::flush. */
-extern void *cxx_cout __asm__("_ZSt4cout") __attribute__((weak));
-extern void *cxx_clog __asm__("_ZSt4clog") __attribute__((weak));
-extern void *cxx_flush(void *stream) __asm__("_ZNSo5flushEv") __attribute__((weak));
-
-static void flush_output(void)
-{
-    void **const streams[] = {&cxx_cout, &cxx_clog};
-
-    /* A stream that was never constructed is all zeros. */
-    for (size_t i = 0; i < sizeof streams / sizeof *streams; i++)
-        if (cxx_flush && streams[i] && *streams[i])
-            cxx_flush(streams[i]);
-    fflush(NULL);
-}
-
 static DIR *list(const char *folder)
 {
     DIR *listing = opendir(folder);
@@ -222,7 +206,7 @@ void mesh_sdk_inspect_leftovers(void)
 {
     inspect_timer();
     inspect_threads();
-    flush_output();
+    mesh_sdk_flush_output();
     inspect_descriptors();
     inspect_children();
 }

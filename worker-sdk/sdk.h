@@ -1,8 +1,8 @@
 /*
  * The SDK's insides. A process is one worker, so its state is one object, each part of which has
  * one writer. A file uses only those after it: worker, template, host, run, node, serve,
- * keeper, page_call, task, blame, sdk. Names start with mesh_sdk_ because static linking puts them
- * beside the program's own.
+ * keeper, nursery, page_call, task, blame, sdk. Names start with mesh_sdk_ because static linking
+ * puts them beside the program's own.
  */
 #ifndef WORKER_SDK_H
 #define WORKER_SDK_H
@@ -143,6 +143,7 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);
+void mesh_sdk_unwatch_process(void);
 void mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t stack_bytes);
 void mesh_sdk_unwatch_node(void);
 void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail);

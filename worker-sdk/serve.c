@@ -212,6 +212,8 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
     mesh_sdk_open_calls(ctx);
     node.finder = &ctx->calls->maps.finder;
     mesh_sdk_watch_node(ctx, signal_stack, sizeof signal_stack);
+    if (mesh_sdk_is_keeper()) /* so that a fork handler that fails does so in the start-up */
+        get_child(&node);
     if (ADD_ORDERED(&mesh_sdk.words->online, 1) + 1 == mesh_sdk.run.node_count)
         mesh_sdk_wake_host();
 
@@ -222,10 +224,12 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         if (!served)
             idle(&node);
     }
+    /* The last child could still be writing to the view. */
+    if (mesh_sdk_is_keeper() && !LOAD_RELAXED(&mesh_sdk.words->spent))
+        get_child(&node);
     if (node.has_credit)
         ADD_ORDERED(&mesh_sdk.credits_used, UINT32_MAX);
     stop_searching(&node);
-    mesh_sdk_keeper_rest();
     mesh_sdk_unwatch_node();
     mesh_sdk_close_calls(ctx);
 }

@@ -3,17 +3,19 @@
  *
  * A fork has to be the host's own child, so that it outlives us and is reaped like any worker. So a
  * go-between makes it and exits, and the host, a subreaper, inherits it. The go-between borrows our
- * memory, which is therefore copied only once.
+ * memory, which is therefore copied only once. The program's prepare and parent handlers run in it.
  */
 #include "worker-sdk/template.h"
 
 #include "abi/clock.h"
+#include "abi/confine.h"
 #include "abi/forks.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,11 +30,12 @@ enum {
 
 static pid_t host;
 static sigset_t mains_mask;
-static int gate[2]; /* a pipe, which we close once the go-between has gone */
+static bool makes_keeper;
+static int go_betweens_end; /* a pidfd */
 
-static void close_files(const struct fork_request *request)
+static void close_files(const struct fork_request *request, enum fork_file up_to)
 {
-    for (int i = 0; i < FORK_FILES; i++)
+    for (unsigned i = 0; i < up_to; i++)
         if (request->fds[i] >= 0)
             close(request->fds[i]);
 }
@@ -40,13 +43,15 @@ static void close_files(const struct fork_request *request)
 /* It waits first, or the end of the go-between would count as its parent's. */
 static void become_the_hosts_child(void)
 {
-    char byte;
-
     setpgid(0, 0);
-    if (TEMP_FAILURE_RETRY(read(gate[0], &byte, 1)) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
-        prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 || getppid() != host)
-        _exit(127);
-    close(gate[0]);
+    TEMP_FAILURE_RETRY(poll(&(struct pollfd){go_betweens_end, POLLIN, 0}, 1, -1));
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
+        getppid() != host)
+        _exit(EXIT_FAILURE);
+    close(go_betweens_end);
+    if (mesh_sdk.files.limits.sandbox &&
+        !(mesh_confine_to_group() && mesh_sdk_confine(!makes_keeper)))
+        mesh_worker_panic("cannot confine a fork: %s", strerror(errno));
     pthread_sigmask(SIG_SETMASK, &mains_mask, NULL);
     mesh_sdk_watch_process();
 }
@@ -57,21 +62,25 @@ static const char *take_files(const struct fork_request *request)
     const int *fds = request->fds;
 
     if (dup3(fds[FORK_STATUS], MESH_NATIVE_STATUS_FD, O_CLOEXEC) < 0 ||
-        dup3(fds[FORK_COMMANDS], mesh_sdk.commands, O_CLOEXEC) < 0)
+        dup3(fds[FORK_COMMANDS], mesh_sdk.commands, O_CLOEXEC) < 0 ||
+        dup3(fds[FORK_SHELF], TASK_FILE_SHELF_FD, O_CLOEXEC) < 0)
         return "cannot give it its descriptors";
     if (!mesh_sdk_reopen_files(fds[FORK_OUTPUT]))
         return "cannot open main's files again";
     if (fds[FORK_CGROUP] >= 0 && write(fds[FORK_CGROUP], "0", 1) < 0)
         return "cannot put it in its cgroup";
-    close(gate[1]);
-    close_files(request);
+    if ((go_betweens_end = (int)syscall(SYS_pidfd_open, getpid(), 0)) < 0)
+        return "cannot open a pidfd";
+    mesh_sdk_take_rules(fds[FORK_RULES]);
+    close_files(request, FORK_RULES);
     return NULL;
 }
 
 /* A keeper runs no task itself, so the program's handlers are for its children alone. */
 static pid_t fork_as_asked(const struct fork_request *request)
 {
-    if (!request->is_keeper)
+    makes_keeper = request->is_keeper;
+    if (!makes_keeper)
         return mesh_sdk_fork(become_the_hosts_child);
 
     pid_t pid = _Fork();
@@ -109,12 +118,22 @@ static bool set_node(int node)
     return (node < 0 ? unsetenv("MESHVISOR_NODE") : setenv("MESHVISOR_NODE", number, 1)) == 0;
 }
 
+/* Not setenv, which would keep every value for ever. */
+static bool set_home(const char *folder)
+{
+    static char home[sizeof "HOME=" + PATH_MAX], temporary[sizeof "TMPDIR=" + PATH_MAX];
+
+    snprintf(home, sizeof home, "HOME=%s", folder);
+    snprintf(temporary, sizeof temporary, "TMPDIR=%s", folder);
+    return putenv(home) == 0 && putenv(temporary) == 0;
+}
+
 /* True in the fork. */
 __attribute__((noinline)) static bool make_fork(const struct fork_request *request)
 {
     volatile bool has_finished = false;
 
-    if (!set_node(request->node) || pipe2(gate, O_CLOEXEC) < 0)
+    if (!set_node(request->node) || (request->home[0] && !set_home(request->home)))
         mesh_worker_panic("cannot prepare a fork: %s", strerror(errno));
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
     pid_t pid = vfork();
@@ -129,13 +148,12 @@ __attribute__((noinline)) static bool make_fork(const struct fork_request *reque
         TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
     else /* it may hold any lock of ours, so not even a panic is safe */
         raise(SIGKILL);
-    close(gate[1]);
-    close(gate[0]);
-    close_files(request);
+    close_files(request, FORK_FILES);
     return false;
 }
 
-/* Forks stay in our session, and so does what their tasks start. Returns their pids' sum. */
+/* Forks stay in our session, and so does what they start. The pids' sum tells one set from another.
+ */
 static uint64_t kill_session(void)
 {
     DIR *listing = opendir("/proc");
@@ -207,5 +225,6 @@ void mesh_sdk_be_template(void)
         mesh_worker_panic("cannot receive a fork's descriptors: too many files are open");
     if (news == FORK_HUNG_UP)
         outlive_the_host();
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* an exit handler may hang */
     exit(EXIT_SUCCESS);
 }

@@ -123,6 +123,7 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "pids", pids);
     json_object_set_new(object, "standby_pid",
                         number_or_null(program->standby_pid > 0, program->standby_pid));
+    json_object_set_new(object, "sandbox", json_boolean(program->sandbox));
     json_object_set_new(object, "preloaded", json_boolean(program->preloaded));
     json_object_set_new(object, "not_preloaded_because",
                         program->not_preloaded_because[0]
@@ -226,6 +227,8 @@ static void print_in_full(const Meshpb__Program *program)
                                                            : "");
     printf("%s\n  nodes       %u of %u online\n", program->n_pids ? "" : " none", program->online,
            program->nodes);
+    if (program->sandbox)
+        puts("  sandbox     in force");
     if (program->not_preloaded_because[0])
         printf("  preload     not in force, since %s\n", program->not_preloaded_because);
     printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);

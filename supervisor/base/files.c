@@ -1,11 +1,12 @@
 #include "base/files.h"
 
+#include "base/descriptors.h"
+
 #include "base/array.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <ftw.h>
 #include <libgen.h>
 #include <linux/magic.h>
 #include <poll.h>
@@ -261,16 +262,56 @@ bool files_are_local(const char *path)
     return false;
 }
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk)
+/*
+ * Removes what it can in a folder. Returns 1 with *inner open on a folder that must be emptied
+ * first, 0 once nothing is left, and -1 on failure.
+ */
+static int remove_entries(int folder, int *inner)
 {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
+    int copy = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC), outcome = 0;
+    DIR *listing = copy < 0 ? NULL : fdopendir(copy);
+
+    if (!listing) {
+        descriptors_close(&copy);
+        return -1;
+    }
+    for (const struct dirent *entry; outcome == 0 && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+
+        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0 || unlinkat(folder, name, 0) == 0 ||
+            (errno == EISDIR && unlinkat(folder, name, AT_REMOVEDIR) == 0) || errno == ENOENT)
+            continue;
+        /* Its maker may have given it no permission to be read. */
+        if (errno == ENOTEMPTY && (faccessat(folder, name, R_OK, 0) == 0 ||
+                                   fchmodat(folder, name, 0700, AT_SYMLINK_NOFOLLOW) == 0))
+            *inner = openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        outcome = *inner >= 0 ? 1 : -1;
+    }
+    closedir(listing);
+    return outcome;
+}
+
+/* By descriptors and with no recursion, since a sandboxed worker can nest folders without end. */
+static bool empty_folder(const char *path)
+{
+    int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    for (size_t depth = 0; folder >= 0;) {
+        int next = -1, outcome = remove_entries(folder, &next);
+        bool is_done = outcome == 0 && depth == 0;
+
+        if (outcome == 0 && depth > 0)
+            next = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        depth = outcome > 0 ? depth + 1 : depth - 1;
+        close(folder);
+        if (is_done)
+            return true;
+        folder = next;
+    }
+    return false;
 }
 
 bool files_remove_tree(const char *path)
 {
-    struct stat status;
-
-    return nftw(path, remove_one, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) == 0 ||
-           (lstat(path, &status) < 0 && errno == ENOENT);
+    return remove(path) == 0 || errno == ENOENT || (empty_folder(path) && rmdir(path) == 0);
 }

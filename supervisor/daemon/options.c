@@ -140,13 +140,25 @@ static const char *default_socket(void)
     return path;
 }
 
+static void hide_from_sandboxes(struct options *options)
+{
+    struct supervisor_places *places = &options->places;
+
+    memcpy(options->hidden, options->catalogs, sizeof options->catalogs);
+    places->hidden = options->hidden;
+    places->hidden_count = places->catalog_count;
+    options->hidden[places->hidden_count++] = places->state;
+    if (places->logs)
+        options->hidden[places->hidden_count++] = places->logs;
+}
+
 static void fill_defaults(struct options *options, const char *logs)
 {
     bool system = geteuid() == 0;
 
     if (options->places.catalog_count == 0 && system) {
-        add_catalog(options, "/usr/local/lib/meshvisor/programs");
-        add_catalog(options, "/usr/lib/meshvisor/programs");
+        add_catalog(options, CATALOG_LOCAL);
+        add_catalog(options, CATALOG_PACKAGED);
     } else if (options->places.catalog_count == 0) {
         add_catalog(options,
                     user_folder("XDG_DATA_HOME", ".local/share", "meshvisor/programs", "programs"));
@@ -167,6 +179,8 @@ static void fill_defaults(struct options *options, const char *logs)
     options->places.logs = !logs                    ? join(options->places.state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
                                                     : absolute(logs);
+    options->places.homes = join(options->places.state, "sandbox-homes");
+    hide_from_sandboxes(options);
 }
 
 /* Decimal, and perhaps K, M or G. `rule` is the message for a value outside the range. */

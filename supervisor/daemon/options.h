@@ -11,6 +11,7 @@ enum {
 /* Every path is absolute, but for a socket's that was given. The strings last for good. */
 struct options {
     const char *catalogs[OPTIONS_MAX_CATALOGS];
+    const char *hidden[OPTIONS_MAX_CATALOGS + 2];
     const char *socket;
     const char *cgroup; /* as for subtree_open */
     struct supervisor_places places;

@@ -4,6 +4,10 @@
 
 #include "manifest/folder.h"
 
+/* The system service's. */
+#define CATALOG_LOCAL    "/usr/local/lib/meshvisor/programs"
+#define CATALOG_PACKAGED "/usr/lib/meshvisor/programs"
+
 enum {
     CATALOG_MAX_FOLDERS = 1024
 };

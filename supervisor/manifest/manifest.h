@@ -120,6 +120,12 @@ static inline bool manifest_has_window(const struct manifest *manifest)
     return manifest->request.len > 0 || manifest->response.len > 0;
 }
 
+/* Whether its forks, if it has any, fork again for each task. */
+static inline bool manifest_has_keepers(const struct manifest *manifest)
+{
+    return manifest->process_isolation && manifest->max_tasks == 1;
+}
+
 /* Whether no process may see more than the one call that it runs. */
 static inline bool manifest_isolates_calls(const struct manifest *manifest)
 {

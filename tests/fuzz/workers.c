@@ -112,6 +112,11 @@ void reaper_name(struct reaper *reaper, struct child *child, pid_t pid)
     child->pid = pid;
 }
 
+bool reaper_is_parent_of(pid_t pid)
+{
+    return find(pid) != NULL;
+}
+
 void reaper_give_up(struct child *child)
 {
     CHECK(!child); /* every mock has a pid, and is reaped */

@@ -224,6 +224,21 @@ static void ignore_children(void)
     signal(SIGCHLD, SIG_IGN);
 }
 
+static void leave_crashing_forks(void)
+{
+    pthread_atfork(NULL, NULL, abort);
+}
+
+static void leave_crashing_preparation(void)
+{
+    pthread_atfork(abort, NULL, NULL);
+}
+
+static void leave_slowly(void)
+{
+    sleep(1);
+}
+
 static void leave_model(void)
 {
     require((model = malloc(MODEL_BYTES)) != NULL);
@@ -300,6 +315,9 @@ static void leave(const char *name)
         {"alarm", leave_alarm},
         {"child", leave_child},
         {"ignored-children", ignore_children},
+        {"crashing-forks", leave_crashing_forks},
+        {"crashing-preparation", leave_crashing_preparation},
+        {"slowly", leave_slowly},
         {"model", leave_model},
     };
     size_t i = 0;

@@ -24,6 +24,7 @@ struct host {
     struct mailbox mailbox;
     struct reaper reaper;
     struct subtree cgroups;
+    struct confinement_site sandboxes;
     struct logs logs;
     struct job_thread disk; /* for catalogs and images */
     struct state_file state;

@@ -26,8 +26,9 @@ static bool has_variable(char *const *list, size_t count, const char *assignment
 }
 
 /* Ours win over the manifest's, and those over the inherited ones. The strings are borrowed. */
-static char **make_environment(char *const *ours, size_t our_count, const struct manifest_list *env)
+static char **make_environment(char *const *ours, size_t our_count, const struct manifest *manifest)
 {
+    const struct manifest_list *env = &manifest->env;
     size_t inherited = 0, count = 0;
 
     while (environ[inherited])
@@ -44,7 +45,8 @@ static char **make_environment(char *const *ours, size_t our_count, const struct
     size_t chosen = count;
     for (size_t i = 0; i < inherited; i++)
         if (!has_variable(list, chosen, environ[i]) &&
-            !has_variable(withheld, ARRAY_LEN(withheld), environ[i]))
+            (manifest->sandbox ? sandbox_inherits(environ[i])
+                               : !has_variable(withheld, ARRAY_LEN(withheld), environ[i])))
             list[count++] = environ[i];
     return list;
 }
@@ -91,32 +93,58 @@ bool launch_fork(const struct pool *pool, uint32_t member, struct process *proce
                  struct error *error)
 {
     struct fork_request request = {.node = node_of(pool, member),
-                                   .is_keeper = pool->manifest->process_isolation &&
-                                                pool->manifest->max_tasks == 1};
+                                   .is_keeper = manifest_has_keepers(pool->manifest)};
+    int fds[SPAWN_FDS];
 
-    return process_fork(process, template, request, events, error);
+    /* The others are the template's for good, but a shelf may have been replaced. */
+    channel_give_descriptors(pool->channel, fds);
+    request.fds[FORK_SHELF] = fds[TASK_FILE_SHELF_FD];
+    return process_fork(process, template, &request, events, error);
+}
+
+/* The variables that are the supervisor's to set. */
+struct variables {
+    char *list[8];
+    size_t count;
+    char name[32], system[32], node[32];
+    char home[sizeof "HOME=" + PATH_MAX], temporary[sizeof "TMPDIR=" + PATH_MAX];
+};
+
+static void set_variables(struct variables *ours, const struct pool *pool, uint32_t member,
+                          uint64_t home)
+{
+    char folder[PATH_MAX];
+
+    *ours = (struct variables){
+        .list = {"MESH_NATIVE_ABI=1", ours->name, ours->system, "MESHVISOR_EXT=1"}, .count = 4};
+    snprintf(ours->name, sizeof ours->name, "MESH_PROGRAM=%s", pool->manifest->name);
+    snprintf(ours->system, sizeof ours->system, "MESH_SYSTEM=%u", pool->home.host->rank);
+    snprintf(ours->node, sizeof ours->node, "MESHVISOR_NODE=%d", node_of(pool, member));
+    if (pool->lifecycle.members[member].role == ROLE_TEMPLATE)
+        ours->list[ours->count++] = TEMPLATE_VARIABLE "=1";
+    else if (node_of(pool, member) >= 0)
+        ours->list[ours->count++] = ours->node;
+    if (host_runs_debugger(pool->home.host))
+        ours->list[ours->count++] = "MESHVISOR_DEBUGGER=1";
+    if (!pool->confinement)
+        return;
+    confinement_name_home(pool->confinement, home, folder);
+    snprintf(ours->home, sizeof ours->home, "HOME=%s", folder);
+    snprintf(ours->temporary, sizeof ours->temporary, "TMPDIR=%s", folder);
+    ours->list[ours->count++] = ours->home;
+    ours->list[ours->count++] = ours->temporary;
 }
 
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
     struct host *host = pool->home.host;
-    char name[32], system[32], node[32];
-    char *ours[6] = {"MESH_NATIVE_ABI=1", name, system, "MESHVISOR_EXT=1"};
-    size_t our_count = 4;
-    bool is_template = pool->lifecycle.members[member].role == ROLE_TEMPLATE;
+    uint64_t home = pool->confinement ? confinement_new_home(pool->confinement) : 0;
+    struct variables ours;
 
-    if (is_template)
-        ours[our_count++] = TEMPLATE_VARIABLE "=1";
-    else if (node_of(pool, member) >= 0)
-        ours[our_count++] = node;
-    if (host_runs_debugger(host))
-        ours[our_count++] = "MESHVISOR_DEBUGGER=1";
-    snprintf(name, sizeof name, "MESH_PROGRAM=%s", pool->manifest->name);
-    snprintf(system, sizeof system, "MESH_SYSTEM=%u", host->rank);
-    snprintf(node, sizeof node, "MESHVISOR_NODE=%u", member);
+    set_variables(&ours, pool, member, home);
     char **argv = make_arguments(host, pool->image->executable, &pool->manifest->args);
-    char **envp = make_environment(ours, our_count, &pool->manifest->env);
+    char **envp = make_environment(ours.list, ours.count, pool->manifest);
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
@@ -125,9 +153,10 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
         .fds[MESH_NATIVE_MAILBOX_FD] = host->mailbox.segment.fd,
         .fds[TASK_FILE_SCRATCH_FD] = pool->scratch.fd,
         .fds[SPAWN_COMMANDS_FD] = -1,
-        .fds[SPAWN_UNUSED_FD] = -1,
         .terminal = host->replay ? &host->replay->terminal : NULL,
-        .is_template = is_template,
+        .is_template = pool->lifecycle.members[member].role == ROLE_TEMPLATE,
+        .confinement = pool->confinement,
+        .home = home,
         .files_limit = host->descriptors.original,
         .limits = &pool->limits,
         /* It has just been running, so what exec reads is in memory. */

@@ -235,7 +235,7 @@ void lifecycle_spent(struct lifecycle *lc, uint32_t member)
 
 void lifecycle_withdraw(struct lifecycle *lc, uint32_t member)
 {
-    lifecycle_ready(lc, member);
+    lifecycle_ready(lc, member); /* or it would get SIGTERM, in the middle of its exit handlers */
     retire_alone(&lc->members[member]);
     lc->members[member].ending = ENDING_ASKED;
 }
@@ -321,9 +321,13 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
         lc->failures++;
         m->failures += m->failures < UINT32_MAX;
         m->deadline = now + backoff(manifest, m->failures);
+        /* Those that wait for a fork are then no longer just between two processes. */
+        for (uint32_t i = 0; i < lc->count && m->role == ROLE_TEMPLATE; i++)
+            lc->members[i].renewing &= lc->members[i].phase != PHASE_DOWN;
     }
     /* The troubles of these two are no reason to stop processes that work. */
-    if (m->role == ROLE_STANDBY || (m->role == ROLE_TEMPLATE && any_in(lc, ALIVE)))
+    if (m->role == ROLE_STANDBY ||
+        (m->role == ROLE_TEMPLATE && any_in(lc, ALIVE & ~IN(PHASE_SPAWNED))))
         return;
     if (!manifest->restart || (manifest->max_failures > 0 && m->failures >= manifest->max_failures))
         lifecycle_give_up(lc);
@@ -463,7 +467,8 @@ static bool decide(struct lifecycle *lc, struct member *m, uint64_t now, enum ac
         return false;
     if ((m->phase == PHASE_ONLINE && lc->view->state == VIEW_READY) ||
         (m->phase == PHASE_READY && (m->role == ROLE_STANDBY || m->role == ROLE_TEMPLATE))) {
-        m->has_served = true;
+        /* A template is on trial for as long as a fork is awaited. */
+        m->has_served |= m->role != ROLE_TEMPLATE || !(m->condemned || lifecycle_is_spawning(lc));
         m->deadline = CLOCK_NEVER;
     }
     if (m->condemned || now >= m->deadline) {

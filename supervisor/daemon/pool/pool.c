@@ -17,8 +17,10 @@ static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *er
     const struct manifest *manifest = pool->manifest;
     size_t processes =
         processes_for(pool, nodes) + (manifest->preload ? POOL_EXTRA_MEMBERS : manifest->standby);
-    size_t each = PROCESS_DESCRIPTORS +
-                  (manifest->preload && pool->limits.group[0] ? FORKING_DESCRIPTORS : 0);
+    size_t each =
+        PROCESS_DESCRIPTORS + (manifest->sandbox ? (size_t)CONFINEMENT_DESCRIPTORS : 0) +
+        (manifest->preload && (pool->limits.group[0] || manifest->sandbox) ? FORKING_DESCRIPTORS
+                                                                           : 0);
     size_t needed = processes * each + TASK_FILES_DESCRIPTORS + (manifest->scratch_bytes > 0);
 
     if (needed <= pool->descriptors)
@@ -68,6 +70,10 @@ static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const 
     uint32_t members = processes_for(pool, TASK_FILE_NODES) + POOL_EXTRA_MEMBERS;
     uint32_t scratch_bytes = pool->manifest->scratch_bytes;
 
+    if (pool->manifest->sandbox &&
+        !(pool->confinement = confinement_open(&pool->home.host->sandboxes, pool->manifest,
+                                               pool->image->folder.path, pool->image->path, error)))
+        return false;
     if (!find_channel(pool, elder, error) || !book_descriptors(pool, nodes, error) ||
         (scratch_bytes > 0 && !segment_open(&pool->scratch, SEGMENT_MEMFD, "meshvisor-scratch",
                                             scratch_bytes, 0, error)))
@@ -116,6 +122,7 @@ void pool_close(struct pool *pool)
     if (pool->channel)
         channel_release(pool->channel);
     limits_close(&pool->limits);
+    confinement_release(pool->confinement);
     segment_close_later(&pool->scratch, &host->disk);
     descriptors_release(&host->descriptors, pool->descriptors);
     image_release(pool->image, &host->disk);

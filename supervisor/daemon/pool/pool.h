@@ -49,6 +49,7 @@ struct pool {
     size_t descriptors;     /* booked */
     struct limits limits;
     bool has_logged_limits;
+    struct confinement *confinement; /* if it is sandboxed */
 
     uint32_t nodes;
     enum {

@@ -36,8 +36,8 @@ void preload_note_end(struct preload *preload, uint32_t member, bool crashed)
 
     /* Not before, since what its main holds may be a port or a lock. */
     if (preload->refusal[0] && is_template(preload, member)) {
-        lifecycle_set_role(preload->lifecycle, preload->current, ROLE_NONE);
-        lifecycle_set_role(preload->lifecycle, preload->next, ROLE_NONE);
+        lifecycle_dismiss(preload->lifecycle, preload->current);
+        lifecycle_dismiss(preload->lifecycle, preload->next);
     }
 }
 

@@ -70,7 +70,7 @@ void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue)
 
 uint64_t worker_children_cpu_ns(const struct worker *worker)
 {
-    if (!worker->running || worker->template == 0 || worker->pool->manifest->max_tasks != 1)
+    if (!worker->running || worker->template == 0 || !manifest_has_keepers(worker->pool->manifest))
         return 0;
     return LOAD_RELAXED(&words_of(worker)->children_cpu_us) * NS_PER_US;
 }
@@ -103,6 +103,18 @@ static bool is_template(const struct worker *worker)
     return worker_member(worker)->role == ROLE_TEMPLATE;
 }
 
+static void on_unforkable(struct worker *worker, const char *why)
+{
+    if (!manifest_isolates_calls(worker->pool->manifest)) {
+        pool_note_unforkable(worker->pool, worker->member, why);
+        return;
+    }
+    /* A process that is executed would hold the memory of every call. */
+    worker_condemn(worker, CRASH_PROTOCOL,
+                   "cannot be forked, which sandbox with max_tasks = 1 needs: %s", why);
+    worker->unfit = true;
+}
+
 static void on_ready(struct worker *worker, unsigned long version, char *rest)
 {
     bool can_fork = false;
@@ -132,8 +144,7 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
     }
     pool_note_ready(worker->pool, worker->member, worker->extended);
     if (is_template(worker) && !can_fork)
-        pool_note_unforkable(worker->pool, worker->member,
-                             "its worker is a plain one, or has an older libmesh-worker built in");
+        on_unforkable(worker, "its worker is a plain one, or has an older libmesh-worker built in");
 }
 
 static void on_halted(struct worker *worker, unsigned long gen)
@@ -179,7 +190,7 @@ static void on_excuse(struct worker *worker, const char *line)
     struct error error;
 
     if (unforkable && is_template(worker))
-        pool_note_unforkable(worker->pool, worker->member, unforkable);
+        on_unforkable(worker, unforkable);
     else if (failure || spawn_explain(line, &error))
         worker_condemn(worker, CRASH_SPAWN, "could not be started: %s",
                        failure ? failure : error.text);
@@ -218,7 +229,7 @@ static void blame_template(const struct worker *unborn)
 {
     struct pool *pool = unborn->pool;
     struct worker *template = pool_template(pool);
-    enum ending ending = worker_member(unborn)->ending;
+    enum ending ending = worker_member(unborn)->ending; /* ENDING_CRASH unless we ended it */
 
     lifecycle_withdraw(&pool->lifecycle, unborn->member);
     if (!template || template->process.child.pid != unborn->template)

@@ -7,10 +7,12 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 /* The kernel's default. The smallest `cpu` then gives the smallest quota that it takes, 1 ms. */
 #define CPU_PERIOD_US 100000U
 #define NICEST        19U
+#define SANDBOX_PIDS  "1024" /* threads and descendants, of each process */
 
 static struct limit *add(struct limits *limits, const char *key, uint32_t bit, const char *by)
 {
@@ -64,6 +66,17 @@ static void add_priority(struct limits *limits)
                  (unsigned char)(limits->background ? NICEST : limits->nice));
 }
 
+/* Nothing that an input can take over goes without a bound, where there are cgroups to give one. */
+static void add_sandbox_bounds(struct limits *limits)
+{
+    limits->caps_pids = limits->subtree->has_pids;
+    if (limits->memory_mb > 0 || !limits->subtree->has_memory)
+        return;
+    limits->memory_mb =
+        (uint32_t)((uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize() / 2 >> 20);
+    snprintf(limits->memory_max, sizeof limits->memory_max, "%uM", limits->memory_mb);
+}
+
 /* The subtree leaves room for both levels of names. */
 static void name_below(char group[CGROUP_PATH_BYTES], const char *parent, const char *label,
                        struct subtree *subtree)
@@ -76,14 +89,18 @@ static void name_below(char group[CGROUP_PATH_BYTES], const char *parent, const 
 
 void limits_open(struct limits *limits, const struct manifest *manifest, struct subtree *subtree)
 {
-    *limits = (struct limits){
-        .subtree = subtree, .nice = manifest->nice, .background = manifest->background};
+    *limits = (struct limits){.subtree = subtree,
+                              .nice = manifest->nice,
+                              .background = manifest->background,
+                              .memory_mb = manifest->mem_mb};
     if (manifest->cpu_millis > 0)
         add_cpu(limits, manifest->cpu_millis);
     if (manifest->mem_mb > 0)
         add_memory(limits, manifest->mem_mb);
     add_priority(limits);
-    if (subtree->path[0] && (manifest->cpu_millis > 0 || manifest->mem_mb > 0))
+    if (manifest->sandbox)
+        add_sandbox_bounds(limits);
+    if (subtree->path[0] && (manifest->cpu_millis > 0 || manifest->mem_mb > 0 || manifest->sandbox))
         name_below(limits->group, subtree->path, manifest->name, subtree);
 }
 
@@ -131,7 +148,8 @@ static bool make_images_group(const struct limits *limits)
     return cgroup_make(limits->group) &&
            (!limits->subtree->has_cpu || (cap_cpu(limits) && lower_group(limits))) &&
            (!limits->subtree->has_memory ||
-            cgroup_write(limits->group, "cgroup.subtree_control", "+memory"));
+            cgroup_write(limits->group, "cgroup.subtree_control", "+memory")) &&
+           (!limits->caps_pids || cgroup_write(limits->group, "cgroup.subtree_control", "+pids"));
 }
 
 static bool cap_memory(const struct limits *limits, const char *group)
@@ -146,7 +164,8 @@ static bool cap_memory(const struct limits *limits, const char *group)
 bool limits_make_group(const struct limits *limits, const char *group)
 {
     return make_images_group(limits) && cgroup_make(group) &&
-           (!limits->subtree->has_memory || cap_memory(limits, group));
+           (!limits->subtree->has_memory || cap_memory(limits, group)) &&
+           (!limits->caps_pids || cgroup_write(group, "pids.max", SANDBOX_PIDS));
 }
 
 /* It never loosens what the supervisor itself was given. */

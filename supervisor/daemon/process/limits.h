@@ -1,10 +1,10 @@
 /*
  * An image's cpu, mem_mb, nice and background: which can be had here, and imposing them.
  *
- * Where there is a subtree, an image with `cpu` or `mem_mb` has a cgroup for `cpu`, and each of its
- * processes has one below that for `mem_mb`. The child makes and enters them after fork (never
- * vfork), so the loop never waits for the kernel's cgroup lock, as it would with clone3. For a
- * template's fork, a background thread makes them.
+ * Where there is a subtree, an image with `cpu`, `mem_mb` or `sandbox` has a cgroup for `cpu`, and
+ * each of its processes has one below that for `mem_mb`. The child makes and enters them after fork
+ * (never vfork), so the loop never waits for the kernel's cgroup lock, as it would with clone3. For
+ * a template's fork, a background thread makes them.
  */
 #ifndef PROCESS_LIMITS_H
 #define PROCESS_LIMITS_H
@@ -31,7 +31,8 @@ struct limits {
     uint32_t in_force; /* MESH_LIMIT_ bits */
 
     uint32_t nice;
-    bool background;
+    bool background, caps_pids;
+    uint32_t memory_mb;
     uint64_t data_bytes;           /* for RLIMIT_DATA, or 0 */
     char group[CGROUP_PATH_BYTES]; /* empty if it needs or can have none */
 

@@ -81,6 +81,8 @@ static void on_gone(struct child *child)
     lines_close(&process->status);
     lines_close(&process->output);
     process->shortage = limits_end_group(process->limits, process->cgroup);
+    if (process->confinement)
+        confinement_remove_home(process->confinement, process->home);
     process->events->on_end(process);
 }
 
@@ -134,12 +136,27 @@ static bool follow(struct process *process, struct pipes *pipes, bool started)
     return true;
 }
 
+static pid_t spawn(struct spawn_plan *plan)
+{
+    int *referee = &plan->fds[SPAWN_REFEREE_FD];
+
+    *referee = -1;
+    if (plan->confinement && !sandbox_scopes_signals(&plan->confinement->sandbox) &&
+        (*referee = confinement_referee(plan->confinement)) < 0)
+        return -1;
+    pid_t pid = spawn_child(plan);
+    descriptors_close(referee);
+    return pid;
+}
+
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
                    const struct process_events *events, struct error *error)
 {
     struct pipes pipes;
 
     prepare(process, reaper, plan->limits, events);
+    process->confinement = plan->confinement;
+    process->home = plan->home;
     if (!open_pipes(&pipes, plan->is_template, error))
         return follow(process, &pipes, false);
     plan->fds[STDIN_FILENO] = pipes.theirs[FORK_COMMANDS];
@@ -149,13 +166,13 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
         plan->fds[TEMPLATE_OUTPUT_FD] = pipes.theirs[FORK_OUTPUT];
     plan->cgroup = process->cgroup;
 
-    pid_t pid = spawn_child(plan);
+    pid_t pid = spawn(plan);
     reaper_name(reaper, &process->child, pid);
     return follow(process, &pipes, pid > 0 || error_errno(error, "cannot fork"));
 }
 
 bool process_fork(struct process *process, const struct process *template,
-                  struct fork_request request, const struct process_events *events,
+                  struct fork_request *request, const struct process_events *events,
                   struct error *error)
 {
     struct pipes pipes;
@@ -163,10 +180,15 @@ bool process_fork(struct process *process, const struct process *template,
     prepare(process, template->reaper, template->limits, events);
     if (!open_pipes(&pipes, false, error))
         return follow(process, &pipes, false);
-    memcpy(request.fds, pipes.theirs, sizeof pipes.theirs);
-    request.fds[FORK_CGROUP] = -1;
+    if ((process->confinement = template->confinement))
+        process->home = confinement_new_home(process->confinement);
+    memcpy(request->fds, pipes.theirs, sizeof pipes.theirs);
+    request->fds[FORK_CGROUP] = request->fds[FORK_RULES] = -1;
+
+    const struct fork_bounds bounds = {process->limits, process->cgroup, process->confinement,
+                                       process->home, template->home};
     return follow(process, &pipes,
-                  forking_ask(template->commands, &request, process->limits, process->cgroup) ||
+                  forking_ask(template->commands, request, &bounds) ||
                       error_errno(error, "cannot reach its template"));
 }
 
@@ -184,15 +206,15 @@ void process_close_commands(struct process *process)
     descriptors_close(&process->commands);
 }
 
-/* Just after the fork it has no group of its own yet. */
-static bool reaches(pid_t pid, int number)
-{
-    return kill(-pid, number) == 0 || kill(pid, number) == 0 || errno != ESRCH;
-}
-
 void process_signal(struct process *process, int number)
 {
-    /* A fork that died before it was ours is gone unreaped, if its template ignores SIGCHLD. */
-    if (!process->child.dead && (!process_is_born(process) || !reaches(process->child.pid, number)))
+    pid_t pid = process->child.pid;
+
+    if (process->child.dead)
+        return;
+    /* A fork may never reach us, if its template is stuck. Its commands end, and so does it. */
+    if (!reaper_is_parent_of(pid))
         ev_timer_start(process->reaper->loop, &process->never_reaped);
+    else if (kill(-pid, number) < 0) /* just after the fork it has no group of its own yet */
+        kill(pid, number);
 }

@@ -34,16 +34,20 @@ struct process {
     struct lines status, output;
     const struct limits *limits;
     char cgroup[CGROUP_PATH_BYTES];
+    struct confinement *confinement; /* or NULL */
+    uint64_t home;
     enum shortage shortage; /* once it has ended */
 };
 
-/* Fills in the plan's descriptors 0 to 3, and its cgroup. The limits must outlast the process. */
+/* Fills in the plan's descriptors 0 to 3, and its cgroup. Its limits and confinement must outlast
+ * it. */
 bool process_start(struct process *process, struct spawn_plan *plan, struct reaper *reaper,
                    const struct process_events *events, struct error *error);
 
-/* The same from a template, whose limits and reaper it gets. This fills in the request's pipes. */
+/* The same from a template, whose limits, confinement and reaper it gets. This fills in the
+ * request's pipes. */
 bool process_fork(struct process *process, const struct process *template,
-                  struct fork_request request, const struct process_events *events,
+                  struct fork_request *request, const struct process_events *events,
                   struct error *error);
 
 static inline bool process_is_born(const struct process *process)
@@ -57,7 +61,7 @@ bool process_tell(const struct process *process, const char *format, ...)
 
 void process_close_commands(struct process *process);
 
-/* To its whole process group. One that is unborn just ends. */
+/* To its whole process group. One that is not yet our child just ends. */
 void process_signal(struct process *process, int number);
 
 #endif

@@ -52,12 +52,16 @@ static pid_t *find_spared(struct reaper *reaper, pid_t pid)
 }
 
 /* One cheap call, and no race: a child's pid cannot be reused until we reap it. */
-static bool is_orphan(struct reaper *reaper, pid_t pid)
+bool reaper_is_parent_of(pid_t pid)
 {
     siginfo_t info;
 
-    return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
-           !identify(reaper, pid) && !find_spared(reaper, pid);
+    return pid > 0 && waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+static bool is_orphan(struct reaper *reaper, pid_t pid)
+{
+    return reaper_is_parent_of(pid) && !identify(reaper, pid) && !find_spared(reaper, pid);
 }
 
 /* NULL unless /proc is there, and numbers processes as our pid namespace does. */
@@ -162,6 +166,9 @@ static void note_death(struct reaper *reaper, struct child *child, int wait_stat
 {
     child->dead = true;
     child->wait_status = wait_status;
+    /* At one stroke, which no forking can outrun. The group keeps the number while it has members.
+     */
+    kill(-child->pid, SIGKILL);
     if (!child->orphans_can_wait(child)) {
         start_sweeping(reaper);
         return;

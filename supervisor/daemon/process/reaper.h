@@ -56,6 +56,8 @@ void reaper_watch(struct reaper *reaper, struct child *child);
 /* Gives a watched child its pid, unless that is another's. */
 void reaper_name(struct reaper *reaper, struct child *child, pid_t pid);
 
+bool reaper_is_parent_of(pid_t pid);
+
 /* For one that we shall never reap. If it turns up after all, it is an orphan. */
 void reaper_give_up(struct child *child);
 

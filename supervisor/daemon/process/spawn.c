@@ -1,12 +1,14 @@
 #include "daemon/process/spawn.h"
 
 #include "abi/clock.h"
+#include "abi/forks.h"
 #include "base/array.h"
 #include "base/descriptors.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <mesh/abi/native.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -26,7 +28,9 @@ enum stage {
     STAGE_FOLDER,
     STAGE_CGROUP,
     STAGE_LIMITS,
+    STAGE_HOME,
     STAGE_EXEC,
+    STAGE_CONFINED_EXEC,
     STAGES
 };
 
@@ -114,6 +118,24 @@ static bool place_descriptors(int fds[SPAWN_FDS])
     return true;
 }
 
+static void enter_sandbox(const struct spawn_plan *plan)
+{
+    char home[PATH_MAX], line[sizeof FORK_HAS_FAILED + sizeof(struct error) + 1];
+    const struct sandbox_own own = {home, NULL,
+                                    plan->is_template ? SANDBOX_FOR_TEMPLATE : SANDBOX_FOR_CALLER};
+    struct error error;
+
+    if (!confinement_make_home(plan->confinement, plan->home))
+        give_up(MESH_NATIVE_STATUS_FD, STAGE_HOME);
+    confinement_name_home(plan->confinement, plan->is_template ? 0 : plan->home, home);
+    if (!sandbox_enter(&plan->confinement->sandbox, &own, SPAWN_REFEREE_FD, &error)) {
+        int len = snprintf(line, sizeof line, FORK_HAS_FAILED "%s\n", error.text);
+
+        _exit(write(MESH_NATIVE_STATUS_FD, line, (size_t)len) > 0 ? 127 : 126);
+    }
+    close(SPAWN_REFEREE_FD);
+}
+
 static void execute(const struct spawn_plan *plan)
 {
     /* A sibling that was forked while the image was being copied holds it open until its exec. */
@@ -146,8 +168,11 @@ __attribute__((noreturn, noinline)) static void be_the_child(const struct spawn_
         give_up(MESH_NATIVE_STATUS_FD, STAGE_CGROUP);
     if (!limits_bind_self(plan->limits))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_LIMITS);
+    if (plan->confinement)
+        enter_sandbox(plan);
     execute(plan);
-    give_up(MESH_NATIVE_STATUS_FD, STAGE_EXEC);
+    give_up(MESH_NATIVE_STATUS_FD,
+            plan->confinement && errno == EACCES ? STAGE_CONFINED_EXEC : STAGE_EXEC);
 }
 
 pid_t spawn_child(const struct spawn_plan *plan)
@@ -157,7 +182,8 @@ pid_t spawn_child(const struct spawn_plan *plan)
 
     /* Not posix_spawn, which cannot make the child a subreaper or tie its life to ours. */
     /* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-    if (plan->is_at_hand && plan->limits->count == 0) /* with limits, it may wait for its turn */
+    if (plan->is_at_hand && plan->limits->count == 0 &&
+        !plan->confinement) /* or it may have to wait */
         pid = vfork();
     else
         pid = fork();
@@ -191,7 +217,9 @@ bool spawn_explain(const char *line, struct error *error)
         [STAGE_FOLDER] = "cannot enter its folder",
         [STAGE_CGROUP] = "cannot put it in its cgroup",
         [STAGE_LIMITS] = "cannot set its limits",
+        [STAGE_HOME] = "cannot make its temporary folder",
         [STAGE_EXEC] = "cannot execute it",
+        [STAGE_CONFINED_EXEC] = "cannot execute it in its sandbox",
     };
     char *rest;
 

@@ -3,6 +3,7 @@
 #define PROCESS_SPAWN_H
 
 #include "base/error.h"
+#include "daemon/process/confinement.h"
 #include "daemon/process/limits.h"
 
 #include <signal.h>
@@ -11,7 +12,7 @@
 
 enum {
     SPAWN_COMMANDS_FD = 8, /* where what was descriptor 0 goes, if that is a terminal's */
-    SPAWN_UNUSED_FD,
+    SPAWN_REFEREE_FD,      /* until the exec: see confinement_referee */
     SPAWN_FDS = 11
 };
 
@@ -31,6 +32,8 @@ struct spawn_plan {
     const char *cgroup;                    /* from limits_name_group */
     const struct spawn_terminal *terminal; /* or NULL */
     bool is_template;
+    struct confinement *confinement; /* or NULL */
+    uint64_t home;                   /* in that */
 
     /*
      * Neither the folder nor the executable can keep the child waiting. We then lend it our memory

@@ -93,7 +93,8 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
 {
     const char *named = choice && choice[0] == '/' ? choice : NULL;
 
-    *subtree = (struct subtree){.lock = -1, .lack = {"the supervisor has --cgroup none"}};
+    *subtree =
+        (struct subtree){.lock = -1, .loop = loop, .lack = {"the supervisor has --cgroup none"}};
     if (choice && strcmp(choice, "none") == 0)
         return true;
     if (!choose(subtree, named, &subtree->lack) || !lock(subtree, &subtree->lack) ||
@@ -102,9 +103,18 @@ bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *l
         return !named || error_set(error, "%s", subtree->lack.text);
     }
     cgroup_each_child(subtree->delegated, remove_if_left_over, subtree->path);
+    subtree->has_pids =
+        enable(subtree, "+pids"); /* first, since no key is to be told of its lack */
     subtree->has_cpu = enable(subtree, "+cpu");
     subtree->has_memory = enable(subtree, "+memory");
-    return job_thread_start(&subtree->changes, loop, error);
+    return subtree_thread(subtree) || error_errno(error, "cannot start a thread");
+}
+
+struct job_thread *subtree_thread(struct subtree *subtree)
+{
+    subtree->has_thread =
+        subtree->has_thread || job_thread_start(&subtree->changes, subtree->loop, NULL);
+    return subtree->has_thread ? &subtree->changes : NULL;
 }
 
 void subtree_close(struct subtree *subtree)
@@ -113,8 +123,8 @@ void subtree_close(struct subtree *subtree)
         return;
     cgroup_each_child(subtree->path, remove_if_a_programs, LEAF);
     /* Only a group that hands down no controller can take a process, us or our successor. */
-    cgroup_write(subtree->path, "cgroup.subtree_control", "-cpu -memory");
-    cgroup_write(subtree->delegated, "cgroup.subtree_control", "-cpu -memory");
+    cgroup_write(subtree->path, "cgroup.subtree_control", "-cpu -memory -pids");
+    cgroup_write(subtree->delegated, "cgroup.subtree_control", "-cpu -memory -pids");
     if (cgroup_enter(subtree->delegated))
         cgroup_remove(subtree->path);
 }

@@ -16,12 +16,14 @@
 
 struct subtree {
     char delegated[CGROUP_PATH_BYTES];
-    char path[CGROUP_PATH_BYTES]; /* empty if there is no subtree */
-    bool has_cpu, has_memory;     /* controllers */
-    struct error lack;            /* why there is none, or why a controller is missing */
+    char path[CGROUP_PATH_BYTES];       /* empty if there is no subtree */
+    bool has_cpu, has_memory, has_pids; /* controllers */
+    struct error lack;                  /* why there is none, or why a controller is missing */
     int lock;
     uint64_t last_number; /* in the names of its groups */
+    struct ev_loop *loop;
     struct job_thread changes;
+    bool has_thread;
 };
 
 /*
@@ -30,6 +32,10 @@ struct subtree {
  */
 bool subtree_open(struct subtree *subtree, const char *choice, struct ev_loop *loop,
                   struct error *error);
+
+/* The one that makes and removes groups, in order. It starts with its first use. NULL, with errno.
+ */
+struct job_thread *subtree_thread(struct subtree *subtree);
 
 /* At the exit. It kills whatever is left, and waits for that. */
 void subtree_close(struct subtree *subtree);

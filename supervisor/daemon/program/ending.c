@@ -61,7 +61,7 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     } else if (worker->process.shortage == SHORTAGE_OWN) {
         crash->cause = CRASH_OUT_OF_MEMORY;
         snprintf(what, sizeof what, "ran out of memory at mem_mb (%u MiB) and was killed",
-                 worker->pool->manifest->mem_mb);
+                 worker->pool->limits.memory_mb);
     } else if (worker->process.shortage == SHORTAGE_GENERAL) {
         crash->cause = CRASH_OUT_OF_MEMORY;
         snprintf(what, sizeof what, "was killed when the machine or the service ran out of memory");
@@ -78,7 +78,10 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     describe_circumstance(circumstance, sizeof circumstance, worker, culprit);
     bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
-             loader_failed ? " (a shared library or a command is missing)" : "");
+             !loader_failed ? ""
+             : worker->pool->confinement
+                 ? " (a shared library or a command is missing, or is not in read_paths)"
+                 : " (a shared library or a command is missing)");
 }
 
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,

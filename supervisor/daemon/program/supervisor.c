@@ -156,7 +156,11 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
     host->views = places->views;
     if (getrandom(&host->seeds, sizeof host->seeds, GRND_NONBLOCK) != sizeof host->seeds)
         host->seeds = clock_now();
-    files_sweep_drafts(places->views); /* of programs that may never save again */
+    host->sandboxes = (struct confinement_site){places->homes, places->hidden, places->hidden_count,
+                                                &host->disk, 0};
+    if (places->homes)
+        files_remove_tree(places->homes); /* those of a supervisor that was killed */
+    files_sweep_drafts(places->views);    /* of programs that may never save again */
     return files_make_folder(places->images, 0700, error) &&
            files_make_folder(places->views, 0700, error) &&
            logs_start(&host->logs, loop, places->logs, places->log_limits, error) &&

@@ -10,12 +10,14 @@ struct supervisor_places {
     size_t catalog_count;
     bool watched;
     uint32_t rank, machines;
-    const char *state, *images, *views;
+    const char *state, *images, *views, *homes;
     const char *logs; /* NULL for standard error */
     struct log_limits log_limits;
     enum segment_kind shm;
     const char *crashes;
     uint64_t crash_budget;
+    const char *const *hidden; /* from sandboxes: the catalogs, the state and the logs */
+    size_t hidden_count;
     const char *replay; /* another supervisor's crashes, or NULL */
 };
 

@@ -247,8 +247,9 @@ class Supervisor:
 
     def processes(self):
         """The daemon and all its living descendants, even orphans, known by their environment."""
-        mark = f"TEST_SUPERVISOR={self.folder}"
-        return {pid for pid in processes.all_pids() if mark in processes.environment(pid)}
+        mark, home = f"TEST_SUPERVISOR={self.folder}", f"HOME={self.state}/sandbox-homes/"
+        return {pid for pid in processes.all_pids()
+                if any(each == mark or each.startswith(home) for each in processes.environment(pid))}
 
     def _require_no_process(self):
         left = {pid: processes.proc_file(pid, "cmdline") for pid in self.processes()}

@@ -101,6 +101,12 @@ def test_a_main_that_fails_counts_toward_max_failures(supervisor):
     assert len(loader.history(program, "main")) == 3
 
 
+def test_a_template_that_dies_at_every_fork_fails_the_program(supervisor):
+    program = loader.add(supervisor, "slowly", "crashing-preparation", max_failures=1)
+    program.adm("start", code=None)
+    assert program.wait_for(state="failed")["last_crash"]["message"].startswith("template ")
+
+
 @pytest.mark.parametrize("worker, env", [("loader", []), ("probe", ["INIT_NEEDS=missing"])],
                          ids=["main", "init"])
 def test_a_delay_shows_as_backoff_and_costs_no_cpu(supervisor, worker, env):

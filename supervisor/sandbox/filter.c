@@ -1,0 +1,211 @@
+#include "sandbox/filter.h"
+
+#include "base/array.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#define ALLOW  .action = SCMP_ACT_ALLOW
+#define REFUSE .action = SCMP_ACT_ERRNO(EPERM)
+#define ASK    .action = SCMP_ACT_NOTIFY
+
+/* The argument, masked, is any one of the values. */
+#define BITS(index, bits, ...)                                                                     \
+    .arg = (index), .mask = (bits), .values = (const uint64_t[]){__VA_ARGS__},                     \
+    .value_count = sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)
+#define ONE_OF(index, ...) BITS(index, UINT32_MAX, __VA_ARGS__)
+
+#define NEW_FAMILY                                                                                 \
+    (CLONE_PARENT | CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER |  \
+     CLONE_NEWPID | CLONE_NEWNET)
+#define SOCKET_TYPE 0xf
+
+struct row {
+    uint32_t action;
+    const char *names; /* those that this architecture lacks are passed over */
+    unsigned when;     /* the traits that it needs */
+    unsigned arg;
+    uint64_t mask;
+    const uint64_t *values;
+    size_t value_count;
+    bool is_for_self; /* the argument after that one is 0 */
+};
+
+/* Whatever no row covers gets ENOSYS, on which libraries fall back to an older way. */
+static const struct row rows[] = {
+    /* They touch only the process's own memory. */
+    {ALLOW,
+     "brk mmap munmap mprotect madvise msync mincore mlock mlock2 munlock mlockall munlockall "
+     "membarrier memfd_create mbind get_mempolicy set_mempolicy pkey_alloc pkey_free "
+     "pkey_mprotect"},
+    /* It would grow the mapping of a view over the rest of the mailbox. realloc copies instead. */
+    {ALLOW, "mremap", FILTER_MANY_CALLS},
+
+    /* They act on descriptors that it already has. */
+    {ALLOW, "read write readv writev pread64 pwrite64 preadv pwritev preadv2 pwritev2 lseek close "
+            "close_range dup dup2 dup3 fstat fstatfs getdents getdents64 fsync fdatasync ftruncate "
+            "fallocate fadvise64 readahead flock sendfile splice tee copy_file_range"},
+    /* Not those that name an owner for signals, or take a lease, or watch a folder. */
+    {ALLOW, "fcntl",
+     ONE_OF(1, F_DUPFD, F_DUPFD_CLOEXEC, F_GETFD, F_SETFD, F_GETFL, F_SETFL, F_GETLK, F_SETLK,
+            F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW, F_GETPIPE_SZ, F_SETPIPE_SZ,
+            F_GET_SEALS, F_ADD_SEALS)},
+    /* Others type into a terminal, change a file's attributes or reach a driver. */
+    {ALLOW, "ioctl",
+     ONE_OF(1, TCGETS, TIOCGWINSZ, TIOCGPGRP, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX)},
+
+    /* Landlock judges these by their paths. */
+    {ALLOW,
+     "creat execve execveat mkdir mkdirat rmdir unlink unlinkat rename renameat renameat2 link "
+     "linkat symlink symlinkat mknod mknodat"},
+    /* But it misses a truncation without writing, and an open for neither reading nor writing. */
+    {ALLOW, "open",
+     BITS(1, O_ACCMODE | O_TRUNC, O_RDONLY, O_WRONLY, O_RDWR, O_WRONLY | O_TRUNC,
+          O_RDWR | O_TRUNC)},
+    {ALLOW, "openat",
+     BITS(2, O_ACCMODE | O_TRUNC, O_RDONLY, O_WRONLY, O_RDWR, O_WRONLY | O_TRUNC,
+          O_RDWR | O_TRUNC)},
+    /* No loader works without these, though they show what exists. */
+    {ALLOW,
+     "stat lstat newfstatat statx statfs access faccessat faccessat2 readlink readlinkat getcwd "
+     "chdir fchdir umask"},
+    /* Landlock has no say in these, so any file of our user's would be open to them. */
+    {REFUSE, "truncate chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat "
+             "utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"},
+
+    /* Waiting, and what is waited on. */
+    {ALLOW,
+     "futex poll ppoll select pselect6 epoll_create epoll_create1 epoll_ctl epoll_wait epoll_pwait "
+     "epoll_pwait2 eventfd eventfd2 pipe pipe2 signalfd signalfd4 timerfd_create timerfd_settime "
+     "timerfd_gettime pidfd_open nanosleep clock_nanosleep pause sched_yield restart_syscall"},
+    /* Its own timers and handlers. */
+    {ALLOW, "alarm getitimer setitimer timer_create timer_settime timer_gettime timer_getoverrun "
+            "timer_delete rt_sigaction rt_sigprocmask rt_sigreturn rt_sigpending rt_sigsuspend "
+            "rt_sigtimedwait sigaltstack"},
+    /* Facts that harm nobody. */
+    {ALLOW,
+     "clock_gettime clock_getres gettimeofday time times getrandom getcpu uname sysinfo getpid "
+     "gettid getppid getpgid getpgrp getsid getuid geteuid getresuid getgid getegid getresgid "
+     "getgroups capget getrlimit getrusage getpriority sched_getaffinity sched_getparam "
+     "sched_getscheduler sched_get_priority_max sched_get_priority_min"},
+
+    /* Threads and children, which inherit all of this. clone3 hides its flags, so it gets ENOSYS.
+     */
+    {ALLOW,
+     "fork vfork exit exit_group wait4 waitid set_tid_address set_robust_list rseq arch_prctl"},
+    {ALLOW, "clone", BITS(0, NEW_FAMILY, 0)},
+    /* With no capability they change nothing, but posix_spawn and shells call them. */
+    {ALLOW, "setuid setgid setreuid setregid setresuid setresgid"},
+    /* Only on itself, which is pid 0. */
+    {ALLOW, "setrlimit"},
+    {ALLOW, "prlimit64 sched_setaffinity sched_setparam sched_setscheduler", ONE_OF(0, 0)},
+    {ALLOW, "setpriority", ONE_OF(0, PRIO_PROCESS), .is_for_self = true},
+    {ALLOW, "prctl",
+     ONE_OF(0, PR_SET_NAME, PR_GET_NAME, PR_SET_PDEATHSIG, PR_GET_PDEATHSIG, PR_SET_DUMPABLE,
+            PR_GET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_GET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS,
+            PR_GET_NO_NEW_PRIVS, PR_SET_TIMERSLACK, PR_GET_TIMERSLACK, PR_SET_VMA, PR_GET_SECCOMP,
+            PR_CAPBSET_READ, PR_SVE_GET_VL)},
+    /* A template's forks make a group and confine themselves further. A listener could overrule
+       ours. */
+    {ALLOW, "setpgid", ONE_OF(0, 0), .is_for_self = true},
+    {ALLOW, "landlock_create_ruleset landlock_add_rule landlock_restrict_self"},
+    {ALLOW, "seccomp", BITS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0)},
+
+    /* Landlock, or else signals.c, sees to it that the target is its own. */
+    {ALLOW, "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", FILTER_SCOPED},
+    {ASK, "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", FILTER_REFEREED},
+
+    /* A connected pair reaches nobody else. One of datagrams could send to any address. */
+    {ALLOW, "socketpair", BITS(1, SOCKET_TYPE, SOCK_STREAM, SOCK_SEQPACKET)},
+    {ALLOW, "sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg shutdown getsockname getpeername "
+            "getsockopt setsockopt"},
+    /* Never AF_UNIX, and so never the control socket. */
+    {ALLOW, "socket", FILTER_NETWORK, ONE_OF(0, AF_INET, AF_INET6)},
+    {ALLOW, "connect bind listen accept accept4", FILTER_NETWORK},
+    {REFUSE, "socket connect bind listen accept accept4", FILTER_NO_NETWORK},
+
+    /* Refused in any case. EPERM says that this is no accident. */
+    {REFUSE,
+     "ptrace process_vm_readv process_vm_writev pidfd_getfd kcmp setsid unshare setns mount "
+     "umount2 chroot pivot_root bpf perf_event_open userfaultfd io_uring_setup keyctl add_key "
+     "request_key shmget shmat semget msgget mq_open inotify_init inotify_init1 fanotify_init"},
+};
+
+static int add_rules(scmp_filter_ctx filter, const struct row *row, int number)
+{
+    int code = row->value_count == 0 ? seccomp_rule_add(filter, row->action, number, 0) : 0;
+
+    for (size_t i = 0; code == 0 && i < row->value_count; i++) {
+        const struct scmp_arg_cmp tests[] = {
+            {row->arg, SCMP_CMP_MASKED_EQ, row->mask, row->values[i]},
+            {row->arg + 1, SCMP_CMP_MASKED_EQ, UINT32_MAX, 0},
+        };
+
+        code = seccomp_rule_add_array(filter, row->action, number, row->is_for_self ? 2 : 1, tests);
+    }
+    return code;
+}
+
+/* Those below return 0, or an error number's negative. */
+static int add_row(scmp_filter_ctx filter, const struct row *row)
+{
+    int code = 0;
+
+    for (const char *next = row->names; code == 0 && *next; next += strspn(next, " ")) {
+        char name[32];
+        int len = (int)strcspn(next, " ");
+
+        snprintf(name, sizeof name, "%.*s", len, next);
+        next += len;
+        int number = seccomp_syscall_resolve_name(name);
+        code = number == __NR_SCMP_ERROR ? -ENOSYS
+               : number < 0              ? 0
+                                         : add_rules(filter, row, number);
+    }
+    return code;
+}
+
+/* libseccomp 2.5 gives the code only to a file. */
+static int export(scmp_filter_ctx filter, struct sock_fprog *program)
+{
+    int fd = memfd_create("meshvisor-filter", MFD_CLOEXEC);
+
+    if (fd < 0)
+        return -errno;
+    int code = seccomp_export_bpf(filter, fd);
+    off_t bytes = code == 0 ? lseek(fd, 0, SEEK_CUR) : 0;
+    if (code == 0 && (bytes <= 0 || !(program->filter = malloc((size_t)bytes)) ||
+                      pread(fd, program->filter, (size_t)bytes, 0) != bytes))
+        code = errno ? -errno : -EIO;
+    program->len = (unsigned short)((size_t)bytes / sizeof *program->filter);
+    close(fd);
+    return code;
+}
+
+bool filter_compile(struct sock_fprog *program, unsigned traits, struct error *error)
+{
+    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    /* Another architecture's entry points have other numbers, and would pass every row by. */
+    int code = filter ? seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS))
+                      : -ENOMEM;
+
+    for (size_t i = 0; code == 0 && i < ARRAY_LEN(rows); i++)
+        if ((rows[i].when & traits) == rows[i].when)
+            code = add_row(filter, &rows[i]);
+    if (code == 0)
+        code = export(filter, program);
+    seccomp_release(filter);
+    errno = -code;
+    return code == 0 || error_errno(error, "cannot compile its seccomp filter");
+}

@@ -1,0 +1,178 @@
+#include "sandbox/grants.h"
+
+#include "base/array.h"
+#include "base/files.h"
+#include "manifest/catalog.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* For glob(3). None of them holds a secret. */
+static const char *const system_paths[] = {
+    /* Programs, libraries, and their data: fonts, locales, time zones. */
+    "{,/usr,/usr/local}/{bin,sbin,lib,lib32,lib64,libexec,share}",
+    "/etc/ld.so.cache",
+    "/etc/{localtime,timezone,locale.alias}",
+    "/etc/fonts",
+    "/var/cache/fontconfig",
+    /* Parts of common libraries and tools that distributions keep outside /usr. */
+    "/etc/{mime.types,magic,papersize,os-release}",
+    "/etc/{ImageMagick-*,ghostscript,python3*}",
+    "/var/lib/ghostscript",
+    "/etc/{ssl,pki/tls}/openssl.cnf",
+    /* What sizes a thread pool or a cache. */
+    "/proc/{cpuinfo,meminfo}",
+    "/sys/devices/system/cpu",
+    "/sys/kernel/mm/transparent_hugepage",
+    "/dev/{random,urandom}",
+};
+
+static const char *const network_paths[] = {
+    "/etc/{resolv.conf,hosts,host.conf,gai.conf,nsswitch.conf,services,protocols}",
+    "/etc/{ssl/certs,pki/tls/certs,pki/ca-trust,ca-certificates}",
+};
+
+static const char *const sinks[] = {"/dev/null", "/dev/zero", "/dev/full"};
+
+static bool add(struct grants *grants, struct grant grant)
+{
+    struct grant *list = reallocarray(grants->list, grants->count + 1, sizeof *list);
+
+    if (list)
+        grants->list = list;
+    if (!list || !(grant.path = strdup(grant.path)))
+        return false;
+    list[grants->count++] = grant;
+    return true;
+}
+
+static bool has(const struct grants *grants, const char *path)
+{
+    for (size_t i = 0; i < grants->count; i++)
+        if (strcmp(grants->list[i].path, path) == 0)
+            return true;
+    return false;
+}
+
+static bool add_around(struct grants *grants, const char *path, const struct grants *hidden);
+
+/* Links are left out, since a grant would go to wherever they lead. */
+/* NOLINTNEXTLINE(misc-no-recursion): only as deep as a hidden path */
+static bool add_children(struct grants *grants, const char *folder, const struct grants *hidden)
+{
+    DIR *listing = opendir(folder);
+    bool ok = listing || errno == EACCES;
+
+    for (const struct dirent *entry; ok && listing && (entry = readdir(listing));) {
+        char path[PATH_MAX];
+        struct stat status;
+
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+            files_join(path, folder, entry->d_name, NULL) && lstat(path, &status) == 0 &&
+            !S_ISLNK(status.st_mode))
+            ok = add_around(grants, path, hidden);
+    }
+    if (listing)
+        closedir(listing);
+    return ok;
+}
+
+/* Landlock cannot take away, so a folder that holds something hidden is granted piece by piece. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool add_around(struct grants *grants, const char *path, const struct grants *hidden)
+{
+    bool holds_hidden = false;
+
+    for (size_t i = 0; i < hidden->count; i++) {
+        if (strcmp(path, hidden->list[i].path) == 0)
+            return true;
+        holds_hidden |= files_contain(path, hidden->list[i].path);
+    }
+    if (holds_hidden)
+        return add_children(grants, path, hidden);
+    return has(grants, path) || add(grants, (struct grant){path, GRANT_READ, false});
+}
+
+static bool add_system_path(struct grants *grants, const char *path, const struct grants *hidden)
+{
+    char real[PATH_MAX];
+
+    return realpath(path, real) ? add_around(grants, real, hidden) : errno != ENOMEM;
+}
+
+static bool add_matches(struct grants *grants, const char *const *patterns, size_t count,
+                        const struct grants *hidden)
+{
+    bool ok = true;
+
+    for (size_t i = 0; ok && i < count; i++) {
+        glob_t matches = {0};
+
+        ok = glob(patterns[i], GLOB_BRACE, NULL, &matches) != GLOB_NOSPACE;
+        for (size_t k = 0; ok && k < matches.gl_pathc; k++)
+            ok = add_system_path(grants, matches.gl_pathv[k], hidden);
+        globfree(&matches);
+    }
+    return ok;
+}
+
+static bool add_system(struct grants *grants, bool network, const struct grant_places *places)
+{
+    static const char *const services[] = {CATALOG_LOCAL, CATALOG_PACKAGED};
+    struct grants hidden = {0};
+    char real[PATH_MAX];
+    bool ok = true;
+
+    /* One that is not there yet may be made later. */
+    for (size_t i = 0; ok && i < places->hidden_count; i++)
+        ok = add(
+            &hidden,
+            (struct grant){.path = realpath(places->hidden[i], real) ? real : places->hidden[i]});
+    for (size_t i = 0; ok && i < ARRAY_LEN(services); i++)
+        ok = !realpath(services[i], real) || add(&hidden, (struct grant){.path = real});
+    ok = ok && add_matches(grants, system_paths, ARRAY_LEN(system_paths), &hidden) &&
+         add_matches(grants, network_paths, network ? ARRAY_LEN(network_paths) : 0, &hidden) &&
+         add_system_path(grants, LIBDIR, &hidden);
+    for (size_t i = 0; ok && i < ARRAY_LEN(sinks); i++)
+        ok = add(grants, (struct grant){sinks[i], GRANT_WRITE, false});
+    grants_free(&hidden);
+    return ok;
+}
+
+static bool add_asked(struct grants *grants, const struct manifest_list *paths,
+                      enum grant_access access, const char *folder)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        const char *path = paths->items[i];
+        char joined[PATH_MAX];
+
+        errno = ENAMETOOLONG;
+        if (path[0] != '/' && !files_join(joined, folder, path, NULL))
+            return false;
+        if (!add(grants, (struct grant){path[0] == '/' ? path : joined, access, true}))
+            return false;
+    }
+    return true;
+}
+
+bool grants_list(struct grants *grants, const struct manifest *manifest,
+                 const struct grant_places *places, struct error *error)
+{
+    return (add_system(grants, manifest->network, places) &&
+            add(grants, (struct grant){places->folder, GRANT_READ, false}) &&
+            (!places->image || add(grants, (struct grant){places->image, GRANT_READ, true})) &&
+            add_asked(grants, &manifest->read_paths, GRANT_READ, places->folder) &&
+            add_asked(grants, &manifest->write_paths, GRANT_WRITE, places->folder)) ||
+           error_errno(error, "cannot list the paths of its sandbox");
+}
+
+void grants_free(struct grants *grants)
+{
+    for (size_t i = 0; i < grants->count; i++)
+        free((char *)grants->list[i].path);
+    free(grants->list);
+    *grants = (struct grants){0};
+}

@@ -1,0 +1,38 @@
+/* The paths that every process of a sandbox may use. Each grant covers all that is beneath it. */
+#ifndef SANDBOX_GRANTS_H
+#define SANDBOX_GRANTS_H
+
+#include "manifest/manifest.h"
+
+enum grant_access {
+    GRANT_LIST,
+    GRANT_READ, /* and execute */
+    GRANT_WRITE,
+};
+
+struct grant {
+    const char *path;
+    enum grant_access access;
+    bool is_needed; /* so it is a failure if it is not there */
+};
+
+struct grants {
+    struct grant *list;
+    size_t count;
+};
+
+struct grant_places {
+    const char *folder; /* the program's, in full. The manifest's relative paths start here */
+    const char *image;  /* or NULL */
+
+    /* Catalogs and the like, which stay unreadable even among the system's files. */
+    const char *const *hidden;
+    size_t hidden_count;
+};
+
+/* Start from zero, and free it also after a failure. Of the disk it reads only system folders. */
+bool grants_list(struct grants *grants, const struct manifest *manifest,
+                 const struct grant_places *places, struct error *error);
+void grants_free(struct grants *grants);
+
+#endif

@@ -1,0 +1,226 @@
+#include "sandbox/sandbox.h"
+
+#include "abi/confine.h"
+#include "base/array.h"
+#include "sandbox/filter.h"
+#include "sandbox/signals.h"
+
+#include <fcntl.h>
+#include <linux/capability.h>
+#include <linux/landlock.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+/* Debian 12's headers end at ABI 2. */
+#define ACCESS_TRUNCATE (UINT64_C(1) << 14)
+#define SCOPE_SIGNAL    (UINT64_C(1) << 1)
+struct ruleset {
+    uint64_t handled_access_fs, handled_access_net, scoped;
+};
+
+enum {
+    ABI_REFER = 2,
+    ABI_TRUNCATE = 3,
+    ABI_SCOPES = 6,
+};
+
+#define FS(name)   LANDLOCK_ACCESS_FS_##name
+#define FOR_FILES  (FS(EXECUTE) | FS(READ_FILE) | FS(WRITE_FILE) | ACCESS_TRUNCATE)
+#define NEVER_MADE (FS(MAKE_CHAR) | FS(MAKE_BLOCK) | FS(MAKE_SOCK))
+
+/* Not all of it: `net` lists the machine's connections, and `mountinfo` its disks. */
+static const char *const own_proc_files[] = {
+    "/proc/self/auxv",   "/proc/self/cgroup", "/proc/self/cmdline", "/proc/self/environ",
+    "/proc/self/limits", "/proc/self/maps",   "/proc/self/smaps",   "/proc/self/stat",
+    "/proc/self/statm",  "/proc/self/status"};
+
+/* With errno 0 if it is the variable that says that there is none. */
+static int landlock_abi(void)
+{
+    const char *ceiling = getenv(SANDBOX_ABI_VARIABLE);
+    long abi = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+
+    if (abi < 0 || !ceiling || !ceiling[0] || strtol(ceiling, NULL, 10) >= abi)
+        return (int)abi;
+    errno = 0;
+    return (int)strtol(ceiling, NULL, 10);
+}
+
+bool sandbox_is_possible(struct error *error)
+{
+    if (landlock_abi() <= 0)
+        return error_set(
+            error, "%s",
+            errno == 0            ? SANDBOX_ABI_VARIABLE " turns Landlock off"
+            : errno == EOPNOTSUPP ? "this kernel was started without Landlock; add it to lsm="
+            : errno == ENOSYS     ? "this kernel has no Landlock, which came with Linux 5.13"
+                                  : "a system call filter here refuses Landlock");
+    if (syscall(SYS_seccomp, SECCOMP_GET_ACTION_AVAIL, 0, &(uint32_t){SECCOMP_RET_USER_NOTIF}) < 0)
+        return error_errno(error, "seccomp filters cannot be used here");
+    return true;
+}
+
+bool sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
+                  const struct grant_places *places, struct error *error)
+{
+    struct error why;
+
+    *sandbox = (struct sandbox){.abi = landlock_abi()};
+    if (!sandbox_is_possible(&why))
+        return error_set(error, "its manifest has sandbox = true, but %s", why.text);
+    unsigned traits = (manifest->network ? FILTER_NETWORK : FILTER_NO_NETWORK) |
+                      (manifest_isolates_calls(manifest) ? FILTER_LONE_CALLS : FILTER_MANY_CALLS) |
+                      (sandbox_scopes_signals(sandbox) ? FILTER_SCOPED : FILTER_REFEREED);
+    if (grants_list(&sandbox->grants, manifest, places, error) &&
+        filter_compile(&sandbox->filter, traits, error))
+        return true;
+    sandbox_close(sandbox);
+    return false;
+}
+
+void sandbox_close(struct sandbox *sandbox)
+{
+    grants_free(&sandbox->grants);
+    free(sandbox->filter.filter);
+    *sandbox = (struct sandbox){0};
+}
+
+bool sandbox_inherits(const char *variable)
+{
+    static const char *const starts[] = {"PATH=", "LANG=", "LC_", "TZ="};
+
+    for (size_t i = 0; i < ARRAY_LEN(starts); i++)
+        if (strncmp(variable, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return false;
+}
+
+bool sandbox_scopes_signals(const struct sandbox *sandbox)
+{
+    return sandbox->abi >= ABI_SCOPES;
+}
+
+/* Not error_errno, since strerror may lock. */
+static bool fail(struct error *error, const char *action, const char *object)
+{
+    snprintf(error->text, sizeof error->text, "cannot %s%.900s: %s", action, object,
+             strerrordesc_np(errno));
+    return false;
+}
+
+static uint64_t handled_access(int abi)
+{
+    return (FS(REFER) - 1) | (abi >= ABI_REFER ? FS(REFER) : 0) |
+           (abi >= ABI_TRUNCATE ? ACCESS_TRUNCATE : 0);
+}
+
+static uint64_t rights_of(enum grant_access access, int abi)
+{
+    if (access == GRANT_LIST)
+        return FS(READ_DIR);
+    return access == GRANT_READ ? FS(EXECUTE) | FS(READ_FILE) | FS(READ_DIR)
+                                : handled_access(abi) & ~NEVER_MADE;
+}
+
+static bool allow(int rules, int abi, struct grant grant, struct error *error)
+{
+    int fd = open(grant.path, O_PATH | O_CLOEXEC);
+    struct landlock_path_beneath_attr rule = {rights_of(grant.access, abi), fd};
+    struct stat status;
+
+    if (fd < 0 && !grant.is_needed && (errno == ENOENT || errno == EACCES || errno == ENOTDIR))
+        return true;
+    bool ok = fd >= 0 && fstat(fd, &status) == 0;
+    if (ok && !S_ISDIR(status.st_mode))
+        rule.allowed_access &= FOR_FILES;
+    ok = (ok && syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0) ||
+         fail(error, grant.access == GRANT_WRITE ? "let it write " : "let it read ", grant.path);
+    if (fd >= 0)
+        close(fd);
+    return ok;
+}
+
+static bool allow_own(int rules, int abi, const struct sandbox_own *own, struct error *error)
+{
+    const char *listed = own->process == SANDBOX_FOR_TEMPLATE ? "/proc" : "/proc/self";
+    bool ok =
+        allow(rules, abi, (struct grant){own->home, GRANT_WRITE, true}, error) &&
+        (!own->shared || allow(rules, abi, (struct grant){own->shared, GRANT_READ, false}, error));
+
+    if (own->process == SANDBOX_FOR_FORK)
+        return ok;
+    for (size_t i = 0; ok && i < ARRAY_LEN(own_proc_files); i++)
+        ok = allow(rules, abi, (struct grant){own_proc_files[i], GRANT_READ, false}, error);
+    return ok && allow(rules, abi, (struct grant){listed, GRANT_LIST, false}, error);
+}
+
+int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *own,
+                       struct error *error)
+{
+    const struct ruleset handled = {.handled_access_fs = handled_access(sandbox->abi),
+                                    .scoped = sandbox_scopes_signals(sandbox) ? SCOPE_SIGNAL : 0};
+    int rules = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    bool ok = rules >= 0 || fail(error, "make Landlock rules", "");
+
+    for (size_t i = 0; ok && i < sandbox->grants.count; i++)
+        ok = allow(rules, sandbox->abi, sandbox->grants.list[i], error);
+    if (ok && allow_own(rules, sandbox->abi, own, error))
+        return rules;
+    if (rules >= 0)
+        close(rules);
+    return -1;
+}
+
+/* Neither is a limit of its own, which only a cgroup can give. They keep the rest of us alive. */
+static bool yield_resources(void)
+{
+    int score = open("/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+    struct rlimit processes;
+
+    if (score >= 0 && (write(score, "1000", 4) < 0 || close(score) < 0))
+        return false;
+    if (getrlimit(RLIMIT_NPROC, &processes) < 0)
+        return false;
+    processes.rlim_max = processes.rlim_cur /= processes.rlim_cur == RLIM_INFINITY ? 1 : 2;
+    return setrlimit(RLIMIT_NPROC, &processes) == 0;
+}
+
+/* With no new privileges, not even root's exec gives them back. */
+static bool drop_capabilities(void)
+{
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};
+
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 && syscall(SYS_capset, &header, none) == 0;
+}
+
+static bool install_filter(const struct sandbox *sandbox, int referee)
+{
+    bool is_scoped = sandbox_scopes_signals(sandbox);
+    int listener = (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
+                                is_scoped ? 0 : SECCOMP_FILTER_FLAG_NEW_LISTENER, &sandbox->filter);
+
+    return listener >= 0 &&
+           (is_scoped || (signals_send_listener(referee, listener) && close(listener) == 0));
+}
+
+bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_own *own, int referee,
+                   struct error *error)
+{
+    int rules = sandbox_make_rules(sandbox, own, error);
+
+    if (rules < 0)
+        return false;
+    if (!yield_resources() || !drop_capabilities())
+        return fail(error, "give up its privileges", "");
+    if (!mesh_confine_to(rules) || close(rules) < 0)
+        return fail(error, "enter its Landlock rules", "");
+    if ((own->process != SANDBOX_FOR_TEMPLATE && !mesh_confine_to_group()) ||
+        !install_filter(sandbox, referee))
+        return fail(error, "install its seccomp filter", "");
+    return true;
+}
