@@ -31,9 +31,11 @@ libabi_la_SOURCES = \
 	abi/atomics.h abi/clock.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
+	abi/escape.h \
 	abi/exchange.c abi/exchange.h \
 	abi/forks.c abi/forks.h \
 	abi/input.c abi/input.h \
+	abi/notes.c abi/notes.h \
 	abi/pages.c abi/pages.h \
 	abi/pipes.c abi/pipes.h \
 	abi/shelf.c abi/shelf.h \
@@ -122,6 +124,7 @@ libclient_la_SOURCES = \
 	client-sdk/client.c client-sdk/route.h client-sdk/transport.h client-sdk/unexported.h \
 	client-sdk/call.c client-sdk/call.h \
 	client-sdk/direct.c client-sdk/direct.h \
+	client-sdk/distrust.c client-sdk/distrust.h \
 	client-sdk/fork.c client-sdk/fork.h \
 	client-sdk/lease.c client-sdk/lease.h \
 	client-sdk/poller.c client-sdk/poller.h \
@@ -259,6 +262,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
 	supervisor/daemon/process/subtree.c supervisor/daemon/process/subtree.h \
+	supervisor/daemon/program/backstop.c supervisor/daemon/program/backstop.h \
 	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \

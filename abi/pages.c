@@ -60,20 +60,32 @@ bool mesh_page_is_borrowed(const struct page *page)
     return LOAD_ACQUIRE(&page->use) & USE_BORROWED;
 }
 
+void mesh_page_seize(struct page *page)
+{
+    STORE_RELAXED(&page->use, USE_CALL);
+}
+
+void mesh_page_queue_as(struct page *page, struct bell_file *bells, uint32_t index, uint32_t call)
+{
+    /* ORDERED: a node that goes to sleep sees this, or else our ring sees that node. */
+    STORE_ORDERED(&page->state, (uint64_t)call << 32 | PAGE_QUEUED);
+    mesh_page_hint(bells, index);
+}
+
 uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t index)
 {
     uint32_t call = page_call(LOAD_RELAXED(&page->state)) + 1;
 
-    /* ORDERED: a node that goes to sleep sees this, or else our ring sees that node. */
-    STORE_ORDERED(&page->state, (uint64_t)call << 32 | PAGE_QUEUED);
-    mesh_page_hint(bells, index);
+    mesh_page_queue_as(page, bells, index, call);
     return call;
 }
 
 bool mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state)
 {
     *state = LOAD_ACQUIRE(&page->state);
-    while (page_stage(*state) == PAGE_QUEUED && page_call(*state) == call)
+    /* Bounded, so that a worker that keeps changing the word cannot hold the caller here. */
+    for (int tries = 0;
+         tries < 16 && page_stage(*state) == PAGE_QUEUED && page_call(*state) == call; tries++)
         if (CAS_ORDERED(&page->state, state, with_stage(*state, PAGE_FREE, 0)))
             return true;
     return false;

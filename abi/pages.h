@@ -26,6 +26,8 @@
  * wake was lost. If a caller dies, the host withdraws its pages. At each tick it answers pages that
  * are running in no node's `holding` word, and replaces a process whose word is broken.
  *
+ * A sandboxed worker may break all of these rules, so notes.h adds words that it cannot reach.
+ *
  * tests/model/calls.pml is a model of this file and doorbell.c.
  */
 #ifndef ABI_PAGES_H
@@ -179,6 +181,10 @@ bool mesh_page_is_borrowed(const struct page *page);
 
 /* Hands over a page that has been filled in. Returns the call's number. Ring afterwards. */
 uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t index);
+
+/* The same two for notes.h, which believe nothing that the page holds. */
+void mesh_page_seize(struct page *page);
+void mesh_page_queue_as(struct page *page, struct bell_file *bells, uint32_t index, uint32_t call);
 
 /* True if the call was queued, and now will not run. Either way *state is what the page held. */
 bool mesh_page_withdraw(struct page *page, uint32_t call, uint64_t *state);

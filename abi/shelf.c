@@ -9,9 +9,61 @@ union passed {
     struct cmsghdr header;
 };
 
-bool mesh_shelf_is_empty(const int ends[2])
+bool mesh_shelf_open(int ends[2])
 {
-    return recv(ends[1], NULL, 0, MSG_PEEK | MSG_DONTWAIT) < 0 && errno == EAGAIN;
+    /* Not datagrams, which can be sent to any address. */
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+        return false;
+    shutdown(ends[1], SHUT_WR);
+    return true;
+}
+
+/* False if there was none. This ends every loop, since only the host adds messages. */
+static bool discard_one(int shelf)
+{
+    char byte;
+
+    return recv(shelf, &byte, 1, MSG_DONTWAIT) > 0;
+}
+
+void mesh_shelf_close(int ends[2])
+{
+    if (ends[0] < 0)
+        return;
+    while (discard_one(ends[1]))
+        continue;
+    close(ends[0]);
+    close(ends[1]);
+    ends[0] = ends[1] = -1;
+}
+
+/* It takes only the first descriptor, which an option that adds anything would displace. */
+static bool peek_finds(int shelf, const struct shelf_stock *stock)
+{
+    uint32_t found[PAGE_FILES + 1];
+    size_t bytes = stock->count * sizeof *found;
+    union passed passed = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){found, sizeof found},
+                             .msg_iovlen = 1,
+                             .msg_control = &passed,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t n = recvmsg(shelf, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    int fd;
+
+    if (n < 0 || !CMSG_FIRSTHDR(&message) || passed.header.cmsg_type != SCM_RIGHTS)
+        return false;
+    memcpy(&fd, CMSG_DATA(&passed.header), sizeof fd);
+    close(fd);
+    return (size_t)n == bytes && memcmp(found, stock->names, bytes) == 0;
+}
+
+bool mesh_shelf_shows(const int ends[2], const struct shelf_stock *stock)
+{
+    /* Twice, since with SO_PEEK_OFF a peek moves on. */
+    for (int peeks = 0; peeks < 2; peeks++)
+        if (!peek_finds(ends[1], stock))
+            return false;
+    return true;
 }
 
 /* Discards the messages before the one with these names. After a failure there may be several. */
@@ -24,7 +76,7 @@ static bool uncover(int shelf, struct iovec names)
 
         if (n == (ssize_t)names.iov_len && memcmp(first, names.iov_base, names.iov_len) == 0)
             return true;
-        if (n < 0 || recv(shelf, NULL, 0, MSG_DONTWAIT) < 0)
+        if (n < 0 || !discard_one(shelf))
             return false;
     }
 }
@@ -57,7 +109,10 @@ int mesh_shelf_get(int shelf, uint32_t name)
                              .msg_controllen = CMSG_LEN(sizeof stock.fds)};
     int found = -1;
 
-    if (recvmsg(shelf, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC) < 0)
+    ssize_t n = recvmsg(shelf, &message, MSG_PEEK | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (n == 0)
+        errno = EPIPE;
+    if (n <= 0)
         return -1;
     if (CMSG_FIRSTHDR(&message) && passed.header.cmsg_type == SCM_RIGHTS)
         stock.count = (uint32_t)((passed.header.cmsg_len - CMSG_LEN(0)) / sizeof *stock.fds);

@@ -8,7 +8,8 @@
  *     a page file    calls, and their payloads               workers and one user's callers
  *
  * So a caller can reach no other user's call, and no word that stops a worker. Damage to the bell
- * file only delays.
+ * file only delays. A sandboxed program also has a note file beside each page file, which workers
+ * never get: see notes.h.
  *
  * The host offers the task file with MESHVISOR_EXT=1 and the descriptors below. A worker accepts
  * with "ready 1 ext=1", and is then started by "run GEN SLOT PROCESS FIRST_NODE NODE_COUNT".

@@ -1,6 +1,7 @@
 #include "client-sdk/direct.h"
 
 #include "abi/seed.h"
+#include "client-sdk/distrust.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -11,10 +12,25 @@
 #define QUIET_NS         NS_PER_MS /* less than any supervisor needs to die and come back */
 #define FIRST_NUDGE_NS   NS_PER_MS
 
-static bool has_ended(uint64_t state, uint32_t number)
+static bool is_judged(const struct call *call)
+{
+    return call->page->note && note_is_judged(call->page->note, call->number);
+}
+
+static bool has_ended(const struct call *call, uint64_t state)
 {
     return !page_in_flight(state) || page_stage(state) == PAGE_EXPIRED ||
-           page_call(state) != number;
+           page_call(state) != call->number || is_judged(call);
+}
+
+/* As mesh_page_withdraw. A page that is queued again cannot undo the supervisor's verdict. */
+static bool withdraw(const struct call *call, uint64_t *state)
+{
+    if (!mesh_page_withdraw(call->page->page, call->number, state))
+        return false;
+    if (call->page->note)
+        note_settle(call->page->note);
+    return !is_judged(call);
 }
 
 static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool started)
@@ -32,8 +48,8 @@ static struct call *find_ended(const struct direct *direct, const struct call *w
 
     for (; call && call->list == &direct->base.in_flight;
          call = wanted ? NULL : TAILQ_NEXT(call, link))
-        if (has_ended(LOAD_ORDERED(&call->page->page->state), call->number) ||
-            LOAD_ORDERED(&direct->lease->file->gate) == GATE_MOVED)
+        if (has_ended(call, LOAD_ORDERED(&call->page->page->state)) ||
+            lease_gate(direct->lease) == GATE_MOVED)
             return call;
     return NULL;
 }
@@ -84,6 +100,12 @@ static void collect_response(struct direct *direct, struct call *call)
         return;
     }
     call->reply.data = response_of(leased, len);
+    if (leased->note &&
+        !(call->reply.data = mesh_lease_copy_response(leased, call->reply.data, len))) {
+        mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, true,
+                      "out of memory for the reply");
+        return;
+    }
     call->reply.len = len;
     call->reply.result = LOAD_RELAXED(&leased->page->result);
     call->reply.started = true;
@@ -91,6 +113,13 @@ static void collect_response(struct direct *direct, struct call *call)
     direct->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
     direct->alive_at = direct->base.calls->now;
     mesh_call_move(call, &direct->base.calls->ended);
+}
+
+static void collect_with_note(struct direct *direct, struct call *call, uint64_t state)
+{
+    if (!mesh_distrust_end(direct->base.calls, call, state))
+        collect_response(direct, call);
+    mesh_note_put(call->page->note);
 }
 
 static void collect(struct direct *direct, struct call *call, uint64_t state)
@@ -106,7 +135,9 @@ static void collect(struct direct *direct, struct call *call, uint64_t state)
         prefetch_to_write(page->request);
     }
     enum page_stage stage = page_call(state) == call->number ? page_stage(state) : PAGE_FREE;
-    if (stage == PAGE_ACCEPTED)
+    if (call->page->note)
+        collect_with_note(direct, call, state);
+    else if (stage == PAGE_ACCEPTED)
         collect_response(direct, call);
     else if (stage == PAGE_ERROR)
         collect_error(direct, call);
@@ -122,12 +153,14 @@ static void collect(struct direct *direct, struct call *call, uint64_t state)
 static void give_up(struct direct *direct, struct call *call, mesh_status status, const char *why)
 {
     uint64_t state;
-    bool withdrawn = mesh_page_withdraw(call->page->page, call->number, &state);
+    bool withdrawn = withdraw(call, &state);
 
-    if (!withdrawn && has_ended(state, call->number)) {
+    if (!withdrawn && has_ended(call, state)) {
         collect(direct, call, state);
         return;
     }
+    if (!withdrawn && call->page->note)
+        note_credit(call->page->note, page_owner(state));
     /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
     mesh_lease_put(call->page);
     call->page = NULL;
@@ -158,8 +191,9 @@ static void follow_move(struct direct *direct)
     for (struct call *call; (call = TAILQ_FIRST(&direct->base.in_flight));) {
         uint64_t state;
 
-        if (mesh_page_withdraw(call->page->page, call->number, &state)) {
-            call->params.tries = LOAD_RELAXED(&call->page->page->tries);
+        if (withdraw(call, &state)) {
+            call->params.tries = LOAD_RELAXED(call->page->note ? &call->page->note->tries
+                                                               : &call->page->page->tries);
             mesh_call_end(direct->base.calls, call, CALL_MOVED, page_was_retried(state),
                           "it was upgraded");
         } else {
@@ -176,7 +210,7 @@ void mesh_direct_collect(struct direct *direct, const struct call *wanted)
     if (!call)
         return;
     uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
-    if (has_ended(state, call->number) || LOAD_ORDERED(&direct->lease->file->gate) != GATE_MOVED)
+    if (has_ended(call, state) || lease_gate(direct->lease) != GATE_MOVED)
         collect(direct, call, state);
     else
         follow_move(direct);
@@ -198,11 +232,11 @@ void mesh_direct_check_lease(struct direct *direct)
 {
     struct lease *lease = direct->lease;
 
-    if (!lease || (LOAD_RELAXED(&lease->file->gate) == GATE_OPEN &&
-                   direct->base.calls->now - direct->alive_at < QUIET_NS))
+    if (!lease ||
+        (lease_gate(lease) == GATE_OPEN && direct->base.calls->now - direct->alive_at < QUIET_NS))
         return;
     bool is_alive = mesh_link_alive(&lease->link);
-    uint32_t gate = LOAD_ORDERED(&lease->file->gate); /* second, as it explains a hang-up */
+    uint32_t gate = lease_gate(lease); /* second, as it explains a hang-up */
 
     /* A program that is going still finishes the tasks that it has started. */
     if (gate == GATE_MOVED)
@@ -295,6 +329,20 @@ static void fill_page(struct direct *direct, struct page *page, const struct cal
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
 }
 
+/* Returns the call's number. */
+static uint32_t queue_page(const struct leased_page *leased, const struct call_params *params)
+{
+    const struct lease *lease = leased->lease;
+    struct page_note *note = leased->note;
+
+    if (!note)
+        return mesh_page_queue(leased->page, lease->bells, leased->index);
+    STORE_RELAXED(&note->deadline, lease->same_clock ? params->deadline : CLOCK_NEVER);
+    STORE_RELAXED(&note->limit_ms, params->limit_ms);
+    STORE_RELAXED(&note->tries, params->tries);
+    return mesh_note_queue(note, leased->page, lease->bells, leased->index);
+}
+
 /*
  * A nudge is for a node that sleeps while the call waits. With none asleep, the call is most likely
  * in a queue, so it waits twice as long as the last one did. Otherwise the callers in a long queue
@@ -314,8 +362,7 @@ static void start_call(struct transport *base, struct call *call)
     struct direct *direct = (struct direct *)base;
     const struct call_params *params = &call->params;
     struct lease *lease = direct->lease;
-    const struct page_file *file = lease->file;
-    uint32_t gate = LOAD_RELAXED(&file->gate);
+    uint32_t gate = lease_gate(lease);
     const uint8_t *request;
 
     if (params->len > lease->limits.request_bytes) {
@@ -333,7 +380,7 @@ static void start_call(struct transport *base, struct call *call)
     call->params.bytes = request;
     lease_note_request(call->page, params->len);
     fill_page(direct, call->page->page, params, request != call->page->page->request);
-    call->number = mesh_page_queue(call->page->page, lease->bells, call->page->index);
+    call->number = queue_page(call->page, params);
     direct->woke_a_node = mesh_doorbell_ring(&lease->bells->bell);
 
     call->nudge_gap = first_nudge_gap(direct);
@@ -345,8 +392,7 @@ static void start_call(struct transport *base, struct call *call)
 
     /* The supervisor shuts the gate, then refuses what is queued. One of us sees the other. */
     uint64_t state;
-    if (gate_refuses(gate = LOAD_ORDERED(&file->gate)) &&
-        mesh_page_withdraw(call->page->page, call->number, &state))
+    if (gate_refuses(gate = lease_gate(lease)) && withdraw(call, &state))
         refuse(direct, call, gate, page_was_retried(state));
 }
 

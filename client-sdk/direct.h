@@ -10,6 +10,8 @@
  *   still queued after 1 ms, and at doubling intervals, hints again and wakes all nodes: a *nudge*.
  * - A killed supervisor wakes nobody, so we look at its socket at each of those times, and before a
  *   call that follows a quiet millisecond.
+ *
+ * Of a sandboxed program's pages it believes only what distrust.h allows, and it copies responses.
  */
 #ifndef CLIENT_DIRECT_H
 #define CLIENT_DIRECT_H

@@ -25,9 +25,13 @@ static void free_lease(struct lease *lease)
     mesh_fork_close(&lease->fd);
     mesh_fork_unlock();
     mesh_fork_unwatch(&lease->fork_hook);
-    for (size_t i = 0; i < lease->page_count; i++)
+    for (size_t i = 0; i < lease->page_count; i++) {
         if (lease->pages[i].area)
             munmap(lease->pages[i].area, area_bytes(area));
+        free(lease->pages[i].copy);
+    }
+    if (lease->notes)
+        munmap(lease->notes, sizeof *lease->notes);
     if (lease->file)
         munmap(lease->file, sizeof *lease->file);
     if (lease->bells)
@@ -49,18 +53,22 @@ static bool map_files(struct lease *lease, const Meshpb__Lease *grant)
 {
     struct frame_files *passed = &lease->link.passed;
 
-    if (passed->count != 2)
+    if (passed->count != (grant->has_notes ? 3 : 2))
         return false;
     lease->limits = (struct task_limits){.request_bytes = grant->request_bytes,
                                          .response_bytes = grant->response_bytes};
     lease->seed = grant->seed;
     lease->bells = map_start(passed->fds[1], sizeof *lease->bells, sizeof *lease->bells);
     close(passed->fds[1]);
+    if (grant->has_notes) {
+        lease->notes = map_start(passed->fds[2], sizeof *lease->notes, sizeof *lease->notes);
+        close(passed->fds[2]);
+    }
     lease->fd = passed->fds[0];
     passed->count = 0;
     lease->file = map_start(lease->fd, sizeof *lease->file,
                             mesh_page_area(&lease->limits, TASK_FILE_PAGES).off);
-    return lease->file && lease->bells;
+    return lease->file && lease->bells && (lease->notes || !grant->has_notes);
 }
 
 static void add_pages(struct lease *lease, const Meshpb__Lease *grant)
@@ -69,7 +77,10 @@ static void add_pages(struct lease *lease, const Meshpb__Lease *grant)
         struct leased_page *leased = &lease->pages[lease->page_count++];
         uint32_t index = grant->pages[i] % TASK_FILE_PAGES;
 
-        *leased = (struct leased_page){lease, &lease->file->pages[index], index, NULL, 0};
+        *leased = (struct leased_page){.lease = lease,
+                                       .page = &lease->file->pages[index],
+                                       .index = index,
+                                       .note = lease->notes ? &lease->notes->notes[index] : NULL};
         STORE_RELAXED(&leased->page->bell_page, lease->pages[0].index);
         /* At the bottom of the stack, so that we use pages in the order that nodes search them. */
         memmove(lease->spare + 1, lease->spare,
@@ -176,12 +187,18 @@ static struct leased_page *take_spare(struct lease *lease)
     for (size_t i = lease->spare_count; i-- > 0;) {
         struct leased_page *leased = lease->spare[i];
 
-        if (mesh_page_take(leased->page)) {
+        if (leased->note ? mesh_note_take(leased->note, leased->page)
+                         : mesh_page_take(leased->page)) {
             lease->spare[i] = lease->spare[--lease->spare_count];
             return leased;
         }
     }
     return NULL;
+}
+
+static bool is_borrowed(const struct leased_page *leased)
+{
+    return leased->note ? note_is_borrowed(leased->note) : mesh_page_is_borrowed(leased->page);
 }
 
 /* Pages that the supervisor is only trimming are no reason to refuse a call. */
@@ -191,7 +208,7 @@ static struct leased_page *await_borrowed(struct lease *lease, uint64_t deadline
         bool borrowed = false;
 
         for (size_t i = 0; i < lease->spare_count; i++)
-            borrowed |= mesh_page_is_borrowed(lease->spare[i]->page);
+            borrowed |= is_borrowed(lease->spare[i]);
         struct leased_page *leased = take_spare(lease);
         if (leased || !borrowed || clock_now() >= deadline || !mesh_link_alive(&lease->link))
             return leased;
@@ -247,6 +264,27 @@ uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len)
     return mesh_lease_map_area(leased) ? leased->area : NULL;
 }
 
+static void drop_copy(struct leased_page *leased)
+{
+    free(leased->copy);
+    leased->copy = NULL;
+    leased->copy_room = 0;
+}
+
+const uint8_t *mesh_lease_copy_response(struct leased_page *leased, const uint8_t *bytes,
+                                        size_t len)
+{
+    if (!leased->copy || len > leased->copy_room) {
+        size_t room = len > PAGE_SMALL_BYTES ? len : PAGE_SMALL_BYTES;
+
+        drop_copy(leased);
+        if (!(leased->copy = malloc(room)))
+            return NULL;
+        leased->copy_room = room;
+    }
+    return memcpy(leased->copy, bytes, len);
+}
+
 static void free_if_finished(struct lease *lease)
 {
     if (lease->retired && lease->spare_count == lease->page_count)
@@ -259,6 +297,10 @@ void mesh_lease_put(struct leased_page *leased)
 
     if (!lease->inherited)
         mesh_page_put(leased->page);
+    if (!lease->inherited && leased->note)
+        mesh_note_put(leased->note);
+    if (leased->copy_room > LEASE_LARGE_PAYLOAD)
+        drop_copy(leased);
     lease->spare[lease->spare_count++] = leased;
     free_if_finished(lease);
 }

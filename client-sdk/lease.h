@@ -6,12 +6,14 @@
  * give that page to someone else. The connection carries no calls, so no call can break it.
  *
  * Payloads over 1 KiB lie in a page's *area*, a sparse part of the file, mapped on first use.
+ *
+ * A sandboxed program's pages each have a note (abi/notes.h), and private room for a response.
  */
 #ifndef CLIENT_LEASE_H
 #define CLIENT_LEASE_H
 
 #include "abi/areas.h"
-#include "abi/pages.h"
+#include "abi/notes.h"
 #include "client-sdk/fork.h"
 #include "client-sdk/route.h"
 
@@ -29,6 +31,10 @@ struct leased_page {
     uint32_t index;
     uint8_t *area;
     uint64_t large_at; /* when it last carried a large payload; 0 once that memory is given back */
+
+    struct page_note *note; /* NULL unless the program is sandboxed */
+    uint8_t *copy;
+    size_t copy_room;
 };
 
 struct lease {
@@ -38,6 +44,7 @@ struct lease {
     int fd;
     struct page_file *file;
     struct bell_file *bells;
+    struct note_file *notes; /* or NULL */
     struct task_limits limits;
     uint64_t seed;
     bool same_clock;
@@ -67,6 +74,15 @@ void mesh_lease_put(struct leased_page *leased);
 /* Both fail with errno. */
 bool mesh_lease_map_area(struct leased_page *leased);
 uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len);
+
+/* A private copy of a response, which lasts until the page is put back. NULL without memory. */
+const uint8_t *mesh_lease_copy_response(struct leased_page *leased, const uint8_t *bytes,
+                                        size_t len);
+
+static inline uint32_t lease_gate(const struct lease *lease)
+{
+    return LOAD_ORDERED(lease->notes ? &lease->notes->gate : &lease->file->gate);
+}
 
 /* A large payload's memory is given back a second after its call has ended. */
 static inline void lease_note_request(struct leased_page *leased, size_t len)

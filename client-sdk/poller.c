@@ -8,6 +8,8 @@
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#define WARY_SLEEP_NS (250 * NS_PER_MS)
+
 static bool watch(const struct poller *poller, int fd)
 {
     return fd >= 0 && epoll_ctl(poller->epoll_fd, EPOLL_CTL_ADD, fd,
@@ -37,22 +39,30 @@ static void *forward_wakes(void *argument)
     uint32_t *rings = &poller->bell_page->rings;
 
     for (uint32_t seen = poller->rings_seen;;) {
-        futex_wait(rings, seen, FUTEX_BITSET_MATCH_ANY, NULL);
+        /* A hostile worker could move us to a futex of its own, where no wake would reach us. */
+        struct timespec until = clock_timespec(poller->is_wary ? clock_now() + WARY_SLEEP_NS : 0);
+        uint32_t before = seen;
+        bool timed_out =
+            futex_wait(rings, seen, FUTEX_BITSET_MATCH_ANY, poller->is_wary ? &until : NULL) < 0 &&
+            errno == ETIMEDOUT;
+
         /* The count first: if it includes the wake that says to stop, we then see the flag. */
         seen = LOAD_ORDERED(rings);
         if (LOAD_ORDERED(&poller->stopping))
             return NULL;
-        eventfd_write(poller->event_fd, 1);
+        if (!timed_out || seen != before)
+            eventfd_write(poller->event_fd, 1);
     }
 }
 
-static bool start_thread(struct poller *poller, struct page *bell_page)
+static bool start_thread(struct poller *poller, struct page *bell_page, bool is_wary)
 {
     sigset_t all, before;
 
     poller->bell_page = bell_page;
     poller->rings_seen = LOAD_ORDERED(&bell_page->rings);
     poller->stopping = false;
+    poller->is_wary = is_wary;
     /* The program's signals are for its own threads. */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -62,9 +72,9 @@ static bool start_thread(struct poller *poller, struct page *bell_page)
     return poller->bell_page != NULL;
 }
 
-bool mesh_poller_watch_page(struct poller *poller, struct page *bell_page)
+bool mesh_poller_watch_page(struct poller *poller, struct page *bell_page, bool is_wary)
 {
-    bool has_thread = poller->bell_page || start_thread(poller, bell_page);
+    bool has_thread = poller->bell_page || start_thread(poller, bell_page, is_wary);
 
     mesh_page_ask_for_wake(bell_page);
     return has_thread;

@@ -17,6 +17,7 @@ struct poller {
     uint64_t timer_at;
     struct page *bell_page; /* that the thread watches, or NULL if there is no thread */
     uint32_t rings_seen, stopping;
+    bool is_wary; /* the page is a sandboxed program's */
     pthread_t thread;
 };
 
@@ -29,7 +30,7 @@ void mesh_poller_close(struct poller *poller);
 
 /* It watches one of each, which must be unwatched before it is closed or unmapped. */
 bool mesh_poller_watch_socket(struct poller *poller, int fd);
-bool mesh_poller_watch_page(struct poller *poller, struct page *bell_page);
+bool mesh_poller_watch_page(struct poller *poller, struct page *bell_page, bool is_wary);
 void mesh_poller_unwatch_socket(struct poller *poller);
 void mesh_poller_unwatch_page(struct poller *poller);
 

@@ -260,7 +260,8 @@ void mesh_router_arm_poller(struct router *router)
     if (!transport_is_idle(&router->relay.base))
         watches_all &= mesh_poller_watch_socket(poller, router->relay.link.fd);
     if (!transport_is_idle(&router->direct.base))
-        watches_all &= mesh_poller_watch_page(poller, router->direct.lease->pages[0].page);
+        watches_all &= mesh_poller_watch_page(poller, router->direct.lease->pages[0].page,
+                                              router->direct.lease->notes != NULL);
     if (!TAILQ_EMPTY(&router->calls->ended) || mesh_direct_has_ended(&router->direct, NULL))
         mesh_poller_wake(poller);
     if (!watches_all) /* out of threads or memory: slower, and still right */

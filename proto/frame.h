@@ -19,7 +19,7 @@ enum {
     FRAME_MAX_REQUEST = 4 * 1024,
     FRAME_MAX_REPLY = 8 * 1024 * 1024,
     FRAME_MAX_PAYLOAD = 8 * 1024 * 1024,
-    FRAME_MAX_FILES = 2,
+    FRAME_MAX_FILES = 3,
 };
 
 /* Little-endian, like the mailbox. */

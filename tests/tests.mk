@@ -61,6 +61,7 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/sandbox/test_distrust.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
 	tests/integration/storage/test_crashes.py \
@@ -126,7 +127,7 @@ EXTRA_DIST += $(integration_tests) \
 
 ## `make check-calls` runs the tests of tests/integration/calls, and so for each folder there.
 
-test_groups = batches calls install network python storage stress tools upgrades workers
+test_groups = batches calls install network python sandbox storage stress tools upgrades workers
 $(test_groups:%=check-%): check-%:
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter tests/integration/$*/%,$(TESTS))'
 
@@ -177,6 +178,8 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+check_PROGRAMS += tests/workers/traitor
+tests_workers_traitor_LDADD = libworker.la
 check_PROGRAMS += tests/workers/loader tests/workers/streams
 tests_workers_loader_LDADD = libworker.la
 tests_workers_streams_SOURCES = tests/workers/streams.cc

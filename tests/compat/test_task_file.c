@@ -4,7 +4,7 @@
  * gain members.
  */
 #include "abi/areas.h"
-#include "abi/pages.h"
+#include "abi/notes.h"
 #include "abi/shelf.h"
 #include "abi/tickets.h"
 #include "tests/unit/unit.h"
@@ -143,6 +143,34 @@ AT(page_file, gate, 0, 4);
 AT(page_file, pages, 4096, 4194304);
 IS(sizeof(struct page_file), 4198400);
 
+IS(NOTE_SETTLED, 0);
+IS(NOTE_AWAITED, 1);
+IS(NOTE_ABANDONED, 2);
+IS(NOTE_TAKEN, 1);
+IS(NOTE_BORROWED, 2);
+IS(NOTE_ONE_TAKE, 4);
+
+AT(page_note, call, 0, 8);
+AT(page_note, deadline, 8, 8);
+AT(page_note, limit_ms, 16, 4);
+AT(page_note, tries, 20, 4);
+AT(page_note, use, 24, 4);
+AT(page_note, judged, 28, 4);
+AT(page_note, answerers, 32, 32);
+IS(sizeof(struct page_note), 128);
+
+AT(noted_verdict, status, 0, 4);
+AT(noted_verdict, started, 4, 4);
+AT(noted_verdict, signal, 8, 4);
+AT(noted_verdict, crash_id, 16, 8);
+AT(noted_verdict, message, 24, 4072);
+IS(sizeof(struct noted_verdict), 4096);
+
+AT(note_file, gate, 0, 4);
+AT(note_file, notes, 128, 131072);
+AT(note_file, verdicts, 131200, 4194304);
+IS(sizeof(struct note_file), 4325504);
+
 static struct task_file file;
 static struct bell_file bells;
 static struct page_file pages;
@@ -191,7 +219,7 @@ START_TEST(the_shelf_has_a_word_of_name_for_each_descriptor)
     uint32_t names[3];
     int ends[2];
 
-    ck_assert(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    ck_assert(mesh_shelf_open(ends));
     ck_assert(mesh_shelf_put(ends, &(struct shelf_stock){2, {0x83, 0x40}, {1, 2}}));
     ck_assert_int_eq(recv(ends[1], names, sizeof names, 0), 8);
     ck_assert(names[0] == 0x83 && names[1] == 0x40);
@@ -209,6 +237,18 @@ START_TEST(the_use_word_holds_three_flags_and_a_count)
     ck_assert_uint_eq(page->use, 8 | 2);
     ck_assert(mesh_page_borrow_area(page, page->use, &keep));
     ck_assert_uint_eq(page->use, 8 | 4 | 2);
+}
+END_TEST
+
+START_TEST(a_note_holds_the_number_and_the_stage_whatever_its_page_held)
+{
+    struct page_note note = {0};
+
+    pages.pages[0].state = UINT64_MAX;
+    ck_assert(mesh_note_take(&note, &pages.pages[0]));
+    mesh_note_queue(&note, &pages.pages[0], &bells, 0);
+    ck_assert_uint_eq(note.call, 0x100000001);
+    ck_assert_uint_eq(pages.pages[0].state, 0x100000051);
 }
 END_TEST
 
@@ -260,6 +300,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_holding_word_holds_the_claims_the_seal_and_the_page);
     tcase_add_test(tests, the_shelf_has_a_word_of_name_for_each_descriptor);
     tcase_add_test(tests, the_use_word_holds_three_flags_and_a_count);
+    tcase_add_test(tests, a_note_holds_the_number_and_the_stage_whatever_its_page_held);
     tcase_add_test(tests, a_node_searches_in_the_low_half_and_sleeps_in_the_high);
     tcase_add_test(tests, a_claim_word_holds_the_ticket_and_the_node);
     tcase_add_test(tests, areas_follow_the_pages_at_multiples_of_64_kib);

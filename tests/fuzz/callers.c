@@ -9,6 +9,7 @@
 #include <mesh/abi/ops.h>
 #include <mesh/client.h>
 #include <poll.h>
+#include <sanitizer/allocator_interface.h>
 #include <string.h>
 
 enum {
@@ -22,9 +23,12 @@ enum {
 static struct caller {
     mesh_client *client;
     uint64_t last_id;
+    bool has_limit;
     struct sent {
         bool is_due;
         uint32_t arg, len;
+        uint64_t deadline, load;
+        bool has_limit;
     } sent[MOST_CALLS]; /* by id */
 } callers[RIG_PROGRAMS];
 
@@ -117,6 +121,30 @@ static bool open_client(mesh_client **client, const char *name)
     return status == MESH_CALL_OK;
 }
 
+/* No damage that a sandboxed worker can do may make the client report what did not happen. */
+static void check_sandboxed_reply(const struct sent *sent, const mesh_reply *reply)
+{
+    const struct program *program = supervisor_find(&rig.supervisor, RIG_SANDBOXED);
+
+    CHECK(reply->status != MESH_CALL_FAILED || fuzz_is_harmless(reply->message));
+    CHECK(reply->status != MESH_CALL_TIMED_OUT || sent->has_limit || clock_now() >= sent->deadline);
+    CHECK(reply->status != MESH_CALL_CRASHED || reply->crash_id != 0);
+    CHECK(reply->signal == 0 || reply->crash_id != 0);
+    CHECK(reply->status != MESH_CALL_OK || reply->len == 0 ||
+          __sanitizer_get_ownership(reply->data));
+    if (program && program->number == sent->load) {
+        CHECK(reply->status != MESH_CALL_NO_PROGRAM || program->unloading);
+        CHECK(reply->crash_id == 0 || reply->crash_id <= program->crashes.last.id);
+    }
+}
+
+static uint64_t sandboxed_load(void)
+{
+    const struct program *program = supervisor_find(&rig.supervisor, RIG_SANDBOXED);
+
+    return program ? program->number : 0;
+}
+
 static void check_reply(struct caller *caller, const mesh_reply *reply)
 {
     CHECK(reply->id <= caller->last_id && caller->sent[reply->id].is_due);
@@ -128,6 +156,8 @@ static void check_reply(struct caller *caller, const mesh_reply *reply)
     bool is_right = memcmp(reply->data, request_bytes(), reply->len) == 0 &&
                     reply->len == sent->len && reply->result == node_result(sent->arg);
     CHECK(reply->status != MESH_CALL_OK || is_right || rig.is_damaged);
+    if (!rig.is_forged && strcmp(rig_name((size_t)(caller - callers)), RIG_SANDBOXED) == 0)
+        check_sandboxed_reply(sent, reply);
 }
 
 static void collect(struct caller *caller)
@@ -196,12 +226,14 @@ void callers_submit(struct input *input)
 
     if (!is_open(caller))
         return;
+    uint64_t deadline = clock_after_ms(TIMEOUT_MS);
     caller->last_id =
         op == MESH_OP_REQ
             ? mesh_client_submit_call(caller->client, arg, request_bytes(), len, TIMEOUT_MS)
             : mesh_client_submit_task(caller->client, op, arg, TIMEOUT_MS);
     CHECK(caller->last_id > 0 && caller->last_id < MOST_CALLS);
-    caller->sent[caller->last_id] = (struct sent){true, arg, len};
+    caller->sent[caller->last_id] =
+        (struct sent){true, arg, len, deadline, sandboxed_load(), caller->has_limit};
 }
 
 void callers_collect(struct input *input)
@@ -228,8 +260,10 @@ void callers_limit(struct input *input)
 {
     struct caller *caller = choose(input);
 
-    if (is_open(caller))
-        mesh_client_limit_tasks(caller->client, (int16_t)input_number(input, 2));
+    if (!is_open(caller))
+        return;
+    mesh_client_limit_tasks(caller->client, (int16_t)input_number(input, 2));
+    caller->has_limit = true;
 }
 
 void callers_change_user(struct input *input)
@@ -242,5 +276,5 @@ void callers_forge(struct input *input)
     forgery.reads_before = input_choice(input, 4);
     forgery.flags = input_number(input, 1);
     forgery.bytes = *input;
-    rig.is_damaged = true;
+    rig.is_damaged = rig.is_forged = true;
 }

@@ -41,10 +41,19 @@ static const struct {
                  "request_bytes = 64\n"
                  "isolation = 'thread'\n"
                  "persist = true\n"},
+    {RIG_SANDBOXED, "sandbox = true\n"
+                    "preload = false\n"
+                    "nodes = 2\n"
+                    "retries = 1\n"
+                    "request_bytes = 0x2000\n"},
 };
 
-static const char *const edits[] = {"", "param = 1\n", "view_abi = 2\n", "scratch_bytes = 4096\n",
-                                    "not a key\n"};
+static const char *const edits[] = {"",
+                                    "param = 1\n",
+                                    "view_abi = 2\n",
+                                    "scratch_bytes = 4096\n",
+                                    "not a key\n",
+                                    "sandbox = true\n"};
 
 static bool is_edited[RIG_PROGRAMS];
 static struct image *images[RIG_PROGRAMS];

@@ -25,7 +25,7 @@ static void damage(struct input *input)
     };
     struct heap_run part = parts[input_choice(input, ARRAY_LEN(parts))];
 
-    rig_damage(slot->mailbox->box.base + part.off, part.bytes, input);
+    rig_damage(slot_box(slot).base + part.off, part.bytes, input);
 }
 
 void fuzz_target(struct input input)

@@ -1,4 +1,5 @@
-/* The task file, the bell file and a page file, as a stray pointer could leave them. */
+/* The task file, the bell file and a page file, as a stray pointer or a hostile worker could leave
+ * them. */
 #include "tests/fuzz/rig.h"
 
 #define MEMBER(file, name) offsetof(struct file, name), sizeof((struct file *)0)->name

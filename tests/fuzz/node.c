@@ -132,7 +132,7 @@ static mesh_worker_ctx *become(const struct worker *worker)
     mesh_worker_ctx *ctx = &mesh_sdk.nodes[worker->nodes.first];
 
     mesh_sdk.program = (mesh_worker_program){.task = task};
-    mesh_sdk.box = slot->mailbox->box;
+    mesh_sdk.box = slot_box(slot);
     mesh_sdk.files = worker->extended ? files_of(files) : (struct host_files){0};
     mesh_sdk.words =
         worker->extended ? channel_process_words(worker->pool->channel, worker->nodes) : NULL;

@@ -275,7 +275,7 @@ void rig_run(struct input script, const struct step *steps)
 
     catalog_restore();
     rig.script = script;
-    rig.is_damaged = rig.disk_is_stuck = false;
+    rig.is_damaged = rig.is_forged = rig.disk_is_stuck = false;
     fuzz_take_steps(script, steps, common);
     if (rig.is_running) {
         check_recovery();

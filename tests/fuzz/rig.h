@@ -11,10 +11,11 @@
 #include "daemon/control/server.h"
 #include "tests/fuzz/fuzz.h"
 
-#define RIG_STATE "state"
+#define RIG_STATE     "state"
+#define RIG_SANDBOXED "boxed" /* one of the programs */
 
 enum {
-    RIG_PROGRAMS = 4
+    RIG_PROGRAMS = 5
 };
 
 extern struct rig {
@@ -23,6 +24,7 @@ extern struct rig {
     struct input script;
     bool is_running;
     bool is_damaged;    /* so an answer or a log line may be wrong */
+    bool is_forged;     /* a client was sent what the supervisor never said */
     bool is_mending;    /* the script is over, and tasks behave */
     bool disk_is_stuck; /* no job of any background thread runs */
 } rig;

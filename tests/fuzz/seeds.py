@@ -12,8 +12,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[2]
 
-PROGRAMS = ["plain", "pool", "jobs", "lockstep"]
-PLAIN, POOL, JOBS, LOCKSTEP = range(4)
+PROGRAMS = ["plain", "pool", "jobs", "lockstep", "boxed"]
+PLAIN, POOL, JOBS, LOCKSTEP, BOXED = range(5)
 ECHO, FAIL, HANG, CRASH, FAULT, PUSH, POP, STEER = range(8)
 ADMIN, OTHER_ADMIN, USER = range(3)
 OP_REQ, OP = 2, 16
@@ -287,7 +287,11 @@ def mailbox_seeds():
     def add(program, part, offset, amount=1):
         return step("M", program, part, 1, u16(offset), amount)
 
-    for program in (PLAIN, POOL):
+    yield "own-header", (load(BOXED, JOBS) + add(BOXED, header, 0) + add(BOXED, entry, 0x20)
+                         + add(BOXED, block, 0x10, 2) + task(BOXED, CRASH) + SECOND + LOOK)
+    yield "moved", (load(POOL) + task(POOL) + step("e", POOL, 5) + ask("UPGRADE", POOL)
+                    + add(POOL, block, 0x80) + add(POOL, view, 0) + ask("ROLLBACK", POOL) + LOOK)
+    for program in (PLAIN, POOL, BOXED):
         name, held = PROGRAMS[program], load(program) + task(program, HANG)
         yield f"{name}-head", held + add(program, block, 0x80, 5) + SECOND
         yield f"{name}-entry", held + add(program, block, 0x214) + SECOND
@@ -324,7 +328,7 @@ def task_file_seeds():
     def write(program, part, index, offset, *words):
         return step("T", program, part, index, 0, u16(offset), u32(*words))
 
-    for program, length in ((POOL, 8), (POOL, 0x2000), (LOCKSTEP, 64)):
+    for program, length in ((POOL, 8), (POOL, 0x2000), (LOCKSTEP, 64), (BOXED, 8), (BOXED, 0x2000)):
         name, queued = f"{PROGRAMS[program]}-{length}", load(program) + call(program, ECHO, length)
         yield f"{name}-request", queued + write(program, page, 0, 24, 2, 0, 0x2001, 3) + MOMENT
         yield f"{name}-response", (queued + MOMENT + write(program, page, 0, 44, 0x2000)
@@ -352,6 +356,24 @@ def task_file_seeds():
     for number in (0, 1 << 31):
         yield f"warm-{number}", (guest + MOMENT + collect(POOL) + collect(POOL)
                                  + write(POOL, page, 0, 384, number) + call(POOL) + MOMENT)
+    boxed = load(BOXED) + call(BOXED, HANG) + MOMENT
+    for status in range(1, 12):
+        yield f"boxed-status-{status}", (
+            boxed + write(BOXED, page, 0, 392, status, 0, 11, 0, 99, 0, 0x1B41)
+            + write(BOXED, page, 0, 0, ord("E"), 1) + collect(BOXED) + OVERDUE)
+    for stage in "QRHXLA":
+        yield f"boxed-stage-{stage}", (boxed + write(BOXED, page, 0, 0, ord(stage), 1)
+                                       + collect(BOXED) + OVERDUE + call(BOXED) + SECOND)
+    yield "boxed-gate", boxed + write(BOXED, gate, 0, 0, 4) + call(BOXED) + collect(BOXED)
+    yield "boxed-hidden", (load(BOXED) + call(BOXED, CRASH) + MOMENT + SECOND
+                           + write(BOXED, page, 0, 0, ord("Q"), 1) + collect(BOXED))
+    yield "boxed-holding", (load(BOXED) + write(BOXED, node, 0, 0, 0x5EA10001) + SECOND * 8
+                            + call(BOXED))
+    yield "boxed-owner", (load(BOXED) + task(BOXED, HANG) + write(BOXED, ticket, 1, 0, 200)
+                          + SECOND * 2)
+    yield "boxed-guest", (load(BOXED) + as_user(1) + call(BOXED, ECHO, 0x2000) + MOMENT
+                          + write(BOXED, page, 0, 128, 4) + collect(BOXED) * 2 + SECOND * 3
+                          + call(BOXED) + step("e", BOXED, 3) + ask("UPGRADE", BOXED))
     yield "doorbell", (load(POOL) + write(POOL, bell, 0, 0, 1, 6) + call(POOL)
                        + write(POOL, hints, 0, 0, 0xFE) + write(POOL, flags, 0, 0, 0) + SECOND)
     yield "lost-halt", load(JOBS) + step("z", 0) + ask("SAVE", JOBS) + write(JOBS, process, 0, 0, 0)

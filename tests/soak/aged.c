@@ -51,7 +51,7 @@ WRAP(void, slot_clear, (struct slot * slot))
     for (size_t i = 0; i < MESH_COUNTERS; i++)
         mesh_mailbox_set(slot_control(slot), MESH_P_COUNTERS + 4 * i, OLD);
     for (uint32_t node = 0; node < MESH_PROG_MAX_NODES; node++)
-        mesh_mailbox_set(slot->mailbox->box, mesh_node_rec(slot->index, node) + MESH_N_TASKS, OLD);
+        mesh_mailbox_set(slot_box(slot), mesh_node_rec(slot->index, node) + MESH_N_TASKS, OLD);
     if (inbox_find(slot, &inbox))
         age_inbox(&inbox);
     if (slot->manifest->input.len > 0)

@@ -48,11 +48,11 @@ static const struct load {
     uint32_t longest_run;
     unsigned events;
 } loads[] = {
-    {{PAGE_SMALL_BYTES, PAGE_SMALL_BYTES, 0, 0}, LONG_RUN, COPIED},
-    {{0, PAGE_SMALL_BYTES + 1, 0, 0}, LONG_RUN, QUICK | QUICK_OVERRUN},
-    {{LARGE, 100, 0, 0}, LONG_RUN, COPIED | MAPPINGS},
-    {{LARGE + 1, LARGE - 1, 0, 0}, LONG_RUN, COPIED | MAPPINGS | QUICK_ROOMS},
-    {{LARGEST, LARGEST, 0, 0}, 4, COPIED | MAPPINGS},
+    {{PAGE_SMALL_BYTES, PAGE_SMALL_BYTES, 0, 0, 0}, LONG_RUN, COPIED},
+    {{0, PAGE_SMALL_BYTES + 1, 0, 0, 0}, LONG_RUN, QUICK | QUICK_OVERRUN},
+    {{LARGE, 100, 0, 0, 0}, LONG_RUN, COPIED | MAPPINGS},
+    {{LARGE + 1, LARGE - 1, 0, 0, 0}, LONG_RUN, COPIED | MAPPINGS | QUICK_ROOMS},
+    {{LARGEST, LARGEST, 0, 0, 0}, 4, COPIED | MAPPINGS},
 };
 
 /* What the calls of one run have in common. */

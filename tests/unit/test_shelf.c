@@ -14,7 +14,7 @@ static int ends[2];
 
 static void set_up(void)
 {
-    ck_assert(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+    ck_assert(mesh_shelf_open(ends));
 }
 
 /* The shelf is left with the only hold on each. */
@@ -47,6 +47,11 @@ static void assert_fails(uint32_t name, int expected)
 
     ck_assert_int_eq(fd, -1);
     ck_assert_int_eq(error, expected);
+}
+
+static bool shows(uint32_t name)
+{
+    return mesh_shelf_shows(ends, &(struct shelf_stock){1, {name}, {-1}});
 }
 
 static int open_descriptors(void)
@@ -104,12 +109,37 @@ START_TEST(a_shelf_that_a_worker_has_read_is_empty_and_can_be_stocked_again)
     char byte;
 
     put(5, 1);
-    ck_assert(!mesh_shelf_is_empty(ends));
+    ck_assert(shows(5) && !shows(6));
     ck_assert(read(ends[1], &byte, 1) == 1);
-    ck_assert(mesh_shelf_is_empty(ends));
+    ck_assert(!shows(5));
     assert_fails(5, EAGAIN);
     put(6, 1);
     assert_has(6);
+}
+END_TEST
+
+START_TEST(an_option_that_would_mislead_a_node_shows)
+{
+    put(5, 1);
+    ck_assert(setsockopt(ends[1], SOL_SOCKET, _i ? SO_PASSCRED : SO_PEEK_OFF, &_i, sizeof _i) == 0);
+    ck_assert(!shows(5));
+}
+END_TEST
+
+START_TEST(a_worker_can_send_nothing)
+{
+    ck_assert(send(ends[1], "x", 1, MSG_NOSIGNAL) < 0 && errno == EPIPE);
+}
+END_TEST
+
+START_TEST(a_shelf_that_was_closed_does_not_pass_for_one_that_lacks_a_file)
+{
+    int kept = dup(ends[1]);
+
+    put(5, 1);
+    mesh_shelf_close(ends);
+    ends[1] = kept;
+    assert_fails(6, EPIPE);
 }
 END_TEST
 
@@ -138,5 +168,8 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_put_that_fails_leaves_the_old_stock);
     tcase_add_test(tests, a_new_stock_replaces_two_old_ones);
     tcase_add_test(tests, a_shelf_that_a_worker_has_read_is_empty_and_can_be_stocked_again);
+    tcase_add_loop_test(tests, an_option_that_would_mislead_a_node_shows, 0, 2);
+    tcase_add_test(tests, a_worker_can_send_nothing);
+    tcase_add_test(tests, a_shelf_that_was_closed_does_not_pass_for_one_that_lacks_a_file);
     tcase_add_test(tests, a_want_of_descriptors_does_not_pass_for_a_missing_file);
 }

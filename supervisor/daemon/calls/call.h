@@ -106,6 +106,12 @@ static inline bool nodes_hold(struct node_range nodes, const struct running_call
     return call->node < 0 || (uint32_t)call->node - nodes.first < nodes.count;
 }
 
+/* What a sandboxed program has done in a tick, by more than its workers' word. */
+struct survey {
+    uint64_t answerers[TASK_FILE_NODES / 64]; /* a bit for each node that has ended a call */
+    bool calls_wait;                          /* one has been there for the taking all along */
+};
+
 struct running_calls {
     size_t count;
     struct running_call list[TASK_FILE_NODES + MESH_PROG_RING];

@@ -5,9 +5,11 @@
 #include "base/array.h"
 
 #include <errno.h>
+#include <mesh/abi/native.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/uio.h>
 
 struct channel {
     uint64_t number;
@@ -21,11 +23,16 @@ struct channel {
 
 static void on_woken(struct ev_loop *loop, ev_io *watcher, int events)
 {
+    struct channel *channel = CONTAINER_OF(watcher, struct channel, woken);
     eventfd_t count;
 
     (void)loop, (void)events;
-    eventfd_read(watcher->fd, &count);
-    CONTAINER_OF(watcher, struct channel, woken)->wake(watcher->data);
+    /* Workers share its O_NONBLOCK, and so could clear that and then drain it. */
+    if (channel->files.limits.sandbox)
+        preadv2(watcher->fd, &(struct iovec){&count, sizeof count}, 1, -1, RWF_NOWAIT);
+    else
+        eventfd_read(watcher->fd, &count);
+    channel->wake(watcher->data);
 }
 
 struct channel *channel_open(const struct manifest *manifest, struct descriptors *budget,
@@ -92,6 +99,11 @@ void channel_mend(struct channel *channel, uint32_t slot, uint32_t nodes)
     STORE_RELAXED(&file->has_guests, channel->files.guests_ever > 0);
 }
 
+const struct segment *channel_mailbox(const struct channel *channel)
+{
+    return channel->files.limits.sandbox ? &channel->files.mailbox : NULL;
+}
+
 void channel_serve_ring(struct channel *channel, struct dispatch *dispatch)
 {
     dispatch_use_files(dispatch, channel->files.file, channel->files.bells);
@@ -110,6 +122,8 @@ void channel_watch_inbox(struct channel *channel)
 void channel_give_descriptors(struct channel *channel, int *fds)
 {
     task_files_restock(&channel->files);
+    if (channel_mailbox(channel))
+        fds[MESH_NATIVE_MAILBOX_FD] = channel->files.mailbox.fd;
     fds[TASK_FILE_FD] = channel->files.tasks.fd;
     fds[TASK_FILE_WAKE_FD] = channel->files.wake_fd;
     fds[TASK_FILE_SHELF_FD] = channel->files.shelf[1];
@@ -173,13 +187,31 @@ bool channel_lease(struct channel *channel, struct lessee lessee, size_t wanted,
                    : error_set(error, "all of its task pages are leased: the limit is %d",
                                TASK_FILE_PAGES);
     if (lessee.is_first)
-        *files = (struct frame_files){2, {user->segment.fd, channel->files.bell_segment.fd}};
+        *files = (struct frame_files){
+            user->notes ? 3 : 2,
+            {user->segment.fd, channel->files.bell_segment.fd, user->note_segment.fd}};
     return true;
 }
 
 void channel_end_lease(struct channel *channel, uint64_t lessee)
 {
     direct_release(&channel->direct, lessee);
+}
+
+static void queue_page(struct channel *channel, uint32_t index, uint32_t limit_ms)
+{
+    struct page *page = direct_page(&channel->direct, index);
+    struct page_note *note = direct_note(&channel->direct, index);
+
+    if (note) {
+        mesh_note_take(note, page);
+        note->deadline = CLOCK_NEVER;
+        note->limit_ms = limit_ms;
+        mesh_note_queue(note, page, channel->files.bells, index);
+    } else {
+        mesh_page_queue(page, channel->files.bells, index);
+    }
+    mesh_doorbell_wake_all(&channel->files.bells->bell);
 }
 
 struct page *channel_submit(struct channel *channel, const struct call *call, struct error *error)
@@ -210,8 +242,7 @@ struct page *channel_submit(struct channel *channel, const struct call *call, st
         (call->kind == CALL_REQUEST ? PAGE_IS_REQUEST : 0U) | (in_area ? PAGE_REQUEST_IN_AREA : 0U);
     page->bell_page = index;
     page->limit_ms = call->limit_ms;
-    mesh_page_queue(page, channel->files.bells, index);
-    mesh_doorbell_wake_all(&channel->files.bells->bell);
+    queue_page(channel, index, call->limit_ms);
     return page;
 }
 

@@ -28,6 +28,9 @@ void channel_tick(struct channel *channel);
 /* Rewrites the words that a new process reads first. */
 void channel_mend(struct channel *channel, uint32_t slot, uint32_t nodes);
 
+/* A sandboxed program's own mailbox, or NULL. */
+const struct segment *channel_mailbox(const struct channel *channel);
+
 /* Makes the ticket ring use this channel's words and doorbell. */
 void channel_serve_ring(struct channel *channel, struct dispatch *dispatch);
 struct paths channel_paths(struct channel *channel, struct dispatch *dispatch);
@@ -37,7 +40,10 @@ void channel_watch_inbox(struct channel *channel);
 
 /* Processes. */
 
-/* Fills in what a new process inherits. `fds` has a place for each up to TASK_FILE_SHELF_FD. */
+/*
+ * Fills in what a new process inherits: a sound shelf, which may be a new one, and its own mailbox
+ * if it has one. `fds` has a place for each up to TASK_FILE_SHELF_FD.
+ */
 void channel_give_descriptors(struct channel *channel, int *fds);
 
 /* For a worker that is built with our SDK, which alone uses the task file. */

@@ -4,6 +4,7 @@
 #include "abi/clock.h"
 #include "base/array.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 MESH_STATIC_ASSERT((int)PAGE_FAILED == (int)MESHPB__STATUS__FAILED &&
@@ -16,7 +17,8 @@ MESH_STATIC_ASSERT((int)PAGE_FAILED == (int)MESHPB__STATUS__FAILED &&
                    "a page and a reply number the verdicts alike");
 
 enum {
-    QUICKEST_CALL_NS = 20
+    QUICKEST_CALL_NS = 20,
+    MOST_UNEXPLAINED_DEATHS = 3
 };
 
 struct page *direct_page(const struct direct *direct, uint32_t index)
@@ -24,6 +26,26 @@ struct page *direct_page(const struct direct *direct, uint32_t index)
     const struct user_pages *user = index < direct->count ? direct->records[index].user : NULL;
 
     return user ? &user->file->pages[index] : NULL;
+}
+
+struct page_note *direct_note(const struct direct *direct, uint32_t index)
+{
+    const struct user_pages *user = index < direct->count ? direct->records[index].user : NULL;
+
+    return user && user->notes ? &user->notes->notes[index] : NULL;
+}
+
+/* NULL unless the page has a note that vouches for this state, which must be read first. */
+static struct noted_call *noted_call(struct direct *direct, uint32_t index, uint64_t state)
+{
+    const struct page_note *note = direct_note(direct, index);
+
+    if (!note || !note_vouches_for(LOAD_ACQUIRE(&note->call), state))
+        return NULL;
+    struct noted_call *noted = &direct->records[index].noted;
+    if (noted->number != page_call(state))
+        *noted = (struct noted_call){.number = page_call(state)};
+    return noted;
 }
 
 static uint64_t state_of(const struct direct *direct, uint32_t index)
@@ -43,6 +65,21 @@ static bool is_with_a_node(uint64_t state)
     return page_stage(state) == PAGE_RUNNING || page_stage(state) == PAGE_EXPIRED;
 }
 
+static void note_verdict(const struct user_pages *user, uint32_t index, uint64_t state,
+                         const struct verdict *verdict)
+{
+    struct noted_verdict *noted = mesh_note_begin_verdict(user->notes, index, state);
+
+    if (!noted)
+        return;
+    noted->status = verdict->status;
+    noted->started = verdict->started;
+    noted->signal = verdict->crash ? verdict->crash->signal : 0;
+    noted->crash_id = verdict->crash ? verdict->crash->id : 0;
+    verdict_describe(verdict, user->serial == ADMINS_SERIAL, noted->message, sizeof noted->message);
+    note_give_verdict(&user->notes->notes[index], state);
+}
+
 static void answer(struct direct *direct, uint32_t index, uint64_t state,
                    const struct verdict *verdict)
 {
@@ -50,11 +87,15 @@ static void answer(struct direct *direct, uint32_t index, uint64_t state,
     struct page *page = &user->file->pages[index];
 
     page->error.status = verdict->status;
-    page->error.started = verdict->started;
-    page->error.signal = verdict->crash ? verdict->crash->signal : 0;
-    page->error.crash_id = verdict->crash ? verdict->crash->id : 0;
-    verdict_describe(verdict, user->serial == ADMINS_SERIAL, page_message(page),
-                     PAGE_MESSAGE_BYTES);
+    if (user->notes) {
+        note_verdict(user, index, state, verdict);
+    } else {
+        page->error.started = verdict->started;
+        page->error.signal = verdict->crash ? verdict->crash->signal : 0;
+        page->error.crash_id = verdict->crash ? verdict->crash->id : 0;
+        verdict_describe(verdict, user->serial == ADMINS_SERIAL, page_message(page),
+                         PAGE_MESSAGE_BYTES);
+    }
     mesh_page_finish(user->file, page, state, PAGE_ERROR);
 }
 
@@ -80,6 +121,10 @@ static void mend_page(struct direct *direct, uint32_t index)
          (is_with_a_node(state) && !may_hold(direct, page_owner(state), index))) &&
         mesh_page_hold(page, &state))
         answer(direct, index, state, &damaged);
+    /* A worker may have queued a call of its own making, for its successor. */
+    else if (page_stage(state) == PAGE_QUEUED && direct_note(direct, index) &&
+             !noted_call(direct, index, state))
+        mesh_page_withdraw(page, page_call(state), &state);
 }
 
 static void place(struct direct *direct, uint32_t index, struct user_pages *user)
@@ -123,12 +168,17 @@ static bool add_record(struct direct *direct)
     return true;
 }
 
+static void show_gate(const struct direct *direct, const struct user_pages *user)
+{
+    STORE_ORDERED(user->notes ? &user->notes->gate : &user->file->gate, direct->gate);
+}
+
 size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t holder, bool first,
                     uint32_t *pages, size_t wanted)
 {
     size_t found = 0;
 
-    STORE_ORDERED(&user->file->gate, direct->gate);
+    show_gate(direct, user);
     for (uint32_t i = 0; found < wanted && (i < direct->count || add_record(direct)); i++) {
         if (direct->records[i].user != user && can_leave(direct, i))
             place(direct, i, user);
@@ -155,6 +205,8 @@ void direct_release(struct direct *direct, uint64_t holder)
         record->holder = 0;
         record->is_bell = record->is_trimmed = false;
         mesh_page_reclaim(direct_page(direct, i));
+        if (direct_note(direct, i))
+            mesh_note_put(direct_note(direct, i));
     }
 }
 
@@ -201,7 +253,7 @@ static void enforce_gate(struct direct *direct)
     STORE_ORDERED(&files->file->gate, direct->gate);
     for (size_t i = 0; i < PAGE_FILES; i++)
         if (files->users[i].pages > 0)
-            STORE_ORDERED(&files->users[i].file->gate, direct->gate);
+            show_gate(direct, &files->users[i]);
     if (gate_refuses(direct->gate))
         refuse_queued(direct);
     else if (direct->gate == GATE_OPEN)
@@ -270,20 +322,39 @@ static int page_that_names(const struct direct *direct, uint32_t node)
     return -1;
 }
 
-static void read_page(const struct direct *direct, struct running_call *call)
+/* Puts the note's words in place of the worker's. False if it knows no such call. */
+static bool read_note(struct direct *direct, struct running_call *call)
+{
+    const struct page_note *note = direct_note(direct, call->index);
+    struct noted_call *noted = noted_call(direct, call->index, call->state);
+
+    if (!noted)
+        return false;
+    call->timer = &noted->timer;
+    call->limit_ms = LOAD_RELAXED(&note->limit_ms);
+    call->is_wanted = note_stage(LOAD_RELAXED(&note->call)) == NOTE_AWAITED &&
+                      !note_is_judged(note, noted->number) &&
+                      clock_now() <= LOAD_RELAXED(&note->deadline);
+    return true;
+}
+
+static void read_page(struct direct *direct, struct running_call *call)
 {
     struct page *page = direct_page(direct, call->index);
 
     call->state = state_of(direct, call->index);
     if (!is_with_a_node(call->state) || (int)page_owner(call->state) != call->node)
         return;
+    if (!direct->files->limits.sandbox)
+        call->is_wanted = mesh_page_is_wanted(page, call->state, clock_now());
+    else if (!read_note(direct, call))
+        return;
+    call->is_wanted &= direct->records[call->index].holder != 0;
     call->page = page;
     call->kind = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST ? CALL_REQUEST : CALL_TASK;
     call->ticket = page_ticket(call->index, call->state);
     call->op = LOAD_RELAXED(&page->op);
     call->arg = LOAD_RELAXED(&page->arg);
-    call->is_wanted = direct->records[call->index].holder != 0 &&
-                      mesh_page_is_wanted(page, call->state, clock_now());
 }
 
 static void list_node(struct direct *direct, uint32_t node, struct running_calls *running)
@@ -326,14 +397,17 @@ void direct_list_running(struct direct *direct, struct running_calls *running)
 static bool retry(struct direct *direct, const struct running_call *call, const struct fate *fate)
 {
     struct page_record *record = &direct->records[call->index];
+    struct page_note *note = direct_note(direct, call->index);
+    uint32_t *tries = note ? &note->tries : &call->page->tries;
 
     if (record->call != page_call(call->state)) {
         record->call = page_call(call->state);
-        record->tries = LOAD_RELAXED(&call->page->tries);
+        record->tries = LOAD_RELAXED(tries);
     }
     if (!call->is_wanted || !fate_allows_retry(fate, &record->tries))
         return false;
-    STORE_RELAXED(&call->page->tries, record->tries);
+    STORE_RELAXED(tries, record->tries);
+    record->noted.timer = (struct task_timer){0};
     return mesh_page_retry(call->page, direct->files->bells, call->index, call->state);
 }
 
@@ -345,8 +419,62 @@ void direct_settle(struct direct *direct, const struct running_call *call, const
 
 void direct_expire(struct direct *direct, const struct running_call *call)
 {
-    if (call->page)
-        mesh_page_expire(direct->records[call->index].user->file, call->page, call->state);
+    char message[TASK_MESSAGE_BYTES];
+
+    if (!call->page)
+        return;
+    const struct user_pages *user = direct->records[call->index].user;
+    if (user->notes) {
+        snprintf(message, sizeof message, TASK_PAST_LIMIT, call->limit_ms);
+        note_verdict(user, call->index, call->state,
+                     &(struct verdict){
+                         .status = MESHPB__STATUS__TIMED_OUT, .started = true, .message = message});
+    }
+    mesh_page_expire(user->file, call->page, call->state);
+}
+
+void direct_suspect_queued(struct direct *direct, const struct death *death)
+{
+    const struct verdict verdict = {
+        .status = MESHPB__STATUS__INTERRUPTED, .started = true, .crash = death->crash};
+
+    for (uint32_t i = 0; direct->files->limits.sandbox && i < direct->count; i++) {
+        uint64_t state = state_of(direct, i);
+        struct noted_call *noted = noted_call(direct, i, state);
+
+        if (noted && page_stage(state) == PAGE_QUEUED &&
+            ++noted->deaths >= MOST_UNEXPLAINED_DEATHS &&
+            mesh_page_hold(direct_page(direct, i), &state))
+            answer(direct, i, state, &verdict);
+    }
+}
+
+static void survey_call(struct direct *direct, uint32_t index, struct survey *survey)
+{
+    uint64_t state = state_of(direct, index);
+    struct noted_call *noted = noted_call(direct, index, state);
+    enum page_stage stage = page_stage(state);
+
+    if (!noted)
+        return;
+    survey->calls_wait |= stage == PAGE_QUEUED && noted->was_queued;
+    noted->was_queued = stage == PAGE_QUEUED && direct->gate == GATE_OPEN;
+    /* Its caller may be slow to collect it. */
+    if ((stage == PAGE_ACCEPTED || stage == PAGE_ERROR) && !noted->was_answered) {
+        note_credit(direct_note(direct, index), page_owner(state));
+        noted->was_answered = true;
+    }
+}
+
+void direct_survey(struct direct *direct, struct survey *survey)
+{
+    for (uint32_t i = 0; i < direct->count; i++) {
+        struct page_note *note = direct_note(direct, i);
+
+        survey_call(direct, i, survey);
+        for (size_t word = 0; note && word < NODE_SET_WORDS; word++)
+            survey->answerers[word] |= SWAP_ORDERED(&note->answerers[word], 0);
+    }
 }
 
 struct trim {
@@ -373,14 +501,37 @@ static void punch_areas(struct job *job)
     }
 }
 
+static uint32_t use_of(const struct direct *direct, uint32_t index)
+{
+    const struct page_note *note = direct_note(direct, index);
+
+    return LOAD_RELAXED(note ? &note->use : &direct_page(direct, index)->use);
+}
+
+static bool borrow_area(struct direct *direct, uint32_t index, uint32_t use, uint32_t *keep)
+{
+    struct page *page = direct_page(direct, index);
+    struct page_note *note = direct_note(direct, index);
+
+    *keep = 0;
+    return note ? mesh_note_borrow_area(note, page, use) : mesh_page_borrow_area(page, use, keep);
+}
+
+static void return_area(struct direct *direct, uint32_t index)
+{
+    direct->records[index].is_borrowed = false;
+    if (direct_note(direct, index))
+        note_return_area(direct_note(direct, index));
+    else
+        mesh_page_return_area(direct_page(direct, index));
+}
+
 static void return_areas(struct job *job)
 {
     struct trim *trim = CONTAINER_OF(job, struct trim, job);
 
-    for (size_t i = 0; trim->direct && i < trim->count; i++) {
-        trim->direct->records[trim->pages[i].index].is_borrowed = false;
-        mesh_page_return_area(direct_page(trim->direct, trim->pages[i].index));
-    }
+    for (size_t i = 0; trim->direct && i < trim->count; i++)
+        return_area(trim->direct, trim->pages[i].index);
     if (trim->direct)
         trim->direct->trim = NULL;
     free(trim);
@@ -407,13 +558,13 @@ void direct_trim(struct direct *direct)
     for (uint32_t i = 0, keep; i < direct->count; i++) {
         struct page_record *record = &direct->records[i];
         struct page *page = direct_page(direct, i);
-        uint32_t use = page && !record->is_borrowed ? LOAD_RELAXED(&page->use) : record->seen_use;
+        uint32_t use = page && !record->is_borrowed ? use_of(direct, i) : record->seen_use;
         bool idle = use == record->seen_use;
 
         record->seen_use = use;
         record->is_trimmed &= idle;
         if (!page || !idle || record->is_trimmed || direct->trim ||
-            !(trim || (trim = new_trim(direct))) || !mesh_page_borrow_area(page, use, &keep))
+            !(trim || (trim = new_trim(direct))) || !borrow_area(direct, i, use, &keep))
             continue;
         record->is_trimmed = record->is_borrowed = true;
         trim->pages[trim->count++] = (struct borrowed){i, keep, record->user->segment.fd};

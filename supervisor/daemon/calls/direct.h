@@ -1,6 +1,8 @@
 /*
  * The part of a channel that looks after direct calls, which do not pass through the supervisor. It
  * leases task pages, opens and shuts their gate, and gives the verdict when a node cannot.
+ *
+ * Of a sandboxed program's pages it believes only what their notes bear out (abi/notes.h).
  */
 #ifndef CALLS_DIRECT_H
 #define CALLS_DIRECT_H
@@ -9,7 +11,15 @@
 #include "daemon/calls/death.h"
 #include "daemon/calls/task_files.h"
 
-/* Our own notes on a page. */
+/* Of the latest call on a page that has a note. Its timer goes with it from node to node. */
+struct noted_call {
+    uint32_t number;
+    struct task_timer timer;
+    bool was_queued, was_answered; /* at the last survey */
+    uint32_t deaths;               /* that it has waited through, and that no call accounts for */
+};
+
+/* What we know of a page. */
 struct page_record {
     struct user_pages *user; /* whose file it is in, or NULL */
     uint64_t holder;         /* a connection's number, or 0 */
@@ -19,6 +29,8 @@ struct page_record {
     uint32_t seen_use; /* at the last tick */
     bool is_trimmed;   /* since `use` last changed */
     bool is_borrowed;
+
+    struct noted_call noted;
 };
 
 /* And on a node. */
@@ -44,6 +56,9 @@ struct direct {
 /* NULL for one that is in no file. */
 struct page *direct_page(const struct direct *direct, uint32_t index);
 
+/* NULL for that too, and unless the program is sandboxed. */
+struct page_note *direct_note(const struct direct *direct, uint32_t index);
+
 /* Fills `pages`, and returns how many there were to be had. */
 size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t holder, bool first,
                     uint32_t *pages, size_t wanted);
@@ -66,6 +81,15 @@ void direct_count(struct direct *direct);
 void direct_list_running(struct direct *direct, struct running_calls *running);
 void direct_settle(struct direct *direct, const struct running_call *call, const struct fate *fate);
 void direct_expire(struct direct *direct, const struct running_call *call);
+
+/*
+ * After a crash with no call in hand. A sandboxed worker can put back the call that took it over,
+ * for each of its successors in turn. So a call that waits through several of these is answered.
+ */
+void direct_suspect_queued(struct direct *direct, const struct death *death);
+
+/* For a sandboxed program, at each tick: adds what has happened since the last. */
+void direct_survey(struct direct *direct, struct survey *survey);
 
 /* After a death: makes good what the process left half done, or wrote over. */
 void direct_recover(struct direct *direct);

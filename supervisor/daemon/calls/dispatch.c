@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "abi/seed.h"
+#include "base/text.h"
 
 #include <mesh/abi/ops.h>
 #include <stdio.h>
@@ -19,7 +20,7 @@ void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed)
 
 void dispatch_use_files(struct dispatch *dispatch, struct task_file *file, struct bell_file *bells)
 {
-    dispatch->tickets.ring.file = file;
+    dispatch->tickets.ring = (struct ticket_ring){slot_control(dispatch->slot), file};
     dispatch->bell = &bells->bell;
 }
 
@@ -246,12 +247,26 @@ static bool read_failure(const struct dispatch *dispatch, uint32_t ticket,
                          char message[TASK_MESSAGE_BYTES])
 {
     const struct task_file *file = dispatch->tickets.ring.file;
+    char said[TASK_MESSAGE_BYTES];
 
     if (!dispatch->extended || !LOAD_RELAXED(&file->tickets[ticket % MESH_PROG_RING].failed))
         return false;
-    memcpy(message, file->ticket_messages[ticket % MESH_PROG_RING], TASK_MESSAGE_BYTES);
-    message[TASK_MESSAGE_BYTES - 1] = '\0';
+    memcpy(said, file->ticket_messages[ticket % MESH_PROG_RING], sizeof said);
+    said[sizeof said - 1] = '\0';
+    if (dispatch->slot->manifest->sandbox)
+        text_escape(message, TASK_MESSAGE_BYTES, said, strlen(said));
+    else
+        memcpy(message, said, sizeof said);
     return true;
+}
+
+/* A plain worker does not say which node it was, and has node 0. */
+static void credit_owner(struct dispatch *dispatch, uint32_t ticket)
+{
+    int owner = mesh_tickets_owner(&dispatch->tickets, ticket);
+    uint32_t node = owner > 0 ? (uint32_t)owner : 0;
+
+    dispatch->answerers[node / 64] |= UINT64_C(1) << node % 64;
 }
 
 static void collect_one(struct dispatch *dispatch, uint32_t ticket)
@@ -273,6 +288,7 @@ static void collect_one(struct dispatch *dispatch, uint32_t ticket)
         verdict.message = read_response(dispatch, &verdict);
     }
     verdict.status = verdict.message ? MESHPB__STATUS__FAILED : MESHPB__STATUS__OK;
+    credit_owner(dispatch, ticket);
     dispatch->done++;
     dispatch->answered += call_is_a_callers(kind);
     answer(land(dispatch, ticket), &verdict);
@@ -346,6 +362,18 @@ void dispatch_expire(struct dispatch *dispatch, const struct running_call *runni
     snprintf(message, sizeof message, TASK_PAST_LIMIT, call->limit_ms);
     answer(call, &(struct verdict){
                      .status = MESHPB__STATUS__TIMED_OUT, .started = true, .message = message});
+}
+
+void dispatch_survey(struct dispatch *dispatch, struct survey *survey)
+{
+    const struct ticket_host *tickets = &dispatch->tickets;
+
+    for (size_t i = 0; i < TASK_FILE_NODES / 64; i++)
+        survey->answerers[i] |= dispatch->answerers[i];
+    memset(dispatch->answerers, 0, sizeof dispatch->answerers);
+    survey->calls_wait |= dispatch->had_unclaimed && tickets->head == dispatch->surveyed_head;
+    dispatch->had_unclaimed = tickets->head != tickets->tail;
+    dispatch->surveyed_head = tickets->head;
 }
 
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now)

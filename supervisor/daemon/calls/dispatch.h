@@ -47,6 +47,11 @@ struct dispatch {
     uint64_t nudge_at, nudge_gap;
     uint64_t seeds;
     uint64_t done, answered; /* tickets that finished, and how many of them were callers' */
+
+    /* Since dispatch_survey, and at it. */
+    uint64_t answerers[TASK_FILE_NODES / 64];
+    uint32_t surveyed_head;
+    bool had_unclaimed;
 };
 
 void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed);
@@ -62,6 +67,11 @@ static inline void dispatch_expect_sdk(struct dispatch *dispatch, bool extended)
 static inline void dispatch_limit_backlog(struct dispatch *dispatch, uint64_t most_waiting)
 {
     dispatch->most_waiting = most_waiting;
+}
+
+static inline void dispatch_note_damage(struct dispatch *dispatch)
+{
+    dispatch->damaged = true;
 }
 
 /* Whether a caller's call of this size may join the queue. */
@@ -86,6 +96,7 @@ void dispatch_list_running(struct dispatch *dispatch, struct running_calls *runn
 void dispatch_settle(struct dispatch *dispatch, const struct running_call *running,
                      const struct fate *fate);
 void dispatch_expire(struct dispatch *dispatch, const struct running_call *running);
+void dispatch_survey(struct dispatch *dispatch, struct survey *survey);
 
 /* Wakes every node if a ticket has waited long for one. Returns when to call it again. */
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);

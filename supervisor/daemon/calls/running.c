@@ -48,6 +48,8 @@ const struct running_call *running_find_culprit(const struct running_calls *runn
 void running_settle(const struct running_calls *running, struct paths paths,
                     const struct death *death)
 {
+    bool held_any = false;
+
     /* Newest first, since a ticket that is to run again goes to the front of its queue. */
     for (size_t i = running->count; i-- > 0;) {
         const struct running_call *call = &running->list[i];
@@ -55,12 +57,32 @@ void running_settle(const struct running_calls *running, struct paths paths,
         /* On a damaged ring any process may hold any ticket, so they wait for the last to die. */
         if (call->is_guess ? !death->is_last : !nodes_hold(death->nodes, call))
             continue;
+        held_any |= !call->on_page || call->page;
         struct fate fate = death_fate(death, call);
         if (call->on_page)
             direct_settle(paths.direct, call, &fate);
         else
             dispatch_settle(paths.dispatch, call, &fate);
     }
+    if (death->crash && !held_any)
+        direct_suspect_queued(paths.direct, death);
+}
+
+struct survey running_survey(struct paths paths)
+{
+    struct survey survey = {0};
+
+    direct_survey(paths.direct, &survey);
+    dispatch_survey(paths.dispatch, &survey);
+    return survey;
+}
+
+void running_check_owners(const struct running_calls *running, struct paths paths)
+{
+    for (const struct running_call *call = running->list; call < running->list + running->count;
+         call++)
+        if (!call->on_page && call->node >= 0 && !paths.direct->nodes[call->node].runs)
+            dispatch_note_damage(paths.dispatch);
 }
 
 void running_expire(const struct running_call *call, struct paths paths)

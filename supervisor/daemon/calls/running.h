@@ -29,6 +29,12 @@ const struct running_call *running_find_culprit(const struct running_calls *runn
 void running_settle(const struct running_calls *running, struct paths paths,
                     const struct death *death);
 
+/* These two are for a sandboxed program's tick. */
+struct survey running_survey(struct paths paths);
+
+/* A ticket in the name of a node that does not run would wait for ever, so it is damage. */
+void running_check_owners(const struct running_calls *running, struct paths paths);
+
 /* Tells a caller that its call has passed its limit, while the task still runs. */
 void running_expire(const struct running_call *call, struct paths paths);
 

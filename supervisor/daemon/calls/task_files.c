@@ -3,8 +3,8 @@
 #include "abi/areas.h"
 #include "abi/shelf.h"
 
+#include <errno.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 struct task_limits task_files_limits(const struct manifest *manifest)
 {
@@ -12,7 +12,7 @@ struct task_limits task_files_limits(const struct manifest *manifest)
                                 manifest->scratch_bytes, manifest->max_tasks, manifest->sandbox};
 }
 
-static bool stock_shelf(const struct task_files *files)
+static struct shelf_stock stock_of(const struct task_files *files)
 {
     struct shelf_stock stock = {1, {SHELF_BELL_FILE}, {files->bell_segment.fd}};
 
@@ -22,14 +22,54 @@ static bool stock_shelf(const struct task_files *files)
             stock.fds[stock.count++] = user->segment.fd;
         }
     }
-    return mesh_shelf_put(files->shelf, &stock);
+    return stock;
+}
+
+/* A process that has the old one ends when it next needs a file, and its successor gets this. */
+static bool renew_shelf(struct task_files *files, const struct shelf_stock *stock)
+{
+    int ends[2];
+
+    if (!mesh_shelf_open(ends))
+        return false;
+    if (!mesh_shelf_put(ends, stock)) {
+        int code = errno;
+
+        mesh_shelf_close(ends);
+        errno = code;
+        return false;
+    }
+    mesh_shelf_close(files->shelf);
+    files->shelf[0] = ends[0];
+    files->shelf[1] = ends[1];
+    return true;
+}
+
+static bool stock_shelf(struct task_files *files)
+{
+    struct shelf_stock stock = stock_of(files);
+
+    return (files->shelf[0] >= 0 && mesh_shelf_put(files->shelf, &stock) &&
+            mesh_shelf_shows(files->shelf, &stock)) ||
+           renew_shelf(files, &stock);
 }
 
 static void close_pages(struct task_files *files, struct user_pages *user)
 {
     if (user->serial != 0)
         segment_close_later(&user->segment, files->thread);
+    if (user->notes)
+        segment_close(&user->note_segment);
     *user = (struct user_pages){0};
+}
+
+static bool open_notes(struct user_pages *user, struct error *error)
+{
+    if (!segment_open(&user->note_segment, SEGMENT_MEMFD, "meshvisor-notes",
+                      sizeof(struct note_file), sizeof(struct note_file), error))
+        return false;
+    user->notes = (struct note_file *)(void *)user->note_segment.base;
+    return true;
 }
 
 static bool open_pages(struct task_files *files, uint32_t serial, struct error *error)
@@ -43,9 +83,9 @@ static bool open_pages(struct task_files *files, uint32_t serial, struct error *
         return false;
     user->serial = serial;
     user->file = (struct page_file *)(void *)user->segment.base;
-    if (stock_shelf(files))
+    if ((!files->limits.sandbox || open_notes(user, error)) &&
+        (stock_shelf(files) || error_errno(error, "cannot pass the task pages to workers")))
         return true;
-    error_errno(error, "cannot pass the task pages to workers");
     close_pages(files, user);
     return false;
 }
@@ -57,6 +97,7 @@ bool task_files_open(struct task_files *files, const struct manifest *manifest,
         .limits = task_files_limits(manifest),
         .tasks = SEGMENT_CLOSED,
         .bell_segment = SEGMENT_CLOSED,
+        .mailbox = SEGMENT_CLOSED,
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
         .shelf = {-1, -1},
         .budget = budget,
@@ -64,8 +105,9 @@ bool task_files_open(struct task_files *files, const struct manifest *manifest,
     };
     if (files->wake_fd < 0)
         return error_errno(error, "cannot make an eventfd");
-    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, files->shelf) < 0)
-        return error_errno(error, "cannot make a pair of sockets");
+    if (manifest->sandbox && !segment_open(&files->mailbox, SEGMENT_MEMFD, "meshvisor-own-mailbox",
+                                           MESH_MAILBOX_BYTES, MESH_MAILBOX_BYTES, error))
+        return false;
     if (!segment_open(&files->tasks, SEGMENT_MEMFD, "meshvisor-tasks", sizeof(struct task_file),
                       sizeof(struct task_file), error) ||
         !segment_open(&files->bell_segment, SEGMENT_MEMFD, "meshvisor-bell",
@@ -76,15 +118,20 @@ bool task_files_open(struct task_files *files, const struct manifest *manifest,
     return open_pages(files, ADMINS_SERIAL, error);
 }
 
+static size_t guest_descriptors(const struct task_files *files)
+{
+    return files->limits.sandbox ? 2 : 1;
+}
+
 static struct user_pages *admit_guest(struct task_files *files, uint32_t place, uid_t uid,
                                       struct error *error)
 {
-    if (!descriptors_book(files->budget, 1, MARGIN_FOR_CALLER)) {
+    if (!descriptors_book(files->budget, guest_descriptors(files), MARGIN_FOR_CALLER)) {
         error_errno(error, "cannot make task pages for another user");
         return NULL;
     }
     if (!open_pages(files, ++files->guests_ever * PAGE_FILES + place, error)) {
-        descriptors_release(files->budget, 1);
+        descriptors_release(files->budget, guest_descriptors(files));
         return NULL;
     }
     /* Before the guest has the bell, so that no node still sleeps without a time limit. */
@@ -119,7 +166,7 @@ static bool close_guests(struct task_files *files, bool only_unused)
     for (struct user_pages *user = files->users + 1; user < files->users + PAGE_FILES; user++) {
         if (user->serial != 0 && (user->pages == 0 || !only_unused)) {
             close_pages(files, user);
-            descriptors_release(files->budget, 1);
+            descriptors_release(files->budget, guest_descriptors(files));
             any = true;
         }
     }
@@ -132,20 +179,22 @@ void task_files_dismiss_guests(struct task_files *files)
         stock_shelf(files);
 }
 
-void task_files_restock(const struct task_files *files)
+void task_files_restock(struct task_files *files)
 {
-    if (mesh_shelf_is_empty(files->shelf))
+    struct shelf_stock stock = stock_of(files);
+
+    if (!mesh_shelf_shows(files->shelf, &stock))
         stock_shelf(files);
 }
 
 void task_files_close(struct task_files *files)
 {
     /* The shelf first, so that the last hold on a large file is let go on the background thread. */
-    descriptors_close(&files->shelf[0]);
-    descriptors_close(&files->shelf[1]);
+    mesh_shelf_close(files->shelf);
     close_guests(files, false);
     close_pages(files, task_files_admins(files));
     segment_close(&files->tasks);
     segment_close(&files->bell_segment);
+    segment_close(&files->mailbox);
     descriptors_close(&files->wake_fd);
 }

@@ -2,16 +2,12 @@
 #ifndef CALLS_TASK_FILES_H
 #define CALLS_TASK_FILES_H
 
-#include "abi/task_file.h"
+#include "abi/notes.h"
 #include "base/descriptors.h"
 #include "daemon/mailbox/segment.h"
 #include "manifest/manifest.h"
 
 #include <sys/types.h>
-
-enum {
-    TASK_FILES_DESCRIPTORS = 6 /* and one for each guest, which it books itself */
-};
 
 /* The page file of the administrators, or of one guest. */
 struct user_pages {
@@ -20,11 +16,14 @@ struct user_pages {
     uint32_t pages;  /* that are in it */
     struct segment segment;
     struct page_file *file;
+    struct segment note_segment;
+    struct note_file *notes; /* NULL unless the program is sandboxed */
 };
 
 struct task_files {
     struct task_limits limits;
     struct segment tasks, bell_segment;
+    struct segment mailbox; /* of a sandboxed program */
     struct task_file *file;
     struct bell_file *bells;
     int wake_fd, shelf[2];
@@ -36,6 +35,12 @@ struct task_files {
 };
 
 struct task_limits task_files_limits(const struct manifest *manifest);
+
+/* How many it needs, beside those of guests, which it books itself. */
+static inline size_t task_files_descriptors(const struct manifest *manifest)
+{
+    return manifest->sandbox ? 8 : 6;
+}
 
 /* Close it even if this fails. */
 bool task_files_open(struct task_files *files, const struct manifest *manifest,
@@ -52,8 +57,8 @@ struct user_pages *task_files_guest(struct task_files *files, uid_t uid, struct 
 /* Closes the guests' files that have no pages. */
 void task_files_dismiss_guests(struct task_files *files);
 
-/* Before a process starts, since an earlier one may have read from a descriptor not its own. */
-void task_files_restock(const struct task_files *files);
+/* Before a process starts, since an earlier one may have emptied or broken the shelf. */
+void task_files_restock(struct task_files *files);
 
 void task_files_close(struct task_files *files);
 

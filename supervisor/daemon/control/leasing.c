@@ -66,6 +66,7 @@ void command_lease(struct request *request, const struct arguments *arguments)
     }
     lease.request_bytes = program->pool->manifest->request_bytes;
     lease.response_bytes = program->pool->manifest->response_bytes;
+    lease.has_notes = program->pool->manifest->sandbox;
     lease.admin = peer->admin;
     lease.seed = host_random(program->host);
     lease.clock_ns = clock_now();

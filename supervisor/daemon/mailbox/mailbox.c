@@ -1,17 +1,22 @@
 #include "daemon/mailbox/mailbox.h"
 
+#include "base/array.h"
 #include "base/cpus.h"
 #include "daemon/mailbox/heap.h"
 #include "daemon/mailbox/links.h"
 #include "daemon/mailbox/slot.h"
 
 #include <mesh/abi/backend.h>
+#include <mesh/abi/trace.h>
 #include <mesh/abi/view_heap.h>
 #include <string.h>
 
 void mailbox_set(struct mailbox *mailbox, size_t off, uint32_t value)
 {
     mesh_mailbox_publish(mailbox->box, off, mailbox->header[WORD(off)] = value);
+    for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++)
+        if (slot_is_apart(slot))
+            mesh_mailbox_publish(slot_box(slot), off, value);
 }
 
 void mailbox_raise(struct mailbox *mailbox, size_t off)
@@ -19,10 +24,10 @@ void mailbox_raise(struct mailbox *mailbox, size_t off)
     mailbox_set(mailbox, off, mailbox->header[WORD(off)] + 1);
 }
 
-static void write_header(const struct mailbox *mailbox)
+void mailbox_write_header(const struct mailbox *mailbox, const struct segment *segment)
 {
     for (size_t off = 0; off < MESH_H_BYTES; off += 4)
-        mesh_mailbox_publish(mailbox->box, off, mailbox->header[WORD(off)]);
+        mesh_mailbox_publish((mesh_mailbox){segment->base}, off, mailbox->header[WORD(off)]);
 }
 
 bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error *error)
@@ -37,6 +42,7 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
     for (uint32_t i = 0; i < MESH_PROG_SLOTS; i++) {
         mailbox->slots[i].mailbox = mailbox;
         mailbox->slots[i].index = i;
+        mailbox->slots[i].segment = &mailbox->segment;
     }
 
     header[WORD(MESH_H_MAGIC)] = MESH_MAGIC;
@@ -45,7 +51,7 @@ bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error 
     header[WORD(MESH_H_SYSTEMS)] = 1;
     header[WORD(MESH_H_SMS)] = header[WORD(MESH_H_SMS_TOTAL)] = cpus_allowed();
     header[WORD(MESH_H_BACKEND)] = mesh_backend_word(MESH_BACKEND_WASM, 0);
-    write_header(mailbox);
+    mailbox_write_header(mailbox, &mailbox->segment);
     return true;
 }
 
@@ -72,23 +78,23 @@ bool mailbox_take_step_request(struct mailbox *mailbox, size_t index)
 
 static void write_row(struct slot *slot)
 {
-    mesh_table_write(slot->mailbox->box, slot->index, &slot->row);
+    mesh_table_write(slot_box(slot), slot->index, &slot->row);
     mailbox_raise(slot->mailbox, MESH_H_PROG_SEQ);
 }
 
-static bool header_intact(const struct mailbox *mailbox)
+static bool header_intact(const struct mailbox *mailbox, const struct segment *segment)
 {
-    return memcmp(mailbox->box.base, mailbox->header, MESH_H_BYTES) == 0;
+    return memcmp(segment->base, mailbox->header, MESH_H_BYTES) == 0;
 }
 
 static bool row_intact(const struct slot *slot)
 {
-    return mesh_table_matches(slot->mailbox->box, slot->index, &slot->row);
+    return mesh_table_matches(slot_box(slot), slot->index, &slot->row);
 }
 
 bool mailbox_needs_mending(const struct slot *slot)
 {
-    return !header_intact(slot->mailbox) || !row_intact(slot) || !slot_intact(slot);
+    return !header_intact(slot->mailbox, slot->segment) || !row_intact(slot) || !slot_intact(slot);
 }
 
 static void zero_between(const struct mailbox *mailbox, size_t start, size_t end)
@@ -96,18 +102,48 @@ static void zero_between(const struct mailbox *mailbox, size_t start, size_t end
     segment_zero(&mailbox->segment, start, end - start);
 }
 
-bool mailbox_mend(struct mailbox *mailbox)
+static bool mend_header(const struct mailbox *mailbox, const struct segment *segment)
 {
-    bool damaged = !header_intact(mailbox);
+    bool damaged = !header_intact(mailbox, segment);
 
     if (damaged)
-        write_header(mailbox);
+        mailbox_write_header(mailbox, segment);
+    return damaged;
+}
+
+static bool mend_slot(struct slot *slot)
+{
+    bool damaged = !row_intact(slot);
+
+    if (damaged)
+        write_row(slot);
+    return slot_mend(slot) || damaged;
+}
+
+/* Of a slot that is apart: the empty row that other programs see. */
+static bool mend_vacancy(struct slot *slot)
+{
+    struct table_row row = {.entry[WORD(MESH_PT_GEN)] = slot->vacant_gen};
+
+    if (mesh_table_matches(slot->mailbox->box, slot->index, &row))
+        return false;
+    mesh_table_write(slot->mailbox->box, slot->index, &row);
+    slot->vacant_gen = row.entry[WORD(MESH_PT_GEN)];
+    return true;
+}
+
+bool mailbox_mend(struct mailbox *mailbox)
+{
+    bool damaged = mend_header(mailbox, &mailbox->segment), damaged_apart = false;
+
     for (struct slot *slot = mailbox->slots; slot < mailbox->slots + MESH_PROG_SLOTS; slot++) {
-        if (!row_intact(slot)) {
-            write_row(slot);
-            damaged = true;
+        if (slot_is_apart(slot)) {
+            damaged_apart |= mend_header(mailbox, slot->segment);
+            damaged_apart |= mend_slot(slot);
+            damaged |= mend_vacancy(slot);
+        } else {
+            damaged |= mend_slot(slot);
         }
-        damaged |= slot_mend(slot);
     }
     /* These should be zero, and are too large to check each time. */
     if (damaged) {
@@ -117,7 +153,7 @@ bool mailbox_mend(struct mailbox *mailbox)
         zero_between(mailbox, mesh_prog_ext(MESH_PROG_SLOTS), MESH_PIPE_TABLE);
         zero_between(mailbox, mesh_pipe_entry(MESH_PROG_SLOTS), MESH_VIEW_HEAP);
     }
-    return damaged;
+    return damaged || damaged_apart;
 }
 
 static uint32_t lowest_free_slot(const struct mailbox *mailbox)
@@ -258,13 +294,54 @@ static void publish_with_links(struct slot *newcomer)
     write_row(newcomer);
 }
 
+/* Leaves an empty row behind. PT_GEN goes on rising in both, so that no reader misses a change. */
+static void change_segment(struct slot *slot, const struct segment *segment)
+{
+    uint32_t *gen = &slot->row.entry[WORD(MESH_PT_GEN)];
+    struct table_row vacant = {.entry[WORD(MESH_PT_GEN)] = *gen};
+
+    mesh_table_write(slot_box(slot), slot->index, &vacant);
+    *gen = vacant.entry[WORD(MESH_PT_GEN)];
+    if (!slot_is_apart(slot))
+        slot->vacant_gen = *gen;
+    slot->segment = segment;
+    if (slot_is_apart(slot))
+        mailbox_write_header(slot->mailbox, segment);
+}
+
+void mailbox_move(struct slot *slot, const struct segment *own)
+{
+    const struct segment *from = slot->segment, *to = own ? own : &slot->mailbox->segment;
+    const struct heap_run parts[] = {
+        {(uint32_t)mesh_prog_ctl(slot->index), MESH_PROG_CTL_BYTES},
+        {(uint32_t)mesh_node_rec(slot->index, 0), MESH_PROG_NODES_BYTES},
+        {(uint32_t)mesh_trace_rec(slot->index, 0), MESH_TRACE_BYTES * MESH_TRACE_PER_PROG},
+        heap_run_of(&slot->row),
+        slot->reserved,
+    };
+
+    if (from == to)
+        return;
+    change_segment(slot, to);
+    /* All are copied before any is zeroed, since the last two may overlap. */
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+        memcpy(to->base + parts[i].off, from->base + parts[i].off, parts[i].bytes);
+    for (size_t i = 0; i < ARRAY_LEN(parts); i++)
+        segment_zero(from, parts[i].off, parts[i].bytes);
+    slot_forget_run_request(slot);
+    slot_mend(slot);
+    write_row(slot);
+}
+
 struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,
-                          const struct slot_image *image)
+                          const struct slot_image *image, const struct segment *own)
 {
     struct slot *slot = &mailbox->slots[lowest_free_slot(mailbox)];
     struct heap_run place = {0};
 
     heap_find(mailbox, NULL, manifest->view_bytes, &place, NULL);
+    if (own)
+        change_segment(slot, own);
     slot->manifest = manifest;
     mailbox_fill_row(&slot->row, manifest, image);
     slot->row.entry[WORD(MESH_PT_VIEW_OFF)] = place.off;
@@ -304,7 +381,11 @@ void mailbox_unload(struct slot *slot)
          other++)
         if (other->manifest && update_links(other, false))
             write_row(other);
-    segment_zero(&slot->mailbox->segment, view_off, view_bytes);
+    segment_zero(slot->segment, view_off, view_bytes);
+    if (slot_is_apart(slot)) {
+        change_segment(slot, &slot->mailbox->segment);
+        write_row(slot);
+    }
 }
 
 void mailbox_set_nodes(struct slot *slot, uint32_t nodes)
@@ -324,6 +405,6 @@ void mailbox_set_state(struct slot *slot, uint32_t state)
     if (slot->row.entry[WORD(MESH_PT_STATE)] == state)
         return;
     slot->row.entry[WORD(MESH_PT_STATE)] = state;
-    mesh_mailbox_publish(slot->mailbox->box, mesh_prog_entry(slot->index) + MESH_PT_STATE, state);
+    mesh_mailbox_publish(slot_box(slot), mesh_prog_entry(slot->index) + MESH_PT_STATE, state);
     mailbox_raise(slot->mailbox, MESH_H_PROG_SEQ);
 }

@@ -2,6 +2,10 @@
  * The mailbox's header and slots. mailbox.c loads, unloads and repairs them, and owns these structs
  * but for the parts that name another file. They are the truth: the shared memory is a copy that
  * any worker may have damaged.
+ *
+ * A sandboxed program has a mailbox of its own, with the header and its one slot at the usual
+ * offsets. It still takes that slot and its view's run in the shared one, where both look empty, so
+ * that an upgrade can move it either way and cannot fail for want of room.
  */
 #ifndef MAILBOX_MAILBOX_H
 #define MAILBOX_MAILBOX_H
@@ -45,6 +49,8 @@ struct slot {
     uint32_t index;
     const struct manifest *manifest; /* NULL while it is empty */
     struct table_row row;
+    const struct segment *segment; /* that has its words: the shared mailbox, or its own */
+    uint32_t vacant_gen;           /* in the second case, PT_GEN of its empty row in the first */
 
     /* slot.c's. */
     uint32_t control[MESH_LINE / 4]; /* of the control block's first line, the host's words */
@@ -75,6 +81,17 @@ struct slot_image {
     uint32_t code_bytes, nodes;
 };
 
+/* The whole of the mailbox that a slot is in. */
+static inline mesh_mailbox slot_box(const struct slot *slot)
+{
+    return (mesh_mailbox){slot->segment->base};
+}
+
+static inline bool slot_is_apart(const struct slot *slot)
+{
+    return slot->segment != &slot->mailbox->segment;
+}
+
 bool mailbox_open(struct mailbox *mailbox, enum segment_kind kind, struct error *error);
 
 /* Before any load, for one of several machines. */
@@ -98,9 +115,16 @@ bool mailbox_has_room(const struct mailbox *mailbox, const struct manifest *mani
 void mailbox_fill_row(struct table_row *row, const struct manifest *manifest,
                       const struct slot_image *image);
 
-/* There must be room. The slot borrows the manifest. */
+/* There must be room. The slot borrows the manifest, and `own`: its own mailbox, or NULL. */
 struct slot *mailbox_load(struct mailbox *mailbox, const struct manifest *manifest,
-                          const struct slot_image *image);
+                          const struct slot_image *image, const struct segment *own);
+
+/* Moves all of a slot to `own`, or to the shared mailbox if that is NULL. No node may be running.
+ */
+void mailbox_move(struct slot *slot, const struct segment *own);
+
+/* For a program's own mailbox, whose workers read the header before the slot is there. */
+void mailbox_write_header(const struct mailbox *mailbox, const struct segment *segment);
 
 void mailbox_unload(struct slot *slot);
 

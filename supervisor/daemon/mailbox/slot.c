@@ -20,12 +20,12 @@ enum {
 
 mesh_mailbox slot_control(const struct slot *slot)
 {
-    return (mesh_mailbox){slot->mailbox->box.base + mesh_prog_ctl(slot->index)};
+    return (mesh_mailbox){slot_box(slot).base + mesh_prog_ctl(slot->index)};
 }
 
 mesh_mailbox slot_view(const struct slot *slot)
 {
-    return (mesh_mailbox){slot->mailbox->box.base + slot->row.entry[WORD(MESH_PT_VIEW_OFF)]};
+    return (mesh_mailbox){slot_box(slot).base + slot->row.entry[WORD(MESH_PT_VIEW_OFF)]};
 }
 
 uint32_t slot_state(const struct slot *slot)
@@ -95,16 +95,21 @@ bool slot_mend(struct slot *slot)
     return true;
 }
 
+void slot_forget_run_request(struct slot *slot)
+{
+    slot->run_request = mesh_mailbox_get(slot_control(slot), MESH_P_RUN_REQ);
+}
+
 void slot_clear(struct slot *slot)
 {
-    const struct segment *segment = &slot->mailbox->segment;
+    const struct segment *segment = slot->segment;
     uint8_t *control = slot_control(slot).base;
 
     /* Around P_RUN_REQ, which another program may be changing right now. */
     memset(control, 0, MESH_P_RUN_REQ);
     memset(control + MESH_P_RUN_REQ + 4, 0, MESH_PROG_CTL_BYTES - MESH_P_RUN_REQ - 4);
     memset(slot->control, 0, sizeof slot->control);
-    slot->run_request = mesh_mailbox_get(slot_control(slot), MESH_P_RUN_REQ);
+    slot_forget_run_request(slot);
     slot->fills = 0;
 
     segment_zero(segment, mesh_node_rec(slot->index, 0), MESH_PROG_NODES_BYTES);
@@ -115,7 +120,7 @@ void slot_clear(struct slot *slot)
 
 void slot_zero_view(struct slot *slot)
 {
-    segment_zero(&slot->mailbox->segment, slot->row.entry[WORD(MESH_PT_VIEW_OFF)],
+    segment_zero(slot->segment, slot->row.entry[WORD(MESH_PT_VIEW_OFF)],
                  slot->manifest->view_bytes);
     slot->input_head = 0;
 }
@@ -127,7 +132,7 @@ void slot_zero(const struct slot *slot, size_t off, size_t bytes)
     size_t written = bytes < most_written ? bytes : most_written;
 
     memset(slot_view(slot).base + off, 0, written);
-    segment_zero(&slot->mailbox->segment, slot->row.entry[WORD(MESH_PT_VIEW_OFF)] + off + written,
+    segment_zero(slot->segment, slot->row.entry[WORD(MESH_PT_VIEW_OFF)] + off + written,
                  bytes - written);
 }
 
@@ -147,8 +152,8 @@ bool slot_end_run(struct slot *slot)
     for (uint32_t parity = 0; parity < 2; parity++) {
         size_t off = mesh_pipe_flight(slot->index, parity);
 
-        if (mesh_mailbox_get(slot->mailbox->box, off) != 0) {
-            mesh_mailbox_publish(slot->mailbox->box, off, 0);
+        if (mesh_mailbox_get(slot_box(slot), off) != 0) {
+            mesh_mailbox_publish(slot_box(slot), off, 0);
             was_pushing = true;
         }
     }
@@ -175,7 +180,8 @@ bool slot_take_run_request(struct slot *slot, bool *on)
     uint32_t word = mesh_mailbox_get(slot_control(slot), MESH_P_RUN_REQ);
     uint32_t rise = (word & ~1U) - (slot->run_request & ~1U);
 
-    if (word == slot->run_request || !slot_intact(slot))
+    /* In a mailbox of its own, only its own workers could have asked. */
+    if (word == slot->run_request || slot_is_apart(slot) || !slot_intact(slot))
         return false;
     slot->run_request = word;
     *on = word & 1;

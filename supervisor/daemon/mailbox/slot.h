@@ -44,6 +44,7 @@ void slot_zero(const struct slot *slot, size_t off, size_t bytes);
 
 /* True, once, if a program has asked for this slot to be started or stopped. */
 bool slot_take_run_request(struct slot *slot, bool *on);
+void slot_forget_run_request(struct slot *slot);
 
 /* Free bytes in the input queue, and a write of no more than that. */
 uint32_t slot_input_room(const struct slot *slot);

@@ -100,7 +100,7 @@ void swap_make(struct swap *swap)
     if (swap->old_view)
         memcpy(swap->old_view, slot_view(slot).base, slot->manifest->view_bytes);
     if (!swap->keeps_view) {
-        segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+        segment_zero(slot->segment, slot->reserved.off, slot->reserved.bytes);
         hold_producers(swap);
     }
     exchange(swap);
@@ -111,7 +111,7 @@ void swap_undo(struct swap *swap)
     struct slot *slot = swap->slot;
 
     if (swap->old_view)
-        memcpy(slot->mailbox->box.base + slot->reserved.off, swap->old_view, slot->reserved.bytes);
+        memcpy(slot_box(slot).base + slot->reserved.off, swap->old_view, slot->reserved.bytes);
     slot->inbox_is_leaving = false;
     exchange(swap);
 }
@@ -122,7 +122,7 @@ void swap_finish(struct swap *swap)
 
     /* This only gives memory back: whoever gets these pages next zeroes them. */
     if (!heap_overlap(slot->reserved, heap_run_of(&slot->row)))
-        segment_zero(&slot->mailbox->segment, slot->reserved.off, slot->reserved.bytes);
+        segment_zero(slot->segment, slot->reserved.off, slot->reserved.bytes);
     if (slot->inbox_is_leaving)
         drop_inbox(slot);
     if (swap->made)

@@ -37,9 +37,9 @@ struct host {
     uint64_t seeds;
 };
 
-/* The mailbox must have room. */
+/* The mailbox must have room. `own` is as for mailbox_load. */
 struct slot *host_load(struct host *host, const struct manifest *manifest,
-                       const struct slot_image *facts);
+                       const struct slot_image *facts, const struct segment *own);
 void host_unload(struct host *host, struct slot *slot);
 
 static inline void host_note_change(struct host *host)

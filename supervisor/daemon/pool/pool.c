@@ -19,7 +19,8 @@ static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *er
         processes_for(pool, nodes) + (manifest->preload ? POOL_EXTRA_MEMBERS : manifest->standby);
     size_t each = PROCESS_DESCRIPTORS +
                   (manifest->preload && pool->limits.group[0] ? FORKING_DESCRIPTORS : 0);
-    size_t needed = processes * each + TASK_FILES_DESCRIPTORS + (manifest->scratch_bytes > 0);
+    size_t needed =
+        processes * each + task_files_descriptors(manifest) + (manifest->scratch_bytes > 0);
 
     if (needed <= pool->descriptors)
         return true;

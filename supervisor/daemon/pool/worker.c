@@ -1,6 +1,7 @@
 #include "daemon/pool/worker.h"
 
 #include "base/array.h"
+#include "base/text.h"
 #include "daemon/mailbox/inbox.h"
 #include "daemon/pool/launch.h"
 
@@ -177,12 +178,15 @@ static void on_excuse(struct worker *worker, const char *line)
 {
     const char *unforkable = after(line, TEMPLATE_REFUSES), *failure = after(line, FORK_HAS_FAILED);
     struct error error;
+    char why[sizeof worker->reason];
 
-    if (unforkable && is_template(worker))
+    if (unforkable && is_template(worker)) {
         pool_note_unforkable(worker->pool, worker->member, unforkable);
-    else if (failure || spawn_explain(line, &error))
-        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s",
-                       failure ? failure : error.text);
+    } else if (failure || spawn_explain(line, &error)) {
+        failure = failure ? failure : error.text;
+        text_escape(why, sizeof why, failure, strlen(failure));
+        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s", why);
+    }
 }
 
 static void on_status(struct process *process, char *line)

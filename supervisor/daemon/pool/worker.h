@@ -10,6 +10,12 @@
 #include "daemon/pool/stack_request.h"
 #include "daemon/process/process.h"
 
+/* A sandboxed worker's, at the last tick: see program/backstop.h. */
+struct standing {
+    uint64_t cpu_ns;
+    uint32_t strikes;
+};
+
 struct worker {
     struct process process;
     struct pool *pool;
@@ -22,6 +28,7 @@ struct worker {
     uint32_t gen;
     uint32_t tasks, overdue_tasks; /* at the last step */
     uint32_t idle_halt_ticks; /* in a row, at which it was halting and had no task to wait for */
+    struct standing standing;
     uint64_t log_start;
     struct pace_pause pause;
 
@@ -47,6 +54,11 @@ void worker_kill(struct worker *worker);
 bool worker_inspect(struct worker *worker);
 
 void worker_note_tasks(struct worker *worker, uint32_t tasks, uint32_t overdue);
+
+static inline void worker_note_standing(struct worker *worker, struct standing standing)
+{
+    worker->standing = standing;
+}
 
 /* What a keeper says that its children have used. */
 uint64_t worker_children_cpu_ns(const struct worker *worker);

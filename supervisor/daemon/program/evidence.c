@@ -39,7 +39,7 @@ static void copy_trace(struct draft *report, const struct slot *slot)
     uint32_t count = next < MESH_TRACE_PER_PROG ? next : MESH_TRACE_PER_PROG;
 
     for (uint32_t i = 0; i < count; i++)
-        mesh_mailbox_read(slot->mailbox->box, mesh_trace_rec(slot->index, next - count + i),
+        mesh_mailbox_read(slot_box(slot), mesh_trace_rec(slot->index, next - count + i),
                           report->trace + MESH_TRACE_BYTES * i, MESH_TRACE_BYTES);
     report->facts.trace = (ProtobufCBinaryData){MESH_TRACE_BYTES * count, report->trace};
 }
@@ -106,7 +106,7 @@ static void lose_view(struct draft *report)
  */
 static bool copy_slice(struct view_copy *copy, size_t *room)
 {
-    int fd = copy->host->mailbox.segment.fd;
+    int fd = copy->slot->segment->fd;
     off_t end = copy->start + copy->report->facts.view_bytes;
 
     while (copy->next < end) {
@@ -119,7 +119,8 @@ static bool copy_slice(struct view_copy *copy, size_t *room)
         off_t hole = from < 0 ? -1 : lseek(fd, from, SEEK_HOLE);
         size_t len = (size_t)((hole < end ? hole : end) - from);
         len = len < *room ? len : *room;
-        if (hole < 0 ||
+        /* A worker that punches holes as we look could otherwise keep us here. */
+        if (hole <= from ||
             !read_exactly(fd, copy->report->data.view.data + (from - copy->start), len, from)) {
             lose_view(copy->report);
             break;
@@ -132,7 +133,7 @@ static bool copy_slice(struct view_copy *copy, size_t *room)
 
 static off_t view_start(const struct slot *slot)
 {
-    return slot_view(slot).base - slot->mailbox->box.base;
+    return slot_view(slot).base - slot_box(slot).base;
 }
 
 static void on_pause_over(struct ev_loop *loop, ev_timer *watcher, int events)

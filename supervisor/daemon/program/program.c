@@ -46,7 +46,8 @@ struct program *program_open(struct host *host, struct membership *group, struct
         program_close(program);
         return NULL;
     }
-    program->slot = host_load(host, program->pool->manifest, &facts);
+    program->slot =
+        host_load(host, program->pool->manifest, &facts, channel_mailbox(program->pool->channel));
     program->number = host->loads;
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;
@@ -154,6 +155,7 @@ bool program_open_other(struct program *program, struct image *image, uint32_t n
 void program_install(struct program *program, struct pool *pool)
 {
     program->installed = pool;
+    mailbox_move(program->slot, channel_mailbox(pool->channel));
     program_mend_channel(program, pool);
     if (program->workers.running > 0) /* it is rolling, so the ring goes on as it is */
         return;
@@ -196,6 +198,10 @@ void program_restore_view_id(struct program *program, uint64_t view_id)
 
 void program_mend_channel(const struct program *program, const struct pool *pool)
 {
+    const struct segment *own = channel_mailbox(pool->channel);
+
+    if (own)
+        mailbox_write_header(&program->host->mailbox, own);
     channel_mend(pool->channel, program->slot->index, program->installed->nodes);
 }
 

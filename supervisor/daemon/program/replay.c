@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "manifest/tree.h"
 
 #include <fcntl.h>
@@ -85,10 +86,14 @@ static void adapt_image(struct replay *replay)
 
 static void note_end(struct replay *replay, uint32_t result, const char *failure)
 {
+    char said[TASK_MESSAGE_BYTES] = "";
+
     replay->is_finished = true;
     replay->result = result;
-    snprintf(replay->failure, sizeof replay->failure, "%.*s", TASK_MESSAGE_BYTES - 1,
-             failure ? failure : "");
+    /* It may be on a page, which the worker can still write. */
+    for (size_t i = 0; failure && i < sizeof said - 1 && (said[i] = failure[i]); i++)
+        continue;
+    text_escape(replay->failure, sizeof replay->failure, said, strlen(said));
 }
 
 static void on_answer(struct call *call, const struct verdict *verdict)

@@ -3,6 +3,7 @@
 #include "abi/clock.h"
 #include "daemon/mailbox/inbox.h"
 #include "daemon/pool/worker.h"
+#include "daemon/program/backstop.h"
 #include "daemon/program/overdue.h"
 
 /* Each fork holds the loop for a moment, so a large pool starts over several turns. */
@@ -152,6 +153,7 @@ void program_tick(struct program *program)
     channel_tick(program->pool->channel);
     for (struct worker *worker; (worker = program_next_worker(program, &cursor));)
         worker_tick(worker);
+    backstop_tick(program);
     upgrade_tick(program);
     exclusive_tick(program);
     totals_follow(program);

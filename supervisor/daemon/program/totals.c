@@ -126,7 +126,7 @@ void totals_after_view_changes(struct program *program)
 static void follow_nodes(struct totals *totals, const struct slot *slot, uint64_t age)
 {
     for (uint32_t node = 0; node < MESH_PROG_MAX_NODES; node++) {
-        mesh_mailbox record = {slot->mailbox->box.base + mesh_node_rec(slot->index, node)};
+        mesh_mailbox record = {slot_box(slot).base + mesh_node_rec(slot->index, node)};
         struct total *busy = &totals->busy_ns[node];
         uint64_t word = mesh_mailbox_get64(record, MESH_N_BUSY_NS);
         bool sound = word >= busy->seen && word - busy->seen <= age;
@@ -149,7 +149,7 @@ static void follow_trace(struct program *program, uint64_t now)
         tasks.list[tasks.count] = (struct running_task){
             .ticket = call->ticket, .node = call->node < 0 ? TRACE_SOME_NODE : call->node};
     }
-    trace_copy(&copy, program->host->mailbox.box, program->slot->index);
+    trace_copy(&copy, slot_box(program->slot), program->slot->index);
     trace_follow(&program->totals.trace, now, &tasks, &copy);
 }
 

@@ -18,8 +18,7 @@ static struct process_usage *find(struct usage *usage, pid_t pid, size_t likely)
     return NULL;
 }
 
-static void read_clock(struct usage *usage, struct process_usage *process,
-                       const struct worker *worker)
+uint64_t usage_own_cpu_ns(const struct worker *worker)
 {
     const struct child *child = &worker->process.child;
     struct timespec used;
@@ -27,8 +26,18 @@ static void read_clock(struct usage *usage, struct process_usage *process,
 
     if (child->dead || !process_is_born(&worker->process) ||
         clock_getcpuclockid(child->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+        return 0;
+    return clock_ns(used);
+}
+
+static void read_clock(struct usage *usage, struct process_usage *process,
+                       const struct worker *worker)
+{
+    uint64_t ns = usage_own_cpu_ns(worker);
+
+    if (ns == 0)
         return;
-    uint64_t ns = clock_ns(used) + worker_children_cpu_ns(worker);
+    ns += worker_children_cpu_ns(worker);
     if (ns > process->cpu_ns) {
         usage->cpu_ns += ns - process->cpu_ns;
         process->cpu_ns = ns;

@@ -25,6 +25,9 @@ struct usage {
 
 void usage_follow(struct usage *usage, const struct program *program);
 
+/* By the kernel's clock, without its children. 0 if it has gone. */
+uint64_t usage_own_cpu_ns(const struct worker *worker);
+
 /* A last look at a process that is about to end. */
 void usage_follow_one(struct usage *usage, const struct worker *worker);
 
