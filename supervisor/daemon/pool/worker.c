@@ -122,6 +122,13 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
     }
     worker->was_ready = true;
 
+    /* Its image is no plain one, so a sibling has spoilt the words that it read as it started. */
+    if (!worker->extended && worker->pool->manifest->sandbox &&
+        worker->pool->workers_are == WORKERS_EXTENDED && worker->pool->lifecycle.has_been_up) {
+        worker_condemn(worker, CRASH_DAMAGE,
+                       "was ended, because something wrote over its task file");
+        return;
+    }
     const char *key = pool_needs_sdk_for(worker->pool);
     if (key && !worker->extended) {
         worker_condemn(worker, CRASH_PROTOCOL,

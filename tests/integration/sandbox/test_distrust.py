@@ -165,7 +165,7 @@ def test_a_pretender_is_replaced_and_a_slow_worker_is_not(supervisor):
     sleeper, relayed, claimer, spinner, slow, impatient = (
         run(supervisor, "sleeper"), run(supervisor, "relayed", request_bytes=None, request=WINDOW),
         run(supervisor, "claimer"), run(supervisor, "spinner"), run(supervisor, "slow"),
-        run(supervisor, "impatient", cancel_ms=0))
+        run(supervisor, "impatient", cancel_ms=0, stop_ms=100))
     napping, left = Submitter(slow), Submitter(impatient)
     napping.submit_tasks(NAP, [8000, 1])
     for program in (sleeper, relayed):
@@ -226,6 +226,7 @@ def test_a_scribbler_misleads_no_caller_and_harms_no_neighbour(supervisor, seed)
         assert neighbours[0].task(ops.OP_NEXT, calls) == calls + 1
         assert neighbours[1].task(COUNT, 1) == calls
 
-    boxed.adm("restart")
+    boxed.adm("stop")
+    boxed.start()
     wait_until(lambda: caller.task(NAP, 1, timeout_ms=1000).status == "ok", "an answer")
     assert [neighbour.status()["crashes"] for neighbour in neighbours] == [0, 0]
