@@ -31,9 +31,11 @@ libabi_la_SOURCES = \
 	abi/atomics.h abi/clock.h abi/confine.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
+	abi/escape.h \
 	abi/exchange.c abi/exchange.h \
 	abi/forks.c abi/forks.h \
 	abi/input.c abi/input.h \
+	abi/notes.c abi/notes.h \
 	abi/pages.c abi/pages.h \
 	abi/pipes.c abi/pipes.h \
 	abi/shelf.c abi/shelf.h \
@@ -123,6 +125,7 @@ libclient_la_SOURCES = \
 	client-sdk/client.c client-sdk/route.h client-sdk/transport.h client-sdk/unexported.h \
 	client-sdk/call.c client-sdk/call.h \
 	client-sdk/direct.c client-sdk/direct.h \
+	client-sdk/distrust.c client-sdk/distrust.h \
 	client-sdk/fork.c client-sdk/fork.h \
 	client-sdk/lease.c client-sdk/lease.h \
 	client-sdk/poller.c client-sdk/poller.h \
@@ -188,6 +191,7 @@ noinst_LIBRARIES += libsandbox.a
 libsandbox_a_SOURCES = \
 	supervisor/sandbox/filter.c supervisor/sandbox/filter.h \
 	supervisor/sandbox/grants.c supervisor/sandbox/grants.h \
+	supervisor/sandbox/lacks.c supervisor/sandbox/lacks.h \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 
@@ -270,6 +274,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/process/reaper.c supervisor/daemon/process/reaper.h \
 	supervisor/daemon/process/spawn.c supervisor/daemon/process/spawn.h \
 	supervisor/daemon/process/subtree.c supervisor/daemon/process/subtree.h \
+	supervisor/daemon/program/backstop.c supervisor/daemon/program/backstop.h \
 	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
 	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
@@ -349,6 +354,7 @@ meshadm_SOURCES = \
 	supervisor/admin/print.c supervisor/admin/print.h \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \
+	supervisor/admin/sandbox.c \
 	supervisor/admin/save.c \
 	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \

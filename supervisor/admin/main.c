@@ -24,6 +24,8 @@ static const struct command commands[] = {
      NO_LIMIT, 0},
     {"check", "FOLDER...", "validate programs", run_check, 1, INT_MAX, ASKS(NO_COMMAND), NO_LIMIT,
      0},
+    {"sandbox", "FOLDER -- COMMAND...", "run a command under a program's rules", run_sandbox, 2,
+     INT_MAX, ASKS(NO_COMMAND), NO_LIMIT, 0},
     {"catalog", "", "list what can be loaded", run_catalog, 0, 0, ASKS(CATALOG), LOOK_MS, 0},
     {"status", "[NAME]", "show all programs, or one in full", run_status, 0, 1, ASKS(STATUS),
      LOOK_MS, 0},
@@ -69,7 +71,7 @@ static const struct command commands[] = {
     {"crashes", "[NAME] [--id N]", "count crashes by place, or show one", run_crashes, 0, 1,
      ASKS(CRASHES), LOOK_MS, TAKES_CRASH},
     {"replay", "ID [-- COMMAND...]", "run a crash's input again, perhaps under a debugger",
-     run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, 0},
+     run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, TAKES_NO_SANDBOX},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
      LOOK_MS, TAKES_ARG | TAKES_BENCH},
 };
@@ -118,6 +120,10 @@ static int help(const struct command *only)
         fputs(bench_help, stdout);
     if (only && only->takes & TAKES_CRASH)
         fputs(crashes_help, stdout);
+    if (only && only->takes & TAKES_NO_SANDBOX)
+        fputs(
+            "\nOptions of replay:\n  --no-sandbox        run it unconfined, as a debugger needs\n",
+            stdout);
     if (only && only->takes & TAKES_NATS)
         printf("\nOptions for programs on other machines:\n%s", remote_help);
     fputs(options_help, stdout);
@@ -231,6 +237,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"lines", TAKES_LINES, 'n', .flag = &in->has_lines, .number = &in->lines},
         {"id", TAKES_CRASH, .text = &in->crash_id},
         {"all", TAKES_CRASH, .flag = &in->lists_all},
+        {"no-sandbox", TAKES_NO_SANDBOX, .flag = &in->unconfined},
         {"null", TAKES_MAP, '0', .flag = &in->map.nul},
         {"files", TAKES_MAP, .flag = &in->map.files},
         {"out-dir", TAKES_MAP, .text = &in->map.out_dir},

@@ -130,6 +130,7 @@ static mesh_status ask_for_replay(struct invocation *in, const char *socket, uin
     request.cursor = id;
     request.debugger = in->operands + 1;
     request.n_debugger = (size_t)in->operand_count - 1;
+    request.unconfined = in->unconfined;
     request.process_group = getpgrp();
     if (is_debugged(in)) { /* it joins our process group, and the keys are meant for it */
         signal(SIGINT, SIG_IGN);

@@ -4,6 +4,7 @@
 #include "abi/forks.h"
 #include "base/array.h"
 #include "base/descriptors.h"
+#include "sandbox/lacks.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -17,7 +18,8 @@
 
 /*
  * The supervisor has threads, so the child calls nothing that might lock or allocate. It may share
- * our memory, so it writes to none but its own stack frames, and errno.
+ * our memory, so it writes to none but its own stack frames, and errno. A sandboxed one never
+ * shares, and fork has left it a usable allocator.
  */
 
 #define REPORT "meshvisor-cannot-spawn "
@@ -134,6 +136,8 @@ static void enter_sandbox(const struct spawn_plan *plan)
         _exit(write(MESH_NATIVE_STATUS_FD, line, (size_t)len) > 0 ? 127 : 126);
     }
     close(SPAWN_REFEREE_FD);
+    if (lacks_find(plan->argv[0], plan->envp, home))
+        dprintf(MESH_NATIVE_STATUS_FD, SPAWN_LACKS "%s\n", home);
 }
 
 static void execute(const struct spawn_plan *plan)

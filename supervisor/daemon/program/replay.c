@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/files.h"
+#include "base/text.h"
 #include "manifest/tree.h"
 
 #include <fcntl.h>
@@ -76,6 +77,7 @@ static void adapt_image(struct replay *replay)
         manifest->policy = MESH_POLICY_ON_DEMAND;
     manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
     manifest->preload = false; /* a debugger would have to follow two forks */
+    manifest->sandbox &= !replay->is_unconfined;
     manifest->retries = manifest->max_tasks = 0;
     if (!is_debugged(replay))
         return;
@@ -85,10 +87,14 @@ static void adapt_image(struct replay *replay)
 
 static void note_end(struct replay *replay, uint32_t result, const char *failure)
 {
+    char said[TASK_MESSAGE_BYTES] = "";
+
     replay->is_finished = true;
     replay->result = result;
-    snprintf(replay->failure, sizeof replay->failure, "%.*s", TASK_MESSAGE_BYTES - 1,
-             failure ? failure : "");
+    /* It may be on a page, which the worker can still write. */
+    for (size_t i = 0; failure && i < sizeof said - 1 && (said[i] = failure[i]); i++)
+        continue;
+    text_escape(replay->failure, sizeof replay->failure, said, strlen(said));
 }
 
 static void on_answer(struct call *call, const struct verdict *verdict)
@@ -217,6 +223,11 @@ static struct program *install(struct replay *replay)
     if (replay->error.text[0] || replay->is_abandoned || supervisor->stopping)
         return NULL;
     adapt_image(replay);
+    if (replay->image->folder.manifest.sandbox && is_debugged(replay)) {
+        error_set(&replay->error,
+                  "no debugger can work in its sandbox; if you trust this input, add --no-sandbox");
+        return NULL;
+    }
     return mailbox_has_room(&supervisor->host.mailbox, &replay->image->folder.manifest,
                             &replay->error)
                ? supervisor_load(supervisor, replay->image, &replay->error)
