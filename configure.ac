@@ -75,6 +75,7 @@ PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
   [have_stb=no
    AC_MSG_NOTICE([the thumbnail example needs stb, and is left out (Debian: libstb-dev)])])
 AM_CONDITIONAL([HAVE_STB], [test "$have_stb" = yes])
+AS_IF([test "$have_stb" = yes], [AC_DEFINE([HAVE_STB], [1], [Define to measure thumbnails.])])
 dnl As system headers, so that our warnings do not apply to them.
 STB_CFLAGS=`echo " $STB_CFLAGS" | sed 's/ -I/ -isystem /g'`
 

@@ -8,7 +8,7 @@ EXTRA_DIST += bench/caller.py bench/pool.py
 bench_payload = bench/payload.c bench/payload.h
 bench_worker_SOURCES = bench/worker.c $(bench_payload)
 bench_worker_LDADD = libworker.la
-bench_programs += bench/flooder
+bench_programs += bench/once bench/flooder
 bench_flooder_LDADD = libworker.la
 bench_programs += bench/printer
 bench_printer_SOURCES = bench/printer.c bench/printer.h
@@ -34,12 +34,14 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/row_map.c \
 	bench/row_pipe.c \
 	bench/row_preload.c \
+	bench/row_thumbnails.c \
 	bench/row_upgrade.c \
 	bench/row_spread.c \
 	bench/run.c bench/run.h \
 	bench/runit.c bench/runit.h \
 	bench/unix.c bench/unix.h
-bench_bench_LDADD = libremote.a libclient.la libbase.a $(ZMQ_LIBS) $(ICEORYX_LIBS) $(NATS_LIBS)
+bench_bench_LDADD = libremote.a libsandbox.a libmanifest.a libclient.la libbase.a $(ZMQ_LIBS) \
+	$(ICEORYX_LIBS) $(NATS_LIBS) $(SECCOMP_LIBS) $(STB_LIBS)
 
 .PHONY: bench bench-programs
 

@@ -2,7 +2,9 @@
 
 #include "bench/child.h"
 #include "bench/payload.h"
+#include "bench/report.h"
 #include "bench/run.h"
+#include "sandbox/sandbox.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -65,6 +67,16 @@ pid_t house_start(unsigned programs, unsigned nodes, const char *keys)
     return child_exec(argv, -1, -1);
 }
 
+bool house_can_sandbox(void)
+{
+    struct error error;
+
+    if (sandbox_is_possible(&error))
+        return true;
+    report_skipped("the sandbox", error.text);
+    return false;
+}
+
 static bool answers(void *arg)
 {
     struct opening *opening = arg;
@@ -72,7 +84,8 @@ static bool answers(void *arg)
 
     if (mesh_client_open(&opening->client, house_socket(socket), opening->name) != MESH_CALL_OK)
         return false;
-    if (mesh_client_task(opening->client, PAYLOAD_OP_PID, 0, 1000, NULL) == MESH_CALL_OK)
+    mesh_status status = mesh_client_task(opening->client, PAYLOAD_OP_PID, 0, 1000, NULL);
+    if (status == MESH_CALL_OK || status == MESH_CALL_FAILED)
         return true;
     mesh_client_close(opening->client);
     return false;

@@ -16,7 +16,10 @@ void house_add(unsigned program, const char *worker, unsigned nodes, const char 
 
 void house_write_manifest(unsigned program, unsigned nodes, const char *keys);
 
-/* Waits until the program answers. */
+/* False, having said why, if this kernel has no sandbox. */
+bool house_can_sandbox(void);
+
+/* Waits until the program answers, even if only to refuse the op. */
 mesh_client *house_open(unsigned program);
 
 /* The process that runs a task, or 0 if it died on it. */

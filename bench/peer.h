@@ -47,7 +47,7 @@ struct peer {
     pid_t (*helper)(void);
 };
 
-extern const struct peer peer_ring, peer_direct, peer_python;
+extern const struct peer peer_ring, peer_direct, peer_sandboxed, peer_python;
 extern const struct peer peer_other_version; /* with --against */
 extern const struct peer peer_floor, peer_iceoryx, peer_pool, peer_socket, peer_zmq;
 extern const struct peer peer_echo, peer_group, peer_remote; /* after network_start */

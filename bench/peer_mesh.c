@@ -119,6 +119,48 @@ const struct peer peer_direct = {.name = "meshvisor",
                                  .receive = next_ours,
                                  .call = call_ours};
 
+/* With a supervisor of its own, so that the CPU time of each side is its own. */
+
+static struct caller sandboxed;
+
+static void enter_folder(const char *name)
+{
+    const struct folders usual = run_folders;
+
+    run_make_folder(run_path(run_folders.temp, "%s/%s", usual.temp, name));
+}
+
+static pid_t start_sandboxed(const struct work *work)
+{
+    const struct folders usual = run_folders;
+
+    enter_folder("sandboxed");
+    pid_t supervisor = house_start(1, work->nodes, "request_bytes = 65536\nsandbox = true\n");
+    run_folders = usual;
+    return supervisor;
+}
+
+static void open_sandboxed(const struct work *work)
+{
+    const struct folders usual = run_folders;
+
+    (void)work;
+    enter_folder("sandboxed");
+    sandboxed = ours;
+    sandboxed.client = house_open(0);
+    run_folders = usual;
+}
+
+static void call_sandboxed(uint64_t serial, size_t len, struct answer *answer)
+{
+    call_by(&sandboxed, serial, len, answer);
+}
+
+const struct peer peer_sandboxed = {.name = "sandboxed",
+                                    .start = start_sandboxed,
+                                    .connect = open_sandboxed,
+                                    .call = call_sandboxed};
+
 /* Another version has its own supervisor, worker and shared library. */
 
 static char other_socket[PATH_MAX];
@@ -128,7 +170,7 @@ static pid_t start_other(const struct work *work)
     const struct folders usual = run_folders;
 
     run_path(run_folders.build, "%s", usual.against);
-    run_make_folder(run_path(run_folders.temp, "%s/other", usual.temp));
+    enter_folder("other");
     house_socket(other_socket);
     pid_t supervisor = start_direct(work);
     run_folders = usual;

@@ -1,5 +1,6 @@
 /* The rows that time calls: who takes part in each, with what work, and the targets. */
 #include "base/array.h"
+#include "bench/house.h"
 #include "bench/network.h"
 #include "bench/roudi.h"
 #include "bench/rounds.h"
@@ -58,6 +59,16 @@ void row_roundtrip(unsigned nodes)
 
     compare_times(sides, add_other_version(sides, count, UNIT_TIME),
                   (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
+}
+
+void row_sandboxed(unsigned nodes)
+{
+    struct side sides[] = {{.peer = &peer_sandboxed},
+                           {.peer = &peer_direct, .target = {"at most 1.15", 1.15}}};
+
+    (void)nodes;
+    if (house_can_sandbox())
+        compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = 1});
 }
 
 static struct side *best_peer(struct side *sides, size_t count)

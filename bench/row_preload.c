@@ -8,12 +8,17 @@
 #include "bench/run.h"
 
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define LOADED  "request_bytes = 65536\nargs = [\"1000\", \"256\"]\n"
 #define PRELOAD "preload = true\n"
+#define FRESH   "request_bytes = 65536\nmax_tasks = 1\n" PRELOAD
+
+#define BUBBLEWRAP "/usr/bin/bwrap"
 
 enum {
     CRASH_ROUNDS = 9,
@@ -24,6 +29,7 @@ enum {
 
     FRESH_ROUNDS = 41,
     FRESH_BATCH = 100,
+    BUBBLEWRAP_BATCH = 10,
 };
 
 /* The programs of the `preload` row. */
@@ -132,16 +138,13 @@ void row_sharing(unsigned nodes)
 /* Those below return the time of one, in microseconds. */
 static double fork_bare(void)
 {
-    uint64_t start = clock_now();
+    char command[PATH_MAX], said[32] = "";
+    /* In a program of its own, since ours has many libraries, and so is slow to fork. */
+    FILE *once = popen(run_path(command, "'%s/bench/once' %d", run_folders.build, FRESH_BATCH),
+                       "re"); /* NOLINT(cert-env33-c) */
 
-    for (unsigned i = 0; i < FRESH_BATCH; i++) {
-        pid_t pid = fork();
-
-        if (pid == 0)
-            _exit(0);
-        run_check(pid > 0 && waitpid(pid, NULL, 0) == pid, "fork and wait");
-    }
-    return (double)(clock_now() - start) / NS_PER_US / FRESH_BATCH;
+    run_check(once && fgets(said, sizeof said, once) && pclose(once) == 0, "fork and wait");
+    return strtod(said, NULL) / NS_PER_US / FRESH_BATCH;
 }
 
 static double call_fresh(mesh_client *client, unsigned in_flight)
@@ -160,26 +163,69 @@ static double call_fresh(mesh_client *client, unsigned in_flight)
     return (double)(clock_now() - start) / NS_PER_US / FRESH_BATCH;
 }
 
-void row_fresh(unsigned nodes)
+/* bubblewrap starts a program that does as little as our task: it asks for its pid, and exits. */
+static double start_in_bubblewrap(void)
+{
+    char program[PATH_MAX];
+    const char *argv[] = {BUBBLEWRAP,  "--unshare-all", "--die-with-parent",
+                          "--ro-bind", "/usr",          "/usr",
+                          "--symlink", "usr/lib",       "/lib",
+                          "--symlink", "usr/lib64",     "/lib64",
+                          "--ro-bind", program,         "/work",
+                          "--tmpfs",   "/tmp",          "/work",
+                          NULL};
+    uint64_t start = clock_now();
+
+    run_path(program, "%s/bench/once", run_folders.build);
+    for (unsigned i = 0; i < BUBBLEWRAP_BATCH; i++) {
+        pid_t pid;
+        int status;
+
+        if (posix_spawn(&pid, BUBBLEWRAP, NULL, NULL, (char *const *)argv, environ) != 0 ||
+            waitpid(pid, &status, 0) != pid || status != 0)
+            run_fail("bubblewrap failed; it needs user namespaces");
+    }
+    return (double)(clock_now() - start) / NS_PER_US / BUBBLEWRAP_BATCH;
+}
+
+/* The peer makes its processes one at a time. */
+static void compare_fresh(const char *keys, double (*peers_turn)(void), struct target target)
 {
     static const unsigned depths[] = {1, 8};
 
-    (void)nodes;
-    house_start(1, 2, "request_bytes = 65536\nmax_tasks = 1\n" PRELOAD);
+    house_start(1, 2, keys);
     mesh_client *client = house_open(0);
-    report_amounts("bare fork");
     for (size_t i = 0; i < 2; i++) {
-        double ours[FRESH_ROUNDS], peer[FRESH_ROUNDS];
+        double ours[FRESH_ROUNDS], peers[FRESH_ROUNDS];
         char what[48];
 
         for (unsigned round = 0; round < FRESH_ROUNDS; round++) {
             ours[round] = call_fresh(client, depths[i]);
             run_sleep_ms(2); /* the nodes are still making their next children */
-            peer[round] = fork_bare();
+            peers[round] = peers_turn();
         }
         double call = report_quantile(ours, FRESH_ROUNDS, 0.5);
-        double bare = report_quantile(peer, FRESH_ROUNDS, 0.5);
+        double peer = report_quantile(peers, FRESH_ROUNDS, 0.5);
         snprintf(what, sizeof what, "a call with %u in flight, us", depths[i]);
-        report_amount(what, call, bare, "at most 1.5", call <= 1.5 * bare);
+        report_amount(what, call, peer, target.text, call <= target.ratio * peer);
+    }
+}
+
+void row_fresh(unsigned nodes)
+{
+    (void)nodes;
+    report_amounts("bare fork");
+    compare_fresh(FRESH, fork_bare, (struct target){"at most 1.5", 1.5});
+}
+
+void row_fresh_box(unsigned nodes)
+{
+    (void)nodes;
+    if (access(BUBBLEWRAP, X_OK) < 0) {
+        report_skipped("bubblewrap", "it is not installed");
+    } else if (house_can_sandbox()) {
+        report_amounts("bubblewrap");
+        compare_fresh(FRESH "sandbox = true\n", start_in_bubblewrap,
+                      (struct target){"at most 1/15", 1.0 / 15});
     }
 }

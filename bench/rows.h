@@ -21,6 +21,10 @@ void row_segfault(unsigned nodes);
 void row_preload(unsigned nodes);
 void row_sharing(unsigned nodes);
 void row_fresh(unsigned nodes);
+void row_fresh_box(unsigned nodes);
+
+/* row_thumbnails.c */
+void row_thumbnails(unsigned nodes);
 
 /* row_upgrade.c */
 void row_upgrade(unsigned nodes);
@@ -45,6 +49,7 @@ void row_growth(unsigned nodes);
 void row_ring(unsigned nodes);
 void row_roundtrip(unsigned nodes);
 void row_pipelined(unsigned nodes);
+void row_sandboxed(unsigned nodes);
 void row_large(unsigned nodes);
 void row_sparse(unsigned nodes);
 void row_one_core(unsigned nodes);
