@@ -167,12 +167,25 @@ static double call_fresh(mesh_client *client, unsigned in_flight)
 static double start_in_bubblewrap(void)
 {
     char program[PATH_MAX];
-    const char *argv[] = {BUBBLEWRAP,  "--unshare-all", "--die-with-parent",
-                          "--ro-bind", "/usr",          "/usr",
-                          "--symlink", "usr/lib",       "/lib",
-                          "--symlink", "usr/lib64",     "/lib64",
-                          "--ro-bind", program,         "/work",
-                          "--tmpfs",   "/tmp",          "/work",
+    const char *argv[] = {BUBBLEWRAP,
+                          "--unshare-all",
+                          "--die-with-parent",
+                          "--as-pid-1",
+                          "--ro-bind",
+                          "/usr",
+                          "/usr",
+                          "--symlink",
+                          "usr/lib",
+                          "/lib",
+                          "--symlink",
+                          "usr/lib64",
+                          "/lib64",
+                          "--ro-bind",
+                          program,
+                          "/work",
+                          "--tmpfs",
+                          "/tmp",
+                          "/work",
                           NULL};
     uint64_t start = clock_now();
 
