@@ -7,6 +7,7 @@
 #include "bench/rows.h"
 #include "bench/run.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
@@ -138,12 +139,18 @@ void row_sharing(unsigned nodes)
 /* Those below return the time of one, in microseconds. */
 static double fork_bare(void)
 {
-    char command[PATH_MAX], said[32] = "";
-    /* In a program of its own, since ours has many libraries, and so is slow to fork. */
-    FILE *once = popen(run_path(command, "'%s/bench/once' %d", run_folders.build, FRESH_BATCH),
-                       "re"); /* NOLINT(cert-env33-c) */
+    char program[PATH_MAX], count[16], said[32] = "";
+    int ends[2];
 
-    run_check(once && fgets(said, sizeof said, once) && pclose(once) == 0, "fork and wait");
+    /* In a program of its own, since ours has many libraries, and so is slow to fork. */
+    run_path(program, "%s/bench/once", run_folders.build);
+    snprintf(count, sizeof count, "%d", FRESH_BATCH);
+    run_check(pipe2(ends, O_CLOEXEC) == 0, "make a pipe");
+    pid_t pid = child_exec((const char *[]){program, count, NULL}, -1, ends[1]);
+    close(ends[1]);
+    run_check(read(ends[0], said, sizeof said - 1) > 0 && waitpid(pid, NULL, 0) == pid,
+              "fork and wait");
+    close(ends[0]);
     return strtod(said, NULL) / NS_PER_US / FRESH_BATCH;
 }
 

@@ -113,7 +113,9 @@ static int catch_signals(sigset_t *before)
 static int run_command(struct trial *trial, struct error *error)
 {
     int signals = catch_signals(&trial->mask), ends[2];
-    pid_t child = signals >= 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0 ? fork() : -1;
+    pid_t child = signals >= 0 && socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0
+                      ? fork()
+                      : -1;
 
     if (child < 0) {
         error_errno(error, "cannot start a process");
@@ -131,7 +133,8 @@ static int run_in_a_home(struct trial *trial, struct error *error)
     const char *parent = getenv("TMPDIR");
     int code = -1;
 
-    if (!files_join(trial->home, parent && parent[0] == '/' ? parent : "/tmp", "meshadm-XXXXXX", error))
+    if (!files_join(trial->home, parent && parent[0] == '/' ? parent : "/tmp", "meshadm-XXXXXX",
+                    error))
         return code;
     if (mkdtemp(trial->home) || error_errno(error, "cannot create %s", trial->home)) {
         code = run_command(trial, error);
@@ -148,7 +151,8 @@ int run_sandbox(struct invocation *in)
     int code = -1;
 
     if (in->json || in->timeout_ms >= 0)
-        return admin_usage(in, "sandbox has neither --json nor --timeout; put -- before the command");
+        return admin_usage(in,
+                           "sandbox has neither --json nor --timeout; put -- before the command");
     if (!realpath(in->operands[0], trial.folder))
         error_errno(&error, "cannot find %s", in->operands[0]);
     else if (folder_read(&folder, trial.folder)) {

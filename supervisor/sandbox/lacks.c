@@ -124,8 +124,9 @@ static uint64_t find_run_path(int fd, const ElfW(Phdr) * dynamic)
     uint64_t strings = 0, offset = 0;
     ElfW(Dyn) entry;
 
-    for (uint64_t at = 0; at < dynamic->p_filesz &&
-                          pread(fd, &entry, sizeof entry, (off_t)(dynamic->p_offset + at)) == sizeof entry;
+    for (uint64_t at = 0;
+         at < dynamic->p_filesz &&
+         pread(fd, &entry, sizeof entry, (off_t)(dynamic->p_offset + at)) == sizeof entry;
          at += sizeof entry) {
         if (entry.d_tag == DT_STRTAB)
             strings = entry.d_un.d_ptr;
@@ -167,8 +168,9 @@ static bool lacks_for_file(const char *path, char *const *envp, char folder[PATH
     if (fd < 0)
         return false;
     bool lacks = read(fd, start, sizeof start - 1) > 0 &&
-                 (strncmp(start, "#!", 2) == 0 ? lacks_interpreter(start + 2, envp, folder)
-                                               : strncmp(start, ELFMAG, SELFMAG) == 0 && lacks_for_elf(fd, folder));
+                 (strncmp(start, "#!", 2) == 0
+                      ? lacks_interpreter(start + 2, envp, folder)
+                      : strncmp(start, ELFMAG, SELFMAG) == 0 && lacks_for_elf(fd, folder));
     close(fd);
     return lacks;
 }

@@ -209,9 +209,10 @@ static uint32_t start_child(void)
 {
     pid_t child = fork();
 
-    while (child == 0)
+    if (child != 0)
+        return (uint32_t)child;
+    for (;;)
         pause();
-    return (uint32_t)child;
 }
 
 static void leave_child(void)

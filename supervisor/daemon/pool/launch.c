@@ -9,7 +9,7 @@
 
 /* Meant for the supervisor alone. A worker could use the first three to speak for it. */
 static char *const withheld[] = {"NOTIFY_SOCKET=",  "WATCHDOG_USEC=",      "WATCHDOG_PID=",
-                                 "MESHVISOR_NODE=", "MESHVISOR_DEBUGGER=", TEMPLATE_VARIABLE "="};
+                                 "MESHVISOR_NODE=", "MESHVISOR_DEBUGGER=", (TEMPLATE_VARIABLE "=")};
 
 /* Under a debugger, for a worker that knows only descriptor 0. gdb follows the exec. */
 static char *const shell[] = {"/bin/sh", "-c", "exec \"$0\" \"$@\" <&8"};

@@ -86,7 +86,7 @@ def test_a_child_hears_of_a_cancellation(way, keys):
 def test_a_child_that_hangs_is_killed(supervisor, keys):
     program = supervisor.run(task_ms=300, **keys)
     assert "task_ms" in program.client.task(ops.OP_HANG).message
-    wait_until(lambda: len(supervisor.processes()) == 6, "two keepers, a nursery, a child and no more")
+    wait_until(lambda: len(supervisor.processes()) == 6, "the hung child to be replaced")
 
 
 def test_a_child_that_dies_while_it_waits_costs_no_call(supervisor, keys):
