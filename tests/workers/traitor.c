@@ -227,6 +227,25 @@ static uint32_t steal_wakes(const struct deed *deed)
     return 0;
 }
 
+/* Moves whoever sleeps on its caller's futex to another. Returns once there has been one. */
+static uint32_t steal_sleeper(const struct deed *deed)
+{
+    uint32_t *rings = &deed->claim.file->pages[deed->claim.page->bell_page].rings;
+
+    while (syscall(SYS_futex, rings, FUTEX_CMP_REQUEUE, 0, (long)INT_MAX, &deed->claim.page->warm,
+                   LOAD_ORDERED(rings)) <= 0)
+        clock_sleep(NS_PER_MS);
+    return 0;
+}
+
+/* A ticket in the name of a node that does not exist would be timed against no process. */
+static uint32_t disown_ticket(const struct deed *deed)
+{
+    ADD_ORDERED(&mesh_sdk.files.tasks->tickets[deed->ctx->task->ticket % MESH_PROG_RING].claim,
+                100);
+    sleep_for_ever();
+}
+
 static uint64_t seeds;
 
 static void scribble_once(void)
@@ -304,6 +323,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         break_descriptors,
         steal_wakes,
         start_scribbling,
+        steal_sleeper,
+        disown_ticket,
     };
     const struct deed deed = {ctx, arg, ctx->calls->claim,
                               &mesh_sdk.files.tasks->node_words[ctx->node]};

@@ -7,7 +7,7 @@ import pytest
 
 import ops
 import views
-from polling import wait_until
+from polling import PATIENCE_SECONDS, wait_until
 from processes import needs_root
 from submitter import Submitter
 from supervisor import WINDOW
@@ -18,7 +18,7 @@ pytestmark = []
 # The ops of tests/workers/traitor.c.
 (COUNT, NAP, CRASH, FAIL, SEARCH, FORGE_STATUS, FORGE_STAGE, FORGE_GATE, SPOIL_PAGES, ASK_TO_STOP,
  PUT_BACK_AND_CRASH, PLANT_AND_CRASH, HIDE_HANG, ANSWER_AND_SLEEP, ANSWER_AND_SPIN,
- BREAK_DESCRIPTORS, STEAL_WAKES, SCRIBBLE) = range(16, 34)
+ BREAK_DESCRIPTORS, STEAL_WAKES, SCRIBBLE, STEAL_SLEEPER, DISOWN_TICKET) = range(16, 36)
 
 DAMAGED = "something wrote over the call's task page"
 SECRET = 0x5EC2E7ED
@@ -158,6 +158,21 @@ def test_forged_words_do_not_put_off_a_limit(supervisor):
     caller = Submitter(run(supervisor, "limited"))
     caller.ask("limit_tasks", 100)
     assert caller.task(HIDE_HANG).status == "timed_out"
+
+
+def test_a_relayed_call_cannot_be_hidden_under_another_nodes_name(supervisor):
+    boxed = run(supervisor, request_bytes=None, request=WINDOW)
+    assert boxed.client.call(b"", DISOWN_TICKET).status == "interrupted"
+    assert boxed.call(b"next") == b"next"
+
+
+def test_a_caller_whose_sleep_was_moved_gets_its_answer_and_can_close(supervisor):
+    caller = Submitter(run(supervisor))
+    fd = caller.ask("fd")
+    caller.submit_task(STEAL_SLEEPER)
+    assert caller.next_by_polling(fd).status == "ok"
+    caller.process.stdin.close()
+    assert caller.process.wait(PATIENCE_SECONDS) == 0
 
 
 def test_a_pretender_is_replaced_and_a_slow_worker_is_not(supervisor):
