@@ -45,13 +45,21 @@ static bool renew_shelf(struct task_files *files, const struct shelf_stock *stoc
     return true;
 }
 
+static bool is_shortage(int code)
+{
+    return code == ENOMEM || code == ENOBUFS || code == ETOOMANYREFS;
+}
+
+/* A new shelf may cost running workers their lives, so it is only for one that they have broken. */
 static bool stock_shelf(struct task_files *files)
 {
     struct shelf_stock stock = stock_of(files);
 
-    return (files->shelf[0] >= 0 && mesh_shelf_put(files->shelf, &stock) &&
-            mesh_shelf_shows(files->shelf, &stock)) ||
-           renew_shelf(files, &stock);
+    errno = 0;
+    bool is_stocked = mesh_shelf_put(files->shelf, &stock);
+    if (!files->limits.sandbox || (!is_stocked && is_shortage(errno)))
+        return is_stocked;
+    return (is_stocked && mesh_shelf_shows(files->shelf, &stock)) || renew_shelf(files, &stock);
 }
 
 static void close_pages(struct task_files *files, struct user_pages *user)
@@ -105,6 +113,8 @@ bool task_files_open(struct task_files *files, const struct manifest *manifest,
     };
     if (files->wake_fd < 0)
         return error_errno(error, "cannot make an eventfd");
+    if (!mesh_shelf_open(files->shelf))
+        return error_errno(error, "cannot make a pair of sockets");
     if (manifest->sandbox && !segment_open(&files->mailbox, SEGMENT_MEMFD, "meshvisor-own-mailbox",
                                            MESH_MAILBOX_BYTES, MESH_MAILBOX_BYTES, error))
         return false;
