@@ -191,6 +191,7 @@ noinst_LIBRARIES += libsandbox.a
 libsandbox_a_SOURCES = \
 	supervisor/sandbox/filter.c supervisor/sandbox/filter.h \
 	supervisor/sandbox/grants.c supervisor/sandbox/grants.h \
+	supervisor/sandbox/lacks.c supervisor/sandbox/lacks.h \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 
@@ -353,6 +354,7 @@ meshadm_SOURCES = \
 	supervisor/admin/print.c supervisor/admin/print.h \
 	supervisor/admin/private.c supervisor/admin/private.h \
 	supervisor/admin/replay.c \
+	supervisor/admin/sandbox.c \
 	supervisor/admin/save.c \
 	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \

@@ -61,6 +61,7 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/sandbox/test_commands.py \
 	tests/integration/sandbox/test_distrust.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \

@@ -44,7 +44,7 @@ struct invocation {
     struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
-    bool lists_all;
+    bool lists_all, unconfined;
     struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;
@@ -59,6 +59,7 @@ enum {
     TAKES_CRASH = 16,
     TAKES_NATS = 32,
     TAKES_MAP = 64,
+    TAKES_NO_SANDBOX = 128,
 };
 
 struct command {
@@ -72,6 +73,7 @@ struct command {
 
 int run_new(struct invocation *in);
 int run_check(struct invocation *in);
+int run_sandbox(struct invocation *in);
 int run_catalog(struct invocation *in);
 int run_status(struct invocation *in);
 int run_pipes(struct invocation *in);

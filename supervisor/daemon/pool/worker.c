@@ -25,14 +25,13 @@ static struct process_words *words_of(const struct worker *worker)
 
 void worker_condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
 {
-    va_list args;
+    char reason[sizeof worker->reason]; /* which may quote the worker */
 
     if (worker->cause != CRASH_NONE || worker->request.is_under_way)
         return;
     worker->cause = cause;
-    va_start(args, format);
-    vsnprintf(worker->reason, sizeof worker->reason, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(reason, format);
+    text_escape(worker->reason, sizeof worker->reason, reason, strlen(reason));
     (crash_is_for_caller(cause) ? lifecycle_evict : lifecycle_misbehaved)(&worker->pool->lifecycle,
                                                                           worker->member);
 }
@@ -195,15 +194,16 @@ static const char *after(const char *line, const char *start)
 static void on_excuse(struct worker *worker, const char *line)
 {
     const char *unforkable = after(line, TEMPLATE_REFUSES), *failure = after(line, FORK_HAS_FAILED);
+    const char *lack = after(line, SPAWN_LACKS);
     struct error error;
-    char why[sizeof worker->reason];
 
     if (unforkable && is_template(worker)) {
         on_unforkable(worker, unforkable);
+    } else if (lack) {
+        text_escape(worker->lack, sizeof worker->lack, lack, strlen(lack));
     } else if (failure || spawn_explain(line, &error)) {
-        failure = failure ? failure : error.text;
-        text_escape(why, sizeof why, failure, strlen(failure));
-        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s", why);
+        worker_condemn(worker, CRASH_SPAWN, "could not be started: %s",
+                       failure ? failure : error.text);
     }
 }
 

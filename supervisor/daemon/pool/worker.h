@@ -35,7 +35,8 @@ struct worker {
     /* Set if we know of a crash before it ends. */
     enum crash_cause cause;
     char reason[256];
-    bool unfit; /* so no restart could help */
+    char lack[256]; /* a folder that it may need in order to start, and cannot read; or "" */
+    bool unfit;     /* so no restart could help */
 
     struct request_copy request; /* that it died on */
     struct backtrace backtrace;

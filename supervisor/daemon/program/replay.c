@@ -77,6 +77,7 @@ static void adapt_image(struct replay *replay)
         manifest->policy = MESH_POLICY_ON_DEMAND;
     manifest->restart = manifest->standby = manifest->persist = manifest->reset_on_crash = false;
     manifest->preload = false; /* a debugger would have to follow two forks */
+    manifest->sandbox &= !replay->is_unconfined;
     manifest->retries = manifest->max_tasks = 0;
     if (!is_debugged(replay))
         return;
@@ -222,6 +223,11 @@ static struct program *install(struct replay *replay)
     if (replay->error.text[0] || replay->is_abandoned || supervisor->stopping)
         return NULL;
     adapt_image(replay);
+    if (replay->image->folder.manifest.sandbox && is_debugged(replay)) {
+        error_set(&replay->error,
+                  "no debugger can work in its sandbox; if you trust this input, add --no-sandbox");
+        return NULL;
+    }
     return mailbox_has_room(&supervisor->host.mailbox, &replay->image->folder.manifest,
                             &replay->error)
                ? supervisor_load(supervisor, replay->image, &replay->error)

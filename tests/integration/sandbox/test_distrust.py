@@ -9,11 +9,12 @@ import ops
 import views
 from polling import PATIENCE_SECONDS, wait_until
 from processes import needs_root
+from sandboxes import needs_landlock
 from submitter import Submitter
 from supervisor import WINDOW
 from test_permissions import as_nobody
 
-pytestmark = []
+pytestmark = needs_landlock
 
 # The ops of tests/workers/traitor.c.
 (COUNT, NAP, CRASH, FAIL, SEARCH, FORGE_STATUS, FORGE_STAGE, FORGE_GATE, SPOIL_PAGES, ASK_TO_STOP,
