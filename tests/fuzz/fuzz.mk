@@ -34,6 +34,7 @@ fuzz_flags = $(AM_LDFLAGS) -fsanitize=fuzzer \
 	-Wl,--wrap=open,--wrap=opendir,--wrap=mkdtemp,--wrap=fsync
 rig_flags = $(fuzz_flags) \
 	-Wl,--wrap=spawn_child,--wrap=kill,--wrap=usage_resident_bytes \
+	-Wl,--wrap=sandbox_open,--wrap=sandbox_close \
 	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
 	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
 	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node \

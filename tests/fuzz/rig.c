@@ -81,6 +81,7 @@ void rig_start(void)
         .state = RIG_STATE,
         .images = RIG_STATE "/images",
         .views = RIG_STATE "/views",
+        .homes = RIG_STATE "/homes",
         .logs = RIG_STATE "/logs",
         .crashes = RIG_STATE "/crashes",
         .log_limits = {.file_bytes = 16 << 10, .keep = 2, .rate = 1 << 20},

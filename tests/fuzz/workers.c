@@ -59,6 +59,23 @@ pid_t __wrap_spawn_child(const struct spawn_plan *plan)
     return next_pid++;
 }
 
+/* Mocks are not confined, so this works on any kernel. With this ABI they need no referee. */
+bool __wrap_sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
+                         const struct grant_places *places, struct error *error);
+bool __wrap_sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
+                         const struct grant_places *places, struct error *error)
+{
+    (void)manifest, (void)places, (void)error;
+    *sandbox = (struct sandbox){.abi = 6};
+    return true;
+}
+
+void __wrap_sandbox_close(struct sandbox *sandbox);
+void __wrap_sandbox_close(struct sandbox *sandbox)
+{
+    (void)sandbox;
+}
+
 /* The supervisor must never signal a pid that is not one of its living workers'. */
 static struct mock *find(pid_t pid)
 {
