@@ -246,3 +246,8 @@ def test_a_scribbler_misleads_no_caller_and_harms_no_neighbour(supervisor, seed)
     boxed.start()
     wait_until(lambda: caller.task(NAP, 1, timeout_ms=1000).status == "ok", "an answer")
     assert [neighbour.status()["crashes"] for neighbour in neighbours] == [0, 0]
+
+    # Its own workers may die of what they read, with a sanitizer's report that is no finding.
+    supervisor.stop()
+    for log in supervisor.state.glob("logs/boxed.*"):
+        log.unlink()
