@@ -2,7 +2,9 @@
 
 #include "admin/print.h"
 #include "base/array.h"
+#include "base/files.h"
 #include "base/text.h"
+#include "sandbox/grants.h"
 
 #include <inttypes.h>
 #include <limits.h>
@@ -51,13 +53,21 @@ static struct symbols *open_file(struct frame_namer *namer, const char *path, co
     return file->symbols = symbols_open(path, build_id);
 }
 
+/* A worker that was taken over must not get libdw to parse a file of its making, with our rights.
+ */
+static bool is_beyond_its_reach(const Meshpb__Backtrace *backtrace, const char *real_path)
+{
+    return backtrace->has_write_paths ? files_contain("/usr", real_path)
+                                      : !strstr(real_path, "/" GRANTS_HOMES "/");
+}
+
 /* It tries two files at most. */
 static struct symbols *open_module(struct frame_namer *namer, const Meshpb__CrashReport *report,
                                    const Meshpb__BacktraceModule *module)
 {
     const char *inside = path_in_image(report->backtrace, module->path);
     struct symbols *symbols = NULL;
-    char path[PATH_MAX];
+    char path[PATH_MAX], real[PATH_MAX];
 
     if (inside && namer->archive && report->image[0]) {
         snprintf(path, sizeof path, "%s/%s/%s", namer->archive, report->image, inside);
@@ -66,10 +76,11 @@ static struct symbols *open_module(struct frame_namer *namer, const Meshpb__Cras
     /* An image never changes. Of any other file, only a build id can tell. */
     if (symbols || (!inside && !module->build_id[0]))
         return symbols;
-    if (module->path[0] == '/')
-        return open_file(namer, module->path, module->build_id);
-    snprintf(path, sizeof path, "%s/%s", report->backtrace->folder, module->path);
-    return open_file(namer, path, module->build_id);
+    snprintf(path, sizeof path, "%s/%s", module->path[0] == '/' ? "" : report->backtrace->folder,
+             module->path);
+    if (!realpath(path, real) || !is_beyond_its_reach(report->backtrace, real))
+        return NULL;
+    return open_file(namer, real, module->build_id);
 }
 
 static void add_frames(struct frames *frames, struct stack_frame frame, struct symbols *symbols)

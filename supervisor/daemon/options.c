@@ -179,7 +179,7 @@ static void fill_defaults(struct options *options, const char *logs)
     options->places.logs = !logs                    ? join(options->places.state, "logs")
                            : strcmp(logs, "-") == 0 ? NULL
                                                     : absolute(logs);
-    options->places.homes = join(options->places.state, "sandbox-homes");
+    options->places.homes = join(options->places.state, GRANTS_HOMES);
     hide_from_sandboxes(options);
 }
 

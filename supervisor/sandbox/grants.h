@@ -4,6 +4,9 @@
 
 #include "manifest/manifest.h"
 
+/* The name of the folder, in the state folder, that holds the homes of sandboxed processes. */
+#define GRANTS_HOMES "sandbox-homes"
+
 enum grant_access {
     GRANT_LIST,
     GRANT_READ, /* and execute */

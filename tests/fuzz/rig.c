@@ -66,7 +66,7 @@ void rig_fence_views(bool fenced)
                 : __asan_unpoison_memory_region)(end, MESH_VIEW_PAGE - CATALOG_VIEW_BYTES);
 }
 
-static void on_surveyed(struct rescan *done)
+static void on_scanned(struct rescan *done)
 {
     (void)done;
 }
@@ -107,7 +107,7 @@ void rig_start(void)
     rig.is_running = true;
     rig.is_mending = false;
     if (wanted_restore(&rig.supervisor, &error) && !supervisor_is_empty(&rig.supervisor))
-        rescan_start(&rescan, &rig.supervisor, on_surveyed);
+        rescan_start(&rescan, &rig.supervisor, on_scanned);
     rig_settle();
 }
 

@@ -101,7 +101,7 @@ static void write_layout(FILE *file, const struct program *program, uint32_t edi
     fprintf(file, "view_bytes = %u\n", window + (program->has_inbox ? 0x10000 : 0));
 }
 
-/* Whole or not at all, since a survey may be reading it. */
+/* Whole or not at all, since a scan may be reading it. */
 void site_revise(const struct site *site, const struct program *program, uint32_t edition)
 {
     char draft[PATH_MAX], path[PATH_MAX];

@@ -89,7 +89,7 @@ START_TEST(random_lines_stay_within_the_limits)
             make_line(line, sizeof line, &random, 1U << round % 12);
             backtrace_take_line(&backtrace, line);
         }
-        backtrace_set_origin(&backtrace, long_name, long_name);
+        backtrace_set_origin(&backtrace, long_name, long_name, true);
         const Meshpb__Backtrace *kept = backtrace_to_message(&backtrace, &room);
         bool is_sound = meshpb__backtrace__get_packed_size(kept) < 3000;
         for (size_t i = 0; i < kept->n_frame_modules; i++)

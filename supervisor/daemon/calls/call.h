@@ -107,7 +107,7 @@ static inline bool nodes_hold(struct node_range nodes, const struct running_call
 }
 
 /* What a sandboxed program has done in a tick, by more than its workers' word. */
-struct survey {
+struct audit {
     uint64_t answerers[TASK_FILE_NODES / 64]; /* a bit for each node that has ended a call */
     bool calls_wait;                          /* one has been there for the taking all along */
 };

@@ -449,7 +449,7 @@ void direct_suspect_queued(struct direct *direct, const struct death *death)
     }
 }
 
-static void survey_call(struct direct *direct, uint32_t index, struct survey *survey)
+static void audit_call(struct direct *direct, uint32_t index, struct audit *audit)
 {
     uint64_t state = state_of(direct, index);
     struct noted_call *noted = noted_call(direct, index, state);
@@ -457,7 +457,7 @@ static void survey_call(struct direct *direct, uint32_t index, struct survey *su
 
     if (!noted)
         return;
-    survey->calls_wait |= stage == PAGE_QUEUED && noted->was_queued;
+    audit->calls_wait |= stage == PAGE_QUEUED && noted->was_queued;
     noted->was_queued = stage == PAGE_QUEUED && direct->gate == GATE_OPEN;
     /* Its caller may be slow to collect it. */
     if ((stage == PAGE_ACCEPTED || stage == PAGE_ERROR) && !noted->was_answered) {
@@ -466,14 +466,14 @@ static void survey_call(struct direct *direct, uint32_t index, struct survey *su
     }
 }
 
-void direct_survey(struct direct *direct, struct survey *survey)
+void direct_audit(struct direct *direct, struct audit *audit)
 {
     for (uint32_t i = 0; i < direct->count; i++) {
         struct page_note *note = direct_note(direct, i);
 
-        survey_call(direct, i, survey);
+        audit_call(direct, i, audit);
         for (size_t word = 0; note && word < NODE_SET_WORDS; word++)
-            survey->answerers[word] |= SWAP_ORDERED(&note->answerers[word], 0);
+            audit->answerers[word] |= SWAP_ORDERED(&note->answerers[word], 0);
     }
 }
 

@@ -15,7 +15,7 @@
 struct noted_call {
     uint32_t number;
     struct task_timer timer;
-    bool was_queued, was_answered; /* at the last survey */
+    bool was_queued, was_answered; /* at the last audit */
     uint32_t deaths;               /* that it has waited through, and that no call accounts for */
 };
 
@@ -89,7 +89,7 @@ void direct_expire(struct direct *direct, const struct running_call *call);
 void direct_suspect_queued(struct direct *direct, const struct death *death);
 
 /* For a sandboxed program, at each tick: adds what has happened since the last. */
-void direct_survey(struct direct *direct, struct survey *survey);
+void direct_audit(struct direct *direct, struct audit *audit);
 
 /* After a death: makes good what the process left half done, or wrote over. */
 void direct_recover(struct direct *direct);

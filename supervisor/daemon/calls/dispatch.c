@@ -364,16 +364,16 @@ void dispatch_expire(struct dispatch *dispatch, const struct running_call *runni
                      .status = MESHPB__STATUS__TIMED_OUT, .started = true, .message = message});
 }
 
-void dispatch_survey(struct dispatch *dispatch, struct survey *survey)
+void dispatch_audit(struct dispatch *dispatch, struct audit *audit)
 {
     const struct ticket_host *tickets = &dispatch->tickets;
 
     for (size_t i = 0; i < TASK_FILE_NODES / 64; i++)
-        survey->answerers[i] |= dispatch->answerers[i];
+        audit->answerers[i] |= dispatch->answerers[i];
     memset(dispatch->answerers, 0, sizeof dispatch->answerers);
-    survey->calls_wait |= dispatch->had_unclaimed && tickets->head == dispatch->surveyed_head;
+    audit->calls_wait |= dispatch->had_unclaimed && tickets->head == dispatch->audited_head;
     dispatch->had_unclaimed = tickets->head != tickets->tail;
-    dispatch->surveyed_head = tickets->head;
+    dispatch->audited_head = tickets->head;
 }
 
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now)

@@ -48,9 +48,9 @@ struct dispatch {
     uint64_t seeds;
     uint64_t done, answered; /* tickets that finished, and how many of them were callers' */
 
-    /* Since dispatch_survey, and at it. */
+    /* Since dispatch_audit, and at it. */
     uint64_t answerers[TASK_FILE_NODES / 64];
-    uint32_t surveyed_head;
+    uint32_t audited_head;
     bool had_unclaimed;
 };
 
@@ -96,7 +96,7 @@ void dispatch_list_running(struct dispatch *dispatch, struct running_calls *runn
 void dispatch_settle(struct dispatch *dispatch, const struct running_call *running,
                      const struct fate *fate);
 void dispatch_expire(struct dispatch *dispatch, const struct running_call *running);
-void dispatch_survey(struct dispatch *dispatch, struct survey *survey);
+void dispatch_audit(struct dispatch *dispatch, struct audit *audit);
 
 /* Wakes every node if a ticket has waited long for one. Returns when to call it again. */
 uint64_t dispatch_nudge(struct dispatch *dispatch, uint64_t now);

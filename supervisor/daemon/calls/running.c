@@ -68,13 +68,13 @@ void running_settle(const struct running_calls *running, struct paths paths,
         direct_suspect_queued(paths.direct, death);
 }
 
-struct survey running_survey(struct paths paths)
+struct audit running_audit(struct paths paths)
 {
-    struct survey survey = {0};
+    struct audit audit = {0};
 
-    direct_survey(paths.direct, &survey);
-    dispatch_survey(paths.dispatch, &survey);
-    return survey;
+    direct_audit(paths.direct, &audit);
+    dispatch_audit(paths.dispatch, &audit);
+    return audit;
 }
 
 void running_check_owners(const struct running_calls *running, struct paths paths)

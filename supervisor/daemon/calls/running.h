@@ -30,7 +30,7 @@ void running_settle(const struct running_calls *running, struct paths paths,
                     const struct death *death);
 
 /* These two are for a sandboxed program's tick. */
-struct survey running_survey(struct paths paths);
+struct audit running_audit(struct paths paths);
 
 /* A ticket in the name of a node that does not run would wait for ever, so it is damage. */
 void running_check_owners(const struct running_calls *running, struct paths paths);

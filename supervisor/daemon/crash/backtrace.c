@@ -84,8 +84,10 @@ void backtrace_take_line(struct backtrace *backtrace, const char *line)
     }
 }
 
-void backtrace_set_origin(struct backtrace *backtrace, const char *folder, const char *image)
+void backtrace_set_origin(struct backtrace *backtrace, const char *folder, const char *image,
+                          bool has_write_paths)
 {
+    backtrace->has_write_paths = has_write_paths;
     snprintf(backtrace->folder, sizeof backtrace->folder, "%s", folder);
     snprintf(backtrace->image, sizeof backtrace->image, "%s", image);
 }
@@ -113,6 +115,7 @@ Meshpb__Backtrace *backtrace_to_message(const struct backtrace *backtrace,
     whole->has_fault_address = backtrace->has_fault_address;
     whole->fault_address = backtrace->fault_address;
     whole->folder = (char *)backtrace->folder;
+    whole->has_write_paths = backtrace->has_write_paths;
     whole->image = (char *)backtrace->image;
     return whole;
 }

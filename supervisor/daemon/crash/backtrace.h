@@ -29,13 +29,15 @@ struct backtrace {
     /* Small enough for a list of all reports to fit in one reply. */
     char text[1664];
     char folder[256], image[48];
+    bool has_write_paths;
 };
 
 /* Takes any status line, and passes over those that are not a stack's. */
 void backtrace_take_line(struct backtrace *backtrace, const char *line);
 
 /* What its paths mean: the folder that the process started in, and the name of its image. */
-void backtrace_set_origin(struct backtrace *backtrace, const char *folder, const char *image);
+void backtrace_set_origin(struct backtrace *backtrace, const char *folder, const char *image,
+                          bool has_write_paths);
 
 struct backtrace_message {
     Meshpb__Backtrace whole;

@@ -8,11 +8,11 @@ enum {
     MOST_STRIKES = 5
 };
 
-static bool has_answered(const struct worker *worker, const struct survey *survey)
+static bool has_answered(const struct worker *worker, const struct audit *audit)
 {
     for (uint32_t node = worker->nodes.first; node < worker->nodes.first + worker->nodes.count;
          node++)
-        if (survey->answerers[node / 64] >> node % 64 & 1)
+        if (audit->answerers[node / 64] >> node % 64 & 1)
             return true;
     return false;
 }
@@ -48,25 +48,25 @@ static bool is_watched(const struct worker *worker)
 }
 
 /* NULL for none. */
-static const char *offence_of(const struct worker *worker, const struct survey *survey,
+static const char *offence_of(const struct worker *worker, const struct audit *audit,
                               enum claim claim, uint64_t used_ns)
 {
     if (used_ns >= BUSY_NS)
         return "kept a core busy with no call in hand";
     if (claim == CLAIMS_FALSELY)
         return "claimed to run a call that it did not have";
-    return worker->running && survey->calls_wait ? "left calls waiting" : NULL;
+    return worker->running && audit->calls_wait ? "left calls waiting" : NULL;
 }
 
-static void judge(struct worker *worker, const struct survey *survey,
+static void judge(struct worker *worker, const struct audit *audit,
                   const struct running_calls *running)
 {
     enum claim claim = best_claim(worker, running);
     uint64_t cpu_ns = usage_own_cpu_ns(worker), before = worker->standing.cpu_ns;
-    const char *offence = offence_of(worker, survey, claim, cpu_ns > before ? cpu_ns - before : 0);
+    const char *offence = offence_of(worker, audit, claim, cpu_ns > before ? cpu_ns - before : 0);
     uint32_t strikes = worker->standing.strikes;
 
-    if (claim == CLAIMS_RIGHTLY || (worker->running && has_answered(worker, survey)))
+    if (claim == CLAIMS_RIGHTLY || (worker->running && has_answered(worker, audit)))
         strikes = 0;
     else if (offence)
         strikes++;
@@ -80,7 +80,7 @@ static void judge(struct worker *worker, const struct survey *survey,
 
 void backstop_tick(struct program *program)
 {
-    struct survey survey = {0};
+    struct audit audit = {0};
     struct running_calls running;
     uint32_t cursor = 0;
 
@@ -89,11 +89,11 @@ void backstop_tick(struct program *program)
         return;
     running.count = 0;
     if (program->installed->manifest->sandbox) {
-        survey = running_survey(program_paths(program));
+        audit = running_audit(program_paths(program));
         running_list(&running, program_paths(program));
         running_check_owners(&running, program_paths(program));
     }
     for (struct worker *worker; (worker = program_next_worker(program, &cursor));)
         if (is_watched(worker))
-            judge(worker, &survey, &running);
+            judge(worker, &audit, &running);
 }

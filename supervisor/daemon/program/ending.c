@@ -109,7 +109,9 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
         .time_ms = date_now_ms(),
         .backtrace = worker->backtrace,
     };
-    backtrace_set_origin(&crash->backtrace, worker->image->folder.path, image_name(worker->image));
+    backtrace_set_origin(&crash->backtrace, worker->image->folder.path, image_name(worker->image),
+                         worker->pool->confinement &&
+                             worker->pool->manifest->write_paths.count > 0);
     describe_crash(crash, worker, ending, culprit);
     log_last_words(program->log, child->pid, worker->log_start, crash->output,
                    sizeof crash->output);

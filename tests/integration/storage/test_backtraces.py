@@ -16,6 +16,7 @@ import pytest
 import ops
 from plain_host import worker_path
 from polling import wait_until
+from sandboxes import needs_landlock
 from supervisor import TARGET, built
 from test_permissions import as_nobody, needs_root
 
@@ -297,6 +298,17 @@ def test_a_library_that_has_changed_gives_no_names(supervisor):
     assert functions(found)[:3] == ["first", "plugin", "call_plugin"]
     build_plugin(program.folder / "plugin.so", "other")
     assert functions(report(supervisor, found["id"]))[:3] == [None, None, "call_plugin"]
+
+
+@needs_libdw
+@needs_landlock
+@pytest.mark.parametrize("write_paths, name", [([], "first"), (["."], None)])
+def test_no_file_that_a_sandboxed_worker_could_write_is_read(supervisor, write_paths, name):
+    program = supervisor.add(worker="crasher", env=["PLUGIN=./plugin.so"], sandbox=True,
+                             write_paths=write_paths, **KEYS)
+    build_plugin(program.folder / "plugin.so", "first")
+    found = functions(crash(program.start(), "call_plugin"))
+    assert (found[0], found[2]) == (name, "call_plugin")
 
 
 @needs_libdw

@@ -21,7 +21,7 @@ def watching(unstarted):
     return unstarted
 
 
-def await_survey(supervisor):
+def await_scan(supervisor):
     """For showing that something does not happen: what changed before this has been acted on."""
     marker = supervisor.add(f"z{time.monotonic_ns() % 10**12}", autostart=True)
     if not supervisor.watches:
@@ -73,10 +73,10 @@ def test_a_slow_copy_over_the_executable_is_one_upgrade_at_the_end(watching):
             file.write(piece)
             file.flush()
             if piece.startswith("exec"):
-                await_survey(supervisor)
+                await_scan(supervisor)
                 assert program.pid == pid
     wait_until(lambda: program.status()["previous_image"], "the upgrade")
-    await_survey(supervisor)
+    await_scan(supervisor)
     assert program.slot.entry[PT_LOADS] == 2 and program.status()["last_crash"] is None
 
 
@@ -122,12 +122,12 @@ def test_a_rollback_holds_until_the_folder_changes_again(supervisor):
     program.revise(param=2).adm("upgrade")
     program.adm("rollback")
     program.manifest.write_text(program.manifest.read_text() + "# only a comment\n")
-    await_survey(supervisor)
+    await_scan(supervisor)
     supervisor.stop()
     supervisor.start()
     assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 1
     program.revise(param=3)
-    await_survey(supervisor)
+    await_scan(supervisor)
     await_param(program, 3)
 
 
@@ -139,15 +139,15 @@ def test_a_folder_that_follows_a_rollback_under_way_can_go_forward_again(supervi
     waiting = program.begin_adm("rollback")
     program.wait_for(upgrading=True)
     program.revise(param=1)
-    await_survey(supervisor)
+    await_scan(supervisor)
     ready.touch()
     supervisor.finish(waiting)
     program.revise(param=2)
-    await_survey(supervisor)
+    await_scan(supervisor)
     await_param(program, 2)
 
 
-def test_a_folder_that_changes_during_a_long_survey_is_one_upgrade(watching):
+def test_a_folder_that_changes_during_a_long_scan_is_one_upgrade(watching):
     programs = [watching.add(name, autostart=True, param=1) for name in ("a", "b", "c")]
     for program in programs[:2]:  # so that they can change unseen, and wait for the SIGHUP
         os.link(program.executable, watching.folder / program.name)
@@ -170,7 +170,7 @@ def test_a_failed_upgrade_is_not_tried_again_unasked(supervisor):
     program = supervisor.run()
     program.revise(env=["START_NEEDS=file"], param=2).adm("upgrade", code=5)
     (program.folder / "file").touch()
-    await_survey(supervisor)
+    await_scan(supervisor)
     assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 0
     program.adm("upgrade")
     assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 2
@@ -179,11 +179,11 @@ def test_a_failed_upgrade_is_not_tried_again_unasked(supervisor):
 def test_an_unloaded_autostart_program_stays_out_until_it_changes(supervisor):
     program = supervisor.run(autostart=True)
     program.adm("unload")
-    await_survey(supervisor)
+    await_scan(supervisor)
     supervisor.stop()
     assert "test" not in supervisor.start().status()
     program.rebuild()
-    await_survey(supervisor)
+    await_scan(supervisor)
     program.adm("wait")
 
 
@@ -192,7 +192,7 @@ def test_an_unload_does_not_outlast_a_version_without_autostart(supervisor):
     program.adm("unload")
     for autostart in False, True:
         program.revise(autostart=autostart)
-        await_survey(supervisor)
+        await_scan(supervisor)
     assert "test" in supervisor.status()
 
 
@@ -204,11 +204,11 @@ def test_a_change_is_not_forgotten_when_the_catalogs_cannot_be_read(watching):
         folder.mkdir()
     watching.start()
     crowd[0].mkdir()
-    wait_until(lambda: failed in watching.stderr, "a survey to fail")
+    wait_until(lambda: failed in watching.stderr, "a scan to fail")
     watching.wait_ticks(2)
     failures = watching.stderr.count(failed)
     program.revise(param=2)
-    wait_until(lambda: watching.stderr.count(failed) > failures, "its survey to fail")
+    wait_until(lambda: watching.stderr.count(failed) > failures, "its scan to fail")
     crowd[0].rmdir()
     await_param(program, 2)
 
