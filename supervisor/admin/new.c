@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "base/files.h"
 #include "manifest/manifest.h"
+#include "sandbox/sandbox.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -30,26 +31,51 @@ static bool is_empty(const char *path)
     return !entry;
 }
 
-static bool write_file(const char *folder, const struct template_file *file, const char *name,
-                       struct error *error)
+static bool skip(const char **text, const char *mark)
 {
-    const char *rest = file->text;
-    struct buffer text = {.limit = MANIFEST_MAX_BYTES};
-    char path[PATH_MAX];
+    bool is_there = strncmp(*text, mark, strlen(mark)) == 0;
+
+    *text += is_there ? strlen(mark) : 0;
+    return is_there;
+}
+
+/* What a template's marks become. */
+struct fillings {
+    const char *name, *sandbox;
+};
+
+static bool fill_in(struct buffer *text, const char *rest, const struct fillings *fillings)
+{
     bool ok = true;
 
-    for (const char *mark; (mark = strstr(rest, "@NAME@")); rest = mark + strlen("@NAME@"))
-        ok &= buffer_append(&text, rest, (size_t)(mark - rest)) &&
-              buffer_append(&text, name, strlen(name));
-    ok = ((ok && buffer_append(&text, rest, strlen(rest))) || error_set(error, "out of memory")) &&
-         files_join(path, folder, file->name, error) &&
-         files_create(path, 0666, text.data, text.len, error);
+    while (ok && *rest) {
+        const char *filling = skip(&rest, "@NAME@")      ? fillings->name
+                              : skip(&rest, "@SANDBOX@") ? fillings->sandbox
+                                                         : NULL;
+
+        ok = filling ? buffer_append(text, filling, strlen(filling))
+                     : buffer_append(text, rest++, 1);
+    }
+    return ok;
+}
+
+static bool write_file(const char *folder, const struct template_file *file,
+                       const struct fillings *fillings, struct error *error)
+{
+    struct buffer text = {.limit = MANIFEST_MAX_BYTES};
+    char path[PATH_MAX];
+    bool ok = (fill_in(&text, file->text, fillings) || error_set(error, "out of memory")) &&
+              files_join(path, folder, file->name, error) &&
+              files_create(path, 0666, text.data, text.len, error);
+
     buffer_free(&text);
     return ok;
 }
 
-static bool write_program(const char *folder, const char *name, struct error *error)
+static bool write_program(const char *folder, const struct fillings *fillings, struct error *error)
 {
+    const char *name = fillings->name;
+
     if (!manifest_name_valid(name))
         return error_set(error, "\"%s\" cannot name a program: use 1 to %d of a-z, 0-9 and -", name,
                          MESH_NAME_MAX);
@@ -58,23 +84,39 @@ static bool write_program(const char *folder, const char *name, struct error *er
     if (!files_make_folder(folder, 0777, error))
         return false;
     for (size_t i = 0; i < ARRAY_LEN(template_files); i++)
-        if (!write_file(folder, &template_files[i], name, error))
+        if (!write_file(folder, &template_files[i], fillings, error))
             return false;
     return true;
+}
+
+/* With the key, a supervisor on this kernel would refuse the program. */
+static void warn_of_no_sandbox(const char *name, const char *reason)
+{
+    struct error warning;
+
+    error_set(&warning, "its manifest lacks sandbox = true, since %s", reason);
+    print_complaint(name, warning.text);
 }
 
 int run_new(struct invocation *in)
 {
     const char *folder = in->operands[0];
     char path[PATH_MAX];
-    struct error error;
+    struct error error, why_not;
+    bool is_sandboxed = sandbox_is_possible(&why_not);
 
     /* Resolved if it exists, so that `.` has its real name. */
     if (!realpath(folder, path))
         snprintf(path, sizeof path, "%s", folder);
     const char *name = basename(path);
-    if (!write_program(folder, name, &error))
+    const struct fillings fillings = {
+        name, is_sandboxed ? "sandbox = true"
+                           : "# The machine on which this was written could not have one.\n"
+                             "# sandbox = true"};
+    if (!write_program(folder, &fillings, &error))
         return admin_fail(in, MESH_CALL_FAILED, error.text);
+    if (!is_sandboxed)
+        warn_of_no_sandbox(name, why_not.text);
     if (!in->json) {
         printf("Wrote the program %s. Edit worker.c, and build it with: make -C ", name);
         print_text(stdout, folder, strlen(folder), "");

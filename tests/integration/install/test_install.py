@@ -1,5 +1,6 @@
 """What `make install` gives a user: programs and SDKs that work without the source tree."""
 
+import json
 import os
 import re
 import shlex
@@ -8,6 +9,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+import sandboxes
 
 SOURCE = Path(__file__).resolve().parents[3]
 PATIENCE_SECONDS = 120
@@ -92,10 +95,11 @@ def listed_symbols():
     return set(re.findall(r"^\s+(\w+);", script, re.M))
 
 
-def test_a_new_program_answers_calls_and_tasks(installed, hello_socket):
+def test_a_new_program_answers_calls_from_a_sandboxed_fork(installed, hello_socket):
     meshadm = [installed.bin / "meshadm", "--socket", hello_socket]
     assert installed.run(*meshadm, "call", "hello", text="world") == "hello, world"
-    assert installed.run(*meshadm, "task", "hello", "0", "5") == "5\n"
+    [status] = json.loads(installed.run(*meshadm, "status", "hello", "--json"))["programs"]
+    assert (status["sandbox"], status["preloaded"]) == (sandboxes.ABI > 0, True)
 
 
 @pytest.mark.parametrize("linkage", ["shared", "static"])

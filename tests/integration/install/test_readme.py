@@ -85,11 +85,9 @@ def test_the_first_worker_is_edited_rolled_back_and_stopped(new_machine):
     wait_until(lambda: not any(map(processes.is_alive, pids)), "the workers to go")
 
 
-def test_the_first_worker_refuses_a_name_that_it_has_no_room_to_greet(new_machine):
-    machine = new_machine()
-    assert machine.run("head -c 65529 /dev/zero | meshadm call hello | wc -c") == ["65536"]
-    machine.run("! head -c 65530 /dev/zero | meshadm call hello")
-    assert "a name of 65530 bytes leaves no room" in machine.shell.stderr
+def test_the_first_worker_has_room_to_greet_64_mib(new_machine):
+    count = new_machine().run("head -c 64M /dev/zero | meshadm call hello | wc -c")
+    assert count == [str(len("hello, ") + (64 << 20))]
 
 
 @pytest.mark.parametrize("heading", [heading for heading in SECTIONS
