@@ -92,6 +92,19 @@ worker_sdk_examples_thumbnail_thumbnail_LDADD = libworker.la $(STB_LIBS)
 endif
 EXTRA_DIST += worker-sdk/examples/thumbnail/program.toml
 
+if HAVE_POPPLER
+noinst_PROGRAMS += worker-sdk/examples/pdftext/pdftext
+worker_sdk_examples_pdftext_pdftext_SOURCES = worker-sdk/examples/pdftext/pdftext.cc
+worker_sdk_examples_pdftext_pdftext_CXXFLAGS = \
+	$(POPPLER_CFLAGS) $(filter-out %-prototypes,$(WARNINGS)) $(SANITIZERS)
+worker_sdk_examples_pdftext_pdftext_LDADD = libworker.la $(POPPLER_LIBS)
+endif
+EXTRA_DIST += worker-sdk/examples/pdftext/program.toml
+
+noinst_PROGRAMS += worker-sdk/examples/careless/careless
+worker_sdk_examples_careless_careless_LDADD = libworker.la
+EXTRA_DIST += worker-sdk/examples/careless/program.toml
+
 include worker-sdk/examples/catalog.mk
 
 ## proto/

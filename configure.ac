@@ -78,6 +78,13 @@ AM_CONDITIONAL([HAVE_STB], [test "$have_stb" = yes])
 dnl As system headers, so that our warnings do not apply to them.
 STB_CFLAGS=`echo " $STB_CFLAGS" | sed 's/ -I/ -isystem /g'`
 
+PKG_CHECK_MODULES([POPPLER], [poppler-cpp >= 0.88], [have_poppler=yes], [have_poppler=no])
+AS_IF([$CXX --version >/dev/null 2>&1], [], [have_poppler=no])
+AS_IF([test "$have_poppler" = no],
+  [AC_MSG_NOTICE([the pdftext example is left out (Debian: g++ libpoppler-cpp-dev)])])
+AM_CONDITIONAL([HAVE_POPPLER], [test "$have_poppler" = yes])
+POPPLER_CFLAGS=`echo " $POPPLER_CFLAGS" | sed 's/ -I/ -isystem /g'`
+
 dnl Only `make check` and `make bench` need these, and they say so when one is missing.
 PKG_CHECK_MODULES([CHECK], [check >= 0.15], [have_check=yes], [have_check=no])
 PKG_CHECK_MODULES([ZMQ], [libzmq], [have_zmq=yes], [have_zmq=no])

@@ -100,6 +100,10 @@ static bool gather_files(void)
     shell("printf '%s\\0' * >../names; printf '%s\\n' * >../lines; cat * >../all\n"
           "target=$TEMP/compress/$(uname -m)-unknown-linux-gnu; mkdir -p \"$target\"\n"
           "cp \"$SOURCE/worker-sdk/examples/compress/program.toml\" \"$TEMP/compress\"\n"
+          /* `new` writes the key only on a kernel that can honour it. */
+          "\"$BUILD/meshadm\" new \"$TEMP/trial\" >/dev/null\n"
+          "grep -q ^sandbox \"$TEMP/trial/program.toml\" ||\n"
+          "    sed -i /^sandbox/d \"$TEMP/compress/program.toml\"; rm -r \"$TEMP/trial\"\n"
           "cp \"$BUILD/worker-sdk/examples/compress/compress\" \"$target\"",
           NULL);
     return true;

@@ -54,6 +54,8 @@ integration_tests = \
 	tests/integration/install/test_completion.py \
 	tests/integration/install/test_compress.py \
 	tests/integration/install/test_install.py \
+	tests/integration/install/test_no_landlock.py \
+	tests/integration/install/test_pdftext.py \
 	tests/integration/install/test_public_api.py \
 	tests/integration/install/test_thumbnail.py \
 	tests/integration/network/test_lockstep.py \
@@ -61,6 +63,7 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/sandbox/test_real_code.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
 	tests/integration/storage/test_crashes.py \
@@ -111,6 +114,7 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/helpers/nats_keys.py \
 	tests/integration/helpers/nats_path.py \
 	tests/integration/helpers/ops.py \
+	tests/integration/helpers/pdfs.py \
 	tests/integration/helpers/pipes.py \
 	tests/integration/helpers/plain_host.py \
 	tests/integration/helpers/polling.py \
@@ -127,7 +131,7 @@ EXTRA_DIST += $(integration_tests) \
 
 ## `make check-calls` runs the tests of tests/integration/calls, and so for each folder there.
 
-test_groups = batches calls install network python storage stress tools upgrades workers
+test_groups = batches calls install network python sandbox storage stress tools upgrades workers
 $(test_groups:%=check-%): check-%:
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter tests/integration/$*/%,$(TESTS))'
 
@@ -183,6 +187,12 @@ tests_workers_loader_LDADD = libworker.la
 tests_workers_streams_SOURCES = tests/workers/streams.cc
 tests_workers_streams_CXXFLAGS = -Wall -Wextra $(SANITIZERS)
 tests_workers_streams_LDADD = libworker.la
+
+check_PROGRAMS += tests/workers/sorter
+tests_workers_sorter_SOURCES = tests/workers/sorter.cc
+tests_workers_sorter_CXXFLAGS = -Wall -Wextra -pthread $(SANITIZERS)
+tests_workers_sorter_LDADD = libworker.la
+EXTRA_DIST += tests/workers/painter.py
 
 # Whatever CFLAGS says: optimised, with debug information, and without frame pointers.
 check_PROGRAMS += tests/workers/crasher

@@ -8,7 +8,6 @@ import io
 import random
 import re
 import shlex
-import shutil
 import signal
 import subprocess
 
@@ -37,9 +36,9 @@ class Arm64(Supervisor):
         return super().add(name, script=script, **keys)
 
     def run_example(self, name):
-        program = self.add(name, f"{examples.FOLDER}/{name}/{name}")
-        shutil.copyfile(examples.SOURCE / name / "program.toml", program.manifest)
-        return program.start()
+        """Unconfined: qemu-user has no seccomp, and its libraries and log are outside."""
+        keys = {"view_bytes": None} | examples.manifest(name) | {"sandbox": None}
+        return self.add(path=f"{examples.FOLDER}/{name}/{name}", **keys).start()
 
     def require_whole_pages(self):
         """A real kernel would refuse others, but qemu takes any multiple of 4 KiB."""

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import pytest
 
+import examples
 import ops
 import plain_host as abi
 import wire
 from polling import wait_until
-from supervisor import ENDLESS_BACKOFF, WINDOW, WINDOW_BYTES, built
-
-COMPRESS = "worker-sdk/examples/compress"
+from supervisor import ENDLESS_BACKOFF, WINDOW, WINDOW_BYTES
 
 
 def test_more_tasks_than_the_ring_holds_each_get_their_own_answer(supervisor, worker):
@@ -190,9 +189,7 @@ def test_other_programs_cannot_ask_for_a_stop(supervisor, worker):
 
 @pytest.mark.skipif(not shutil.which("zstd"), reason="the zstd command is not installed")
 def test_the_compress_example_makes_frames_that_zstd_reads(supervisor):
-    program = supervisor.add("compress", built(COMPRESS) / "compress")
-    shutil.copy(Path(__file__).parents[3] / COMPRESS / "program.toml", program.manifest)
-    program.start()
+    program = examples.start(supervisor, "compress")
     bodies = [b"", Path(__file__).read_bytes(), random.Random(1).randbytes(1 << 20)]
     frames = [program.adm("call", "--arg", 5, input=body).stdout for body in bodies]
     for body, frame in zip(bodies, frames):

@@ -1,7 +1,8 @@
 /*
  * A worker that turns a PNG or JPEG into a PNG thumbnail, with stb.
  *
- * stb was not written for hostile files. Here, one that crashes or hangs it costs that call alone.
+ * stb was not written for hostile files. Here, one that crashes or hangs it costs that call alone,
+ * and one that takes it over is in a sandbox.
  */
 #include <mesh/worker.h>
 #include <stb_image.h>
