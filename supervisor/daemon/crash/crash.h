@@ -30,7 +30,7 @@ struct crash {
     int signal; /* 0 if it exited */
     int status; /* -1 if it did not */
     uint64_t time_ms;
-    char message[400];
+    char message[700];
     char output[2048];          /* its last lines; for administrators only */
     struct backtrace backtrace; /* likewise */
 };

@@ -19,6 +19,7 @@ struct replay {
     uint64_t id;
     struct replay_launch launch; /* only its `debugger` */
     pid_t group;
+    bool is_unconfined;
     void (*done)(struct replay *replay, const struct verdict *verdict);
     void *context;
 
