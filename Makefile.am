@@ -188,6 +188,7 @@ noinst_LIBRARIES += libsandbox.a
 libsandbox_a_SOURCES = \
 	supervisor/sandbox/filter.c supervisor/sandbox/filter.h \
 	supervisor/sandbox/grants.c supervisor/sandbox/grants.h \
+	supervisor/sandbox/links.c supervisor/sandbox/links.h \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 

@@ -4,6 +4,7 @@ TEST_EXTENSIONS = .py
 
 # These try the Debian packages, and so are not part of `make check`. .ci/run runs them.
 EXTRA_DIST += tests/system/container.py tests/system/sandbox_probe.py tests/system/test_packages.py
+EXTRA_DIST += tests/system/intrusion.py
 
 if CAN_TEST
 
@@ -20,6 +21,7 @@ unit_tests = \
 	tests/unit/test_cpus \
 	tests/unit/test_direct \
 	tests/unit/test_exchange \
+	tests/unit/test_files \
 	tests/unit/test_frame \
 	tests/unit/test_handover \
 	tests/unit/test_histogram \
@@ -61,6 +63,9 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/sandbox/test_grants.py \
+	tests/integration/sandbox/test_lifetimes.py \
+	tests/integration/sandbox/test_refusals.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
 	tests/integration/storage/test_crashes.py \
@@ -100,10 +105,12 @@ check_PROGRAMS = $(unit_tests) \
 	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
 EXTRA_DIST += $(integration_tests) \
 	tests/integration/conftest.py \
+	tests/integration/helpers/attempts.py \
 	tests/integration/helpers/batches.py \
 	tests/integration/helpers/cgroups.py \
 	tests/integration/helpers/client.py \
 	tests/integration/helpers/examples.py \
+	tests/integration/helpers/intruder.py \
 	tests/integration/helpers/loader.py \
 	tests/integration/helpers/lossy.py \
 	tests/integration/helpers/nats.py \
@@ -120,6 +127,8 @@ EXTRA_DIST += $(integration_tests) \
 	tests/integration/helpers/sloppy.py \
 	tests/integration/helpers/submitter.py \
 	tests/integration/helpers/supervisor.py \
+	tests/integration/helpers/system_calls.py \
+	tests/integration/helpers/targets.py \
 	tests/integration/helpers/views.py \
 	tests/integration/helpers/wire.py \
 	tests/pytest.ini \
@@ -127,7 +136,7 @@ EXTRA_DIST += $(integration_tests) \
 
 ## `make check-calls` runs the tests of tests/integration/calls, and so for each folder there.
 
-test_groups = batches calls install network python storage stress tools upgrades workers
+test_groups = batches calls install network python sandbox storage stress tools upgrades workers
 $(test_groups:%=check-%): check-%:
 	$(AM_V_at)$(MAKE) $(AM_MAKEFLAGS) check TESTS='$(filter tests/integration/$*/%,$(TESTS))'
 
@@ -147,6 +156,8 @@ tests_unit_test_cpus_LDADD = libunit.la libbase.a
 tests_unit_test_exchange_LDADD = libunit.la libabi.la
 tests_unit_test_roster_SOURCES = tests/unit/test_roster.c supervisor/bridge/roster.c
 tests_unit_test_roster_LDADD = libunit.la libbase.a
+tests_unit_test_files_LDADD = libunit.la libbase.a
+tests_unit_test_files_LDFLAGS = -Wl,--wrap=unlinkat
 tests_unit_test_frame_LDADD = libunit.la libproto.la
 tests_unit_test_handover_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_record_LDADD = libunit.la libbase.a libproto.la $(ZSTD_LIBS)
@@ -188,6 +199,9 @@ tests_workers_streams_LDADD = libworker.la
 check_PROGRAMS += tests/workers/crasher
 tests_workers_crasher_LDADD = libworker.la
 tests/workers/crasher.$(OBJEXT): override CFLAGS += -O2 -g -fomit-frame-pointer
+
+check_PROGRAMS += tests/workers/intruder
+tests_workers_intruder_LDADD = libworker.la
 
 check_PROGRAMS += tests/tools/submitter
 tests_tools_submitter_LDADD = libclient.la

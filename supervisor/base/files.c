@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/vfs.h>
@@ -291,24 +292,70 @@ static int remove_entries(int folder, int *inner)
     return outcome;
 }
 
+/* The folders above the one that is being emptied. */
+struct trail {
+    struct {
+        dev_t device;
+        ino_t inode;
+    } * folders;
+    size_t depth, room;
+};
+
+static bool note_descent(struct trail *trail, int from)
+{
+    struct stat status;
+
+    if (trail->depth == trail->room) {
+        void *folders = reallocarray(trail->folders, 2 * trail->room + 8, sizeof *trail->folders);
+
+        if (!folders)
+            return false;
+        trail->folders = folders;
+        trail->room = 2 * trail->room + 8;
+    }
+    if (fstat(from, &status) < 0)
+        return false;
+    trail->folders[trail->depth].device = status.st_dev;
+    trail->folders[trail->depth++].inode = status.st_ino;
+    return true;
+}
+
+/* If somebody has moved the folder meanwhile, what is above it now is not ours to empty. */
+static int climb(struct trail *trail, int from)
+{
+    int above = openat(from, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat status;
+
+    trail->depth--;
+    if (above >= 0 &&
+        (fstat(above, &status) < 0 || status.st_dev != trail->folders[trail->depth].device ||
+         status.st_ino != trail->folders[trail->depth].inode)) {
+        descriptors_close(&above);
+        errno = ESTALE;
+    }
+    return above;
+}
+
 /* By descriptors and with no recursion, since a sandboxed worker can nest folders without end. */
 static bool empty_folder(const char *path)
 {
     int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct trail trail = {0};
+    bool is_done = false;
 
-    for (size_t depth = 0; folder >= 0;) {
+    while (folder >= 0) {
         int next = -1, outcome = remove_entries(folder, &next);
-        bool is_done = outcome == 0 && depth == 0;
 
-        if (outcome == 0 && depth > 0)
-            next = openat(folder, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        depth = outcome > 0 ? depth + 1 : depth - 1;
+        is_done = outcome == 0 && trail.depth == 0;
+        if (outcome == 0 && !is_done)
+            next = climb(&trail, folder);
+        if (outcome > 0 && !note_descent(&trail, folder))
+            descriptors_close(&next);
         close(folder);
-        if (is_done)
-            return true;
         folder = next;
     }
-    return false;
+    free(trail.folders);
+    return is_done;
 }
 
 bool files_remove_tree(const char *path)

@@ -20,10 +20,10 @@
 #define REFUSE .action = SCMP_ACT_ERRNO(EPERM)
 #define ASK    .action = SCMP_ACT_NOTIFY
 
-/* The argument, masked, is any one of the values. */
+/* The argument, masked, is any one of the values. A row may say so of several arguments. */
 #define BITS(index, bits, ...)                                                                     \
-    .arg = (index), .mask = (bits), .values = (const uint64_t[]){__VA_ARGS__},                     \
-    .value_count = sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)
+    .args[index] = {(bits), (const uint64_t[]){__VA_ARGS__},                                       \
+                    sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)}
 #define ONE_OF(index, ...) BITS(index, UINT32_MAX, __VA_ARGS__)
 
 #define NEW_FAMILY                                                                                 \
@@ -31,15 +31,21 @@
      CLONE_NEWPID | CLONE_NEWNET)
 #define SOCKET_TYPE 0xf
 
+enum {
+    JUDGED_ARGS = 3
+};
+
+struct choice {
+    uint64_t mask;
+    const uint64_t *values;
+    size_t count; /* 0 if any value will do */
+};
+
 struct row {
     uint32_t action;
     const char *names; /* those that this architecture lacks are passed over */
     unsigned when;     /* the traits that it needs */
-    unsigned arg;
-    uint64_t mask;
-    const uint64_t *values;
-    size_t value_count;
-    bool is_for_self; /* the argument after that one is 0 */
+    struct choice args[JUDGED_ARGS];
 };
 
 /* Whatever no row covers gets ENOSYS, on which libraries fall back to an older way. */
@@ -110,7 +116,7 @@ static const struct row rows[] = {
     /* Only on itself, which is pid 0. */
     {ALLOW, "setrlimit"},
     {ALLOW, "prlimit64 sched_setaffinity sched_setparam sched_setscheduler", ONE_OF(0, 0)},
-    {ALLOW, "setpriority", ONE_OF(0, PRIO_PROCESS), .is_for_self = true},
+    {ALLOW, "setpriority", ONE_OF(0, PRIO_PROCESS), ONE_OF(1, 0)},
     {ALLOW, "prctl",
      ONE_OF(0, PR_SET_NAME, PR_GET_NAME, PR_SET_PDEATHSIG, PR_GET_PDEATHSIG, PR_SET_DUMPABLE,
             PR_GET_DUMPABLE, PR_SET_CHILD_SUBREAPER, PR_GET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS,
@@ -118,7 +124,7 @@ static const struct row rows[] = {
             PR_CAPBSET_READ, PR_SVE_GET_VL)},
     /* A template's forks make a group and confine themselves further. A listener could overrule
        ours. */
-    {ALLOW, "setpgid", ONE_OF(0, 0), .is_for_self = true},
+    {ALLOW, "setpgid", ONE_OF(0, 0), ONE_OF(1, 0)},
     {ALLOW, "landlock_create_ruleset landlock_add_rule landlock_restrict_self"},
     {ALLOW, "seccomp", BITS(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0)},
 
@@ -127,11 +133,12 @@ static const struct row rows[] = {
     {ASK, "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo", FILTER_REFEREED},
 
     /* A connected pair reaches nobody else. One of datagrams could send to any address. */
-    {ALLOW, "socketpair", BITS(1, SOCKET_TYPE, SOCK_STREAM, SOCK_SEQPACKET)},
+    {ALLOW, "socketpair", ONE_OF(0, AF_UNIX), BITS(1, SOCKET_TYPE, SOCK_STREAM, SOCK_SEQPACKET)},
     {ALLOW, "sendto recvfrom sendmsg recvmsg sendmmsg recvmmsg shutdown getsockname getpeername "
             "getsockopt setsockopt"},
-    /* Never AF_UNIX, and so never the control socket. */
-    {ALLOW, "socket", FILTER_NETWORK, ONE_OF(0, AF_INET, AF_INET6)},
+    /* Never AF_UNIX, and so never the control socket. Rarer protocols would load kernel modules. */
+    {ALLOW, "socket", FILTER_NETWORK, ONE_OF(0, AF_INET, AF_INET6),
+     BITS(1, SOCKET_TYPE, SOCK_STREAM, SOCK_DGRAM), ONE_OF(2, 0, IPPROTO_TCP, IPPROTO_UDP)},
     {ALLOW, "connect bind listen accept accept4", FILTER_NETWORK},
     {REFUSE, "socket connect bind listen accept accept4", FILTER_NO_NETWORK},
 
@@ -142,22 +149,31 @@ static const struct row rows[] = {
      "request_key shmget shmat semget msgget mq_open inotify_init inotify_init1 fanotify_init"},
 };
 
+/* Those below return 0, or an error number's negative. Each mix of the values is a rule. */
 static int add_rules(scmp_filter_ctx filter, const struct row *row, int number)
 {
-    int code = row->value_count == 0 ? seccomp_rule_add(filter, row->action, number, 0) : 0;
+    for (size_t mix = 0;; mix++) {
+        struct scmp_arg_cmp tests[JUDGED_ARGS];
+        unsigned count = 0;
+        size_t rest = mix;
 
-    for (size_t i = 0; code == 0 && i < row->value_count; i++) {
-        const struct scmp_arg_cmp tests[] = {
-            {row->arg, SCMP_CMP_MASKED_EQ, row->mask, row->values[i]},
-            {row->arg + 1, SCMP_CMP_MASKED_EQ, UINT32_MAX, 0},
-        };
+        for (unsigned i = 0; i < JUDGED_ARGS; i++) {
+            const struct choice *arg = &row->args[i];
 
-        code = seccomp_rule_add_array(filter, row->action, number, row->is_for_self ? 2 : 1, tests);
+            if (arg->count == 0)
+                continue;
+            tests[count++] = (struct scmp_arg_cmp){i, SCMP_CMP_MASKED_EQ, arg->mask,
+                                                   arg->values[rest % arg->count]};
+            rest /= arg->count;
+        }
+        if (rest > 0)
+            return 0;
+        int code = seccomp_rule_add_array(filter, row->action, number, count, tests);
+        if (code != 0)
+            return code;
     }
-    return code;
 }
 
-/* Those below return 0, or an error number's negative. */
 static int add_row(scmp_filter_ctx filter, const struct row *row)
 {
     int code = 0;

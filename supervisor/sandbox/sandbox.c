@@ -3,6 +3,7 @@
 #include "abi/confine.h"
 #include "base/array.h"
 #include "sandbox/filter.h"
+#include "sandbox/links.h"
 #include "sandbox/signals.h"
 
 #include <fcntl.h>
@@ -126,9 +127,9 @@ static uint64_t rights_of(enum grant_access access, int abi)
                                 : handled_access(abi) & ~NEVER_MADE;
 }
 
-static bool allow(int rules, int abi, struct grant grant, struct error *error)
+/* Takes the descriptor, which is -1, with errno, if the path could not be opened. */
+static bool add_rule(int rules, int abi, struct grant grant, int fd, struct error *error)
 {
-    int fd = open(grant.path, O_PATH | O_CLOEXEC);
     struct landlock_path_beneath_attr rule = {rights_of(grant.access, abi), fd};
     struct stat status;
 
@@ -142,6 +143,28 @@ static bool allow(int rules, int abi, struct grant grant, struct error *error)
     if (fd >= 0)
         close(fd);
     return ok;
+}
+
+static bool allow(int rules, int abi, struct grant grant, struct error *error)
+{
+    return add_rule(rules, abi, grant, open(grant.path, O_PATH | O_CLOEXEC), error);
+}
+
+/* The paths that are not needed are the system's and the program's folder, which are trusted. */
+static bool allow_listed(int rules, const struct sandbox *sandbox, struct grant grant,
+                         struct error *error)
+{
+    if (!grant.is_needed)
+        return allow(rules, sandbox->abi, grant, error);
+
+    int fd = links_open(grant.path, &sandbox->grants);
+    if (fd >= 0 || errno != EXDEV)
+        return add_rule(rules, sandbox->abi, grant, fd, error);
+    snprintf(error->text, sizeof error->text,
+             "%.800s leads through a link in write_paths, which a worker may have made; name its "
+             "target instead",
+             grant.path);
+    return false;
 }
 
 static bool allow_own(int rules, int abi, const struct sandbox_own *own, struct error *error)
@@ -167,7 +190,7 @@ int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *
     bool ok = rules >= 0 || fail(error, "make Landlock rules", "");
 
     for (size_t i = 0; ok && i < sandbox->grants.count; i++)
-        ok = allow(rules, sandbox->abi, sandbox->grants.list[i], error);
+        ok = allow_listed(rules, sandbox, sandbox->grants.list[i], error);
     if (ok && allow_own(rules, sandbox->abi, own, error))
         return rules;
     if (rules >= 0)

@@ -122,6 +122,23 @@ START_TEST(keys_of_the_lifecycle_reach_their_fields)
 }
 END_TEST
 
+START_TEST(keys_of_the_sandbox_reach_their_fields)
+{
+    must_parse("");
+    ck_assert(!m.sandbox && !m.network && m.read_paths.count == 0 && m.write_paths.count == 0);
+    must_parse("sandbox = true\nnetwork = true\nread_paths = ['/a', 'b c']\nwrite_paths = ['.']");
+    ck_assert(m.sandbox && m.network && m.read_paths.count == 2 && m.write_paths.count == 1);
+    ck_assert_str_eq(m.read_paths.items[1], "b c");
+    ck_assert_str_eq(m.write_paths.items[0], ".");
+    ck_assert(!m.preload && !manifest_isolates_calls(&m));
+    must_parse(
+        "sandbox = false\nnetwork = true\nread_paths = ['/a']\nreads = ['x']\nmax_tasks = 1");
+    ck_assert(!m.sandbox && !m.preload && !manifest_isolates_calls(&m));
+    must_parse("sandbox = true\nmax_tasks = 1");
+    ck_assert(m.preload && m.process_isolation && manifest_isolates_calls(&m));
+}
+END_TEST
+
 static const struct {
     const char *keys;
     bool process_isolation;
@@ -208,6 +225,23 @@ END_TEST
 static const struct {
     const char *keys, *cause, *fix;
 } mistakes[] = {
+    /* The sandbox. */
+    {"sandbox = 'yes'", ":2: sandbox must be true or false", ""},
+    {"read_paths = ['/a']", ":2: read_paths confines nothing", "add sandbox = true"},
+    {"write_paths = ['/a']", ":2: write_paths confines nothing", "add sandbox = true"},
+    {"network = false", ":2: network confines nothing", "add sandbox = true"},
+    {"sandbox = true\nread_paths = '/a'", ":3: read_paths must be a list", ""},
+    {"sandbox = true\nread_paths = ['']", ":3: \"\" is no path", "in full"},
+    {"sandbox = true\nread_paths = ['~/a']", ":3: \"~/a\" is no path", "in full"},
+    {"sandbox = true\nwrite_paths = ['$HOME']", ":3: \"$HOME\" is no path", "in full"},
+    {"sandbox = true\nreads = ['x']", ":3: a sandboxed program can reach no", "remove reads"},
+    {"sandbox = true\nfeeds = ['x:t']", ":3: a sandboxed program can reach no", "remove feeds"},
+    {"sandbox = true\ninbox = '0:8:12'\ninbox_type = 't'\n" VIEW, ":3: a sandboxed",
+     "remove inbox"},
+    {"sandbox = true\npeer = 'none'", ":3: a sandboxed program can reach no", "remove peer"},
+    {"sandbox = true\nmax_tasks = 1\npreload = false", ":4: sandbox with", "remove preload"},
+    {"sandbox = true\nmax_tasks = 1\nisolation = 'thread'", ":4: sandbox with", "remove isolation"},
+
     /* Syntax. */
     {"restrat = 'never'", "p.toml:2: unknown key \"restrat\"", "; did you mean \"restart\"?"},
     {"View-Bytes = 1", ":2: unknown key", "\"view_bytes\"?"},
@@ -417,6 +451,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, one_line_is_a_manifest_with_defaults);
     tcase_add_test(tests, keys_of_the_view_reach_their_fields);
     tcase_add_test(tests, keys_of_the_lifecycle_reach_their_fields);
+    tcase_add_test(tests, keys_of_the_sandbox_reach_their_fields);
     tcase_add_loop_test(tests, a_program_with_payloads_and_no_pipes_gets_processes_by_default, 0,
                         ARRAY_LEN(isolations));
     tcase_add_test(tests, an_input_queue_without_an_offset_ends_the_view);
