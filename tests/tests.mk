@@ -63,6 +63,8 @@ integration_tests = \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/sandbox/test_commands.py \
+	tests/integration/sandbox/test_distrust.py \
 	tests/integration/sandbox/test_grants.py \
 	tests/integration/sandbox/test_lifetimes.py \
 	tests/integration/sandbox/test_refusals.py \
@@ -189,6 +191,8 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+check_PROGRAMS += tests/workers/traitor
+tests_workers_traitor_LDADD = libworker.la
 check_PROGRAMS += tests/workers/loader tests/workers/streams
 tests_workers_loader_LDADD = libworker.la
 tests_workers_streams_SOURCES = tests/workers/streams.cc

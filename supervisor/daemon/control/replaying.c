@@ -38,6 +38,7 @@ void command_replay(struct request *request, const struct arguments *arguments)
     }
     replay = (struct replay){.id = message->cursor,
                              .group = message->process_group,
+                             .is_unconfined = message->unconfined,
                              .done = on_done,
                              .context = request};
     if (!copy_words(&replay.launch.debugger, message->debugger, message->n_debugger)) {

@@ -21,7 +21,8 @@ static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *er
         PROCESS_DESCRIPTORS + (manifest->sandbox ? (size_t)CONFINEMENT_DESCRIPTORS : 0) +
         (manifest->preload && (pool->limits.group[0] || manifest->sandbox) ? FORKING_DESCRIPTORS
                                                                            : 0);
-    size_t needed = processes * each + TASK_FILES_DESCRIPTORS + (manifest->scratch_bytes > 0);
+    size_t needed =
+        processes * each + task_files_descriptors(manifest) + (manifest->scratch_bytes > 0);
 
     if (needed <= pool->descriptors)
         return true;

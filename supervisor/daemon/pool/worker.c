@@ -1,6 +1,7 @@
 #include "daemon/pool/worker.h"
 
 #include "base/array.h"
+#include "base/text.h"
 #include "daemon/mailbox/inbox.h"
 #include "daemon/pool/launch.h"
 
@@ -24,14 +25,13 @@ static struct process_words *words_of(const struct worker *worker)
 
 void worker_condemn(struct worker *worker, enum crash_cause cause, const char *format, ...)
 {
-    va_list args;
+    char reason[sizeof worker->reason]; /* which may quote the worker */
 
     if (worker->cause != CRASH_NONE || worker->request.is_under_way)
         return;
     worker->cause = cause;
-    va_start(args, format);
-    vsnprintf(worker->reason, sizeof worker->reason, format, args);
-    va_end(args);
+    TEXT_FORMAT_ARGUMENTS(reason, format);
+    text_escape(worker->reason, sizeof worker->reason, reason, strlen(reason));
     (crash_is_for_caller(cause) ? lifecycle_evict : lifecycle_misbehaved)(&worker->pool->lifecycle,
                                                                           worker->member);
 }
@@ -133,6 +133,13 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
     }
     worker->was_ready = true;
 
+    /* Its image is no plain one, so a sibling has spoilt the words that it read as it started. */
+    if (!worker->extended && worker->pool->manifest->sandbox &&
+        worker->pool->workers_are == WORKERS_EXTENDED && worker->pool->lifecycle.has_been_up) {
+        worker_condemn(worker, CRASH_DAMAGE,
+                       "was ended, because something wrote over its task file");
+        return;
+    }
     const char *key = pool_needs_sdk_for(worker->pool);
     if (key && !worker->extended) {
         worker_condemn(worker, CRASH_PROTOCOL,
@@ -187,13 +194,17 @@ static const char *after(const char *line, const char *start)
 static void on_excuse(struct worker *worker, const char *line)
 {
     const char *unforkable = after(line, TEMPLATE_REFUSES), *failure = after(line, FORK_HAS_FAILED);
+    const char *lack = after(line, SPAWN_LACKS);
     struct error error;
 
-    if (unforkable && is_template(worker))
+    if (unforkable && is_template(worker)) {
         on_unforkable(worker, unforkable);
-    else if (failure || spawn_explain(line, &error))
+    } else if (lack) {
+        text_escape(worker->lack, sizeof worker->lack, lack, strlen(lack));
+    } else if (failure || spawn_explain(line, &error)) {
         worker_condemn(worker, CRASH_SPAWN, "could not be started: %s",
                        failure ? failure : error.text);
+    }
 }
 
 static void on_status(struct process *process, char *line)

@@ -16,6 +16,9 @@ enum {
     SPAWN_FDS = 11
 };
 
+/* How a line of status starts that names what lacks_find has found. */
+#define SPAWN_LACKS "meshvisor-lacks "
+
 /* Descriptors 0 to 2 for a replayed worker, in place of our pipes. */
 struct spawn_terminal {
     int streams[3];

@@ -3,6 +3,7 @@
 #include "abi/clock.h"
 #include "base/date.h"
 #include "daemon/program/evidence.h"
+#include "sandbox/lacks.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -45,10 +46,22 @@ static void describe_circumstance(char *out, size_t size, const struct worker *w
                  worker->cause != CRASH_DAMAGE ? call : "");
 }
 
+static void describe_remedy(char *out, size_t size, const struct crash *crash,
+                            const struct worker *worker)
+{
+    out[0] = '\0';
+    if (!worker->was_ready && worker->lack[0])
+        snprintf(out, size, " (" LACKS_ADVICE ")", worker->lack);
+    else if (!worker->was_ready && crash->cause == CRASH_EXIT && crash->status == 127)
+        snprintf(out, size, " (a shared library or a command is missing%s)",
+                 worker->pool->confinement ? ", or is not in read_paths" : "");
+}
+
 static void describe_crash(struct crash *crash, const struct worker *worker, enum ending ending,
                            const struct running_call *culprit)
 {
     char what[sizeof worker->reason], who[32] = "the worker", circumstance[68];
+    char remedy[sizeof worker->lack + sizeof LACKS_ADVICE + 4];
     enum role role = worker_member(worker)->role;
 
     if (ending == ENDING_NOT_READY) {
@@ -76,12 +89,8 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
                                          : "worker",
                  crash->pid);
     describe_circumstance(circumstance, sizeof circumstance, worker, culprit);
-    bool loader_failed = crash->cause == CRASH_EXIT && crash->status == 127 && !worker->was_ready;
-    snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance,
-             !loader_failed ? ""
-             : worker->pool->confinement
-                 ? " (a shared library or a command is missing, or is not in read_paths)"
-                 : " (a shared library or a command is missing)");
+    describe_remedy(remedy, sizeof remedy, crash, worker);
+    snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance, remedy);
 }
 
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,
