@@ -15,6 +15,7 @@ import readme
 from container import SOURCE, booted
 from nats_path import SERVER
 from polling import wait_until
+from sandboxes import needs_landlock
 
 PACKAGES = ["meshvisor", "libmesh-client0", "libmesh-worker0", "libmeshvisor-dev",
             "python3-meshvisor", "meshvisor-nats"]
@@ -211,6 +212,18 @@ def test_the_sandbox_leaves_what_workers_need_and_opens_as_the_manual_says(syste
     with overridden(system, example.replace("/indexer", "/probe")):
         assert allowed_to_the_probe(system) == usual | {"own-folder"}
     system.run(f"meshadm unload probe; rm -r {CATALOG}/probe")
+
+
+@needs_landlock
+def test_a_sandboxed_program_is_refused_every_attempt_under_the_unit(system):
+    folder = system.tree / "root/intrusion"
+    folder.mkdir()
+    helpers = [f"integration/helpers/{name}.py" for name in ("attempts", "system_calls", "targets")]
+    for name in "system/intrusion.py", "workers/intruder.c", *helpers:
+        shutil.copy(SOURCE / "tests" / name, folder)
+    print(system.output("""cd /root/intrusion
+        cc -D_GNU_SOURCE -o intruder intruder.c $(pkg-config --cflags --libs mesh-worker)
+        python3 -B intrusion.py intruder"""))
 
 
 def test_the_watchdog_restarts_a_paused_daemon(system):

@@ -8,7 +8,8 @@ echo "Linux $(uname -r), $(systemctl --version | head -n 1)"
     systemctl start dbus.service systemd-user-sessions.service user@1000.service &&
     cd /opt/tests/integration &&
     BUILD_DIR=/opt/build python3 -B -m pytest -p no:cacheprovider --color=no -ra -v -s \
-        test_units.py workers/test_resources.py
+        test_units.py workers/test_resources.py \
+        sandbox/test_grants.py sandbox/test_lifetimes.py sandbox/test_refusals.py
 echo "exit status $?"
 # This waits until all of it has been sent.
 stty -F /dev/ttyS1 -echo

@@ -28,7 +28,7 @@ if [ ! -d "$tree" ]; then
     trap 'rm -rf "$tree"' EXIT
     "$source/tools/debian-tree" "$tree" systemd systemd-sysv dbus libpam-systemd \
         linux-image-cloud-amd64 tiny-initramfs python3-pytest \
-        libev4 libjansson4 libnats3.4 libncursesw6 libprotobuf-c1 libzstd1
+        libev4 libjansson4 libnats3.4 libncursesw6 libprotobuf-c1 libzstd1 libdw1 libseccomp2
 fi
 
 work=$(mktemp -d)

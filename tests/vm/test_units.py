@@ -7,17 +7,22 @@ import subprocess
 import pytest
 
 import cgroups
+import intruder
 import ops
 import processes
 from polling import wait_until
 from supervisor import Supervisor
+from system_calls import Script
 
 UID = 1000
 UNIT = "supervisor-under-test.service"
 P_LIMITS = 0x50
 SANDBOX = ("CapabilityBoundingSet=", "NoNewPrivileges=yes", "ProtectKernelTunables=yes",
            "ProtectProc=invisible", "ProtectSystem=strict", "RestrictNamespaces=yes",
-           "RestrictRealtime=yes", "SystemCallFilter=@system-service")
+           "RestrictRealtime=yes", "RestrictSUIDSGID=yes", "SystemCallArchitectures=native",
+           "SystemCallErrorNumber=EPERM",
+           "SystemCallFilter=@system-service seccomp landlock_create_ruleset landlock_add_rule "
+           "landlock_restrict_self")
 
 
 class Unit(Supervisor):
@@ -157,6 +162,27 @@ def test_the_smallest_and_largest_values_are_accepted(delegated):
         program = delegated.run(name, cpu=cpu, mem_mb=0xFFFFFFFF, nice=1, background=True)
         assert setting(cgroups.of(program.pid).parent, "cpu.max") == f"{quota} 100000"
         assert program.slot.control[P_LIMITS] == 15
+
+
+def test_a_sandboxed_program_is_refused_every_attempt_under_a_unit(delegated):
+    intruder.try_everything(delegated, "forks")
+
+
+@pytest.mark.parametrize("shape", ["executed", "forks"])
+def test_a_sandboxed_process_has_bounds_on_processes_and_memory(delegated, shape):
+    program = intruder.run(delegated, shape=shape)
+    group = cgroups.of(intruder.result(program, "getpid"))
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    assert half - (1 << 20) <= int(setting(group, "memory.max")) <= half
+    assert 1000 < intruder.result(program, "BROOD", 1100) < 1024
+    assert "max 0" not in setting(group, "pids.events")
+    program.adm("stop")
+    wait_until(lambda: not group.exists(), "all of them to end")
+
+    small = intruder.run(delegated, "small", shape, mem_mb=64)
+    assert intruder.result(small, "FILL_SHARED", 20 << 20) == 0
+    reply = small.client.call(Script(("FILL_SHARED", 100 << 20)).request())
+    assert "ran out of memory at mem_mb (64 MiB)" in reply.message
 
 
 def test_nothing_is_touched_without_delegation(unit):

@@ -1,10 +1,11 @@
-## `make vm-test` shows the limits at work under systemd and Debian's kernel, in QEMU.
+## `make vm-test` shows the limits and the sandbox at work under systemd and Debian's kernel, in QEMU.
 
 EXTRA_DIST += tests/vm/guest.sh tests/vm/run.sh tests/vm/test_units.py
 
 # Made by the first run, which needs root, and kept for later ones.
 VM_TREE = $(abs_builddir)/vm-tree
-vm_programs = meshvisord meshadm tests/tools/caller tests/workers/plain tests/workers/probe
+vm_programs = meshvisord meshadm tests/tools/caller tests/workers/plain tests/workers/probe \
+	tests/workers/intruder
 
 .PHONY: vm-test clean-vm-tree
 vm-test: $(BUILT_SOURCES)
