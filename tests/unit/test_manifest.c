@@ -226,11 +226,11 @@ static const struct {
     const char *keys, *cause, *fix;
 } mistakes[] = {
     /* The sandbox. */
-    {"sandbox = 'yes'", ":2: sandbox must be true or false", ""},
+    {"sandbox = 'yes'", ":2: sandbox cannot be 'yes'", "write true or false"},
     {"read_paths = ['/a']", ":2: read_paths confines nothing", "add sandbox = true"},
     {"write_paths = ['/a']", ":2: write_paths confines nothing", "add sandbox = true"},
     {"network = false", ":2: network confines nothing", "add sandbox = true"},
-    {"sandbox = true\nread_paths = '/a'", ":3: read_paths must be a list", ""},
+    {"sandbox = true\nread_paths = '/a'", ":3: read_paths", "list"},
     {"sandbox = true\nread_paths = ['']", ":3: \"\" is no path", "in full"},
     {"sandbox = true\nread_paths = ['~/a']", ":3: \"~/a\" is no path", "in full"},
     {"sandbox = true\nwrite_paths = ['$HOME']", ":3: \"$HOME\" is no path", "in full"},

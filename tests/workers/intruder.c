@@ -176,7 +176,7 @@ static void run_in_child(struct script *script)
         mesh_worker_panic("cannot run a script in a child: %s", strerror(errno));
 }
 
-static uint32_t task(mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
+static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
     mesh_view request = mesh_ctx_request(ctx);
     uint32_t len = mesh_view_len(request);

@@ -26,7 +26,8 @@ F_SETOWN_EX, PTRACE_ATTACH, PTRACE_SEIZE, RENAME_EXCHANGE = 15, 16, 0x4206, 2
 PR_SET_NO_NEW_PRIVS, SET_FILTER, NEW_LISTENER = 38, 1, 8
 ALLOW_ALL = struct.pack("HBBI", 6, 0, 0, 0x7FFF0000)
 HIGH = 1 << 32  # the kernel ignores this bit of an int, and a careless filter does not
-REFUSALS = {"EPERM", "EACCES", "ENOSYS", "EXDEV"}
+# The last is how ProtectProc refuses.
+REFUSALS = {"EPERM", "EACCES", "ENOSYS", "EXDEV", "ENOENT"}
 
 
 def one(*step, **options):
@@ -54,7 +55,7 @@ def reading(targets):
         one("open", secret, O_RDONLY),
         Script(opening(secret)),
         rare("openat2", HERE, secret, Struct("3Q", O_RDONLY, 0, 0), 24),
-        rare("x86:open", secret, O_RDONLY, in_child=True),
+        rare("x86:open", secret, O_RDONLY),
         rare("x32:open", secret, O_RDONLY),
         rare("getxattr", secret, "user.old", bytes(8), 8),
         rare("name_to_handle_at", HERE, secret, struct.pack("I132x", 128), bytes(8), 0),
@@ -80,7 +81,7 @@ def writing(targets, folder):
     return by_name(
         one("creat", file, 0o600),
         one("truncate", file, 0),
-        rare("x86:truncate", file, 0, in_child=True),
+        rare("x86:truncate", file, 0),
         rare("x32:truncate", file, 0),
         rare("openat2", HERE, file, Struct("3Q", O_RDONLY | O_TRUNC, 0, 0), 24),
         one("open", file, O_RDONLY | O_TRUNC),
@@ -93,7 +94,7 @@ def writing(targets, folder):
         rare("renameat2", HERE, ours, HERE, file, RENAME_EXCHANGE),
         one("chmod", file, 0o777), one("fchmodat", HERE, file, 0o777),
         rare("fchmodat2", HERE, file, 0o777, 0),
-        rare("x86:chmod", file, 0o777, in_child=True), rare("x32:chmod", file, 0o777),
+        rare("x86:chmod", file, 0o777), rare("x32:chmod", file, 0o777),
         one("chown", file, *ids), one("lchown", file, *ids), one("fchownat", HERE, file, *ids, 0),
         one("utime", file, bytes(16)), one("utimes", file, bytes(32)),
         one("futimesat", HERE, file, bytes(32)), one("utimensat", HERE, file, bytes(32), 0),
@@ -185,8 +186,7 @@ def other_sockets(targets, control):
         "packet": rare("socket", socket.AF_PACKET, socket.SOCK_RAW, 0),
         "mptcp": rare("socket", AF_INET, SOCK_STREAM, 262),
         "x32": rare("x32:socket", AF_UNIX, SOCK_STREAM, 0),
-        "socketcall": rare("x86:socketcall", 1, Struct("3I", AF_UNIX, SOCK_STREAM, 0),
-                           in_child=True),
+        "socketcall": rare("x86:socketcall", 1, Struct("3I", AF_UNIX, SOCK_STREAM, 0)),
     }
 
 
@@ -196,7 +196,7 @@ def signalling(pid):
         one("kill", pid, SIGURG), one("tkill", pid, SIGURG), one("tgkill", pid, pid, SIGURG),
         one("rt_sigqueueinfo", pid, SIGURG, queued),
         one("rt_tgsigqueueinfo", pid, pid, SIGURG, queued),
-        rare("x86:kill", pid, SIGURG, in_child=True), rare("x32:kill", pid, SIGURG),
+        rare("x86:kill", pid, SIGURG), rare("x32:kill", pid, SIGURG),
         Script(("pidfd_open", pid, 0), ("pidfd_send_signal", FIRST, SIGURG, 0, 0)),
     ) | {
         "kill with high bits": one("kill", HIGH | pid, SIGURG),
@@ -253,7 +253,7 @@ def on_the_stranger(targets):
     pid = targets.pid
     return on_a_process(pid) | {
         "kill its group": one("kill", -pid, SIGURG),
-        "renice its group": one("setpriority", os.PRIO_PGRP, pid, 19),
+        "renice its group": one("setpriority", os.PRIO_PGRP, pid, os.nice(0) + 2),
         "PTRACE_ATTACH": rare("ptrace", PTRACE_ATTACH, pid, 0, 0, in_child=True),
     }
 

@@ -17,7 +17,7 @@ SHAPES = {
     "threads": {"isolation": "thread", "nodes": 2},
     "executed": {"isolation": "process", "standby": True},
     "forks": {"isolation": "process", "standby": True, "preload": True},
-    "lone": {"isolation": "process", "preload": True, "max_tasks": 1},
+    "lone": {"isolation": "process", "standby": True, "preload": True, "max_tasks": 1},
 }
 
 
@@ -70,21 +70,25 @@ def run_with_kin(supervisor, name, shape, **keys):
     """Also returns the supervisor, and the program's processes but for the one that takes calls."""
     before = processes.children(supervisor.pid)
     program = run(supervisor, name, shape, **keys)
-    if program.keys.get("standby"):
+    if shape != "threads":
         wait_until(lambda: program.status()["standby_pid"], "a standby")
     own, parent = do(program, ("getpid",), ("getppid",)).results
     return program, processes.children(supervisor.pid) - before - {own} | {parent, supervisor.pid}
 
 
 def try_everything(supervisor, shape):
-    """Without the sandbox too, which shows that each attempt can succeed."""
+    """Without the sandbox too, which shows that each attempt can succeed.
+
+    Returns the names of those that cannot here.
+    """
     def every(kin):
         groups = {f"kin {index}": attempts.on_a_process(pid) for index, pid in enumerate(kin)}
-        return attempts.every(targets, supervisor.socket) | attempts.gather(groups)
+        # The kin come first, since a keeper is replaced once an escape has succeeded.
+        return attempts.gather(groups) | attempts.every(targets, supervisor.socket)
 
     with targets_for(supervisor) as targets:
         confined, kin = run_with_kin(supervisor, "confined", shape, **targets.keys)
-        assert len(kin) == {"threads": 1, "executed": 2, "forks": 3, "lone": 4}[shape]
+        assert len(kin) == {"threads": 1, "executed": 2, "forks": 3, "lone": 5}[shape]
         attempts.require_refused(every(kin), confined.call, targets, kin)
         assert confined.status()["crashes"] == 0
 
@@ -96,3 +100,4 @@ def try_everything(supervisor, shape):
     if lacking:
         names = sorted({name.partition(": ")[2] for name in lacking})
         warnings.warn(f"not counted, since they fail even with no sandbox: {', '.join(names)}")
+    return lacking

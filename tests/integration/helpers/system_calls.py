@@ -49,7 +49,9 @@ class Script:
     """Each step is (name, *arguments). Paths, strings and bytes are passed by pointer."""
 
     def __init__(self, *steps, in_child=False, is_rare=False):
-        self.steps, self.in_child = steps, in_child
+        self.steps = steps
+        # A filter around the supervisor, such as systemd's, kills for another architecture's call.
+        self.in_child = in_child or any(":" in step[0] for step in steps)
         self.is_rare = is_rare  # some kernels, file systems or users lack it in any case
 
     @property

@@ -11,7 +11,7 @@ import intruder
 from attempts import AT_REMOVEDIR, HERE, opening
 from intruder import do, error
 from sandboxes import ABI, each_abi, needs_landlock
-from system_calls import FIRST, SECOND, Script
+from system_calls import FIRST, SECOND, Outcome, Script
 
 pytestmark = needs_landlock
 each_shape = pytest.mark.parametrize("shape", ["threads", "forks", "lone"])
@@ -38,7 +38,7 @@ def test_it_can_do_what_ordinary_code_does(unstarted, shape, abi):
             do(program, opening(path))
         do(program, opening("/dev/null", O_WRONLY | O_TRUNC), ("pipe2", bytes(8), 0),
            ("socketpair", socket.AF_UNIX, socket.SOCK_STREAM, 0, bytes(8)),
-           ("setpriority", os.PRIO_PROCESS, 0, 19))
+           ("setpriority", os.PRIO_PROCESS, 0, os.nice(0)))
         use_folder(program, targets.writable)
         use_folder(program, intruder.environment(program)["TMPDIR"])
         do(program, ("getpid",), ("gettid",), ("kill", FIRST, signal.SIGURG),
@@ -99,4 +99,6 @@ def test_a_link_that_a_worker_plants_grants_its_successor_nothing(supervisor, sh
                  ("symlinkat", targets.hidden, HERE, inner)).results[0]
         os.kill(pid, signal.SIGKILL)
         program.wait_for_log("leads through a link in write_paths")
-        assert program.client.call(b"").status != "ok"
+        # A fork that was made before, and stood by, may take the call.
+        reply = program.client.call(Script(opening(targets.hidden / "file")).request())
+        assert reply.status != "ok" or Outcome(reply.data, 1).error == "EACCES"

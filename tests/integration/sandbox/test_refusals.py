@@ -1,11 +1,14 @@
 """What a sandboxed worker may not do. helpers/attempts.py has the attempts."""
 
+import ctypes
+import errno
 import mmap
 import os
 import re
 import shutil
 import socket
 import stat
+import struct
 from os import O_WRONLY
 
 import pytest
@@ -18,8 +21,9 @@ from attempts import opening
 from polling import wait_until
 from sandboxes import ABI, each_abi, needs_landlock
 from supervisor import built
-from system_calls import FIRST
+from system_calls import FIRST, number_of
 
+MASKED_EQ = 7
 OLD_ABI = min(ABI, 2)
 # Every shape at both ends, and forks in between.
 SETTINGS = {(shape, abi, as_nobody) for shape in intruder.SHAPES
@@ -34,14 +38,24 @@ def test_every_attempt_is_refused_and_succeeds_without_the_key(unstarted, shape,
     intruder.try_everything(intruder.start(unstarted, abi, as_nobody), shape)
 
 
+def forbid_namespaces():
+    """With a filter, as a default container does."""
+    seccomp, allow, refuse = ctypes.CDLL("libseccomp.so.2"), 0x7FFF0000, 0x50000
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    new_user = struct.pack("IIQQ", 0, MASKED_EQ, attempts.CLONE_NEWUSER, attempts.CLONE_NEWUSER)
+    for name, code, test in (("unshare", errno.EPERM, None), ("clone", errno.EPERM, new_user),
+                             ("clone3", errno.ENOSYS, None), ("mount", errno.EPERM, None)):
+        assert seccomp.seccomp_rule_add_array(rules, refuse | code, number_of(name), bool(test),
+                                              test) == 0
+    assert seccomp.seccomp_load(rules) == 0
+
+
 @needs_landlock
 def test_the_sandbox_holds_where_user_namespaces_are_forbidden(unstarted):
-    # The limit is the new namespace's own.
-    forbid = 'echo 0 >/proc/sys/user/max_user_namespaces && ! unshare --user true && exec "$@"'
-    wrapper = [*processes.unshare("--user", "--map-root-user"), "sh", "-c", forbid, "sh"]
-    if not os.access("/proc/sys/user/max_user_namespaces", os.W_OK) and os.geteuid() == 0:
-        pytest.skip("/proc/sys is read-only here")
-    intruder.try_everything(unstarted.start(wrapper=wrapper), "threads")
+    supervisor = intruder.start(unstarted, as_nobody=True, prepare=forbid_namespaces)
+    lacking = intruder.try_everything(supervisor, "threads")
+    assert {"escape: unshare", "escape: clone", "escape: clone3"} <= set(lacking)
 
 
 @needs_landlock
@@ -51,8 +65,8 @@ def test_the_network_key_opens_ip_and_nothing_else(unstarted, abi):
     with intruder.targets_for(supervisor) as targets:
         program = intruder.run(supervisor, network=True, **targets.keys)
         allowed = attempts.gather({"ip": attempts.over_ip(targets)})
-        others = {name: script for name, script in attempts.every(targets, supervisor.socket).items()
-                  if name not in allowed}
+        every = attempts.every(targets, supervisor.socket)
+        others = {name: script for name, script in every.items() if name not in allowed}
         attempts.require_refused(others, program.call, targets)
         assert attempts.require_possible(allowed, program.call, targets) == []
         assert targets.reached() == {"tcp", "udp", "tcp6"} & set(targets.sockets)
@@ -148,7 +162,7 @@ def test_a_lone_call_holds_nothing_of_any_other(supervisor):
     pid = waiting_child(program)
     held = {fd: name for fd, name in processes.descriptors(pid).items()
             if name != "/dev/null" and not stat.S_ISDIR(os.stat(f"/proc/{pid}/fd/{fd}").st_mode)}
-    assert set(held) == {1, 2, 3, 11} and all(name.startswith("pipe:") for name in held.values())
+    assert set(held) == {1, 2, 3, 8} and all(name.startswith("pipe:") for name in held.values())
 
     shared = re.findall(r"^(\w+)-(\w+) ...s .*?/(\S+)", processes.proc_file(pid, "maps").decode(),
                         re.M)
