@@ -205,6 +205,7 @@ libsandbox_a_SOURCES = \
 	supervisor/sandbox/filter.c supervisor/sandbox/filter.h \
 	supervisor/sandbox/grants.c supervisor/sandbox/grants.h \
 	supervisor/sandbox/lacks.c supervisor/sandbox/lacks.h \
+	supervisor/sandbox/links.c supervisor/sandbox/links.h \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 

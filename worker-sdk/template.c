@@ -30,7 +30,7 @@ enum {
 
 static pid_t host;
 static sigset_t mains_mask;
-static bool makes_keeper;
+static bool makes_keeper, is_sandboxed;
 static int go_betweens_end; /* a pidfd */
 
 static void close_files(const struct fork_request *request, enum fork_file up_to)
@@ -49,8 +49,7 @@ static void become_the_hosts_child(void)
         getppid() != host)
         _exit(EXIT_FAILURE);
     close(go_betweens_end);
-    if (mesh_sdk.files.limits.sandbox &&
-        !(mesh_confine_to_group() && mesh_sdk_confine(!makes_keeper)))
+    if (is_sandboxed && !(mesh_confine_to_group() && mesh_sdk_confine(!makes_keeper)))
         mesh_worker_panic("cannot confine a fork: %s", strerror(errno));
     pthread_sigmask(SIG_SETMASK, &mains_mask, NULL);
     mesh_sdk_watch_process();
@@ -80,6 +79,8 @@ static const char *take_files(const struct fork_request *request)
 static pid_t fork_as_asked(const struct fork_request *request)
 {
     makes_keeper = request->is_keeper;
+    /* Not by the task file, which a worker may have been writing to when we read it. */
+    is_sandboxed = request->fds[FORK_RULES] >= 0;
     if (!makes_keeper)
         return mesh_sdk_fork(become_the_hosts_child);
 
