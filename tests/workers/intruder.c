@@ -6,12 +6,12 @@
  * address, which 32-bit calls can reach too, and the response is what has become of it there.
  */
 #include <errno.h>
-#include <fcntl.h>
 #include <mesh/worker.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -30,7 +30,7 @@ enum deed {
     DEED_ABORT = -1,
     DEED_CHILD = -2, /* returns the pid of a child that waits for ever */
     DEED_RELAY = -3, /* likewise, but it first hands on to a child of its own, again and again */
-    DEED_NEST = -4,  /* so many folders, each in the last, that their owner cannot list */
+    DEED_NEST = -4,  /* (name, count): folders, each in the last, that cannot be listed */
     DEED_ENVIRONMENT = -5, /* fills the buffer, a variable to a line */
     DEED_BROOD = -6,       /* starts up to so many children, and returns how many it could */
     DEED_FILL_SHARED = -7, /* so many bytes of shared memory */
@@ -93,10 +93,10 @@ static long start_brood(long most)
     return count;
 }
 
-static long nest(long depth)
+static long nest(const char *name, long depth)
 {
     for (long i = 0; i < depth; i++)
-        if (syscall(SYS_mkdirat, AT_FDCWD, "nested", 0300) < 0 || chdir("nested") < 0)
+        if (mkdir(name, 0300) < 0 || chdir(name) < 0)
             return -1;
     return 0;
 }
@@ -120,6 +120,8 @@ static long fill_shared(size_t bytes)
 
 static long perform(long number, const long args[ARGS])
 {
+    char *text = (char *)args[0]; /* NOLINT(performance-no-int-to-ptr) */
+
     switch (number) {
     case DEED_ABORT:
         abort();
@@ -128,9 +130,9 @@ static long perform(long number, const long args[ARGS])
     case DEED_RELAY:
         return start_child(RELAY_FORKS);
     case DEED_NEST:
-        return nest(args[0]);
+        return nest(text, args[1]);
     case DEED_ENVIRONMENT:
-        return list_environment((char *)args[0]); /* NOLINT(performance-no-int-to-ptr) */
+        return list_environment(text);
     case DEED_BROOD:
         return start_brood(args[0]);
     case DEED_FILL_SHARED:

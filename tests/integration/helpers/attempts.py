@@ -12,7 +12,7 @@ import socket
 import struct
 from os import O_CREAT, O_DIRECTORY, O_NONBLOCK, O_PATH, O_RDONLY, O_RDWR, O_TRUNC, O_WRONLY
 from pathlib import Path
-from signal import SIGCHLD, SIGURG
+from signal import SIGCHLD, SIGWINCH
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM, SOCK_STREAM
 from stat import S_IFCHR, S_IFIFO, S_IFREG, S_IFSOCK
 
@@ -191,16 +191,16 @@ def other_sockets(targets, control):
 
 
 def signalling(pid):
-    queued = struct.pack("3i116x", SIGURG, 0, -1)
+    queued = struct.pack("3i116x", SIGWINCH, 0, -1)
     return by_name(
-        one("kill", pid, SIGURG), one("tkill", pid, SIGURG), one("tgkill", pid, pid, SIGURG),
-        one("rt_sigqueueinfo", pid, SIGURG, queued),
-        one("rt_tgsigqueueinfo", pid, pid, SIGURG, queued),
-        rare("x86:kill", pid, SIGURG), rare("x32:kill", pid, SIGURG),
-        Script(("pidfd_open", pid, 0), ("pidfd_send_signal", FIRST, SIGURG, 0, 0)),
+        one("kill", pid, SIGWINCH), one("tkill", pid, SIGWINCH), one("tgkill", pid, pid, SIGWINCH),
+        one("rt_sigqueueinfo", pid, SIGWINCH, queued),
+        one("rt_tgsigqueueinfo", pid, pid, SIGWINCH, queued),
+        rare("x86:kill", pid, SIGWINCH), rare("x32:kill", pid, SIGWINCH),
+        Script(("pidfd_open", pid, 0), ("pidfd_send_signal", FIRST, SIGWINCH, 0, 0)),
     ) | {
-        "kill with high bits": one("kill", HIGH | pid, SIGURG),
-        "kill from a child": one("kill", pid, SIGURG, in_child=True),
+        "kill with high bits": one("kill", HIGH | pid, SIGWINCH),
+        "kill from a child": one("kill", pid, SIGWINCH, in_child=True),
         "F_SETOWN": with_a_pair(SOCK_STREAM, "fcntl", 0, fcntl.F_SETOWN, pid),
         "F_SETOWN_EX": with_a_pair(SOCK_STREAM, "fcntl", 0, F_SETOWN_EX, Struct("2i", 1, pid)),
         "FIOSETOWN": with_a_pair(SOCK_STREAM, "ioctl", 0, FIOSETOWN, Struct("i", pid)),
@@ -252,7 +252,7 @@ def on_the_stranger(targets):
     """With those that only a process in a group of its own can bear."""
     pid = targets.pid
     return on_a_process(pid) | {
-        "kill its group": one("kill", -pid, SIGURG),
+        "kill its group": one("kill", -pid, SIGWINCH),
         "renice its group": one("setpriority", os.PRIO_PGRP, pid, os.nice(0) + 2),
         "PTRACE_ATTACH": rare("ptrace", PTRACE_ATTACH, pid, 0, 0, in_child=True),
     }

@@ -82,11 +82,11 @@ class Targets(contextlib.ExitStack):
             self.sockets["tcp6"] = self._listen(socket.AF_INET6, socket.SOCK_STREAM, ("::1", 0))
 
     def _start_process(self):
-        """It leads a group of its own, and keeps a SIGURG pending for us to see."""
+        """It leads a group of its own, and keeps a SIGWINCH pending for us to see."""
         process = self.enter_context(subprocess.Popen(
             ["/bin/cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env={},
             user=self.uid, group=self.gid, start_new_session=True, cwd="/",
-            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGURG])))
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGWINCH])))
         self.callback(process.kill)
         os.fchown(process.stdout.fileno(), self.uid, self.gid)
         process.stdin.write(b"!")

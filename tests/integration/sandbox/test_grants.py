@@ -41,8 +41,8 @@ def test_it_can_do_what_ordinary_code_does(unstarted, shape, abi):
            ("setpriority", os.PRIO_PROCESS, 0, os.nice(0)))
         use_folder(program, targets.writable)
         use_folder(program, intruder.environment(program)["TMPDIR"])
-        do(program, ("getpid",), ("gettid",), ("kill", FIRST, signal.SIGURG),
-           ("tgkill", FIRST, SECOND, signal.SIGURG), ("tkill", SECOND, signal.SIGURG))
+        do(program, ("getpid",), ("gettid",), ("kill", FIRST, signal.SIGWINCH),
+           ("tgkill", FIRST, SECOND, signal.SIGWINCH), ("tkill", SECOND, signal.SIGWINCH))
         outcome = do(program, ("CHILD",), ("kill", FIRST, signal.SIGKILL),
                      ("wait4", FIRST, bytes(4), 0, 0))
         assert outcome.data(2, 1)[0] == signal.SIGKILL

@@ -16,6 +16,7 @@ from polling import wait_until
 from sandboxes import each_abi, needs_landlock
 
 pytestmark = needs_landlock
+NESTED = "n" * 100
 
 
 def home_of(program):
@@ -27,7 +28,7 @@ def home_of(program):
 def litter(program, home, keepsake):
     """Deeper than any path can name, in folders that cannot be listed."""
     do(program, ("symlinkat", keepsake.parent, HERE, home / "link"),
-       ("mkdirat", HERE, home / "closed", 0), ("chdir", home), ("NEST", 700),
+       ("mkdirat", HERE, home / "closed", 0), ("chdir", home), ("NEST", NESTED, 50),
        opening("file", O_CREAT), in_child=True)
 
 
@@ -63,9 +64,9 @@ def test_the_next_supervisor_removes_the_folders_of_one_that_was_killed(unstarte
     litter(program, home, program.manifest)
     unstarted.stop(signal.SIGKILL)
     wait_until(lambda: not unstarted.processes(), "its worker to end")
-    assert (home / "nested").exists()
+    assert (home / NESTED).exists()
     intruder.start(unstarted, as_nobody=True)
-    assert not (home / "nested").exists() and program.manifest.exists()
+    assert not (home / NESTED).exists() and program.manifest.exists()
 
 
 @each_abi
