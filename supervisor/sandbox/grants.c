@@ -169,6 +169,31 @@ bool grants_list(struct grants *grants, const struct manifest *manifest,
            error_errno(error, "cannot list the paths of its sandbox");
 }
 
+bool grants_list_guarded(struct grants *guarded, const struct grant_places *places,
+                         struct error *error)
+{
+    char manifest[PATH_MAX];
+    bool ok = files_join(manifest, places->folder, "program.toml", NULL) &&
+              add(guarded, (struct grant){.path = places->folder}) &&
+              add(guarded, (struct grant){.path = manifest});
+
+    for (size_t i = 0; ok && i < places->hidden_count; i++)
+        ok = add(guarded, (struct grant){.path = places->hidden[i]});
+    return ok || error_errno(error, "cannot list the paths of its sandbox");
+}
+
+const char *grants_find_covered(const struct grants *guarded, const char *path)
+{
+    char granted[PATH_MAX], real[PATH_MAX];
+
+    if (!realpath(path, granted))
+        return NULL;
+    for (const struct grant *each = guarded->list; each < guarded->list + guarded->count; each++)
+        if (files_contain(granted, realpath(each->path, real) ? real : each->path))
+            return each->path;
+    return NULL;
+}
+
 void grants_free(struct grants *grants)
 {
     for (size_t i = 0; i < grants->count; i++)

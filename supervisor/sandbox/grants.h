@@ -36,6 +36,15 @@ struct grant_places {
 /* Start from zero, and free it also after a failure. Of the disk it reads only system folders. */
 bool grants_list(struct grants *grants, const struct manifest *manifest,
                  const struct grant_places *places, struct error *error);
+
+/* Likewise, the paths that no write_paths may cover: whoever could write them could lift the
+ * sandbox. */
+bool grants_list_guarded(struct grants *guarded, const struct grant_places *places,
+                         struct error *error);
+
+/* The first of those that a path covers, or NULL. It follows links, and so may block. */
+const char *grants_find_covered(const struct grants *guarded, const char *path);
+
 void grants_free(struct grants *grants);
 
 #endif

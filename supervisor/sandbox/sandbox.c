@@ -77,6 +77,7 @@ bool sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
                       (manifest_isolates_calls(manifest) ? FILTER_LONE_CALLS : FILTER_MANY_CALLS) |
                       (sandbox_scopes_signals(sandbox) ? FILTER_SCOPED : FILTER_REFEREED);
     if (grants_list(&sandbox->grants, manifest, places, error) &&
+        grants_list_guarded(&sandbox->guarded, places, error) &&
         filter_compile(&sandbox->filter, traits, error))
         return true;
     sandbox_close(sandbox);
@@ -86,6 +87,7 @@ bool sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
 void sandbox_close(struct sandbox *sandbox)
 {
     grants_free(&sandbox->grants);
+    grants_free(&sandbox->guarded);
     free(sandbox->filter.filter);
     *sandbox = (struct sandbox){0};
 }
@@ -181,6 +183,20 @@ static bool allow_own(int rules, int abi, const struct sandbox_own *own, struct 
     return ok && allow(rules, abi, (struct grant){listed, GRANT_LIST, false}, error);
 }
 
+static bool is_harmless(const struct sandbox *sandbox, struct grant grant, struct error *error)
+{
+    const char *covered = grant.access == GRANT_WRITE && grant.is_needed
+                              ? grants_find_covered(&sandbox->guarded, grant.path)
+                              : NULL;
+
+    if (covered)
+        snprintf(error->text, sizeof error->text,
+                 "write_paths covers %.800s, by which it could lift its own sandbox; name a "
+                 "narrower path",
+                 covered);
+    return !covered;
+}
+
 int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *own,
                        struct error *error)
 {
@@ -190,7 +206,8 @@ int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *
     bool ok = rules >= 0 || fail(error, "make Landlock rules", "");
 
     for (size_t i = 0; ok && i < sandbox->grants.count; i++)
-        ok = allow_listed(rules, sandbox, sandbox->grants.list[i], error);
+        ok = allow_listed(rules, sandbox, sandbox->grants.list[i], error) &&
+             is_harmless(sandbox, sandbox->grants.list[i], error);
     if (ok && allow_own(rules, sandbox->abi, own, error))
         return rules;
     if (rules >= 0)

@@ -17,7 +17,7 @@
 /* It never changes once it is open, so any thread may read it. */
 struct sandbox {
     int abi; /* Landlock's */
-    struct grants grants;
+    struct grants grants, guarded;
     struct sock_fprog filter;
 };
 
@@ -47,8 +47,8 @@ bool sandbox_inherits(const char *variable);
 bool sandbox_scopes_signals(const struct sandbox *sandbox);
 
 /*
- * These two neither lock nor allocate, and may be called between fork and exec. They open paths,
- * and so may block.
+ * These two may be called between fork and exec, but not after vfork. They open paths, and so may
+ * block.
  */
 
 /* Returns a Landlock ruleset, or -1. */

@@ -13,6 +13,9 @@ PATIENT = {"ready_ms": FOREVER_MS}
 def add(supervisor, *leftovers, **keys):
     """Its file `data` holds the words 0, 1, 2 and so on."""
     program = supervisor.add(args=list(leftovers), **(KEYS | keys))
+    (program.folder / "history").touch()
+    if keys.get("sandbox"):
+        program.revise(write_paths=["history"])
     (program.folder / "data").write_bytes(struct.pack("=16I", *range(16)))
     return program
 

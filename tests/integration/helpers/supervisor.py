@@ -248,8 +248,8 @@ class Supervisor:
     def processes(self):
         """The daemon and all its living descendants, even orphans, known by their environment."""
         mark, home = f"TEST_SUPERVISOR={self.folder}", f"HOME={self.state}/sandbox-homes/"
-        return {pid for pid in processes.all_pids()
-                if any(each == mark or each.startswith(home) for each in processes.environment(pid))}
+        return {pid for pid in processes.all_pids() for each in processes.environment(pid)
+                if each == mark or each.startswith(home)}
 
     def _require_no_process(self):
         left = {pid: processes.proc_file(pid, "cmdline") for pid in self.processes()}

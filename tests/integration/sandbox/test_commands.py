@@ -31,7 +31,7 @@ def confined(program, script, code=0, **options):
 
 
 def test_a_command_has_the_programs_folder_and_variables_and_a_home_that_goes(program):
-    done = confined(program, 'cat >"$HOME/kept"; cat "$TMPDIR/kept"; ls; echo "$GREETING$TOKEN $TZ"',
+    done = confined(program, 'cat >"$HOME/in"; cat "$TMPDIR/in"; ls; echo "$GREETING$TOKEN $TZ"',
                     input=b"input\n")
     assert done.stdout.decode().splitlines() == [
         "input", "program.toml", program.executable.parent.name, "hello UTC"]
@@ -47,6 +47,14 @@ def test_a_command_reads_and_writes_only_what_the_manifest_grants(program):
     program.revise(write_paths=["../../secret"]).executable.unlink()
     confined(program, f"echo changed >{secret}")
     assert secret.read_text() == "changed\n"
+
+
+@pytest.mark.parametrize("path", [".", "program.toml", "..", "link", "../../state", "/"])
+def test_no_program_may_write_what_could_lift_its_sandbox(program, path):
+    (program.folder / "link").symlink_to(program.folder)
+    program.supervisor.start()
+    said = program.revise(write_paths=[path]).adm("start", code=5).stderr
+    assert "could lift its own sandbox" in said or "through a link" in said
 
 
 @each_abi

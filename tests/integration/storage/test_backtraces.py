@@ -302,7 +302,7 @@ def test_a_library_that_has_changed_gives_no_names(supervisor):
 
 @needs_libdw
 @needs_landlock
-@pytest.mark.parametrize("write_paths, name", [([], "first"), (["."], None)])
+@pytest.mark.parametrize("write_paths, name", [([], "first"), (["plugin.so"], None)])
 def test_no_file_that_a_sandboxed_worker_could_write_is_read(supervisor, write_paths, name):
     program = supervisor.add(worker="crasher", env=["PLUGIN=./plugin.so"], sandbox=True,
                              write_paths=write_paths, **KEYS)

@@ -20,7 +20,7 @@ KEEPER = {"preload": True, "isolation": "process", "max_tasks": 1}
 @pytest.fixture(params=[False, pytest.param(True, marks=needs_landlock)], ids=["free", "sandboxed"])
 def keys(request):
     """A sandboxed child has only a copy of the control block, and its keeper passes changes on."""
-    return KEEPER | {"sandbox": request.param, "write_paths": ["."]}
+    return KEEPER | {"sandbox": request.param}
 
 
 def waiting_child(program, other_than):
@@ -33,7 +33,8 @@ def test_each_call_has_a_process_that_has_run_nothing(supervisor, keys):
     program = loader.run(supervisor, nodes=2, **keys)
     spawns, submitter = program.status()["spawns"], Submitter(program)
     submitter.submit_tasks(ops.OP_PID, [0] * 200)
-    assert len({reply.result for reply in submitter.drain().values() if reply.status == "ok"}) == 200
+    replies = submitter.drain().values()
+    assert len({reply.result for reply in replies if reply.status == "ok"}) == 200
     assert {program.task(ops.LOADER_TASKS) for _ in range(10)} == {1}
     status = program.status()
     assert (status["spawns"], status["crashes"], status["done"]) == (spawns, 0, 211)

@@ -70,7 +70,8 @@ def test_forks_serve_on_while_their_template_is_replaced(supervisor):
     program = supervisor.run(preload=True, isolation="process", nodes=2, on_crash="reset",
                              restart="never", **loader.QUICK)
     program.task(ops.OP_STORE, ops.pair(ops.VIEW_OWNED, 9))
-    held, forks, old = program.occupy(ops.OP_GATE, 1), program.status()["pids"][:2], template_of(program)
+    held, old = program.occupy(ops.OP_GATE, 1), template_of(program)
+    forks = program.status()["pids"][:2]
     os.kill(old, signal.SIGKILL)
     new = template_of(program, other_than=old)
     status = program.status()
@@ -125,7 +126,7 @@ def test_a_template_that_makes_no_fork_is_replaced(supervisor):
     crash(program)
     template_of(program, other_than=stuck)
     program.wait_for(online=2)
-    assert any(f"template {stuck} was killed, having made no fork" in line for line in program.log())
+    program.wait_for_log(f"template {stuck} was killed, having made no fork")
 
 
 def test_a_fork_that_dies_with_its_template_is_no_crash_of_its_own(supervisor):
