@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -53,13 +54,15 @@ class Way:
         return SimpleNamespace(status=reply["status"], started=reply.get("started"), data=data,
                                crash_id=reply.get("crash_id"))
 
+    def view_word(self, offset):
+        """Through the supervisor, since a sandboxed program's view is not in the shared mailbox."""
+        return int.from_bytes(self.program.adm("peek", offset, 4).stdout, sys.byteorder)
+
     def time_out_a_running_call(self, body, arg):
         """A busy machine may let a call time out in the queue."""
-        view = self.program.slot.view
-
         def entered():
             assert self.call(body, arg, timeout_ms=200).status == "timed_out"
-            return view[ops.VIEW_ENTERED]
+            return self.view_word(ops.VIEW_ENTERED)
 
         wait_until(entered, "a task to start")
 

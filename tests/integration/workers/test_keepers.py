@@ -81,7 +81,7 @@ def test_a_child_hears_of_a_cancellation(way, keys):
     program = way.run(cancel_ms=0, **keys)
     way.time_out_a_running_call(b"ab", ops.SLOPPY_HEEDS)
     assert way.call(b"next").data == b"next"
-    assert program.slot.view[ops.VIEW_BUMPS] > 0 and program.status()["crashes"] == 0
+    assert way.view_word(ops.VIEW_BUMPS) > 0 and program.status()["crashes"] == 0
 
 
 def test_a_child_that_hangs_is_killed(supervisor, keys):
