@@ -47,6 +47,7 @@ class Unit(Supervisor):
         if self.manager == "system":
             settings += (f"User={UID}", f"ReadWritePaths={self.folder}", *SANDBOX)
         settings += ("Type=exec", "KillMode=mixed", "OOMPolicy=continue",
+                     f"StandardOutput=append:{self.stderr_path}",
                      f"StandardError=append:{self.stderr_path}",
                      f"Environment=TEST_SUPERVISOR={self.folder}",
                      f"ExecStopPost=/bin/sh {self.folder}/after")
