@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -121,7 +122,11 @@ END_TEST
 START_TEST(an_option_that_would_mislead_a_node_shows)
 {
     put(5, 1);
-    ck_assert(setsockopt(ends[1], SOL_SOCKET, _i ? SO_PASSCRED : SO_PEEK_OFF, &_i, sizeof _i) == 0);
+    if (setsockopt(ends[1], SOL_SOCKET, _i ? SO_PASSCRED : SO_PEEK_OFF, &_i, sizeof _i) < 0) {
+        ck_assert_int_eq(errno, ENOPROTOOPT);
+        puts("SKIPPED a socket option that this system lacks, as qemu-user does");
+        return;
+    }
     ck_assert(!shows(5));
 }
 END_TEST

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import intruder
+import ops
 import processes
 from attempts import HERE, opening
 from intruder import do, error
@@ -17,6 +18,8 @@ from sandboxes import each_abi, needs_landlock
 
 pytestmark = needs_landlock
 NESTED = "n" * 100
+
+LIMITS_SANDBOX = 24  # its offset in the task file
 
 
 def home_of(program):
@@ -105,3 +108,23 @@ def test_without_a_cgroup_it_yields_processes_and_memory(unstarted):
     pid = intruder.result(intruder.run(unstarted, shape="forks"), "getpid")
     assert resource.prlimit(pid, resource.RLIMIT_NPROC) == (most // 2, most // 2)
     assert processes.proc_file(pid, "oom_score_adj") == b"1000\n"
+
+
+def test_a_fork_is_confined_whatever_its_template_read_in_the_task_file(supervisor):
+    program = supervisor.add(sandbox=True, preload=True, env=["START_AWAITS=go"])
+    starting = program.begin_start()
+    program.wait_for_log("waiting for go")
+    (fd,) = (fd for fd, name in processes.descriptors(supervisor.pid).items()
+             if "meshvisor-tasks" in name)
+    processes.pause(supervisor.pid)  # or it would mend the word
+    with open(f"/proc/{supervisor.pid}/fd/{fd}", "r+b", 0) as file:
+        os.pwrite(file.fileno(), bytes(4), LIMITS_SANDBOX)
+    (program.folder / "go").touch()
+    (template,) = processes.children(supervisor.pid)
+    wait_until(lambda: b"meshvisor-tasks" in processes.proc_file(template, "maps")
+               and processes.proc_status(template)["State"][0] == "S", "it to read the file")
+    os.kill(supervisor.pid, signal.SIGCONT)
+    supervisor.finish(starting)
+    filters = [int(processes.proc_status(pid)["Seccomp_filters"])
+               for pid in (template, program.task(ops.OP_PID))]
+    assert filters[1] == filters[0] + 1
