@@ -71,6 +71,7 @@ struct process_words {
     uint64_t blamed[TASK_FILE_NODES / 64]; /* nodes that faulted, or brought the process down */
     uint64_t children_cpu_us; /* a keeper's: what the processes of its tasks have used */
     uint32_t stack_wanted;    /* the host's: a hung node + 1, just before it kills the process */
+    uint32_t halted;          /* set before it says so, since a keeper's child could say that too */
 };
 
 /* A node's own account of its work, which no caller can change. The host resets it before `run`. */

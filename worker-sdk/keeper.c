@@ -101,22 +101,18 @@ bool mesh_sdk_keeper_renew(void)
     return true;
 }
 
-/* Of the control block, a child that is cut off gets the counters and the window's words. */
-static void lend_control(mesh_mailbox copy, uint32_t counts[MESH_COUNTERS])
+/* Of the control block, a child that is cut off gets only a copy of the counters. */
+static void lend_counters(mesh_mailbox copy, uint32_t counts[MESH_COUNTERS])
 {
     mesh_mailbox_read(mesh_sdk.ring.control, MESH_P_COUNTERS, counts, 4 * MESH_COUNTERS);
     memcpy(copy.base + MESH_P_COUNTERS, counts, 4 * MESH_COUNTERS);
-    mesh_mailbox_set(copy, MESH_P_REQ_LEN, mesh_mailbox_get(mesh_sdk.ring.control, MESH_P_REQ_LEN));
-    mesh_mailbox_set64(copy, MESH_P_REQ_SEQ, 1);
 }
 
-static void take_control_back(const mesh_worker_ctx *ctx, mesh_mailbox copy,
-                              const uint32_t counts[MESH_COUNTERS], bool is_request)
+static void add_counts(const mesh_worker_ctx *ctx, mesh_mailbox copy,
+                       const uint32_t before[MESH_COUNTERS])
 {
     for (uint32_t i = 0; i < MESH_COUNTERS; i++)
-        mesh_ctx_count(ctx, i, mesh_mailbox_get(copy, MESH_P_COUNTERS + 4 * i) - counts[i]);
-    if (is_request && mesh_sdk_uses_window() && mesh_mailbox_get64(copy, MESH_P_RESP_SEQ) != 0)
-        mesh_ctx_respond(ctx, mesh_mailbox_get(copy, MESH_P_RESP_LEN));
+        mesh_ctx_count(ctx, i, mesh_mailbox_get(copy, MESH_P_COUNTERS + 4 * i) - before[i]);
 }
 
 static void offer(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
@@ -187,7 +183,7 @@ static uint32_t have_task_run(const mesh_worker_ctx *ctx, uint32_t op, uint32_t 
 
     (void)unused;
     if (mesh_sdk.files.limits.sandbox)
-        lend_control(control, counts);
+        lend_counters(control, counts);
     offer(ctx, op, arg);
     for (enum stage stage; (stage = child_stage()) != STAGE_DONE && !child_has_ended();) {
         moves_on_from(stage);
@@ -195,7 +191,7 @@ static uint32_t have_task_run(const mesh_worker_ctx *ctx, uint32_t op, uint32_t 
     }
     pass_news_on(ctx, op);
     if (mesh_sdk.files.limits.sandbox)
-        take_control_back(ctx, control, counts, op == MESH_OP_REQ);
+        add_counts(ctx, control, counts);
     if (child_has_ended() && child_stage() != STAGE_DONE)
         die_likewise(nursery.births->wait_status);
     return take_answer(ctx->task);

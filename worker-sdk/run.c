@@ -147,6 +147,8 @@ static void report_halt(void)
         return;
     }
 
+    if (mesh_sdk.words)
+        STORE_ORDERED(&mesh_sdk.words->halted, 1);
     snprintf(line, sizeof line, "halted %u\n", mesh_sdk.run.gen);
     mesh_sdk_tell_host(line);
 

@@ -150,6 +150,10 @@ static bool settle_lone_calls(struct reading *reading)
                            : has(reading, "isolation") && !manifest->process_isolation ? "isolation"
                                                                                        : NULL;
 
+    if (has(reading, "request"))
+        return value_fail(keys_blame(reading, "request"),
+                          "sandbox with max_tasks = 1 hides calls from each other, and a request "
+                          "window would not; write request_bytes");
     manifest->preload = manifest->process_isolation = true;
     return !obstacle ||
            value_fail(

@@ -70,6 +70,7 @@ AT(process_words, spent, 12, 4);
 AT(process_words, blamed, 16, 32);
 AT(process_words, children_cpu_us, 48, 8);
 AT(process_words, stack_wanted, 56, 4);
+AT(process_words, halted, 60, 4);
 IS(sizeof(struct process_words), 64);
 
 AT(node_words, holding, 0, 8);

@@ -239,6 +239,8 @@ static const struct {
     {"sandbox = true\ninbox = '0:8:12'\ninbox_type = 't'\n" VIEW, ":3: a sandboxed",
      "remove inbox"},
     {"sandbox = true\npeer = 'none'", ":3: a sandboxed program can reach no", "remove peer"},
+    {"sandbox = true\nmax_tasks = 1\nrequest = '0:8,8:8'\n" VIEW, ":4: sandbox with",
+     "write request_bytes"},
     {"sandbox = true\nmax_tasks = 1\npreload = false", ":4: sandbox with", "remove preload"},
     {"sandbox = true\nmax_tasks = 1\nisolation = 'thread'", ":4: sandbox with", "remove isolation"},
 

@@ -7,6 +7,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <mesh/abi/native.h>
 #include <mesh/worker.h>
 #include <pthread.h>
 #include <signal.h>
@@ -286,6 +287,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         return forked_as == getpid() ? node_in_main << 16 | node_in_handler : 0;
     case LOADER_CHILD:
         return start_child();
+    case LOADER_SAY_HALTED:
+        return (uint32_t)dprintf(MESH_NATIVE_STATUS_FD, "halted 1\n");
     case LOADER_EDIT:
         return edit_model(arg);
     default:

@@ -112,13 +112,14 @@ enum probe_op {
 
 /* The loader alone, beside OP_PID, OP_PRINT and OP_ABORT. */
 enum loader_op {
-    LOADER_TASKS = 96,    /* returns how many this process has begun */
-    LOADER_READ = 97,     /* returns the next word of the file `data` */
-    LOADER_SOCKET = 98,   /* returns the inode of main's socket */
-    LOADER_PARALLEL = 99, /* returns how many of three OpenMP threads ran */
-    LOADER_NODES = 100,   /* MESHVISOR_NODE or REFUSED, (in main, in its fork handler) */
-    LOADER_CHILD = 101,   /* returns the pid of a child that never ends */
-    LOADER_EDIT = 102,    /* swaps arg for a byte of the model */
+    LOADER_TASKS = 96,       /* returns how many this process has begun */
+    LOADER_READ = 97,        /* returns the next word of the file `data` */
+    LOADER_SOCKET = 98,      /* returns the inode of main's socket */
+    LOADER_PARALLEL = 99,    /* returns how many of three OpenMP threads ran */
+    LOADER_NODES = 100,      /* MESHVISOR_NODE or REFUSED, (in main, in its fork handler) */
+    LOADER_CHILD = 101,      /* returns the pid of a child that never ends */
+    LOADER_EDIT = 102,       /* swaps arg for a byte of the model */
+    LOADER_SAY_HALTED = 103, /* on the status pipe, as its first run would */
 };
 
 enum fact {

@@ -127,10 +127,19 @@ static void mend_page(struct direct *direct, uint32_t index)
         mesh_page_withdraw(page, page_call(state), &state);
 }
 
+static void take_credits(struct direct *direct, uint32_t index)
+{
+    struct page_note *note = direct_note(direct, index);
+
+    for (size_t word = 0; note && word < NODE_SET_WORDS; word++)
+        direct->answerers[word] |= SWAP_ORDERED(&note->answerers[word], 0);
+}
+
 static void place(struct direct *direct, uint32_t index, struct user_pages *user)
 {
     struct page_record *record = &direct->records[index];
 
+    take_credits(direct, index); /* a caller that has been and gone still vouches for its node */
     if (record->user)
         record->user->pages--;
     if (user)
@@ -437,8 +446,10 @@ void direct_suspect_queued(struct direct *direct, const struct death *death)
 {
     const struct verdict verdict = {
         .status = MESHPB__STATUS__INTERRUPTED, .started = true, .crash = death->crash};
+    const struct task_limits *limits = &direct->files->limits;
 
-    for (uint32_t i = 0; direct->files->limits.sandbox && i < direct->count; i++) {
+    /* With max_tasks = 1 no task has the pages. */
+    for (uint32_t i = 0; limits->sandbox && limits->max_tasks != 1 && i < direct->count; i++) {
         uint64_t state = state_of(direct, i);
         struct noted_call *noted = noted_call(direct, i, state);
 
@@ -469,11 +480,12 @@ static void audit_call(struct direct *direct, uint32_t index, struct audit *audi
 void direct_audit(struct direct *direct, struct audit *audit)
 {
     for (uint32_t i = 0; i < direct->count; i++) {
-        struct page_note *note = direct_note(direct, i);
-
         audit_call(direct, i, audit);
-        for (size_t word = 0; note && word < NODE_SET_WORDS; word++)
-            audit->answerers[word] |= SWAP_ORDERED(&note->answerers[word], 0);
+        take_credits(direct, i);
+    }
+    for (size_t word = 0; word < NODE_SET_WORDS; word++) {
+        audit->answerers[word] |= direct->answerers[word];
+        direct->answerers[word] = 0;
     }
 }
 

@@ -50,7 +50,9 @@ struct direct {
 
     struct node_record nodes[TASK_FILE_NODES];
     uint32_t most_nodes;
-    uint64_t done; /* calls that nodes have finished, as of direct_count */
+    uint64_t
+        answerers[NODE_SET_WORDS]; /* the nodes that callers have vouched for since the audit */
+    uint64_t done;                 /* calls that nodes have finished, as of direct_count */
 };
 
 /* NULL for one that is in no file. */

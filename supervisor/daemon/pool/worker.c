@@ -156,6 +156,8 @@ static void on_ready(struct worker *worker, unsigned long version, char *rest)
 
 static void on_halted(struct worker *worker, unsigned long gen)
 {
+    if (manifest_isolates_calls(worker->pool->manifest) && !LOAD_ORDERED(&words_of(worker)->halted))
+        return;
     if (worker->running && gen == worker->gen && worker_member(worker)->phase != PHASE_KILLED)
         worker->pool->home.events->halted(worker);
 }

@@ -38,13 +38,14 @@ static enum claim best_claim(const struct worker *worker, const struct running_c
     return best;
 }
 
-/* One that has never run has had no input, and one that is ending has a deadline. */
+/* A keeper runs no task. One that has never run has had no input, and one that is ending has a
+ * deadline. */
 static bool is_watched(const struct worker *worker)
 {
     enum phase phase = worker_member(worker)->phase;
 
-    return worker->pool->manifest->sandbox && worker->gen != 0 && phase != PHASE_EXITING &&
-           phase != PHASE_KILLED;
+    return worker->pool->manifest->sandbox && !manifest_isolates_calls(worker->pool->manifest) &&
+           worker->gen != 0 && phase != PHASE_EXITING && phase != PHASE_KILLED;
 }
 
 /* NULL for none. */
@@ -55,7 +56,10 @@ static const char *offence_of(const struct worker *worker, const struct audit *a
         return "kept a core busy with no call in hand";
     if (claim == CLAIMS_FALSELY)
         return "claimed to run a call that it did not have";
-    return worker->running && audit->calls_wait ? "left calls waiting" : NULL;
+    /* One in the background may rightly get no CPU for as long as others want it. */
+    return worker->running && audit->calls_wait && !worker->pool->manifest->background
+               ? "left calls waiting"
+               : NULL;
 }
 
 static void judge(struct worker *worker, const struct audit *audit,

@@ -202,6 +202,14 @@ def test_a_pretender_is_replaced_and_a_slow_worker_is_not(supervisor):
     assert slow.status()["crashes"] == impatient.status()["crashes"] == 0
 
 
+def test_callers_that_come_and_go_between_ticks_vouch_for_a_busy_worker(supervisor):
+    program = supervisor.run(sandbox=True)
+    for _ in range(8):
+        supervisor.wait_ticks()
+        program.adm("task", ops.OP_BURN, 400)
+    assert program.status()["crashes"] == 0
+
+
 def test_a_broken_shelf_does_not_outlast_its_worker(supervisor):
     boxed = run(supervisor)
     for way in range(5):

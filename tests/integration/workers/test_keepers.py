@@ -11,7 +11,7 @@ import ops
 import processes
 from polling import wait_until
 from sandboxes import needs_landlock
-from sloppy import ROOM, each_local_way
+from sloppy import ROOM
 from submitter import Submitter
 
 KEEPER = {"preload": True, "isolation": "process", "max_tasks": 1}
@@ -21,6 +21,11 @@ KEEPER = {"preload": True, "isolation": "process", "max_tasks": 1}
 def keys(request):
     """A sandboxed child has only a copy of the control block, and its keeper passes changes on."""
     return KEEPER | {"sandbox": request.param}
+
+
+each_way_that_keys_allow = pytest.mark.parametrize(
+    "way, keys", [("direct", False), ("relayed", False),
+                  pytest.param("direct", True, marks=needs_landlock)], indirect=True)
 
 
 def waiting_child(program, other_than):
@@ -48,7 +53,7 @@ def test_payloads_of_any_length_arrive_whole(supervisor, keys):
     assert program.task(ops.OP_LOAD, ops.VIEW_INITS) == 1
 
 
-@each_local_way
+@each_way_that_keys_allow
 def test_a_task_finds_nothing_of_the_last_call(way, keys):
     way.run(**keys)
     assert way.call(b"secret" * 5000, ops.SLOPPY_LITTERS).status == "ok"
@@ -76,7 +81,7 @@ def test_failures_keep_their_messages(supervisor, keys):
     assert "init failed: failure 0" in failing.adm("start", code=None).stderr
 
 
-@each_local_way
+@each_way_that_keys_allow
 def test_a_child_hears_of_a_cancellation(way, keys):
     program = way.run(cancel_ms=0, **keys)
     way.time_out_a_running_call(b"ab", ops.SLOPPY_HEEDS)
@@ -145,3 +150,11 @@ def test_an_image_whose_fork_handler_crashes_is_no_upgrade(supervisor, keys):
     program.revise(args=["crashing-forks"])
     assert "SIGABRT" in program.adm("upgrade", code=5).stderr
     assert program.task(ops.LOADER_TASKS) == 1
+
+
+@needs_landlock
+def test_a_sandboxed_child_cannot_speak_for_its_keeper(supervisor):
+    program = loader.run(supervisor, sandbox=True, **KEEPER)
+    for _ in range(20):
+        program.task(ops.LOADER_SAY_HALTED)
+    assert program.status()["crashes"] == 0
