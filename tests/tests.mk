@@ -41,6 +41,11 @@ unit_tests = \
 	tests/unit/test_shelf \
 	tests/unit/test_totals \
 	tests/unit/test_tickets
+# These start first, or they would be left to run alone at the end.
+slow_tests = \
+	tests/integration/network/test_lockstep.py \
+	tests/integration/storage/test_crashes.py \
+	tests/integration/upgrades/test_upgrades.py
 integration_tests = \
 	tests/integration/batches/test_map.py \
 	tests/integration/batches/test_map_nats.py \
@@ -60,7 +65,6 @@ integration_tests = \
 	tests/integration/install/test_pdftext.py \
 	tests/integration/install/test_public_api.py \
 	tests/integration/install/test_thumbnail.py \
-	tests/integration/network/test_lockstep.py \
 	tests/integration/network/test_remote.py \
 	tests/integration/network/test_remote_access.py \
 	tests/integration/python/test_python.py \
@@ -73,7 +77,6 @@ integration_tests = \
 	tests/integration/sandbox/test_refusals.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
-	tests/integration/storage/test_crashes.py \
 	tests/integration/storage/test_logs.py \
 	tests/integration/storage/test_output.py \
 	tests/integration/storage/test_persist.py \
@@ -88,7 +91,6 @@ integration_tests = \
 	tests/integration/tools/test_top.py \
 	tests/integration/upgrades/test_dropping_in.py \
 	tests/integration/upgrades/test_toml.py \
-	tests/integration/upgrades/test_upgrades.py \
 	tests/integration/upgrades/test_watch.py \
 	tests/integration/workers/test_accessors.py \
 	tests/integration/workers/test_forking.py \
@@ -105,10 +107,10 @@ integration_tests = \
 	tests/integration/workers/test_resources.py \
 	tests/integration/workers/test_restarts.py \
 	tests/integration/workers/test_workers.py
-TESTS = $(unit_tests) $(integration_tests)
+TESTS = $(slow_tests) $(integration_tests) $(unit_tests)
 check_PROGRAMS = $(unit_tests) \
 	tests/tools/caller tests/tools/toml_dump tests/workers/plain tests/workers/probe
-EXTRA_DIST += $(integration_tests) \
+EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/conftest.py \
 	tests/integration/helpers/attempts.py \
 	tests/integration/helpers/batches.py \

@@ -2,8 +2,8 @@
 
 if CAN_TEST
 
-integration_tests += \
-	tests/integration/stress/test_faults.py tests/integration/upgrades/test_images.py
+slow_tests += tests/integration/stress/test_faults.py
+integration_tests += tests/integration/upgrades/test_images.py
 EXTRA_DIST += \
 	tests/integration/helpers/hooked.py tests/integration/helpers/interceptor.py \
 	tests/integration/helpers/sweep.py

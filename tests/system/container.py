@@ -21,8 +21,10 @@ ISOLATE = """echo $$ >"$0/cgroup.procs" &&
     exec setpriv --pdeathsig KILL unshare --cgroup --pid --mount-proc --kill-child sh -c '
         mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /sys/fs/cgroup &&
         mount -t cgroup2 cgroup2 /sys/fs/cgroup && exec "$@"' sh "$@" """
+# Debian 12's nspawn predates Landlock in its list of system calls, unlike a real machine.
 NSPAWN = ["systemd-nspawn", "--quiet", "--register=no", "--keep-unit", "--private-network",
-          "--link-journal=no", "--console=read-only"]
+          "--link-journal=no", "--console=read-only",
+          "--system-call-filter=landlock_create_ruleset landlock_add_rule landlock_restrict_self"]
 
 
 def own_cgroup():

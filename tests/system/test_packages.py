@@ -194,7 +194,8 @@ def test_the_sandbox_leaves_what_workers_need_and_opens_as_the_manual_says(syste
     usual = {"cgroup", "device", "executable-memory", "network", "tmp"}
     system.write("/home/member/probe.py", (SOURCE / "tests/system/sandbox_probe.py").read_text())
     system.run("""cd; meshadm new probe; cd probe; make; cp ../probe.py .
-                  sed -i /^sandbox/d program.toml  # it is the unit's sandbox that is on trial
+                  # It is the unit's sandbox that is on trial, in each process.
+                  sed -i '/^sandbox/d; /^preload/d' program.toml
                   executable=$(echo */probe); mv "$executable" worker
                   printf '#!/bin/sh\\npython3 probe.py; exec ./worker' >"$executable"
                   chmod +x "$executable" """, user="member")
