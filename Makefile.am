@@ -1,9 +1,11 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-sdk \
-	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor -DLIBDIR='"$(libdir)"' $(SECCOMP_CFLAGS) \
+	-I$(srcdir)/client-sdk -I$(srcdir)/supervisor -DLIBDIR='"$(libdir)"' \
+	-DBINDIR='"$(bindir)"' $(SECCOMP_CFLAGS) \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
-	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS)
+	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS) \
+	$(CPYTHON_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 # Symbols are bound at the start, or each fork of a template would bind them anew.
@@ -37,6 +39,7 @@ libabi_la_SOURCES = \
 	abi/input.c abi/input.h \
 	abi/notes.c abi/notes.h \
 	abi/pages.c abi/pages.h \
+	abi/passing.c abi/passing.h \
 	abi/pipes.c abi/pipes.h \
 	abi/shelf.c abi/shelf.h \
 	abi/spin.c abi/spin.h \
@@ -115,7 +118,8 @@ noinst_LTLIBRARIES += libproto.la
 libproto_la_SOURCES = \
 	proto/address.c proto/address.h \
 	proto/frame.c proto/frame.h \
-	proto/link.c proto/link.h
+	proto/link.c proto/link.h \
+	proto/private.h
 nodist_libproto_la_SOURCES = \
 	proto/control.pb-c.c proto/control.pb-c.h proto/stored.pb-c.c proto/stored.pb-c.h \
 	proto/group.pb-c.c proto/group.pb-c.h
@@ -142,6 +146,7 @@ libclient_la_SOURCES = \
 	client-sdk/fork.c client-sdk/fork.h \
 	client-sdk/lease.c client-sdk/lease.h \
 	client-sdk/poller.c client-sdk/poller.h \
+	client-sdk/private.c client-sdk/private.h \
 	client-sdk/relay.c client-sdk/relay.h \
 	client-sdk/router.c client-sdk/router.h
 libclient_la_LIBADD = libproto.la libabi.la
@@ -153,13 +158,7 @@ libmesh_client_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 \
 	-Wl,--version-script=$(srcdir)/client-sdk/libmesh-client.sym
 EXTRA_libmesh_client_la_DEPENDENCIES = client-sdk/libmesh-client.sym
 
-# pip installs the Python module.
-EXTRA_DIST += \
-	client-sdk/python/README.md client-sdk/python/pyproject.toml \
-	client-sdk/python/meshvisor/__init__.py client-sdk/python/meshvisor/_arguments.py \
-	client-sdk/python/meshvisor/_client.py client-sdk/python/meshvisor/_dispatcher.py \
-	client-sdk/python/meshvisor/_errors.py client-sdk/python/meshvisor/_handles.py \
-	client-sdk/python/meshvisor/_library.py client-sdk/python/meshvisor/py.typed
+include client-sdk/python/python.mk
 
 ## supervisor/base/
 
@@ -209,6 +208,13 @@ libsandbox_a_SOURCES = \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 
+## supervisor/stacks/
+
+noinst_LIBRARIES += libstacks.a
+libstacks_a_SOURCES = \
+	supervisor/stacks/frames.c supervisor/stacks/frames.h \
+	supervisor/stacks/symbols.c supervisor/stacks/symbols.h
+
 ## supervisor/daemon/
 
 noinst_LIBRARIES += libdaemon.a
@@ -233,6 +239,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/control/commands.c supervisor/daemon/control/commands.h \
 	supervisor/daemon/control/crashes.c \
 	supervisor/daemon/control/events.c \
+	supervisor/daemon/control/explaining.c \
 	supervisor/daemon/control/grouping.c \
 	supervisor/daemon/control/leasing.c \
 	supervisor/daemon/control/logs.c \
@@ -307,8 +314,8 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/workers.c supervisor/daemon/program/workers.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
-daemon_libs = libdaemon.a libsandbox.a libmanifest.a libbase.a libproto.la libabi.la $(EV_LIBS) \
-	$(SECCOMP_LIBS) $(ZSTD_LIBS)
+daemon_libs = libdaemon.a libstacks.a libsandbox.a libmanifest.a libbase.a libproto.la libabi.la \
+	$(DW_LIBS) $(EV_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord
@@ -316,6 +323,7 @@ meshvisord_SOURCES = \
 	supervisor/daemon/loop.c supervisor/daemon/loop.h \
 	supervisor/daemon/main.c \
 	supervisor/daemon/notify.c supervisor/daemon/notify.h \
+	supervisor/daemon/private.c supervisor/daemon/private.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h
 meshvisord_LDADD = $(daemon_libs)
 
@@ -343,7 +351,6 @@ meshadm_SOURCES = \
 	supervisor/admin/crash_groups.c supervisor/admin/crash_groups.h \
 	supervisor/admin/crashes.c supervisor/admin/crashes.h \
 	supervisor/admin/events.c \
-	supervisor/admin/frames.c supervisor/admin/frames.h \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
@@ -366,20 +373,19 @@ meshadm_SOURCES = \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
 	supervisor/admin/pipes.c \
 	supervisor/admin/print.c supervisor/admin/print.h \
-	supervisor/admin/private.c supervisor/admin/private.h \
+	supervisor/admin/python.c supervisor/admin/python.h \
 	supervisor/admin/replay.c \
 	supervisor/admin/sandbox.c \
 	supervisor/admin/save.c \
 	supervisor/admin/spell.c supervisor/admin/spell.h \
 	supervisor/admin/status.c supervisor/admin/status.h \
-	supervisor/admin/symbols.c supervisor/admin/symbols.h \
 	supervisor/admin/top/top.c \
 	supervisor/admin/top/draw.c supervisor/admin/top/draw.h \
 	supervisor/admin/top/model.c supervisor/admin/top/model.h \
 	supervisor/admin/top/cursor.c supervisor/admin/top/cursor.h \
 	supervisor/admin/trace.c
-meshadm_LDADD = libremote.a libsandbox.a libmanifest.a libbase.a libclient.la $(JANSSON_LIBS) \
-	$(SECCOMP_LIBS) $(ZSTD_LIBS)
+meshadm_LDADD = libremote.a libstacks.a libsandbox.a libmanifest.a libbase.a libclient.la \
+	$(JANSSON_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS) $(DW_LIBS)
 if HAVE_NATS
 meshadm_SOURCES += supervisor/admin/remote.c
@@ -387,7 +393,7 @@ meshadm_SOURCES += supervisor/admin/map/nats.c
 endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
-	supervisor/admin/template/worker.c
+	supervisor/admin/template/worker.c supervisor/admin/template/worker.py.txt
 EXTRA_DIST += $(template)
 BUILT_SOURCES += supervisor/admin/template.inc
 CLEANFILES += supervisor/admin/template.inc
@@ -457,7 +463,8 @@ EXTRA_DIST += \
 	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postrm \
 	debian/meshvisor.service debian/meshvisor.sysusers \
 	debian/meshvisor-nats.default debian/meshvisor-nats.install debian/meshvisor-nats.service \
-	debian/python3-meshvisor.docs
+	debian/python3-meshvisor.docs debian/python3-meshvisor.examples \
+	debian/python3-meshvisor.install
 
 include tools/lint.mk
 include tests/tests.mk

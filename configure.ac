@@ -71,6 +71,16 @@ AS_IF([test "$with_libdw" != no],
 AS_IF([test "$have_libdw" = yes],
   [AC_DEFINE([HAVE_LIBDW], [1], [Define to name the frames of backtraces.])])
 
+AC_ARG_WITH([python], [AS_HELP_STRING([--without-python], [leave out the Python module])])
+have_python=no
+AS_IF([test "$with_python" != no],
+  [PKG_CHECK_MODULES([CPYTHON], [python3 >= 3.11], [have_python=yes],
+    [AS_IF([test "$with_python" = yes],
+      [AC_MSG_ERROR([--with-python needs the headers of Python 3.11 (Debian: python3-dev)])],
+      [AC_MSG_NOTICE([the Python module is left out (Debian: python3-dev)])])])])
+AM_CONDITIONAL([HAVE_PYTHON], [test "$have_python" = yes])
+CPYTHON_CFLAGS=`echo " $CPYTHON_CFLAGS" | sed 's/ -I/ -isystem /g'`
+
 PKG_CHECK_MODULES([STB], [stb], [have_stb=yes],
   [have_stb=no
    AC_MSG_NOTICE([the thumbnail example needs stb, and is left out (Debian: libstb-dev)])])
@@ -99,13 +109,13 @@ have_iceoryx=no
 AS_IF([test -n "$ICEORYX_CFLAGS"],
   [AC_CHECK_LIB([iceoryx_binding_c], [iox_runtime_init],
     [have_iceoryx=yes; AC_SUBST([ICEORYX_LIBS], [-liceoryx_binding_c])])])
-AC_CACHE_CHECK([for Python 3.11 with pytest], [ac_cv_path_PYTHON],
+AC_CACHE_CHECK([for Python 3.11 with pytest and cloudpickle], [ac_cv_path_PYTHON],
   [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
-    [AS_IF(["$ac_path_PYTHON" -c 'import pytest, tomllib' 2>/dev/null],
+    [AS_IF(["$ac_path_PYTHON" -c 'import cloudpickle, pytest, tomllib' 2>/dev/null],
       [ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:])],
     [ac_cv_path_PYTHON=no])])
 AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
-AM_CONDITIONAL([CAN_TEST], [test "$have_check" = yes && test "$PYTHON" != no])
+AM_CONDITIONAL([CAN_TEST], [test "$have_check$have_python" = yesyes && test "$PYTHON" != no])
 AM_CONDITIONAL([HAVE_ZMQ], [test "$have_zmq" = yes])
 AM_CONDITIONAL([HAVE_ICEORYX], [test "$have_iceoryx" = yes])
 

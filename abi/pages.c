@@ -177,12 +177,46 @@ static bool try_claim(struct page_finder *finder, struct page_claim *claim)
     return false;
 }
 
+static bool comes_before(const struct page *a, const struct page *b)
+{
+    const uint32_t turn = ~UINT32_C(0) << PAGE_TURN_SHIFT;
+
+    return (int32_t)((LOAD_RELAXED(&a->flags) & turn) - (LOAD_RELAXED(&b->flags) & turn)) < 0 &&
+           LOAD_RELAXED(&a->bell_page) == LOAD_RELAXED(&b->bell_page);
+}
+
+/* Any that is older was queued and hinted before the one that we have seen, so none is missed. */
+static void prefer_oldest(struct page_finder *finder, struct page_claim *claim)
+{
+    for (uint32_t word = 0; word < HINT_WORDS; word++) {
+        for (uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]); bits != 0;
+             bits &= bits - 1) {
+            uint32_t index = word * 64 + (uint32_t)__builtin_ctzll(bits);
+            struct page_claim other = {claim->file, &claim->file->pages[index], index,
+                                       claim->serial, 0};
+
+            if (LOAD_ORDERED(&finder->file->serials[index]) != claim->serial)
+                continue;
+            other.state = LOAD_ORDERED(&other.page->state);
+            if (page_stage(other.state) == PAGE_QUEUED && comes_before(other.page, claim->page))
+                *claim = other;
+        }
+    }
+}
+
 bool mesh_pages_claim(struct page_finder *finder, struct page_claim *claim)
 {
     /* Bounded, so that a caller who keeps changing its page cannot keep a node from halting. */
-    for (int tries = 0; tries < 16 && find_queued(finder, finder->next, claim); tries++)
+    for (int tries = 0; tries < 16 && find_queued(finder, finder->next, claim); tries++) {
+        /* Only from administrators, since it lets a caller bend the rotation. */
+        if (LOAD_RELAXED(&claim->page->flags) & PAGE_IS_ORDERED && claim->serial == ADMINS_SERIAL) {
+            prefer_oldest(finder, claim);
+            if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
+                return false;
+        }
         if (try_claim(finder, claim))
             return true;
+    }
     return false;
 }
 

@@ -64,8 +64,20 @@ enum {
 /* page.flags */
 enum {
     PAGE_IS_REQUEST = 1,
-    PAGE_REQUEST_IN_AREA = 2
+    PAGE_REQUEST_IN_AREA = 2,
+
+    /*
+     * Its caller wants its calls started oldest first, and counts them in the flags' upper bits.
+     * That only steers which page a node tries to claim, so a wrong count does no more than delay.
+     */
+    PAGE_IS_ORDERED = 4,
+    PAGE_TURN_SHIFT = 8,
 };
+
+static inline uint32_t page_turn_flags(uint32_t turn)
+{
+    return PAGE_IS_ORDERED | turn << PAGE_TURN_SHIFT;
+}
 
 enum gate {
     GATE_PAUSED, /* callers may queue, and nodes leave the pages alone: the view is not ready */

@@ -14,13 +14,14 @@ enum {
 
 enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
 {
-    if (spin->shares_cpu || spin->slept_ns > LONG_SLEEP_NS)
+    if ((spin->shares_cpu && !spin->is_patient) || spin->slept_ns > LONG_SLEEP_NS)
         return SPIN_SKIPPED;
     if (spin->skips_left > 0) {
         spin->skips_left--;
         return SPIN_SKIPPED;
     }
-    for (uint64_t end = 0, now = 0; now <= end; end = end ? end : now + SPIN_NS) {
+    uint64_t length = spin->is_patient ? LONG_SLEEP_NS : SPIN_NS;
+    for (uint64_t end = 0, now = 0; now <= end; end = end ? end : now + length) {
         for (int i = 0; i < LOOKS_PER_CLOCK_READ; i++) {
             if (done(arg)) {
                 spin->penalty /= 2;

@@ -15,6 +15,13 @@
 struct mesh_spin {
     bool shares_cpu;   /* the owner sets these two */
     uint64_t slept_ns; /* in the last wait that did not end in a spin */
+
+    /*
+     * For an owner whose spin takes no CPU from others. It outlasts a slow wake, and tries even
+     * on a shared CPU: where wakes are slow, two sides that sleep keep being moved to the same one.
+     */
+    bool is_patient;
+
     uint32_t skips_left, penalty;
 };
 

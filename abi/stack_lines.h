@@ -10,6 +10,8 @@
  * Numbers and ids are in lower-case hexadecimal. An offset is an address of the module's ELF file.
  * In a caller's frame it is that of the call's last byte, since the next may be of another line.
  *
+ * An interpreter may first write "stack script", and then its own traceback in lines of any form.
+ *
  * To ask about a task that hangs, the host sets process_words.stack_wanted and sends STACK_SIGNAL.
  */
 #ifndef ABI_STACK_LINES_H
@@ -17,6 +19,7 @@
 
 #include <signal.h>
 
+#define STACK_SCRIPT "stack script"
 #define STACK_BEGIN  "stack begin"
 #define STACK_MODULE "stack module "
 #define STACK_FRAME  "stack frame "

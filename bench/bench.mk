@@ -3,7 +3,7 @@
 bench_programs = bench/bench bench/socket-server bench/worker
 EXTRA_PROGRAMS = $(bench_programs)
 CLEANFILES += $(bench_programs)
-EXTRA_DIST += bench/caller.py bench/pool.py
+EXTRA_DIST += bench/caller.py bench/executors.py bench/pool.py
 
 bench_payload = bench/payload.c bench/payload.h
 bench_worker_SOURCES = bench/worker.c $(bench_payload)
@@ -30,6 +30,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
 	bench/row_flood.c \
+	bench/row_folders.c \
 	bench/row_growth.c \
 	bench/row_map.c \
 	bench/row_pipe.c \

@@ -63,7 +63,7 @@ def probe() -> str:
     # A module that is there but broken is a failure, and shows as one when the row imports it.
     spec = importlib.util.find_spec("meshvisor")
     if spec is None or spec.origin is None:
-        return "there is no Python module meshvisor in client-sdk/python"
+        return "the Python module was not built (Debian: python3-dev)"
     return ""
 
 

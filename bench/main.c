@@ -64,6 +64,8 @@ static const struct row rows[] = {
      .placement = PLACE_APART},
     {.name = "fresh-box", .about = "a sandboxed process for each call", .run = row_fresh_box},
     {.name = "thumbnails", .about = "photos, in a sandbox", .run = row_thumbnails},
+    {.name = "folder", .about = "opening a folder from C, with no daemon", .run = row_folder},
+    {.name = "executor", .about = "Python pools of two workers", .run = row_executor},
     {.name = "pipe", .about = "64-byte records from one program to another", .run = row_pipe},
     {.name = "map-files", .about = "compressing 10,000 small files", .run = row_map_files},
     {.name = "map-lines", .about = "10 million lines against 1 million", .run = row_map_lines},

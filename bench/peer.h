@@ -54,5 +54,6 @@ extern const struct peer peer_echo, peer_group, peer_remote; /* after network_st
 
 /* False, having said why, if the Python row cannot run. */
 bool peer_python_usable(void);
+const char *peer_python_name(void); /* of the interpreter */
 
 #endif

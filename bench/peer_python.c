@@ -19,19 +19,18 @@ struct script {
 
 static struct script ours, pool;
 
-static const char *python(void)
+const char *peer_python_name(void)
 {
     const char *name = getenv("BENCH_PYTHON");
 
-    return name != NULL ? name : "python3";
+    return name != NULL ? name : "/usr/bin/python3";
 }
 
 static void use_this_build(void)
 {
     char path[PATH_MAX];
 
-    setenv("PYTHONPATH", run_path(path, "%s/client-sdk/python", run_folders.source), 1);
-    setenv("MESHVISOR_LIBRARY", run_path(path, "%s/.libs/libmesh-client.so", run_folders.build), 1);
+    setenv("PYTHONPATH", run_path(path, "%s/python", run_folders.build), 1);
 }
 
 /* Arguments end at the first that is NULL. */
@@ -42,7 +41,7 @@ static struct script start_script(const char *side, const char *socket, const ch
 
     run_path(path, "%s/bench/caller.py", run_folders.source);
     run_check(pipe2(in, O_CLOEXEC) == 0 && pipe2(out, O_CLOEXEC) == 0, "make pipes");
-    const char *argv[] = {python(), "-B", path, side, socket, program, NULL};
+    const char *argv[] = {peer_python_name(), "-B", path, side, socket, program, NULL};
     struct script script = {child_exec(argv, in[0], out[1]), in[1], fdopen(out[0], "r")};
     run_check(script.reports != NULL, "open a pipe");
     close(in[0]);
@@ -54,12 +53,12 @@ bool peer_python_usable(void)
 {
     char problem[512] = "";
 
-    if (strchr(python(), '/') == NULL)
-        child_need(python(), "python3");
+    if (strchr(peer_python_name(), '/') == NULL)
+        child_need(peer_python_name(), "python3");
     use_this_build();
     struct script probe = start_script("probe", NULL, NULL);
     if (fgets(problem, sizeof problem, probe.reports) == NULL)
-        run_fail("%s could not run caller.py", python());
+        run_fail("%s could not run caller.py", peer_python_name());
     problem[strcspn(problem, "\n")] = '\0';
     if (problem[0] != '\0')
         report_skipped("this row", problem);

@@ -26,6 +26,10 @@ void row_fresh_box(unsigned nodes);
 /* row_thumbnails.c */
 void row_thumbnails(unsigned nodes);
 
+/* row_folders.c */
+void row_folder(unsigned nodes);
+void row_executor(unsigned nodes);
+
 /* row_upgrade.c */
 void row_upgrade(unsigned nodes);
 

@@ -7,6 +7,7 @@
 #include "client-sdk/router.h"
 #include "client-sdk/unexported.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,6 +17,7 @@ enum {
 
 struct mesh_client {
     uint32_t limit_ms;
+    bool explains_crashes;
     size_t submitted;
     struct call *given; /* whose reply the user has */
     void *reserved;     /* from malloc, when no page could be reserved */
@@ -25,23 +27,74 @@ struct mesh_client {
 
 static _Thread_local char open_error[sizeof LINK_CLOSED.error];
 
+static mesh_status refuse_open(mesh_client **client, mesh_status status, const char *why)
+{
+    snprintf(open_error, sizeof open_error, "%s", why ? why : "out of memory");
+    *client = NULL;
+    return status;
+}
+
+/* It takes over a hold on `private`. */
+static mesh_status open_client(mesh_client **client, struct private_supervisor *private,
+                               const char *socket, const char *program, uint64_t deadline)
+{
+    mesh_client *made = *client = calloc(1, sizeof *made);
+
+    if (!made) {
+        mesh_private_release(private);
+        return refuse_open(client, MESH_CALL_FAILED, NULL);
+    }
+    mesh_calls_init(&made->calls);
+    mesh_router_init(&made->router, &made->calls);
+    open_error[0] = '\0';
+    mesh_status status = mesh_router_open(&made->router, private, socket, program, deadline);
+    if (status != MESH_CALL_OK) {
+        refuse_open(client, status, made->router.error);
+        mesh_client_close(made);
+    }
+    return status;
+}
+
+/* It waits for the program, so that one that cannot start says why here and not in a backoff. */
+static mesh_status open_folder(mesh_client **client, const char *folder, uint64_t deadline)
+{
+    struct private_supervisor *private = mesh_private_share(folder);
+    char problem[128], *why = NULL;
+
+    if (!private) {
+        bool is_absent = errno == ENOENT || errno == ENOTDIR;
+
+        snprintf(problem, sizeof problem, "cannot find the folder: %s", strerror(errno));
+        return refuse_open(client, is_absent ? MESH_CALL_NO_PROGRAM : MESH_CALL_FAILED, problem);
+    }
+    mesh_status status = (mesh_status)mesh_private_await(private, deadline, &why);
+    if (status != MESH_CALL_OK) {
+        refuse_open(client, status, why);
+        mesh_private_release(private);
+    } else if ((status = open_client(client, private, NULL, "", deadline)) == MESH_CALL_OK) {
+        (*client)->explains_crashes = true;
+    }
+    free(why);
+    return status;
+}
+
 mesh_status mesh_client_open_within(mesh_client **client, const char *socket, const char *program,
                                     int timeout_ms)
 {
-    mesh_client *made = calloc(1, sizeof *made);
-    mesh_status status = MESH_CALL_FAILED;
+    uint64_t deadline = clock_after_ms(timeout_ms);
 
-    if (made) {
-        mesh_calls_init(&made->calls);
-        status = mesh_router_open(&made->router, &made->calls, socket, program ? program : "",
-                                  clock_after_ms(timeout_ms));
-    }
-    snprintf(open_error, sizeof open_error, "%s", made ? made->router.error : "out of memory");
-    if (status != MESH_CALL_OK) {
-        mesh_client_close(made);
-        made = NULL;
-    }
-    *client = made;
+    if (program && private_names_folder(program))
+        return open_folder(client, program, deadline);
+    return open_client(client, NULL, socket, program ? program : "", deadline);
+}
+
+mesh_status mesh_client_open_for_pool(mesh_client **client, struct private_supervisor *supervisor)
+{
+    mesh_status status = open_client(client, mesh_private_hold(supervisor), NULL, "",
+                                     clock_after_ms(OPEN_TIMEOUT_MS));
+
+    if (status == MESH_CALL_OK)
+        (*client)->router.direct.keeps_order = true;
     return status;
 }
 
@@ -133,8 +186,23 @@ static void start(mesh_client *client, struct call *call)
     drop_reservation(client);
 }
 
+static void explain_crash(const mesh_client *client, struct call *call)
+{
+    char *message = mesh_private_explain(client->router.route.private, call->reply.crash_id);
+
+    if (!message)
+        return;
+    free(call->owned);
+    call->reply.message = call->owned = message;
+    call->reply.data = (const uint8_t *)"";
+}
+
 static const mesh_reply *give(mesh_client *client, struct call *call)
 {
+    /* The backtrace of a call that was interrupted would be another's. */
+    if (call->reply.crash_id && client->explains_crashes &&
+        call->reply.status != MESH_CALL_INTERRUPTED)
+        explain_crash(client, call);
     mesh_call_move(call, NULL);
     client->given = call;
     return &call->reply;
@@ -241,6 +309,45 @@ void mesh_client_cancel(mesh_client *client, uint64_t id)
         return;
     mesh_call_recycle(&client->calls, call);
     client->submitted--;
+}
+
+bool mesh_client_is_queued(mesh_client *client, uint64_t id)
+{
+    const struct call *call = mesh_calls_find(&client->calls, id);
+
+    return call && mesh_direct_is_queued(&client->router.direct, call);
+}
+
+bool mesh_client_withdraw(mesh_client *client, uint64_t id)
+{
+    struct call *call = mesh_calls_find(&client->calls, id);
+
+    if (!call || !mesh_direct_withdraw(&client->router.direct, call))
+        return false;
+    mesh_call_recycle(&client->calls, call);
+    client->submitted--;
+    return true;
+}
+
+bool mesh_client_plan_nap(mesh_client *client, bool may_spin, struct mesh_nap *nap)
+{
+    return mesh_router_plan_nap(&client->router, may_spin, nap);
+}
+
+void mesh_client_end_naps(mesh_client *client)
+{
+    if (client->router.direct.lease && !client->router.forked)
+        mesh_page_wake(client->router.direct.lease->pages[0].page);
+}
+
+void mesh_client_note_nap(mesh_client *client, uint64_t ns)
+{
+    direct_note_wait(&client->router.direct, ns);
+}
+
+uint64_t mesh_client_due_at(const mesh_client *client)
+{
+    return client->router.direct.base.poll_at;
 }
 
 size_t mesh_client_in_flight(const mesh_client *client)

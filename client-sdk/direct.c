@@ -33,6 +33,19 @@ static bool withdraw(const struct call *call, uint64_t *state)
     return !is_judged(call);
 }
 
+bool mesh_direct_is_queued(const struct direct *direct, const struct call *call)
+{
+    return call->list == &direct->base.in_flight &&
+           page_stage(LOAD_ORDERED(&call->page->page->state)) == PAGE_QUEUED && !is_judged(call);
+}
+
+bool mesh_direct_withdraw(const struct direct *direct, const struct call *call)
+{
+    uint64_t state;
+
+    return call->list == &direct->base.in_flight && withdraw(call, &state);
+}
+
 static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool started)
 {
     struct refusal refusal = mesh_gate_refusal(gate);
@@ -324,7 +337,8 @@ static void fill_page(struct direct *direct, struct page *page, const struct cal
     STORE_RELAXED(&page->arg, params->arg);
     STORE_RELAXED(&page->request_len, (uint32_t)params->len);
     STORE_RELAXED(&page->flags, (params->command == MESHPB__COMMAND__CALL ? PAGE_IS_REQUEST : 0U) |
-                                    (in_area ? PAGE_REQUEST_IN_AREA : 0U));
+                                    (in_area ? PAGE_REQUEST_IN_AREA : 0U) |
+                                    (direct->keeps_order ? page_turn_flags(++direct->turns) : 0U));
     STORE_RELAXED(&page->bell_page, direct->lease->pages[0].index);
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
 }

@@ -24,6 +24,8 @@ struct direct {
     struct lease *lease; /* or NULL. Every call in flight is on one of its pages */
     uint64_t alive_at;   /* when the supervisor was last known to be there */
     uint64_t seeds;
+    bool keeps_order; /* see PAGE_IS_ORDERED */
+    uint32_t turns;
     bool woke_a_node; /* for the latest call */
     struct mesh_spin spin;
 
@@ -55,6 +57,10 @@ static inline void direct_unreserve(struct direct *direct)
         mesh_lease_put(direct->reserved_page);
     direct->reserved_page = NULL;
 }
+
+/* Whether a call is on a page that no node has taken. The second then also takes it back. */
+bool mesh_direct_is_queued(const struct direct *direct, const struct call *call);
+bool mesh_direct_withdraw(const struct direct *direct, const struct call *call);
 
 /* Each is about `wanted`, or any call if that is NULL. True means that one can be collected. */
 bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted);

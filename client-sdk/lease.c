@@ -171,7 +171,7 @@ mesh_status mesh_lease_open(struct lease **out, struct route *route, struct link
     *link = LINK_CLOSED;
     mesh_fork_unlock();
     if (lease->link.fd < 0)
-        status = (mesh_status)mesh_link_open(&lease->link, route->socket, deadline);
+        status = (mesh_status)route_connect(route, &lease->link, deadline);
     if (status == MESH_CALL_OK && (status = lease_more(lease, deadline)) == MESH_CALL_OK) {
         route_set_leased(route, true);
         *out = lease;

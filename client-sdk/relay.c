@@ -113,14 +113,18 @@ mesh_status mesh_relay_connect(struct relay *relay, uint64_t deadline)
 {
     struct link *link = &relay->link;
     struct route *route = relay->base.route;
+    Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     /* The supervisor drops a client that lets too many replies pile up. This also finds it dead. */
     if (!transport_is_idle(&relay->base))
         mesh_relay_receive(relay, 0);
     if (!transport_is_idle(&relay->base) || close_if_dead(relay))
         return MESH_CALL_OK;
-    Meshpb__Status status = mesh_link_open_and_ask(link, route->socket, MESHPB__COMMAND__OPEN,
-                                                   route->program, deadline);
+    request.command = MESHPB__COMMAND__OPEN;
+    request.name = route->program;
+    Meshpb__Status status = route_connect(route, link, deadline);
+    if (status == MESHPB__STATUS__OK)
+        status = mesh_link_ask(link, &request, NULL, 0, deadline);
     if (status == MESHPB__STATUS__OK) {
         status = link->reply->status;
         snprintf(link->error, sizeof link->error, "%s", link->reply->message);
@@ -241,7 +245,7 @@ bool mesh_relay_ask_route(struct relay *relay, struct call *call)
     Meshpb__Request request = MESHPB__REQUEST__INIT;
 
     if (!close_if_dead(relay) &&
-        mesh_link_open(&relay->link, relay->base.route->socket, 0) != MESHPB__STATUS__OK)
+        route_connect(relay->base.route, &relay->link, 0) != MESHPB__STATUS__OK)
         return false;
     call->started_before |= call->reply.started;
     call->asked_route = true;

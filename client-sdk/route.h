@@ -6,7 +6,7 @@
 #define CLIENT_ROUTE_H
 
 #include "abi/task_file.h"
-#include "proto/link.h"
+#include "client-sdk/private.h"
 
 #include <mesh/abi/ops.h>
 
@@ -16,11 +16,19 @@ enum {
 
 struct route {
     char *socket; /* where the first connection went, so that we never change supervisor */
+    struct private_supervisor *private; /* or NULL. It is held, and then `socket` is empty */
     char program[ROUTE_LONGEST_NAME + 1];
     size_t request_limit;
     bool direct_tasks, direct_requests;
     bool is_leased;
 };
+
+static inline Meshpb__Status route_connect(const struct route *route, struct link *link,
+                                           uint64_t deadline)
+{
+    return route->private ? mesh_private_connect(route->private, link)
+                          : mesh_link_open(link, route->socket, deadline);
+}
 
 static inline void route_learn(struct route *route, const Meshpb__Route *news)
 {

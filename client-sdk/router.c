@@ -54,18 +54,24 @@ static mesh_status connect_relay(struct router *router, uint64_t deadline)
                       router->relay.link.error);
 }
 
-mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
-                             const char *program, uint64_t deadline)
+void mesh_router_init(struct router *router, struct call_table *calls)
 {
-    struct route *route = &router->route;
-
     *router = (struct router){.calls = calls, .poller = POLLER_CLOSED, .relay.link = LINK_CLOSED};
     router->direct = (struct direct){.on_disconnect = forget_route, .owner = router};
-    snprintf(route->program, sizeof route->program, "%s", program);
     init_transport(router, &router->direct.base, &mesh_direct_ops);
     init_transport(router, &router->relay.base, &mesh_relay_ops);
     mesh_fork_watch(&router->fork_hook, in_child, router);
-    if (!(socket = mesh_address_chosen(socket)) || (route->socket = strdup(socket))) {
+}
+
+mesh_status mesh_router_open(struct router *router, struct private_supervisor *private,
+                             const char *socket, const char *program, uint64_t deadline)
+{
+    struct route *route = &router->route;
+
+    route->private = private;
+    snprintf(route->program, sizeof route->program, "%s", program);
+    if (!(socket = private ? "" : mesh_address_chosen(socket)) ||
+        (route->socket = strdup(socket))) {
         mesh_status status = connect_relay(router, deadline);
 
         if (status != MESH_CALL_OK || socket || (route->socket = strdup(router->relay.link.path)))
@@ -96,6 +102,7 @@ void mesh_router_close(struct router *router)
     disconnect(router, "closed");
     mesh_poller_close(&router->poller);
     mesh_fork_unwatch(&router->fork_hook);
+    mesh_private_release(router->route.private);
     free(router->route.socket);
 }
 
@@ -344,4 +351,19 @@ struct call *mesh_router_wait(struct router *router, struct call *wanted, int wa
             return call;
     }
     return check_without_sleeping(router, wanted);
+}
+
+bool mesh_router_plan_nap(struct router *router, bool may_spin, struct mesh_nap *nap)
+{
+    struct direct *direct = &router->direct;
+
+    if (!TAILQ_EMPTY(&router->calls->ended) || transport_is_idle(&direct->base))
+        return false;
+    direct->spin.is_patient = !TAILQ_NEXT(TAILQ_FIRST(&direct->base.in_flight), link);
+    if (may_spin && mesh_direct_spin(direct, NULL))
+        return false;
+    struct page *bell_page = direct->lease->pages[0].page;
+    *nap = (struct mesh_nap){&bell_page->rings, mesh_page_ask_for_wake(bell_page),
+                             router_poll_at(router)};
+    return !mesh_direct_has_ended(direct, NULL);
 }

@@ -7,6 +7,7 @@
 
 #include "client-sdk/direct.h"
 #include "client-sdk/relay.h"
+#include "client-sdk/unexported.h"
 
 struct router {
     struct call_table *calls; /* the client's */
@@ -19,9 +20,14 @@ struct router {
     char error[sizeof LINK_CLOSED.error]; /* why it last failed to connect */
 };
 
-/* `socket` may be NULL. Close it even after a failure. Closing ends every call. */
-mesh_status mesh_router_open(struct router *router, struct call_table *calls, const char *socket,
-                             const char *program, uint64_t deadline);
+void mesh_router_init(struct router *router, struct call_table *calls);
+
+/*
+ * It takes over a hold on `private`, if that is not NULL. `socket` may be NULL. Close it even after
+ * a failure. Closing ends every call.
+ */
+mesh_status mesh_router_open(struct router *router, struct private_supervisor *private,
+                             const char *socket, const char *program, uint64_t deadline);
 void mesh_router_close(struct router *router);
 
 /* Must precede any other use. In a forked child, it ends the parent's calls and starts afresh. */
@@ -35,6 +41,9 @@ void *mesh_router_reserve(struct router *router, size_t len);
 
 /* Returns `wanted`, or any call if that is NULL, once it has ended; NULL after wait_ms. */
 struct call *mesh_router_wait(struct router *router, struct call *wanted, int wait_ms);
+
+/* As mesh_client_plan_nap. */
+bool mesh_router_plan_nap(struct router *router, bool may_spin, struct mesh_nap *nap);
 
 /* If the poller is open, makes it readable now, or as soon as there is something to do. */
 void mesh_router_arm_poller(struct router *router);

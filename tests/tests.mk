@@ -4,7 +4,7 @@ TEST_EXTENSIONS = .py
 
 # These try the Debian packages, and so are not part of `make check`. .ci/run runs them.
 EXTRA_DIST += tests/system/container.py tests/system/sandbox_probe.py tests/system/test_packages.py
-EXTRA_DIST += tests/system/intrusion.py
+EXTRA_DIST += tests/system/intrusion.py tests/system/test_wheel.py
 
 if CAN_TEST
 
@@ -52,6 +52,7 @@ integration_tests = \
 	tests/integration/calls/test_calls.py \
 	tests/integration/calls/test_cancelling.py \
 	tests/integration/calls/test_client.py \
+	tests/integration/calls/test_folders.py \
 	tests/integration/calls/test_leaks.py \
 	tests/integration/calls/test_limits.py \
 	tests/integration/calls/test_pages.py \
@@ -67,8 +68,12 @@ integration_tests = \
 	tests/integration/install/test_thumbnail.py \
 	tests/integration/network/test_remote.py \
 	tests/integration/network/test_remote_access.py \
+	tests/integration/python/test_executor.py \
+	tests/integration/python/test_executor_hosts.py \
+	tests/integration/python/test_executor_sandbox.py \
 	tests/integration/python/test_python.py \
 	tests/integration/python/test_python_concurrency.py \
+	tests/integration/python/test_serve.py \
 	tests/integration/sandbox/test_commands.py \
 	tests/integration/sandbox/test_distrust.py \
 	tests/integration/sandbox/test_grants.py \
@@ -117,6 +122,7 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/cgroups.py \
 	tests/integration/helpers/client.py \
 	tests/integration/helpers/examples.py \
+	tests/integration/helpers/hosts.py \
 	tests/integration/helpers/intruder.py \
 	tests/integration/helpers/loader.py \
 	tests/integration/helpers/lossy.py \
@@ -137,6 +143,7 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/supervisor.py \
 	tests/integration/helpers/system_calls.py \
 	tests/integration/helpers/targets.py \
+	tests/integration/helpers/tasks.py \
 	tests/integration/helpers/views.py \
 	tests/integration/helpers/wire.py \
 	tests/pytest.ini \

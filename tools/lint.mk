@@ -20,7 +20,7 @@ lint: $(linters)
 lint-circles: $(circle_linters)
 client_objects = $(libclient_la_OBJECTS) $(libproto_la_OBJECTS) $(libabi_la_OBJECTS)
 daemon_objects = $(meshvisord_OBJECTS) $(libdaemon_a_OBJECTS) $(libmanifest_a_OBJECTS) \
-	$(libsandbox_a_OBJECTS) \
+	$(libsandbox_a_OBJECTS) $(libstacks_a_OBJECTS) \
 	$(libbase_a_OBJECTS) $(libproto_la_OBJECTS) $(libabi_la_OBJECTS)
 worker_objects = $(libworker_la_OBJECTS) $(libabi_la_OBJECTS)
 
@@ -59,5 +59,6 @@ lint-tidy: config.h $(BUILT_SOURCES)
 
 lint-types:
 	$(AM_V_GEN)mypy --strict --no-error-summary --cache-dir=/dev/null \
-		$(srcdir)/client-sdk/python/meshvisor $(srcdir)/bench/*.py \
+		$(srcdir)/client-sdk/python/meshvisor $(srcdir)/client-sdk/python/backend.py \
+		$(srcdir)/client-sdk/python/examples $(srcdir)/bench/*.py \
 		$(addprefix $(srcdir)/,$(python_scripts))

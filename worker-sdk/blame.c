@@ -43,9 +43,11 @@ static void on_exit_called(void)
 
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
-    /* One that another process sent lands on any thread, and says nothing about its task. */
-    if (is_the_worker() &&
-        (info->si_code > 0 || (info->si_code == SI_TKILL && info->si_pid == this_process))) {
+    /* One from kill() lands on any thread, and so says whose it is only where there is one node. */
+    bool is_aimed =
+        info->si_code == SI_TKILL || (info->si_code == SI_USER && mesh_sdk.run.node_count == 1);
+
+    if (is_the_worker() && (info->si_code > 0 || (is_aimed && info->si_pid == this_process))) {
         blame_this_node();
         mesh_sdk_tell_interrupted_stack(info, context);
     }

@@ -98,6 +98,7 @@ static void run_offered_task(struct handoff *handoff)
 
 __attribute__((noreturn)) static void be_the_child(struct handoff *handoff)
 {
+    mesh_sdk_begin_process();
     STORE_ORDERED(&handoff->stage, STAGE_READY);
     ring();
     while (LOAD_ORDERED(&handoff->stage) == STAGE_READY)
@@ -152,7 +153,8 @@ __attribute__((noreturn)) static void be_the_nursery(struct births *births)
     if (mesh_sdk.files.limits.sandbox) {
         const char *home = getenv("TMPDIR");
 
-        require(home && (the.home = opendir(home)), "open its temporary folder");
+        require(home && ((the.home = opendir(home)) || errno == ENOTDIR), /* it may have none */
+                "open its temporary folder");
         mesh_sdk_cut_off(the.shared.handoff->control, &the.shared.handoff->words);
     }
     for (uint32_t number = 1; !births->left_something; number++) {

@@ -1,5 +1,5 @@
 /* One run: reading the table entry, guarding the mailbox, and starting and ending the nodes. */
-#include "worker-sdk/sdk.h"
+#include "worker-sdk/template.h"
 
 #include <errno.h>
 #include <mesh/abi/input_queue.h>
@@ -182,6 +182,8 @@ void mesh_sdk_start_run(const struct run_command *run)
 {
     read_entry(run);
     guard_mailbox(run->slot);
+    if (!mesh_sdk_is_keeper())
+        mesh_sdk_begin_process();
     STORE_ORDERED(&mesh_sdk.nodes_running, mesh_sdk.run.node_count);
     for (uint32_t i = 0; i < mesh_sdk.run.node_count; i++)
         start_node(mesh_sdk.run.first_node + i);

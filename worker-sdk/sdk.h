@@ -57,8 +57,15 @@ struct run_command {
     uint32_t gen, slot, process, first_node, node_count;
 };
 
+/* What our Python module sets before mesh_worker_run. Otherwise both are NULL. */
+struct interpreter {
+    void (*begin_process)(void); /* once in each process that runs tasks, before the first */
+    void (*tell_stack)(void);    /* in a signal handler: see STACK_SCRIPT */
+};
+
 struct worker {
     mesh_worker_program program; /* worker.c's */
+    struct interpreter interpreter;
 
     /* host.c sets these once, at start-up. */
     int commands;  /* what descriptor 0 was */
@@ -83,6 +90,15 @@ struct worker {
 };
 
 extern struct worker mesh_sdk;
+
+static inline void mesh_sdk_begin_process(void)
+{
+    void (*begin)(void) = mesh_sdk.interpreter.begin_process;
+
+    mesh_sdk.interpreter.begin_process = NULL;
+    if (begin)
+        begin();
+}
 
 /* A word of this run's table entry, or of its extension. */
 static inline uint32_t entry_word(size_t off)

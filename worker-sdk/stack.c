@@ -182,10 +182,20 @@ static void send_lines(void *argument)
     mesh_sdk_tell_host(stack->text);
 }
 
+static void tell_script(void *unused)
+{
+    (void)unused;
+    if (!mesh_sdk.interpreter.tell_stack)
+        return;
+    mesh_sdk_tell_host(STACK_SCRIPT "\n");
+    mesh_sdk.interpreter.tell_stack();
+    mesh_sdk_tell_host("\n"); /* its last line may have been cut short */
+}
+
 static void tell_stack(const siginfo_t *info, ucontext_t *context, const void *return_address)
 {
-    static guarded_step *const steps[] = {rewind_wild_call, unwind,     restore_registers,
-                                          describe,         send_lines, NULL};
+    static guarded_step *const steps[] = {
+        rewind_wild_call, unwind, restore_registers, describe, tell_script, send_lines, NULL};
     struct stack stack = {
         .info = info, .context = context, .return_address = (uintptr_t)return_address};
 

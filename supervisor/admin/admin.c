@@ -12,10 +12,11 @@ mesh_status admin_ask(struct invocation *in, Meshpb__Request *request, const voi
 
     if (request->command == MESHPB__COMMAND__NO_COMMAND)
         request->command = in->command->request;
-    if (in->name)
+    if (in->name && !in->private)
         request->name = (char *)in->name;
     if (in->link.fd < 0 || in->link.broken)
-        status = mesh_link_open(&in->link, in->socket, deadline);
+        status = in->private ? mesh_private_connect(in->private, &in->link)
+                             : mesh_link_open(&in->link, in->socket, deadline);
     if (status == MESHPB__STATUS__OK)
         status = mesh_link_ask(&in->link, request, payload, len, deadline);
     return (mesh_status)(status == MESHPB__STATUS__OK ? in->link.reply->status : status);
@@ -35,7 +36,8 @@ int admin_request(struct invocation *in, Meshpb__Request *request, const void *p
 
 int admin_open_client(const struct invocation *in, mesh_client **client)
 {
-    mesh_status status = mesh_client_open_within(client, in->socket, in->name, in->timeout_ms);
+    mesh_status status = mesh_client_open_within(
+        client, in->socket, in->folder ? in->folder : in->name, in->timeout_ms);
 
     return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, mesh_client_open_error());
 }

@@ -3,7 +3,7 @@
 #define ADMIN_ADMIN_H
 
 #include "admin/map/options.h"
-#include "proto/link.h"
+#include "client-sdk/private.h"
 #include "remote/settings.h"
 
 #include <jansson.h>
@@ -32,9 +32,11 @@ struct invocation {
     const struct command *command;
     char **operands;
     int operand_count;
-    const char *name; /* of the program, if the first operand is one */
+    const char *name;   /* of the program, if the first operand is one */
+    const char *folder; /* if that is a folder; it has a slash */
 
     const char *socket;
+    struct private_supervisor *private; /* if set, admin_ask goes there */
     bool json, follow;
     int32_t timeout_ms; /* negative for none */
     uint32_t arg;
@@ -44,7 +46,7 @@ struct invocation {
     struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
-    bool lists_all, unconfined;
+    bool lists_all, unconfined, in_python;
     struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;
@@ -60,6 +62,8 @@ enum {
     TAKES_NATS = 32,
     TAKES_MAP = 64,
     TAKES_NO_SANDBOX = 128,
+    TAKES_FOLDER = 256, /* in place of a name */
+    TAKES_PYTHON = 512,
 };
 
 struct command {

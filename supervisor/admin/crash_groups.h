@@ -7,7 +7,7 @@
 #ifndef ADMIN_CRASH_GROUPS_H
 #define ADMIN_CRASH_GROUPS_H
 
-#include "admin/frames.h"
+#include "stacks/frames.h"
 
 /* All but its count and key describe its latest crash. */
 struct crash_group {

@@ -160,6 +160,29 @@ static json_t *report_json(const Meshpb__CrashReport *report)
     return object;
 }
 
+static json_t *text_or_null(const char *text)
+{
+    return text ? print_json_text(text) : json_null();
+}
+
+static json_t *frames_json(const struct frames *frames)
+{
+    json_t *list = json_array();
+
+    for (const struct stack_frame *frame = frames->list; frame < frames->list + frames->count;
+         frame++) {
+        const struct source *source = &frame->source;
+
+        json_array_append_new(
+            list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}", "module", text_or_null(frame->module),
+                            "offset", print_json_u64(frame->offset), "function",
+                            text_or_null(source->function), "file", text_or_null(source->file),
+                            "line", source->line ? json_integer(source->line) : json_null(),
+                            "inlined", frame->is_inlined));
+    }
+    return list;
+}
+
 static json_t *full_json(const Meshpb__CrashReport *report, const struct frames *frames)
 {
     json_t *object = report_json(report);
@@ -207,9 +230,10 @@ static void print_backtrace(const Meshpb__Backtrace *backtrace, const struct fra
     if (backtrace->has_fault_address)
         printf("  address     0x%" PRIx64 "\n", backtrace->fault_address);
     for (size_t i = 0; i < frames->count; i++) {
-        printf("  %-11s #%-2zu ", i == 0 ? "backtrace" : "", i);
-        frames_print(&frames->list[i]);
-        putchar('\n');
+        char frame[FRAMES_LONGEST_LINE];
+
+        frames_describe(&frames->list[i], frame, sizeof frame);
+        printf("  %-11s #%-2zu %s\n", i == 0 ? "backtrace" : "", i, frame);
     }
     if (backtrace->n_frame_offsets >= STACK_FRAMES)
         puts("              any outer frames were not recorded");

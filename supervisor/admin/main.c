@@ -20,8 +20,8 @@ enum {
 #define ASKS(command) MESHPB__COMMAND__##command
 
 static const struct command commands[] = {
-    {"new", "FOLDER", "write a program that builds with make", run_new, 1, 1, ASKS(NO_COMMAND),
-     NO_LIMIT, 0},
+    {"new", "FOLDER [--python]", "write a program, in C or in Python", run_new, 1, 1,
+     ASKS(NO_COMMAND), NO_LIMIT, TAKES_PYTHON},
     {"check", "FOLDER...", "validate programs", run_check, 1, INT_MAX, ASKS(NO_COMMAND), NO_LIMIT,
      0},
     {"sandbox", "FOLDER -- COMMAND...", "run a command under a program's rules", run_sandbox, 2,
@@ -56,11 +56,11 @@ static const struct command commands[] = {
     {"restore", "NAME FILE", "replace its view with a checkpoint", run_restore, 2, 2, ASKS(RESTORE),
      NO_LIMIT, 0},
     {"task", "NAME OP ARG", "run a task, and print its result", run_task, 3, 3, ASKS(TASK),
-     NO_LIMIT, TAKES_NATS},
+     NO_LIMIT, TAKES_NATS | TAKES_FOLDER},
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
-     ASKS(CALL), NO_LIMIT, TAKES_ARG | TAKES_NATS},
+     ASKS(CALL), NO_LIMIT, TAKES_ARG | TAKES_NATS | TAKES_FOLDER},
     {"map", "NAME [OPTION]...", "run a batch: a call for each line, file or item", run_map, 1, 1,
-     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP | TAKES_NATS},
+     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP | TAKES_NATS | TAKES_FOLDER},
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
@@ -73,7 +73,7 @@ static const struct command commands[] = {
     {"replay", "ID [-- COMMAND...]", "run a crash's input again, perhaps under a debugger",
      run_replay, 1, INT_MAX, ASKS(CRASHES), NO_LIMIT, TAKES_NO_SANDBOX},
     {"bench", "NAME [OPTION]...", "measure its rate and latency", run_bench, 1, 1, ASKS(CALL),
-     LOOK_MS, TAKES_ARG | TAKES_BENCH},
+     LOOK_MS, TAKES_ARG | TAKES_BENCH | TAKES_FOLDER},
 };
 
 static const char bench_help[] =
@@ -238,6 +238,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"id", TAKES_CRASH, .text = &in->crash_id},
         {"all", TAKES_CRASH, .flag = &in->lists_all},
         {"no-sandbox", TAKES_NO_SANDBOX, .flag = &in->unconfined},
+        {"python", TAKES_PYTHON, .flag = &in->in_python},
         {"null", TAKES_MAP, '0', .flag = &in->map.nul},
         {"files", TAKES_MAP, .flag = &in->map.files},
         {"out-dir", TAKES_MAP, .text = &in->map.out_dir},
@@ -293,6 +294,11 @@ static int check_remote(const struct invocation *in)
 #endif
 }
 
+static const char *as_folder(const char *name)
+{
+    return private_names_folder(name) ? name : strcmp(name, ".") == 0 ? "./" : NULL;
+}
+
 static int check_and_run(struct invocation *in, const struct given *given)
 {
     const struct command *command = in->command;
@@ -309,7 +315,11 @@ static int check_and_run(struct invocation *in, const struct given *given)
         in->timeout_ms = in->follow ? NO_LIMIT : command->timeout_ms;
     if (command->request != ASKS(NO_COMMAND) && in->operand_count > 0)
         in->name = in->operands[0];
-    if (in->name && (!in->name[0] || strlen(in->name) > LONGEST_NAME))
+    if (command->takes & TAKES_FOLDER)
+        in->folder = as_folder(in->operands[0]);
+    if (in->folder && in->remote.url)
+        return admin_usage(in, "--nats takes a program's name, not its folder");
+    if (in->name && !in->folder && (!in->name[0] || strlen(in->name) > LONGEST_NAME))
         return admin_fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
     return command->run(in);
 }
@@ -334,6 +344,19 @@ static int run(struct invocation *in, int argc, char **argv)
     return given.help ? help(in->command) : check_and_run(in, &given);
 }
 
+/* The one that was built or installed with us. */
+static void prefer_our_daemon(void)
+{
+    static const char name[] = "meshvisord";
+    static char path[PATH_MAX + sizeof name];
+    char *slash = readlink("/proc/self/exe", path, PATH_MAX - 1) > 0 ? strrchr(path, '/') : NULL;
+
+    if (!slash)
+        return;
+    memcpy(slash + 1, name, sizeof name);
+    mesh_private_prefer_daemon(path);
+}
+
 int main(int argc, char **argv)
 {
     struct invocation in = {.link = LINK_CLOSED};
@@ -341,6 +364,7 @@ int main(int argc, char **argv)
 
     if (!descriptors_fill_standard(false))
         return EXIT_REFUSED;
+    prefer_our_daemon();
     int code = run(&in, argc, argv);
     mesh_link_close(&in.link);
     if (fflush(stdout) == 0 && !ferror(stdout))

@@ -1,6 +1,7 @@
 /* new: writes a program from the files in template/. */
 #include "admin/admin.h"
 #include "admin/print.h"
+#include "admin/python.h"
 #include "base/array.h"
 #include "base/files.h"
 #include "manifest/manifest.h"
@@ -11,6 +12,10 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#define SCRIPT "worker.py"
 
 static const struct template_file {
     const char *name, *text;
@@ -42,6 +47,8 @@ static bool skip(const char **text, const char *mark)
 /* What a template's marks become. */
 struct fillings {
     const char *name, *sandbox;
+    const char *python; /* NULL for a program in C */
+    const char *keys;
 };
 
 static bool fill_in(struct buffer *text, const char *rest, const struct fillings *fillings)
@@ -51,6 +58,8 @@ static bool fill_in(struct buffer *text, const char *rest, const struct fillings
     while (ok && *rest) {
         const char *filling = skip(&rest, "@NAME@")      ? fillings->name
                               : skip(&rest, "@SANDBOX@") ? fillings->sandbox
+                              : skip(&rest, "@PYTHON@")  ? fillings->python
+                              : skip(&rest, "@KEYS@")    ? fillings->keys
                                                          : NULL;
 
         ok = filling ? buffer_append(text, filling, strlen(filling))
@@ -66,10 +75,30 @@ static bool write_file(const char *folder, const struct template_file *file,
     char path[PATH_MAX];
     bool ok = (fill_in(&text, file->text, fillings) || error_set(error, "out of memory")) &&
               files_join(path, folder, file->name, error) &&
-              files_create(path, 0666, text.data, text.len, error);
+              files_create(path, strcmp(file->name, SCRIPT) == 0 ? 0777 : 0666, text.data, text.len,
+                           error);
 
     buffer_free(&text);
     return ok;
+}
+
+static bool is_wanted(const struct template_file *file, const struct fillings *fillings)
+{
+    return strcmp(file->name, "program.toml") == 0 ||
+           (strcmp(file->name, SCRIPT) == 0) == (fillings->python != NULL);
+}
+
+/* Where the supervisor looks for the executable. An image gets a copy of what the link leads to. */
+static bool link_script(const char *folder, const char *name, struct error *error)
+{
+    char target[NAME_MAX + 1], parent[PATH_MAX], path[PATH_MAX];
+    struct utsname system;
+
+    uname(&system);
+    snprintf(target, sizeof target, "%s-unknown-linux-gnu", system.machine);
+    return files_join(parent, folder, target, error) && files_make_folder(parent, 0777, error) &&
+           files_join(path, parent, name, error) &&
+           (symlink("../" SCRIPT, path) == 0 || error_errno(error, "cannot create %s", path));
 }
 
 static bool write_program(const char *folder, const struct fillings *fillings, struct error *error)
@@ -84,9 +113,10 @@ static bool write_program(const char *folder, const struct fillings *fillings, s
     if (!files_make_folder(folder, 0777, error))
         return false;
     for (size_t i = 0; i < ARRAY_LEN(template_files); i++)
-        if (!write_file(folder, &template_files[i], fillings, error))
+        if (is_wanted(&template_files[i], fillings) &&
+            !write_file(folder, &template_files[i], fillings, error))
             return false;
-    return true;
+    return !fillings->python || link_script(folder, name, error);
 }
 
 /* With the key, a supervisor on this kernel would refuse the program. */
@@ -98,7 +128,7 @@ static void warn_of_no_sandbox(const char *name, const char *reason)
     print_complaint(name, warning.text);
 }
 
-int run_new(struct invocation *in)
+static int write_and_tell(const struct invocation *in, const struct python *python)
 {
     const char *folder = in->operands[0];
     char path[PATH_MAX];
@@ -110,17 +140,34 @@ int run_new(struct invocation *in)
         snprintf(path, sizeof path, "%s", folder);
     const char *name = basename(path);
     const struct fillings fillings = {
-        name, is_sandboxed ? "sandbox = true"
-                           : "# The machine on which this was written could not have one.\n"
-                             "# sandbox = true"};
+        name,
+        is_sandboxed ? "sandbox = true"
+                     : "# The machine on which this was written could not have one.\n"
+                       "# sandbox = true",
+        python->path,
+        /* Its first line is read_paths, which is a mistake without a sandbox. */
+        is_sandboxed || !python->path ? python->keys : strchrnul(python->keys, '\n')};
     if (!write_program(folder, &fillings, &error))
         return admin_fail(in, MESH_CALL_FAILED, error.text);
     if (!is_sandboxed)
         warn_of_no_sandbox(name, why_not.text);
     if (!in->json) {
-        printf("Wrote the program %s. Edit worker.c, and build it with: make -C ", name);
+        printf("Wrote the program %s. Edit %s", name,
+               python->path ? SCRIPT " in " : "worker.c, and build it with: make -C ");
         print_text(stdout, folder, strlen(folder), "");
         putchar('\n');
     }
     return admin_done(in);
+}
+
+int run_new(struct invocation *in)
+{
+    struct python python = {.keys = ""};
+    struct error error;
+    int code = !in->in_python || python_describe(&python, &error)
+                   ? write_and_tell(in, &python)
+                   : admin_fail(in, MESH_CALL_FAILED, error.text);
+
+    buffer_free(&python.said);
+    return code;
 }

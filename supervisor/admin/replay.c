@@ -1,7 +1,6 @@
 /* replay. It runs a crash again in a private supervisor: see daemon/program/replay.h. */
 #include "admin/crashes.h"
 #include "admin/print.h"
-#include "admin/private.h"
 #include "base/files.h"
 #include "base/record.h"
 #include "base/text.h"
@@ -117,12 +116,12 @@ static mesh_status await_verdict(struct link *link, struct relay *relay)
     return (mesh_status)(status == MESHPB__STATUS__OK ? link->reply->status : status);
 }
 
-static mesh_status ask_for_replay(struct invocation *in, const char *socket, uint64_t id,
-                                  struct relay *relay)
+static mesh_status ask_for_replay(struct invocation *in, struct private_supervisor *supervisor,
+                                  uint64_t id, struct relay *relay)
 {
     Meshpb__Request request = MESHPB__REQUEST__INIT;
     uint64_t deadline = clock_after_ms(in->timeout_ms);
-    Meshpb__Status status = mesh_link_open(&in->link, socket, deadline);
+    Meshpb__Status status = mesh_private_connect(supervisor, &in->link);
 
     if (status != MESHPB__STATUS__OK)
         return (mesh_status)status;
@@ -172,22 +171,20 @@ static int report_outcome(const struct invocation *in, mesh_status status)
 static int replay_privately(struct invocation *in, const char *folder, uint64_t id)
 {
     struct relay relay = {.out = in->json ? stderr : stdout};
-    struct private_supervisor supervisor;
     struct error error;
 
     if (!become_supervisors_user(&in->link, &error) || !open_relay(&relay, &error))
         return admin_fail(in, MESH_CALL_FAILED, error.text);
-    struct private_plan plan = {
-        .flags = {"--replay", folder, "--crash-mb", "0"},
-        .fds = {STDIN_FILENO, is_debugged(in) ? STDOUT_FILENO : relay.ends[1],
-                is_debugged(in) ? STDERR_FILENO : relay.ends[1]},
-        .fd_count = 3,
-    };
-    if (!private_start(&supervisor, &plan, &error))
+    const int streams[] = {STDIN_FILENO, is_debugged(in) ? STDOUT_FILENO : relay.ends[1],
+                           is_debugged(in) ? STDERR_FILENO : relay.ends[1]};
+    struct private_supervisor *supervisor =
+        mesh_private_new((const char *[]){"--replay", folder, NULL}, streams, 3);
+    if (!supervisor) {
+        error_errno(&error, "cannot start a private supervisor");
         return admin_fail(in, MESH_CALL_FAILED, error.text);
-
-    mesh_status status = ask_for_replay(in, supervisor.socket, id, &relay);
-    private_stop(&supervisor);
+    }
+    mesh_status status = ask_for_replay(in, supervisor, id, &relay);
+    mesh_private_release(supervisor);
     relay_the_rest(&relay);
     return report_outcome(in, status);
 }

@@ -1,6 +1,7 @@
 /* sandbox: runs a command under a program's rules, with no supervisor. */
 #include "sandbox/sandbox.h"
 
+#include "abi/passing.h"
 #include "admin/admin.h"
 #include "admin/print.h"
 #include "base/array.h"
@@ -124,7 +125,9 @@ static int run_command(struct trial *trial, struct error *error)
     if (child == 0)
         be_the_command(trial, ends[1]);
     close(ends[1]);
-    int status = await_command(child, signals, signals_take_listener(ends[0]));
+    int listener;
+    mesh_take_descriptor(ends[0], &listener);
+    int status = await_command(child, signals, listener);
     return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
 }
 

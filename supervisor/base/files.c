@@ -79,12 +79,23 @@ bool files_create(const char *path, mode_t mode, const void *bytes, size_t len, 
     return (close(fd) == 0 && written) || error_errno(error, "cannot write %s", path);
 }
 
+static bool syncs = true;
+
+void files_forgo_syncs(void)
+{
+    syncs = false;
+}
+
+/* EINVAL: some file systems have no such thing for a folder. */
+bool files_sync_descriptor(int fd)
+{
+    return !syncs || fsync(fd) == 0 || errno == EINVAL;
+}
+
 bool files_sync(const char *path, struct error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    /* EINVAL: some file systems have no such thing for a folder. */
-    bool ok = (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
-              error_errno(error, "cannot write %s", path);
+    bool ok = (fd >= 0 && files_sync_descriptor(fd)) || error_errno(error, "cannot write %s", path);
 
     if (fd >= 0)
         close(fd);
@@ -151,7 +162,7 @@ bool files_open_draft(struct files_draft *draft, const char *path, struct error 
 
 bool files_commit_draft(struct files_draft *draft, const char *path, struct error *error)
 {
-    if (fsync(draft->fd) < 0 && errno != EINVAL)
+    if (!files_sync_descriptor(draft->fd))
         return error_errno(error, "cannot write %s", path);
     if (rename(draft->path, path) < 0)
         return error_errno(error, "cannot replace %s", path);

@@ -58,6 +58,10 @@ bool files_has_name(int fd, const char *path);
 
 /* Waits until a file, or a folder's list of names, is on the disk. */
 bool files_sync(const char *path, struct error *error);
+bool files_sync_descriptor(int fd); /* fails with errno */
+
+/* For a process whose files all end with it. Call it before any thread starts. */
+void files_forgo_syncs(void);
 
 /* Returns how many bytes were written; if that is short of len, errno says why. */
 size_t files_write_all(int fd, const void *bytes, size_t len);

@@ -5,7 +5,8 @@
 #include "daemon/control/server.h"
 #include "daemon/loop.h"
 #include "daemon/notify.h"
-#include "daemon/options.h"
+#include "daemon/private.h"
+#include "proto/private.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -65,20 +66,27 @@ static void on_stop_check(struct ev_loop *loop, ev_prepare *watcher, int events)
         ev_timer_start(loop, &linger);
 }
 
-static void on_stop_signal(struct ev_loop *loop, ev_signal *watcher, int events)
+static void stop(struct ev_loop *loop)
 {
-    (void)events;
     if (supervisor.stopping)
         return;
-    log_note(&supervisor.host.logs.own, "stopping on %s",
-             watcher->signum == SIGINT ? "SIGINT" : "SIGTERM");
-    notify_stopping();
     supervisor_stop(&supervisor);
     ev_timer_init(&linger, on_lingered, LINGER_SECONDS, LINGER_SECONDS);
     /* Last, so that requests which waited for the stop have had their replies. */
     ev_prepare_init(&stop_check, on_stop_check);
     ev_set_priority(&stop_check, EV_MINPRI);
     ev_prepare_start(loop, &stop_check);
+}
+
+static void on_stop_signal(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    (void)events;
+    if (!supervisor.stopping && !options.places.is_private) {
+        log_note(&supervisor.host.logs.own, "stopping on %s",
+                 watcher->signum == SIGINT ? "SIGINT" : "SIGTERM");
+        notify_stopping();
+    }
+    stop(loop);
 }
 
 static void on_hang_up(struct ev_loop *loop, ev_signal *watcher, int events)
@@ -98,34 +106,39 @@ static void on_autostarted(struct rescan *done)
     notify_ready();
 }
 
-static bool serve(struct error *error)
+static bool start(struct error *error)
 {
     struct ev_loop *loop = loop_open();
 
     if (!loop)
         return error_errno(error, "cannot start the event loop");
+    /* A private one must not speak for the service that its host may be. */
     if (!supervisor_start(&supervisor, loop, &options.places, wanted_save, error) ||
-        !notify_start(loop, error))
-        return false;
-    if (!subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
+        !(options.places.is_private || notify_start(loop, error)) ||
+        !subtree_open(&supervisor.host.cgroups, options.cgroup, loop, error))
         return false;
     for (size_t i = 0; i < 2; i++) {
         ev_signal_init(&stop_signals[i], on_stop_signal, i == 0 ? SIGTERM : SIGINT);
         ev_signal_start(loop, &stop_signals[i]);
     }
-    ev_signal_init(&hang_up, on_hang_up, SIGHUP);
-    ev_signal_start(loop, &hang_up);
     descriptors_init(&supervisor.host.descriptors);
-    if (!descriptors_book(&supervisor.host.descriptors, 0, MARGIN_FOR_CALLER))
-        return error_errno(error, "cannot start");
+    return descriptors_book(&supervisor.host.descriptors, 0, MARGIN_FOR_CALLER) ||
+           error_errno(error, "cannot start");
+}
 
+static bool serve(struct error *error)
+{
+    if (!start(error))
+        return false;
+    ev_signal_init(&hang_up, on_hang_up, SIGHUP);
+    ev_signal_start(supervisor.host.loop, &hang_up);
     for (size_t i = 0; i < options.places.catalog_count; i++)
         log_note(&supervisor.host.logs.own, "catalog %s%s", options.catalogs[i],
                  access(options.catalogs[i], F_OK) == 0 ? "" : " (which does not exist yet)");
     if (!wanted_restore(&supervisor, error))
         return false;
     rescan_start(&rescan, &supervisor, on_autostarted);
-    ev_run(loop, 0);
+    ev_run(supervisor.host.loop, 0);
     return true;
 }
 
@@ -153,6 +166,23 @@ static bool run(struct error *error)
     return ok;
 }
 
+static bool run_privately(void)
+{
+    struct error error;
+    bool ok =
+        private_prepare(&options, &error) && start(&error) && private_load(&supervisor, &error);
+
+    if (ok) {
+        server_tie(&server, PRIVATE_TIE_FD, stop);
+        server_start(&server, &supervisor);
+        ev_run(supervisor.host.loop, 0);
+    }
+    private_clean_up();
+    if (!ok)
+        private_refuse(&error);
+    return ok;
+}
+
 int main(int argc, char **argv)
 {
     struct error error;
@@ -161,6 +191,8 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     options_parse(&options, argc, argv);
     set_up_signals();
+    if (options.places.is_private)
+        return run_privately() ? EXIT_SUCCESS : EXIT_FAILURE;
     if (run(&error))
         return EXIT_SUCCESS;
     fprintf(stderr, "meshvisord: %s\n", error.text);

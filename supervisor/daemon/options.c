@@ -42,10 +42,14 @@ static const struct option known[] = {
     {"no-watch", no_argument, NULL, 'w'},
     {"crash-mb", required_argument, NULL, 'C'},
     {"rank", required_argument, NULL, 'r'},
-    {"replay", required_argument, NULL, 'P'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
-    /* The end. */
+    /* Not for people: see proto/private.h. */
+    {"private", no_argument, NULL, 'p'},
+    {"program", required_argument, NULL, 'F'},
+    {"manifest", required_argument, NULL, 'M'},
+    {"executable", required_argument, NULL, 'X'},
+    {"replay", required_argument, NULL, 'P'},
     {0},
 };
 
@@ -271,6 +275,18 @@ void options_parse(struct options *options, int argc, char **argv)
         case 'r':
             parse_rank(&options->places, value);
             break;
+        case 'p':
+            options->places.is_private = true;
+            break;
+        case 'F':
+            options->program = value;
+            break;
+        case 'M':
+            options->manifest = value;
+            break;
+        case 'X':
+            options->executable = value;
+            break;
         case 'P':
             options->places.replay = absolute(value);
             break;
@@ -283,5 +299,6 @@ void options_parse(struct options *options, int argc, char **argv)
     }
     if (optind < argc)
         misused("unexpected argument", argv[optind]);
-    fill_defaults(options, logs);
+    if (!options->places.is_private)
+        fill_defaults(options, logs);
 }

@@ -13,7 +13,8 @@ struct options {
     const char *catalogs[OPTIONS_MAX_CATALOGS];
     const char *hidden[OPTIONS_MAX_CATALOGS + 2];
     const char *socket;
-    const char *cgroup; /* as for subtree_open */
+    const char *cgroup;                          /* as for subtree_open */
+    const char *program, *manifest, *executable; /* see proto/private.h */
     struct supervisor_places places;
 };
 

@@ -49,8 +49,9 @@ static bool find_name(const char *path, char name[NAME_MAX + 1], struct error *e
     return true;
 }
 
-static bool check_folder(const char *path, const char *name, struct error *error)
+static bool check_folder(const struct folder *folder, const char *name, struct error *error)
 {
+    const char *path = folder->path;
     struct stat status;
 
     if (stat(path, &status) < 0)
@@ -58,7 +59,7 @@ static bool check_folder(const char *path, const char *name, struct error *error
     if (!S_ISDIR(status.st_mode))
         return error_set(error, "%s is not a folder; give the folder that holds program.toml",
                          path);
-    return folder_name_valid(name) ||
+    return folder->is_alone || folder_name_valid(name) ||
            error_set(error,
                      "%s: a catalog would ignore a folder named \"%s\"; rename it, with 1 to %d of "
                      "a-z, 0-9 and -",
@@ -97,7 +98,7 @@ static enum folder_state judge(struct folder *folder, char name[NAME_MAX + 1], s
     char file[PATH_MAX];
 
     folder->parsed =
-        find_name(folder->path, name, error) && check_folder(folder->path, name, error) &&
+        find_name(folder->path, name, error) && check_folder(folder, name, error) &&
         files_join(file, folder->path, "program.toml", error) && read_text(folder, file, error) &&
         manifest_parse(&folder->manifest, folder->text.data, folder->text.len, file, name, error);
     if (!folder->parsed) {
@@ -127,14 +128,36 @@ static bool fill(struct folder *folder)
     return folder->name != NULL;
 }
 
-bool folder_read(struct folder *folder, const char *path)
+static bool read_folder(struct folder *folder, const char *path, bool is_alone)
 {
-    *folder = (struct folder){.path = strdup(path), .text = {.limit = MANIFEST_MAX_BYTES}};
+    *folder = (struct folder){
+        .path = strdup(path), .is_alone = is_alone, .text = {.limit = MANIFEST_MAX_BYTES}};
     if (folder->path && fill(folder))
         return true;
     folder_free(folder);
     errno = ENOMEM;
     return false;
+}
+
+bool folder_read(struct folder *folder, const char *path)
+{
+    return read_folder(folder, path, false);
+}
+
+bool folder_read_alone(struct folder *folder, const char *path)
+{
+    return read_folder(folder, path, true);
+}
+
+bool folder_describe(struct folder *folder, const char *path, const char *text, struct error *error)
+{
+    *folder = (struct folder){.path = strdup(path), .is_alone = true};
+    folder->parsed =
+        manifest_parse(&folder->manifest, text, strlen(text), "its manifest", "", error);
+    if (!folder->parsed)
+        return false;
+    folder->name = strdup(folder->manifest.name);
+    return (folder->path && folder->name) || error_set(error, "out of memory");
 }
 
 static void mix_label(uint64_t *hash, const char *label)

@@ -18,8 +18,9 @@ struct folder {
     enum folder_state state;
     char *problem; /* unless FOLDER_OK: why, as a message */
 
-    bool bare;   /* it has no program.toml */
-    bool parsed; /* whether `manifest` and `text` hold anything */
+    bool is_alone; /* in no catalog, so its own name may be anything */
+    bool bare;     /* it has no program.toml */
+    bool parsed;   /* whether `manifest` and `text` hold anything */
     struct manifest manifest;
     struct buffer text; /* the bytes that were parsed */
 
@@ -30,6 +31,11 @@ struct folder {
 
 /* Reads a folder and judges it. False only when memory ran out; then there is nothing to free. */
 bool folder_read(struct folder *folder, const char *path);
+bool folder_read_alone(struct folder *folder, const char *path);
+
+/* A folder as if this were its manifest. It has no `text`, and no `target`. */
+bool folder_describe(struct folder *folder, const char *path, const char *text,
+                     struct error *error);
 
 /*
  * The value of PT_PTX_HASH, for a FOLDER_OK folder. Without a source.hash it reads the whole of

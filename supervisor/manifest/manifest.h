@@ -14,8 +14,8 @@ enum {
     MANIFEST_MAX_BYTES = 64 * 1024,
     MANIFEST_NODES_FIT = 0, /* `nodes = "fit"` */
     MANIFEST_MAX_NODES = 256,
-    MANIFEST_MAX_PATHS = 256, /* in each of read_paths and write_paths */
-    MANIFEST_MAX_KEYS = 96,   /* room for every key that we know */
+    MANIFEST_MAX_PATHS = 4096, /* in each of read_paths and write_paths */
+    MANIFEST_MAX_KEYS = 96,    /* room for every key that we know */
 };
 
 /* Part of the view. A length of 0 means that the program has none. */
@@ -86,6 +86,7 @@ struct manifest {
     bool restart;          /* false for "never" */
     uint32_t max_failures; /* 0: never give up */
     uint32_t backoff_ms, backoff_max_ms, ready_ms, stop_ms;
+    bool counts_only_starts; /* toward that. It has no key: see daemon/private.c */
     bool reset_on_crash;
     uint32_t task_ms, cancel_ms, max_tasks; /* 0: no limit */
     uint32_t retries;

@@ -137,7 +137,7 @@ static bool copy_bytes(int in, int out, const char *from, const char *to, struct
         return error_errno(error, "cannot read %s", from);
     while ((n = sendfile(out, in, NULL, 1 << 24)) > 0)
         continue;
-    if (n < 0 || fstat(in, &after) < 0 || fsync(out) < 0)
+    if (n < 0 || fstat(in, &after) < 0 || !files_sync_descriptor(out))
         return error_errno(error, "cannot copy %s to %s", from, to);
     if (before.st_size != after.st_size || before.st_mtim.tv_sec != after.st_mtim.tv_sec ||
         before.st_mtim.tv_nsec != after.st_mtim.tv_nsec)

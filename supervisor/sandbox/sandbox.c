@@ -1,10 +1,10 @@
 #include "sandbox/sandbox.h"
 
 #include "abi/confine.h"
+#include "abi/passing.h"
 #include "base/array.h"
 #include "sandbox/filter.h"
 #include "sandbox/links.h"
-#include "sandbox/signals.h"
 
 #include <fcntl.h>
 #include <linux/capability.h>
@@ -172,8 +172,9 @@ static bool allow_listed(int rules, const struct sandbox *sandbox, struct grant 
 static bool allow_own(int rules, int abi, const struct sandbox_own *own, struct error *error)
 {
     const char *listed = own->process == SANDBOX_FOR_TEMPLATE ? "/proc" : "/proc/self";
+    bool has_home = strcmp(own->home, SANDBOX_NO_HOME) != 0;
     bool ok =
-        allow(rules, abi, (struct grant){own->home, GRANT_WRITE, true}, error) &&
+        allow(rules, abi, (struct grant){own->home, GRANT_WRITE, has_home}, error) &&
         (!own->shared || allow(rules, abi, (struct grant){own->shared, GRANT_READ, false}, error));
 
     if (own->process == SANDBOX_FOR_FORK)
@@ -245,7 +246,7 @@ static bool install_filter(const struct sandbox *sandbox, int referee)
                                 is_scoped ? 0 : SECCOMP_FILTER_FLAG_NEW_LISTENER, &sandbox->filter);
 
     return listener >= 0 &&
-           (is_scoped || (signals_send_listener(referee, listener) && close(listener) == 0));
+           (is_scoped || (mesh_pass_descriptor(referee, listener) && close(listener) == 0));
 }
 
 bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_own *own, int referee,

@@ -14,6 +14,9 @@
 /* For trying what an older kernel would do. It can only lower the ABI, and 0 is no Landlock. */
 #define SANDBOX_ABI_VARIABLE "MESHVISOR_LANDLOCK_ABI"
 
+/* In place of a folder of its own. Nothing can be made there. */
+#define SANDBOX_NO_HOME "/dev/null/home"
+
 /* It never changes once it is open, so any thread may read it. */
 struct sandbox {
     int abi; /* Landlock's */

@@ -9,45 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
     MOST_GENERATIONS = 64
 };
-
-union passed {
-    char bytes[CMSG_SPACE(sizeof(int))];
-    struct cmsghdr header;
-};
-
-bool signals_send_listener(int socket, int listener)
-{
-    union passed passed = {.header = {.cmsg_len = CMSG_LEN(sizeof listener),
-                                      .cmsg_level = SOL_SOCKET,
-                                      .cmsg_type = SCM_RIGHTS}};
-    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &passed,
-                             .msg_controllen = sizeof passed};
-
-    memcpy(CMSG_DATA(&passed.header), &listener, sizeof listener);
-    return sendmsg(socket, &message, MSG_NOSIGNAL) == 1;
-}
-
-int signals_take_listener(int socket)
-{
-    union passed passed;
-    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &passed,
-                             .msg_controllen = sizeof passed};
-    int listener = -1;
-
-    if (recvmsg(socket, &message, MSG_CMSG_CLOEXEC) == 1 && CMSG_FIRSTHDR(&message))
-        memcpy(&listener, CMSG_DATA(&passed.header), sizeof listener);
-    return listener;
-}
 
 /* Its process if it is a thread, and otherwise its parent. 0 if /proc does not say. */
 static pid_t next_above(pid_t pid)

@@ -201,8 +201,9 @@ def was_heard(heard, pattern, *headers):
     return matches and set(headers) <= set().union(*matches)
 
 
+@pytest.mark.skipif(bool(os.environ.get("SANITIZERS")), reason="Python cannot load this build")
 def test_python_names(monkeypatch):
-    monkeypatch.syspath_prepend(SOURCE / "client-sdk/python")
+    monkeypatch.syspath_prepend(built("python"))
     import meshvisor
     for name, *parameters in map(str.split, promised("python")):
         found = functools.reduce(getattr, name.split("."), meshvisor)

@@ -1,4 +1,4 @@
-"""Checks on what callers pass, since ctypes would wrap a number or cut a string in silence."""
+"""Checks on what callers pass, with messages that name the argument."""
 
 import math
 import operator
@@ -74,10 +74,16 @@ def _c_string(what: str, text: bytes) -> bytes:
     return text
 
 
-def program_name(name: str) -> bytes:
+def program_name(name: str | os.PathLike[str]) -> bytes:
+    """A name, or the absolute path of a folder."""
+    if isinstance(name, os.PathLike):
+        name = os.path.join(os.curdir, name)  # so that it has a slash
     if not isinstance(name, str):
-        raise TypeError(f"name must be a str, not {type(name).__name__}")
-    return _c_string("name", name.encode())
+        raise TypeError(f"name must be a str or a path, not {type(name).__name__}")
+    encoded = _c_string("name", os.fsencode(name))
+    if b"/" in encoded and not os.path.isabs(encoded):
+        return os.path.join(os.getcwdb(), encoded)
+    return encoded
 
 
 def socket_path(socket: SocketPath | None) -> bytes | None:

@@ -1,6 +1,6 @@
 """The public class, and calls that block."""
 
-import ctypes
+import os
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
@@ -13,13 +13,13 @@ from ._arguments import (
     uint32,
     view_of,
 )
-from ._handles import WAIT_SLICE_MS, Pool
+from ._errors import error_for
+from ._handles import REQUEST, Pool
 
 if TYPE_CHECKING:
     from ._dispatcher import Dispatcher
 
 _OPEN_TIMEOUT_MS = 30000
-_LARGE_RESPONSE = 64 * 1024
 
 
 class Client:
@@ -28,8 +28,11 @@ class Client:
     A call that does not succeed raises a subclass of CallError. Timeouts are in seconds.
     """
 
-    def __init__(self, name: str, socket: SocketPath | None = None) -> None:
-        """Connects. Without `socket`, takes MESHVISOR_SOCKET and then the defaults."""
+    def __init__(self, name: str | os.PathLike[str], socket: SocketPath | None = None) -> None:
+        """Connects. Without `socket`, takes MESHVISOR_SOCKET and then the defaults.
+
+        A path, or a name with a slash, is a program's folder, which needs no supervisor.
+        """
         self.__setstate__((socket_path(socket), program_name(name)))
         handle, _ = self._pool.take(_OPEN_TIMEOUT_MS)
         self._pool.put(handle)
@@ -47,7 +50,7 @@ class Client:
 
     @property
     def name(self) -> str:
-        return self._pool.name.decode()
+        return os.fsdecode(self._pool.name)
 
     def __repr__(self) -> str:
         return f"<meshvisor.Client {self.name!r}{', closed' if self._pool.closed else ''}>"
@@ -68,16 +71,17 @@ class Client:
         arg = uint32("arg", arg)
         response: bytes
         if type(data) is bytes:
-            response = self._run(None, arg, data, len(data), milliseconds(timeout))
+            response = self._run(REQUEST, arg, data, milliseconds(timeout))
         else:
             # Released here, or a traceback would keep the caller from resizing or closing it.
             with view_of(data) as view:
-                response = self._run(None, arg, _bytes_of(view), view.nbytes, milliseconds(timeout))
+                response = self._run(REQUEST, arg, view if view.c_contiguous else view.tobytes(),
+                                     milliseconds(timeout))
         return response
 
     def task(self, op: int, arg: int = 0, timeout: float | None = None) -> int:
         """Runs an op, and returns its result."""
-        result: int = self._run(uint32("op", op), uint32("arg", arg), b"", 0, milliseconds(timeout))
+        result: int = self._run(uint32("op", op), uint32("arg", arg), b"", milliseconds(timeout))
         return result
 
     async def call_async(self, data: Buffer, arg: int = 0, timeout: float | None = None) -> bytes:
@@ -85,7 +89,7 @@ class Client:
         if type(data) is not bytes:  # it may have to wait its turn, and change meanwhile
             data = view_of(data).tobytes()
         response: bytes = await self._dispatcher().run(
-            None, uint32("arg", arg), data, milliseconds(timeout))
+            REQUEST, uint32("arg", arg), data, milliseconds(timeout))
         return response
 
     async def task_async(self, op: int, arg: int = 0, timeout: float | None = None) -> int:
@@ -94,37 +98,14 @@ class Client:
             uint32("op", op), uint32("arg", arg), b"", milliseconds(timeout))
         return result
 
-    def _run(self, op: int | None, arg: int, data: bytes | ctypes.c_char_p, size: int,
-             timeout_ms: int) -> Any:
-        """A request if op is None. In one piece, as a function call is a large part of the cost."""
+    def _run(self, op: int, arg: int, data: Buffer, timeout_ms: int) -> Any:
         handle, timeout_ms = self._pool.take(timeout_ms)
-        library, pointer = handle.library, handle.pointer
         try:
-            if op is None:
-                library.mesh_client_submit_call(pointer, arg, data, size, timeout_ms)
-            else:
-                library.mesh_client_submit_task(pointer, op, arg, timeout_ms)
-            while not (found := library.mesh_client_next(pointer, WAIT_SLICE_MS)):
-                pass
-            reply = found[0]
-            if status := reply.status:
-                outcome = reply.error()
-            elif op is None:
-                outcome = reply.data[:reply.len]
-                if len(outcome) > _LARGE_RESPONSE:  # an idle handle would keep its copy for ever
-                    library.mesh_client_next(pointer, 0)
-            else:
-                outcome = reply.result
-        except BaseException:
-            # We cannot tell how far the call got, nor be sure of its id. This is right anywhere.
-            handle.close()
-            raise
-        self._pool.put(handle)
-        if status:
-            try:
-                raise outcome
-            finally:
-                del outcome  # or its traceback would make a cycle that holds the request
+            outcome = handle.run(op, arg, data, timeout_ms)
+        finally:
+            self._pool.put(handle)
+        if isinstance(outcome, tuple):
+            raise error_for(*outcome)
         return outcome
 
     def _dispatcher(self) -> "Dispatcher":
@@ -133,10 +114,3 @@ class Client:
 
         self._polled_pool.check_open()
         return dispatcher_for_running_loop(self._dispatchers, self._polled_pool)
-
-
-def _bytes_of(view: memoryview) -> bytes | ctypes.c_char_p:
-    """Their address, which is good while the view is; or a copy, where ctypes gives none."""
-    if view.readonly or not view.c_contiguous or view.nbytes == 0:
-        return view.tobytes()
-    return ctypes.c_char_p(ctypes.addressof(ctypes.c_char.from_buffer(view)))

@@ -4,7 +4,6 @@ The handle is borrowed only while there are calls, so an idle client is tied to 
 """
 
 import asyncio
-import ctypes
 import os
 from collections import OrderedDict
 from collections.abc import Callable, MutableMapping
@@ -12,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ._arguments import NO_TIMEOUT, Timer
-from ._errors import Busy, CallError, Disconnected, TimedOut
-from ._handles import Handle, Pool
-from ._library import MAX_CALLS, Reply
+from ._errors import Busy, CallError, Disconnected, TimedOut, Verdict, error_for
+from ._handles import REQUEST, Pool
+from ._native import MAX_CALLS, Handle
 
 # A handle keeps every task page that it has needed, and a program has only 1,024 for all its
 # callers. One that has carried more calls at once than this is closed when they are over.
@@ -23,7 +22,7 @@ _MOST_IDLE_PAGES = 32
 
 @dataclass(eq=False, slots=True)
 class _Call:
-    op: int | None  # None for a request
+    op: int  # or REQUEST
     arg: int
     data: bytes
     timer: Timer
@@ -57,7 +56,7 @@ class Dispatcher:
         self._window: float = MAX_CALLS  # how many may be submitted
         self._peak = 0
 
-    async def run(self, op: int | None, arg: int, data: bytes, timeout_ms: int) -> Any:
+    async def run(self, op: int, arg: int, data: bytes, timeout_ms: int) -> Any:
         call = _Call(op, arg, data, Timer(timeout_ms), self._loop.create_future())
         try:
             self._guarded(self._start, call)
@@ -96,7 +95,7 @@ class Dispatcher:
             del self._submitted[call.id]
             if self._is_live():
                 assert self._handle
-                self._handle.library.mesh_client_cancel(self._handle.pointer, call.id)
+                self._handle.cancel(call.id)
         if self._is_live():
             self._fill()
         if not self._submitted:
@@ -104,7 +103,7 @@ class Dispatcher:
 
     def _is_live(self) -> bool:
         """False too when a loop was dropped with its tasks, which are finalized in any order."""
-        return bool(self._handle and self._handle.pointer) and not self._loop.is_closed()
+        return bool(self._handle and not self._handle.is_closed()) and not self._loop.is_closed()
 
     def _has_room(self) -> bool:
         return len(self._submitted) < int(self._window)
@@ -129,31 +128,25 @@ class Dispatcher:
         except (CallError, OSError) as error:
             call.end(error)
             return
-        if call.op is None:
-            call.id = handle.library.mesh_client_submit_call(
-                handle.pointer, call.arg, call.data, len(call.data), call.timer.left_ms())
-        else:
-            call.id = handle.library.mesh_client_submit_task(
-                handle.pointer, call.op, call.arg, call.timer.left_ms())
+        call.id = handle.submit(call.op, call.arg, call.data, call.timer.left_ms())
         call.behind_others = bool(self._submitted)
         self._submitted[call.id] = call
         self._peak = max(self._peak, len(self._submitted))
 
     def _collect(self) -> None:
         handle = self._handle
-        while handle and (found := handle.library.mesh_client_next(handle.pointer, 0)):
-            reply = found[0]
-            call_id = reply.id
-            self._deliver(self._submitted[call_id], reply)
+        while handle and (reply := handle.next()):
+            call_id, result, outcome = reply
+            self._deliver(self._submitted[call_id], result, outcome)
             del self._submitted[call_id]
         self._fill()
 
-    def _deliver(self, call: _Call, reply: Reply) -> None:
-        if not reply.status:
-            call.end(reply.data[:reply.len] if call.op is None else reply.result)
+    def _deliver(self, call: _Call, result: int, outcome: bytes | Verdict) -> None:
+        if isinstance(outcome, bytes):
+            call.end(outcome if call.op == REQUEST else result)
             self._window = min(MAX_CALLS, self._window + 1 / self._window)
             return
-        error = reply.error()
+        error = error_for(*outcome)
         if isinstance(error, Busy) and not error.started and call.behind_others:
             # Our own calls may have taken the room. The window opens again slowly, as they succeed.
             self._window = max(1, len(self._submitted) - 1)
@@ -164,11 +157,7 @@ class Dispatcher:
 
     def _acquire(self, timeout_ms: int) -> Handle:
         handle, _ = self._pool.take(timeout_ms)
-        fd = handle.library.mesh_client_fd(handle.pointer)
-        if fd < 0:
-            code = ctypes.get_errno()
-            handle.close()
-            raise OSError(code, os.strerror(code))
+        fd = handle.fileno()
         self._fd, self._window, self._peak = fd, MAX_CALLS, 0
         self._handle = handle
         self._loop.add_reader(fd, self._guarded, self._collect)

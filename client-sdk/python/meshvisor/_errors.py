@@ -1,5 +1,12 @@
 """One exception for each verdict but success."""
 
+# The arguments of error_for.
+Verdict = tuple[int, bytes, bool, int, int, int]
+
+
+class LibraryError(OSError):
+    """The compiled part of this package could not be loaded."""
+
 
 class CallError(Exception):
     """A call did not succeed. The subclass says why."""
@@ -27,7 +34,7 @@ class Interrupted(CallError):
 
 
 class TimedOut(CallError, TimeoutError):
-    """The caller's own timeout passed."""
+    """The caller's own timeout passed, or a pool's."""
 
 
 class NotRunning(CallError):
@@ -39,7 +46,7 @@ class NoProgram(CallError):
 
 
 class TooLarge(CallError):
-    """The request is larger than the program takes."""
+    """The request is larger than the program takes, or a task's result than a pool carries."""
 
 
 class Busy(CallError):
@@ -71,6 +78,5 @@ VERDICTS: dict[int, type[CallError]] = {
 
 def error_for(status: int, message: bytes, started: bool = False, signal: int = 0,
               crash_id: int = 0, result: int = 0) -> CallError:
-    # A newer library may know more verdicts, and a worker's last words may be any bytes.
-    verdict = VERDICTS.get(status, CallError)
-    return verdict(message.decode(errors="replace"), started, signal, crash_id, result)
+    # A worker's last words may be any bytes.
+    return VERDICTS[status](message.decode(errors="replace"), started, signal, crash_id, result)

@@ -4,45 +4,29 @@ There are no locks here, which a fork or a KeyboardInterrupt could leave held. P
 appending to it are atomic, and a handle that is dropped on the way closes itself.
 """
 
-import ctypes
+import contextlib
 
-from . import _library
+from . import _native
 from ._arguments import NO_TIMEOUT, Timer
-from ._errors import TimedOut, error_for
+from ._errors import CallError, TimedOut, error_for
+from ._native import Handle
 
-# Python runs signal handlers only between calls into C, so long waits are made in slices.
-WAIT_SLICE_MS = 50
+REQUEST = -1  # in place of an op
 
-
-class Handle:
-    """Owns a mesh_client. Closing it gives up whatever calls it has."""
-
-    __slots__ = ("library", "pointer")
-
-    def __init__(self, library: ctypes.CDLL) -> None:
-        self.library = library
-        self.pointer = ctypes.c_void_p()
-
-    def open(self, socket: bytes | None, name: bytes, timeout_ms: int) -> None:
-        timer = Timer(timeout_ms)
-        while status := self.library.mesh_client_open_within(
-                self.pointer, socket, name, _slice_of(timer.left_ms())):
-            error = error_for(status, b"%s: %s" % (name, self.library.mesh_client_open_error()))
-            if not isinstance(error, TimedOut) or timer.left_ms() == 0:
-                raise error
-
-    def close(self) -> None:
-        # Forgotten first, since a leak is better than freeing it twice.
-        address, self.pointer.value = self.pointer.value, None
-        self.library.mesh_client_close(address)
-
-    def __del__(self) -> None:
-        if getattr(self, "pointer", None):  # __init__ may have been interrupted
-            self.close()
+# Python runs signal handlers only between calls into C, so a long wait is made in slices.
+_SLICE_MS = 50
 
 
-def _slice_of(left_ms: int) -> int:
-    return WAIT_SLICE_MS if left_ms == NO_TIMEOUT else min(left_ms, WAIT_SLICE_MS)
+def _open(socket: bytes | None, name: bytes, timer: Timer) -> Handle:
+    while True:
+        left_ms = timer.left_ms()
+        opened = _native.open(socket, name,
+                              _SLICE_MS if left_ms == NO_TIMEOUT else min(left_ms, _SLICE_MS))
+        if isinstance(opened, Handle):
+            return opened
+        error = error_for(opened[0], b"%s: %s" % (name, opened[1]))
+        if not isinstance(error, TimedOut) or timer.left_ms() == 0:
+            raise error
 
 
 class Pool:
@@ -53,6 +37,8 @@ class Pool:
         self.name = name
         self.idle: list[Handle] = []
         self.closed = False
+        # A folder's, held so that it outlasts a handle that is closed, or is slow to open.
+        self._supervisor: _native.Supervisor | None = None
 
     def check_open(self) -> None:
         if self.closed:
@@ -66,10 +52,17 @@ class Pool:
             pass
         self.check_open()
         timer = Timer(timeout_ms)
-        handle = Handle(_library.load())
-        handle.open(self.socket, self.name, timeout_ms)
+        if b"/" in self.name and not self._supervisor:
+            with contextlib.suppress(OSError):  # opening it will say why
+                self._supervisor = _native.share(self.name)
+        try:
+            handle = _open(self.socket, self.name, timer)
+        except CallError as error:
+            if not isinstance(error, TimedOut):  # or a traceback would keep it running
+                self._supervisor = None
+            raise
         # Another search might find another supervisor.
-        self.socket = handle.library.mesh_client_socket(handle.pointer)
+        self.socket = handle.socket()
         return handle, timer.left_ms()
 
     def put(self, handle: Handle) -> None:
@@ -79,6 +72,7 @@ class Pool:
 
     def close(self) -> None:
         self.closed = True
+        self._supervisor = None
         try:
             while True:
                 self.idle.pop().close()

@@ -51,7 +51,8 @@ static mesh_status open_client(struct map_runner *runner, struct error *error)
 
     if (status != MESH_CALL_OK)
         return status;
-    status = mesh_client_open_within(&client, in->socket, in->name, MAP_OPEN_MS);
+    status = mesh_client_open_within(&client, in->socket, in->folder ? in->folder : in->name,
+                                     MAP_OPEN_MS);
     if (status != MESH_CALL_OK) {
         error_set(error, "%s", mesh_client_open_error());
         return status;

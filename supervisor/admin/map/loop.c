@@ -306,7 +306,7 @@ static void take_reply(struct loop *loop, struct map_reply *reply)
         return;
     }
     map_crash_summary_note(&loop->batch->crash_summary, loop->batch->in, &reply->call);
-    if (loop->batch->is_private) /* its reports end with it */
+    if (loop->batch->in->private) /* its reports end with it */
         reply->call.crash_id = 0;
     if (reply->call.status == MESH_CALL_OK)
         record_success(loop, flight, reply);

@@ -14,7 +14,6 @@
 /* All is open before the loop runs, and stays its maker's. */
 struct map_batch {
     struct invocation *in;
-    bool is_private; /* the supervisor is ours alone */
     struct map_runner runner;
     struct map_inputs inputs;
     struct map_resume resume;

@@ -2,7 +2,6 @@
 #include "admin/map/loop.h"
 #include "admin/parse.h"
 #include "admin/print.h"
-#include "admin/private.h"
 #include "manifest/folder.h"
 
 #include <signal.h>
@@ -82,7 +81,7 @@ static int run_loop(struct map_batch *batch)
     map_crash_summary_init(&batch->crash_summary, in);
     mesh_status status = map_loop_run(batch, &why);
     map_progress_sum_up(&batch->progress, in->name, batch->inputs.empties);
-    map_crash_summary_end(&batch->crash_summary, in->name, !batch->is_private);
+    map_crash_summary_end(&batch->crash_summary, in->name, !in->private);
     if (status == MESH_CALL_OK)
         return batch->progress.failed > 0 ? EXIT_REFUSED : EXIT_DONE;
     error_set(&message, "%s; %s", why.text,
@@ -117,26 +116,19 @@ static int run_on_supervisor(struct map_batch *batch)
 static int run_privately(struct map_batch *batch, const struct folder *folder)
 {
     struct invocation *in = batch->in;
-    struct private_supervisor supervisor;
     struct error error;
-    char path[PATH_MAX];
-    struct private_plan plan = {
-        .program = path, .name = folder->name, .flags = {"--crash-mb", "0"}};
 
-    if (!realpath(folder->path, path)) {
-        error_errno(&error, "cannot find %s", folder->path);
+    if (!(in->private = mesh_private_share(in->folder))) {
+        error_errno(&error, "cannot find %s", in->folder);
         return fail(in, MESH_CALL_NO_PROGRAM, error.text);
     }
-    if (!private_start(&supervisor, &plan, &error))
-        return fail(in, MESH_CALL_FAILED, error.text);
-    batch->is_private = true;
-    in->socket = supervisor.socket;
     in->name = folder->name;
     mesh_status status = map_runner_ask(in, MESHPB__COMMAND__START, -1);
     int code =
         status == MESH_CALL_OK ? run_on_supervisor(batch) : fail(in, status, admin_message(in));
-    private_stop(&supervisor);
-    in->socket = in->name = NULL;
+    mesh_private_release(in->private);
+    in->private = NULL;
+    in->name = NULL;
     return code;
 }
 
@@ -144,7 +136,7 @@ static int run_in_folder(struct map_batch *batch, const char *path)
 {
     struct folder folder;
 
-    if (!folder_read(&folder, path))
+    if (!folder_read_alone(&folder, path))
         return fail(batch->in, MESH_CALL_FAILED, "out of memory");
     int code = folder.state == FOLDER_OK ? run_privately(batch, &folder)
                                          : fail(batch->in, MESH_CALL_FAILED, folder.problem);
@@ -156,14 +148,12 @@ int run_map(struct invocation *in)
 {
     struct map_batch batch = {.in = in, .outputs = MAP_OUTPUTS_CLOSED};
     const char *program = in->operands[0];
-    bool is_folder = strchr(program, '/') || strcmp(program, ".") == 0;
+    bool is_folder = in->folder != NULL;
     struct error error;
     int code;
 
     if (!check_options(&in->map, in->arg, &error))
         return admin_usage(in, "%s", error.text);
-    if (is_folder && in->remote.url)
-        return admin_usage(in, "--nats takes a program's name, not its folder");
     if (!is_folder && !folder_name_valid(program))
         return fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
     in->name = is_folder ? NULL : program;

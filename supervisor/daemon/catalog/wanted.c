@@ -28,7 +28,8 @@ void wanted_save(struct supervisor *supervisor)
     char *dismissed[CATALOG_MAX_FOLDERS];
 
     /* The unloads of a shutdown are nobody's wish. */
-    if (supervisor->stopping || host->changes == host->state.latest.number)
+    if (supervisor->stopping || supervisor->places.is_private ||
+        host->changes == host->state.latest.number)
         return;
     stored.programs = program_list;
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {

@@ -36,6 +36,7 @@ static const struct command {
     [MESHPB__COMMAND__SAVE] = {command_save, .names_program = true},
     [MESHPB__COMMAND__RESTORE] = {command_restore, .names_program = true},
     [MESHPB__COMMAND__CRASHES] = {command_crashes, .for_callers = false},
+    [MESHPB__COMMAND__EXPLAIN] = {command_explain, .names_program = true},
     [MESHPB__COMMAND__REPLAY] = {command_replay, .for_callers = false},
 };
 

@@ -24,6 +24,7 @@ command_handler command_task, command_call, command_job;           /* calling.c 
 command_handler command_cancel, command_input, command_peek;       /* calling.c */
 command_handler command_crashes;                                   /* crashes.c */
 command_handler command_events;                                    /* events.c */
+command_handler command_explain;                                   /* explaining.c */
 command_handler command_group, command_regroup;                    /* grouping.c */
 command_handler command_open, command_lease, command_crash;        /* leasing.c */
 command_handler command_logs;                                      /* logs.c */

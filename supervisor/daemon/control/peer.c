@@ -49,8 +49,7 @@ static void keep_for_later(struct peer *peer, const struct outgoing_frame *frame
             drop(peer);
 }
 
-/* Tells a connection why it is about to be closed, if it will listen. */
-static void refuse(int fd, Meshpb__Status status, const char *message)
+void peer_refuse(int fd, Meshpb__Status status, const char *message)
 {
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct outgoing_frame frame;
@@ -67,7 +66,7 @@ static void refuse(int fd, Meshpb__Status status, const char *message)
 static void refuse_and_drop(struct peer *peer, Meshpb__Status status, const char *message)
 {
     if (peer->out.len == 0)
-        refuse(peer->fd, status, message);
+        peer_refuse(peer->fd, status, message);
     drop(peer);
 }
 
@@ -249,7 +248,7 @@ void peer_open(struct peers *peers, int fd, uid_t uid, bool admin)
     struct peer *peer = malloc(sizeof *peer);
 
     if (!peer) {
-        refuse(fd, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
+        peer_refuse(fd, MESHPB__STATUS__BUSY, NO_MEMORY_MESSAGE);
         descriptors_release(&peers->supervisor->host.descriptors, 1);
         close(fd);
         return;
@@ -324,7 +323,8 @@ static bool drop_a_silent_peer(struct peers *peers)
 
     TAILQ_FOREACH (peer, &peers->list, link) {
         if (!peer->has_spoken && recv(peer->fd, &byte, 1, MSG_PEEK) <= 0) {
-            refuse(peer->fd, MESHPB__STATUS__BUSY, "the supervisor needed this idle connection");
+            peer_refuse(peer->fd, MESHPB__STATUS__BUSY,
+                        "the supervisor needed this idle connection");
             close_peer(peer);
             return true;
         }
@@ -364,6 +364,6 @@ void peers_admit(struct peers *peers, int fd)
              "descriptors",
              peers->count, admin ? PEERS_MAX : PEERS_MAX_CALLERS,
              peers->supervisor->host.descriptors.limit);
-    refuse(fd, MESHPB__STATUS__BUSY, why);
+    peer_refuse(fd, MESHPB__STATUS__BUSY, why);
     close(fd);
 }

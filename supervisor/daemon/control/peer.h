@@ -60,6 +60,9 @@ void peers_init(struct peers *peers, struct supervisor *supervisor,
 /* Takes over a new connection, or refuses and closes it if there are too many. */
 void peers_admit(struct peers *peers, int fd);
 
+/* Tells a connection why it is about to be closed, if it will listen. */
+void peer_refuse(int fd, Meshpb__Status status, const char *message);
+
 /* Whether a connection may stay as a caller's, and still leave descriptors for meshadm. */
 bool peers_have_room_for_caller(struct peers *peers);
 

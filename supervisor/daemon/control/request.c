@@ -32,6 +32,14 @@ static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
     request_time_out(CONTAINER_OF(watcher, struct request, deadline));
 }
 
+static const char *name_meant(const struct supervisor *supervisor, const char *name)
+{
+    for (size_t i = 0; supervisor->places.is_private && i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            return program_name(supervisor->programs[i]);
+    return name;
+}
+
 struct request *request_open(struct peer *peer, const Meshpb__Request *message)
 {
     bool has_room = peer->request_count < REQUEST_MAX_PER_PEER;
@@ -55,7 +63,8 @@ struct request *request_open(struct peer *peer, const Meshpb__Request *message)
                                 .tries = message->tries,
                                 .limit_ms = message->limit_ms};
     /* A name that this cuts is too long for a program's, and we never act on a folder's alone. */
-    text_escape(request->name, sizeof request->name, message->name, strlen(message->name));
+    const char *name = name_meant(request->supervisor, message->name);
+    text_escape(request->name, sizeof request->name, name, strlen(name));
     LIST_INSERT_HEAD(&peer->requests, request, of_peer);
     peer->request_count++;
 
@@ -141,7 +150,7 @@ static void look_for_stored(struct request *request)
     /* A shutdown's own changes are never stored. */
     if (request->supervisor->stopping && request->mark > state->latest.number)
         request->mark = state->latest.number;
-    if (state->written >= request->mark)
+    if (state->written >= request->mark || request->supervisor->places.is_private)
         request_done(request);
     else if (state->tried >= request->mark)
         request_fail(request, MESHPB__STATUS__OK,

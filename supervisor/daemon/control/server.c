@@ -1,11 +1,13 @@
 #include "daemon/control/server.h"
 
+#include "abi/passing.h"
 #include "base/array.h"
 #include "base/files.h"
 #include "daemon/control/commands.h"
 #include "proto/address.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
 #include <string.h>
@@ -100,6 +102,26 @@ static void on_connection(struct ev_loop *loop, ev_io *watcher, int events)
     }
 }
 
+static void on_tie(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct server *server = CONTAINER_OF(watcher, struct server, listener);
+    int fd;
+
+    (void)events;
+    if (mesh_take_descriptor(server->fd, &fd) == 0) {
+        ev_io_stop(loop, watcher);
+        server->on_untied(loop);
+    } else if (fd >= 0) {
+        fcntl(fd, F_SETFL, O_NONBLOCK);
+        peers_admit(&server->peers, fd);
+    }
+}
+
+void server_tie(struct server *server, int tie, void (*on_untied)(struct ev_loop *))
+{
+    *server = (struct server){.fd = tie, .on_untied = on_untied};
+}
+
 static void on_pause_over(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     (void)events;
@@ -123,7 +145,7 @@ void server_start(struct server *server, struct supervisor *supervisor)
 
     peers_init(&server->peers, supervisor, &events);
     ev_init(&server->pause, on_pause_over);
-    ev_io_init(&server->listener, on_connection, server->fd, EV_READ);
+    ev_io_init(&server->listener, server->on_untied ? on_tie : on_connection, server->fd, EV_READ);
     ev_io_start(loop, &server->listener);
     ev_prepare_init(&server->before_sleep, on_before_sleep);
     ev_prepare_start(loop, &server->before_sleep);

@@ -12,6 +12,7 @@ struct server {
     const char *path;
     struct lock lock;
     int fd;
+    void (*on_untied)(struct ev_loop *loop); /* NULL unless `fd` is a tie */
     ev_io listener;
     ev_timer pause;
     ev_prepare before_sleep;
@@ -20,6 +21,9 @@ struct server {
 
 /* From now on clients can connect. They wait in the backlog until server_start. */
 bool server_bind(struct server *server, const char *path, struct error *error);
+
+/* In place of that, for a private supervisor: connections come over the tie. */
+void server_tie(struct server *server, int tie, void (*on_untied)(struct ev_loop *));
 
 void server_start(struct server *server, struct supervisor *supervisor);
 

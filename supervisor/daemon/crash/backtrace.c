@@ -1,5 +1,7 @@
 #include "daemon/crash/backtrace.h"
 
+#include "base/text.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,6 +72,16 @@ static bool add_frame(struct backtrace *backtrace, const char *rest)
     return true;
 }
 
+static void add_script_line(struct backtrace *backtrace, const char *line)
+{
+    size_t len = strlen(backtrace->script), room = sizeof backtrace->script - len;
+
+    if (room < 2 || !line[0])
+        return;
+    backtrace->script[len] = '\n';
+    text_escape(backtrace->script + len + 1, room - 1, line, strlen(line));
+}
+
 void backtrace_take_line(struct backtrace *backtrace, const char *line)
 {
     if (backtrace->has_ended)
@@ -77,6 +89,10 @@ void backtrace_take_line(struct backtrace *backtrace, const char *line)
     if (!backtrace->has_begun) {
         if (skip(&line, STACK_BEGIN))
             begin(backtrace, line);
+        else if (backtrace->has_script)
+            add_script_line(backtrace, line);
+        else
+            backtrace->has_script = strcmp(line, STACK_SCRIPT) == 0;
     } else if (skip(&line, STACK_MODULE)) {
         backtrace->has_ended = !add_module(backtrace, line);
     } else {

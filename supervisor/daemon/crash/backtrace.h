@@ -30,6 +30,9 @@ struct backtrace {
     char text[1664];
     char folder[256], image[48];
     bool has_write_paths;
+
+    bool has_script;
+    char script[1280]; /* escaped lines, each after a newline */
 };
 
 /* Takes any status line, and passes over those that are not a stack's. */

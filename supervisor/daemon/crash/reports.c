@@ -72,9 +72,11 @@ bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
                                 .tidying = {.attempt = tidy_archive, .end = on_tidied},
                                 .archive = {.folder = folder, .budget = budget}};
     STAILQ_INIT(&reports->queue);
-    if (!files_make_folder(folder, 0700, error) ||
+    if ((folder && !files_make_folder(folder, 0700, error)) ||
         !job_thread_start(&reports->thread, image_thread->loop, error))
         return false;
+    if (!folder)
+        return true;
     reports->last_id = crash_ids_open(&reports->ids, folder);
     keep_ids_ahead(reports);
     job_thread_add(&reports->thread, &reports->opening);
@@ -86,7 +88,7 @@ uint64_t reports_next_id(struct reports *reports)
     uint64_t id = reports->last_id + 1;
 
     STORE_RELAXED(&reports->last_id, id);
-    if (id % IDS_BETWEEN_RESERVATIONS == 0 && !reports->is_reserving) {
+    if (id % IDS_BETWEEN_RESERVATIONS == 0 && !reports->is_reserving && reports->archive.folder) {
         reports->is_reserving = true;
         job_thread_add_unhurried(&reports->thread, &reports->reserving);
     }
@@ -202,6 +204,8 @@ void reports_look(struct reports *reports, struct reports_entry *entry)
 
 bool reports_finish(struct reports *reports)
 {
+    if (!reports->archive.folder)
+        return true;
     if (!reports->is_closing && reports->backlog == 0) {
         reports->is_closing = true;
         job_thread_add(&reports->thread, &reports->closing);

@@ -68,7 +68,10 @@ struct draft {
     struct error error;
 };
 
-/* It keeps the string. Images are released on `image_thread`. A budget of 0 stores nothing. */
+/*
+ * It keeps the string. Images are released on `image_thread`. A budget of 0 stores nothing, and
+ * then the folder may be NULL.
+ */
 bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
                    struct job_thread *image_thread, struct log *log, struct error *error);
 

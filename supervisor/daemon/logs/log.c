@@ -175,7 +175,10 @@ void log_output(struct log *log, pid_t pid, const char *bytes, size_t len)
     size_t line_len = log_record_format(line, log_speaker(log->name), &record);
 
     remember(log, &record);
-    sink_add(&log->sink, record.number, line, line_len);
+    if (!logs->limits.is_bare)
+        sink_add(&log->sink, record.number, line, line_len);
+    else if (pid)
+        sink_add(&log->sink, record.number, record.text, record.len + 1);
     if (pid)
         pace_count_line(&log->pace, record.len, clock_now());
     else if (logs->files.folder)

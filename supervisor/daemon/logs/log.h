@@ -28,6 +28,7 @@ struct log_limits {
     uint64_t file_bytes; /* at which a file is rotated */
     uint64_t keep;       /* rotated files of each log */
     uint64_t rate;       /* see pace.h */
+    bool is_bare;        /* standard error gets what workers print, and no more */
 };
 
 #define LOG_DEFAULT_LIMITS                                                                         \

@@ -33,6 +33,7 @@ struct host {
     ev_timer late_mend;
     struct reports reports;
     const struct replay_launch *replay; /* NULL but in a supervisor that runs one */
+    int enclosure; /* a file of a private supervisor's host for its worker, or 0 */
     uint64_t loads, unloads;
     uint64_t changes; /* rises whenever what is loaded and wanted may have changed */
     uint64_t seeds;

@@ -329,6 +329,8 @@ static void count_crash(struct lifecycle *lc, struct member *m, const struct mem
     if (m->role == ROLE_STANDBY ||
         (m->role == ROLE_TEMPLATE && any_in(lc, ALIVE & ~IN(PHASE_SPAWNED))))
         return;
+    if (manifest->counts_only_starts && was->has_served)
+        return;
     if (!manifest->restart || (manifest->max_failures > 0 && m->failures >= manifest->max_failures))
         lifecycle_give_up(lc);
 }

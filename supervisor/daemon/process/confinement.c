@@ -1,5 +1,6 @@
 #include "daemon/process/confinement.h"
 
+#include "abi/passing.h"
 #include "base/array.h"
 #include "base/cleanup.h"
 #include "base/files.h"
@@ -54,7 +55,9 @@ void confinement_name_home(const struct confinement *confinement, uint64_t home,
 {
     const char *site = confinement->site->folder;
 
-    if (home == 0)
+    if (!site)
+        snprintf(out, PATH_MAX, SANDBOX_NO_HOME);
+    else if (home == 0)
         snprintf(out, PATH_MAX, "%s/%" PRIu64, site, confinement->number);
     else
         snprintf(out, PATH_MAX, "%s/%" PRIu64 "/%" PRIu64, site, confinement->number, home);
@@ -69,6 +72,8 @@ bool confinement_make_home(const struct confinement *confinement, uint64_t home)
 {
     char pools[PATH_MAX], own[PATH_MAX];
 
+    if (!confinement->site->folder)
+        return true;
     confinement_name_home(confinement, 0, pools);
     confinement_name_home(confinement, home, own);
     return make_folder(confinement->site->folder) && make_folder(pools) && mkdir(own, 0700) == 0;
@@ -92,7 +97,7 @@ static void free_removal(struct cleanup *cleanup)
 /* Without memory for this, it goes with the pool's folder, or at the next start. */
 void confinement_remove_home(const struct confinement *confinement, uint64_t home)
 {
-    struct removal *removal = malloc(sizeof *removal);
+    struct removal *removal = confinement->site->folder ? malloc(sizeof *removal) : NULL;
 
     if (!removal)
         return;
@@ -123,9 +128,12 @@ static void on_question(struct ev_loop *loop, ev_io *watcher, int events)
 
 static void on_listener(struct ev_loop *loop, ev_io *watcher, int events)
 {
+    int listener;
+
     (void)events;
+    mesh_take_descriptor(watcher->fd, &listener);
     ev_set_cb(watcher, on_question);
-    move_on(loop, watcher, signals_take_listener(watcher->fd));
+    move_on(loop, watcher, listener);
 }
 
 int confinement_referee(const struct confinement *confinement)

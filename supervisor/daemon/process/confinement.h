@@ -18,7 +18,7 @@ enum {
 
 /* What all of a supervisor's sandboxes have in common. */
 struct confinement_site {
-    const char *folder; /* in the state folder */
+    const char *folder; /* in the state folder; NULL if there is nowhere for homes */
     const char *const *hidden;
     size_t hidden_count;
     struct job_thread *removals;

@@ -93,6 +93,17 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance, remedy);
 }
 
+/* An interpreter's traceback comes last, as it would on a terminal. */
+static void note_last_words(struct crash *crash, const struct worker *worker)
+{
+    const char *script = worker->backtrace.script;
+
+    log_last_words(worker->pool->home.log, crash->pid, worker->log_start, crash->output,
+                   sizeof crash->output - strlen(script));
+    size_t len = strlen(crash->output);
+    snprintf(crash->output + len, sizeof crash->output - len, "%s", script + (len == 0 && *script));
+}
+
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,
                                         const struct running_call *culprit)
 {
@@ -113,8 +124,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
                          worker->pool->confinement &&
                              worker->pool->manifest->write_paths.count > 0);
     describe_crash(crash, worker, ending, culprit);
-    log_last_words(program->log, child->pid, worker->log_start, crash->output,
-                   sizeof crash->output);
+    note_last_words(crash, worker);
     if (worker->pool == program->other)
         upgrade_note_crash(program, crash);
     return crash;

@@ -4,6 +4,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "manifest/tree.h"
+#include "proto/private.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -13,10 +14,6 @@
 
 /* A node that answers a page wakes only its caller's futex. */
 #define POLL_SECONDS 0.005
-
-enum {
-    FIRST_STREAM = 3
-};
 
 static bool is_debugged(const struct replay *replay)
 {
@@ -255,7 +252,7 @@ void replay_start(struct replay *replay, struct supervisor *supervisor)
 {
     replay->supervisor = supervisor;
     replay->launch.terminal = (struct spawn_terminal){
-        .streams = {FIRST_STREAM, FIRST_STREAM + 1, FIRST_STREAM + 2},
+        .streams = {PRIVATE_FIRST_FILE_FD, PRIVATE_FIRST_FILE_FD + 1, PRIVATE_FIRST_FILE_FD + 2},
         .is_interactive = is_debugged(replay),
         .group = replay->group,
     };

@@ -4,7 +4,7 @@
  * Its descriptors 3, 4 and 5 are the worker's standard input, output and error. The first is used
  * only under a debugger, and so is the process group.
  *
- * That supervisor, which meshadm starts (admin/private.h), copies the report's image, fills the
+ * That supervisor, which meshadm starts (proto/private.h), copies the report's image, fills the
  * view, and sends the input by the path that it first took. A debugger runs as the worker, but
  * joins meshadm's process group, and so has the terminal.
  */

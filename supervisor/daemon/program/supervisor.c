@@ -143,6 +143,15 @@ static bool start_watchers(struct supervisor *supervisor, struct ev_loop *loop, 
     return true;
 }
 
+static bool prepare_store(const struct supervisor_places *places, struct error *error)
+{
+    if (places->homes)
+        files_remove_tree(places->homes); /* those of a supervisor that was killed */
+    files_sweep_drafts(places->views);    /* of programs that may never save again */
+    return files_make_folder(places->images, 0700, error) &&
+           files_make_folder(places->views, 0700, error);
+}
+
 bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
                       const struct supervisor_places *places,
                       void (*save_wanted)(struct supervisor *), struct error *error)
@@ -158,15 +167,12 @@ bool supervisor_start(struct supervisor *supervisor, struct ev_loop *loop,
         host->seeds = clock_now();
     host->sandboxes = (struct confinement_site){places->homes, places->hidden, places->hidden_count,
                                                 &host->disk, 0};
-    if (places->homes)
-        files_remove_tree(places->homes); /* those of a supervisor that was killed */
-    files_sweep_drafts(places->views);    /* of programs that may never save again */
-    return files_make_folder(places->images, 0700, error) &&
-           files_make_folder(places->views, 0700, error) &&
+    return (places->is_private || prepare_store(places, error)) &&
            logs_start(&host->logs, loop, places->logs, places->log_limits, error) &&
            open_mailbox(host, places, error) && reaper_start(&host->reaper, loop, error) &&
            job_thread_start(&host->disk, loop, error) &&
-           state_open(&host->state, places->state, &host->disk, &host->logs.own, error) &&
+           (places->is_private ||
+            state_open(&host->state, places->state, &host->disk, &host->logs.own, error)) &&
            reports_start(&host->reports, places->crashes, places->crash_budget, &host->disk,
                          &host->logs.own, error) &&
            start_watchers(supervisor, loop, error);

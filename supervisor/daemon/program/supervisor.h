@@ -5,7 +5,9 @@
 #include "daemon/program/program.h"
 #include "manifest/catalog.h"
 
+/* In a private supervisor, any of the folders may be NULL. */
 struct supervisor_places {
+    bool is_private;
     const char *const *catalogs;
     size_t catalog_count;
     bool watched;

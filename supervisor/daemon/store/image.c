@@ -114,6 +114,29 @@ struct image *image_create(const char *store, struct folder *folder, struct imag
     return NULL;
 }
 
+struct image *image_borrow(struct folder *folder, const char *executable, struct error *error)
+{
+    struct image *image = calloc(1, sizeof *image);
+
+    if (!image || !(image->path = strdup(folder->path)) ||
+        (executable ? asprintf(&image->executable, "%s", executable)
+                    : asprintf(&image->executable, "%s/%s/%s", folder->path, folder->target,
+                               folder->name)) < 0) {
+        free(image ? image->path : NULL);
+        free(image);
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    image->is_borrowed = true;
+    image->is_local = files_are_local(folder->path) && files_are_local(image->executable);
+    image->nodes = count_nodes(&folder->manifest);
+    image->identity = manifest_digest(folder);
+    image->holders = 1;
+    image->folder = *folder;
+    *folder = (struct folder){0};
+    return image;
+}
+
 static bool recall(struct image *image, const Meshpb__StoredImage *record, struct error *error)
 {
     struct folder *folder = &image->folder;
@@ -202,7 +225,7 @@ void image_sweep(const char *store, bool (*keep)(const char *name, void *context
 
 const char *image_name(const struct image *image)
 {
-    return strrchr(image->path, '/') + 1;
+    return image->is_borrowed ? "" : strrchr(image->path, '/') + 1;
 }
 
 struct image *image_hold(struct image *image)
@@ -214,7 +237,9 @@ struct image *image_hold(struct image *image)
 
 static bool remove_copy(struct cleanup *cleanup)
 {
-    return files_remove_tree(CONTAINER_OF(cleanup, struct image, removal)->path);
+    const struct image *image = CONTAINER_OF(cleanup, struct image, removal);
+
+    return image->is_borrowed || files_remove_tree(image->path);
 }
 
 static void on_removed(struct cleanup *cleanup)

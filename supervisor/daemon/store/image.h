@@ -13,8 +13,9 @@ struct image {
     struct folder folder; /* the one in the catalog, as it was read */
     char *path, *executable;
     uint64_t identity, files_digest;
-    uint32_t nodes; /* the manifest's, with "fit" worked out */
-    bool is_local;  /* neither it nor its folder depends on a server or a FUSE process */
+    uint32_t nodes;   /* the manifest's, with "fit" worked out */
+    bool is_local;    /* neither it nor its folder depends on a server or a FUSE process */
+    bool is_borrowed; /* no copy: its path is the folder's, and is never removed */
 
     /* The loop's. */
     unsigned holders;
@@ -23,7 +24,7 @@ struct image {
     LIST_ENTRY(image) among_named;
 };
 
-/* These four block. An image that they return has one holder, the caller. */
+/* These five block. An image that they return has one holder, the caller. */
 
 /*
  * On success the image has taken over `folder`, and the caller's struct is empty. If half
@@ -31,6 +32,9 @@ struct image {
  */
 struct image *image_create(const char *store, struct folder *folder, struct image **remains,
                            struct error *error);
+
+/* The same without a copy. `executable` is NULL for the folder's own. */
+struct image *image_borrow(struct folder *folder, const char *executable, struct error *error);
 
 /* Opens the folder of an earlier image, and checks that it is whole. */
 struct image *image_open(const char *path, struct error *error);

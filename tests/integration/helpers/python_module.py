@@ -1,4 +1,4 @@
-"""The Python module from the source tree, and the fixtures of its tests. It is a pytest plugin."""
+"""The Python package as it was built, and the fixtures of its tests. It is a pytest plugin."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,12 +13,12 @@ import ops
 from polling import PATIENCE_SECONDS, wait_until
 from supervisor import Program, built
 
-SOURCE = Path(__file__).resolve().parents[3] / "client-sdk" / "python"
-LIBRARY = built(".libs/libmesh-client.so.0")
-sys.path.insert(0, str(SOURCE))
+PACKAGES = built("python")
+LIBRARY = PACKAGES / "meshvisor/_native.abi3.so"
+sys.path.insert(0, str(PACKAGES))
 
 import meshvisor  # noqa: E402
-from meshvisor._library import MAX_CALLS  # noqa: E402
+from meshvisor._native import MAX_CALLS  # noqa: E402
 
 NAME = "echo"
 LIMIT = 256 * 1024
@@ -35,13 +34,12 @@ MARKS = [pytest.mark.usefixtures("built_library"),
 
 
 @pytest.fixture
-def built_library(request, monkeypatch):
+def built_library(request):
     if NEEDS_ASAN and request.node.name != "test_everything_with_asan_preloaded":
         pytest.skip("it runs inside test_everything_with_asan_preloaded")
-    monkeypatch.setenv("MESHVISOR_LIBRARY", str(LIBRARY))
 
 
-def run_with_asan_preloaded(module_path):
+def run_with_asan_preloaded(module_path, *options):
     needed = subprocess.check_output(["ldd", LIBRARY], text=True)
     gccs = re.search(r"=> (\S*/libasan\S*)", needed)
     # clang links its own into programs only.
@@ -51,7 +49,7 @@ def run_with_asan_preloaded(module_path):
     if not os.path.isabs(runtime):
         pytest.skip("this compiler's ASan is not a shared library that Python could preload")
     # Python does not free everything at exit.
-    env = dict(os.environ, LD_PRELOAD=runtime, ASAN_OPTIONS="detect_leaks=0")
+    env = dict(os.environ, LD_PRELOAD=runtime, ASAN_OPTIONS=":".join(["detect_leaks=0", *options]))
     subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider",
                     module_path], env=env, check=True)
 

@@ -15,14 +15,17 @@ from processes import SANITIZER_REPORT, PipeReader
 
 SOURCE = Path(__file__).resolve().parents[3]
 TEXT = (SOURCE / "README.md").read_text()
-# tests/system follows this section, and test_readme.py follows all the others.
-PACKAGES = "Install it as a service"
+# tests/system follows these sections, and test_readme.py follows all the others.
+PACKAGES, PYTHON = "Install it as a service", "A process pool for Python"
+PYTHON_EXAMPLES = re.findall(r"^```python\n(.*?)^```$", TEXT, re.M | re.S)
 END = "end of the command, status "
 
 
 def commands_of(section):
     commands = []
     for language, block in re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", section, re.M):
+        if language == "python" and section.startswith(PYTHON):
+            continue
         assert language == "sh", f"nothing runs this block of the README:\n{block}"
         commands += re.findall(r"^\S(?:.*[\\|]\n)*.*", block, re.M)
     return commands

@@ -8,7 +8,7 @@ import pytest
 import processes
 from nats import Network, needs_nats
 from polling import wait_until
-from readme import PACKAGES, SECTIONS, SOURCE, TEXT, Shell
+from readme import PACKAGES, PYTHON, SECTIONS, SOURCE, TEXT, Shell
 from supervisor import Supervisor, built
 from test_install import SANITIZERS, Installation
 
@@ -91,7 +91,7 @@ def test_the_first_worker_has_room_to_greet_64_mib(new_machine):
 
 
 @pytest.mark.parametrize("heading", [heading for heading in SECTIONS
-                                     if heading not in (FIRST, SEVERAL, PACKAGES)])
+                                     if heading not in (FIRST, SEVERAL, PACKAGES, PYTHON)])
 def test_a_section_works_after_the_first(new_machine, heading):
     new_machine().follow(heading)
 

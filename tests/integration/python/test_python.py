@@ -1,27 +1,25 @@
-"""The Python module's calls, verdicts and installation, against a real supervisor."""
+"""The Python module's calls and verdicts, against a real supervisor."""
 
 import array
 import asyncio
 import gc
-import importlib.util
 import math
 import os
 import pickle
 import re
-import shutil
 import signal
 import subprocess
 import sys
-import venv
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import ops
 from polling import PATIENCE_SECONDS, wait_until
-from python_module import (LIBRARY, LIMIT, MARKS, MAX_CALLS, NAME, NEEDS_ASAN, SOURCE,
+from python_module import (LIMIT, MARKS, MAX_CALLS, NAME, NEEDS_ASAN,
                            all_pages_taken, bumps, descriptors, entered, meshvisor, node_held, run,
                            run_with_asan_preloaded, serve, start_again, started)
+from readme import SOURCE
 
 pytest_plugins = "python_module"
 pytestmark = MARKS
@@ -249,7 +247,7 @@ def test_an_idle_client_does_not_notice_a_restart(client, supervisor):
 
 
 def test_each_status_in_the_header_has_its_class():
-    header = (SOURCE.parent / "mesh" / "client.h").read_text()
+    header = (SOURCE / "client-sdk/mesh/client.h").read_text()
     names = re.findall(r"^ +MESH_CALL_(\w+)", header, re.MULTILINE)
     assert meshvisor._errors.VERDICTS == {
         number: getattr(meshvisor, name.title().replace("_", ""))
@@ -265,38 +263,7 @@ def test_errors_pickle(kind):
     assert vars(error) == dict(message="why", started=True, signal=11, crash_id=2**40, result=7)
 
 
-# Installation
-
-
-def python(executable, code, **variables):
-    env = {name: value for name, value in os.environ.items()
-           if name not in ("MESHVISOR_LIBRARY", "PYTHONPATH")}
-    return subprocess.run([executable, "-B", "-c", code], env=env | variables, cwd="/", text=True,
-                          capture_output=True, timeout=PATIENCE_SECONDS)
-
-
-def test_a_missing_library_says_what_to_do(tmp_path):
-    done = python(sys.executable, f"import meshvisor; meshvisor.Client('a', '{tmp_path}/s')",
-                  PYTHONPATH=str(SOURCE), MESHVISOR_LIBRARY=str(tmp_path / "absent.so"))
-    assert re.search("LibraryError: .*absent.so.*make install", done.stderr)
-
-
-def test_pip_installs_it(direct, supervisor, tmp_path):
-    for module in ("pip", "setuptools", "wheel"):
-        if not importlib.util.find_spec(module):
-            pytest.skip(f"{module} is not installed")
-    # A copy, since pip builds in place. `make distcheck` leaves the sources read-only.
-    copy = shutil.copytree(SOURCE, tmp_path / "source", copy_function=shutil.copyfile)
-    for folder, _, _ in os.walk(copy):
-        os.chmod(folder, 0o700)
-    prefix = tmp_path / "venv"
-    venv.create(prefix, system_site_packages=True)
-    executable = prefix / "bin" / "python"
-    subprocess.run([executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-cache-dir",
-                    "--no-build-isolation", "--ignore-installed", copy], check=True)
-    assert list(prefix.glob("lib/*/site-packages/meshvisor/py.typed"))
-
-    code = f"import meshvisor; print(meshvisor.Client('{NAME}', '{supervisor.socket}').call(b'ab'))"
-    assert python(executable, code, LD_LIBRARY_PATH=str(LIBRARY.parent)).stdout == "b'ba'\n"
-    shutil.copy(LIBRARY, prefix / "lib")
-    assert python(executable, code).stdout == "b'ba'\n"
+def test_the_sources_alone_say_what_to_do():
+    done = subprocess.run([sys.executable, "-B", "-c", "import meshvisor"], text=True,
+                          cwd=SOURCE / "client-sdk/python", capture_output=True)
+    assert re.search("LibraryError: .*pip install", done.stderr)

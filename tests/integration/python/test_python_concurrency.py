@@ -17,8 +17,8 @@ import pytest
 
 import ops
 from polling import PATIENCE_SECONDS, wait_until
-from python_module import (HELD, MARKS, MAX_CALLS, NAME, NEEDS_ASAN, SOURCE, all_pages_taken, bumps,
-                           descriptors, entered, meshvisor, node_held, program, run,
+from python_module import (HELD, MARKS, MAX_CALLS, NAME, NEEDS_ASAN, PACKAGES, all_pages_taken,
+                           bumps, descriptors, entered, meshvisor, node_held, program, run,
                            run_with_asan_preloaded, serve, started)
 
 pytest_plugins = "python_module"
@@ -119,7 +119,7 @@ def interrupt(script):
 @contextlib.contextmanager
 def running_script(supervisor, call):
     command = [sys.executable, "-B", "-c", INTERRUPTED_SCRIPT.format(call=call), NAME]
-    env = dict(os.environ, PYTHONPATH=str(SOURCE), MESHVISOR_SOCKET=str(supervisor.socket))
+    env = dict(os.environ, PYTHONPATH=str(PACKAGES), MESHVISOR_SOCKET=str(supervisor.socket))
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as script:
         try:
             yield script
@@ -153,7 +153,7 @@ def test_ctrl_c_withdraws_a_queued_call(direct, supervisor, way):
 @contextlib.contextmanager
 def interrupt_at(step):
     """Raises KeyboardInterrupt before the module's step-th bytecode. Yields [True] if it did."""
-    steps, fired, folder = itertools.count(), [], str(SOURCE)
+    steps, fired, folder = itertools.count(), [], str(PACKAGES)
 
     def on_call(frame, *_):
         # Python drops what a finalizer raises.

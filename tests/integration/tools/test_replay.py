@@ -185,10 +185,9 @@ def test_it_says_why_it_cannot(supervisor):
 
 def test_it_says_why_its_supervisor_did_not_start(supervisor):
     number = supervisor.run().client.task(ops.OP_SEGV).crash_id
-    alone = shutil.copy(built("meshadm"), supervisor.folder)
-    result = supervisor.adm("replay", number, code=1, executable=alone,
-                            env=supervisor.env | {"PATH": str(supervisor.folder)})
-    assert "cannot execute meshvisord" in result.stderr
+    result = supervisor.adm("replay", number, code=1,
+                            env=supervisor.env | {"MESHVISOR_DAEMON": "/no/such"})
+    assert "cannot start /no/such" in result.stderr
 
 
 def test_a_timeout_ends_it(supervisor):

@@ -2,19 +2,19 @@
  * The frames of a crash report's backtrace, named from the very bytes that crashed: the report's
  * copy of the image, or a file that still has the same build id.
  */
-#ifndef ADMIN_FRAMES_H
-#define ADMIN_FRAMES_H
+#ifndef STACKS_FRAMES_H
+#define STACKS_FRAMES_H
 
 #include "abi/stack_lines.h"
-#include "admin/symbols.h"
 #include "proto/stored.pb-c.h"
+#include "stacks/symbols.h"
 
-#include <jansson.h>
 #include <stdbool.h>
 
 enum {
     FRAMES_MOST = 4 * STACK_FRAMES, /* with those of inlined functions */
     FRAMES_OPEN_FILES = 8 * STACK_MODULES,
+    FRAMES_LONGEST_LINE = 8192,
 };
 
 struct stack_frame {
@@ -47,9 +47,7 @@ void frames_name(struct frame_namer *namer, const Meshpb__CrashReport *report,
 
 void frames_close_namer(struct frame_namer *namer);
 
-json_t *frames_json(const struct frames *frames);
-
-/* One line, without its end. */
-void frames_print(const struct stack_frame *frame);
+/* One line, escaped, without its end. */
+void frames_describe(const struct stack_frame *frame, char *out, size_t size);
 
 #endif

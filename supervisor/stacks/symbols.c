@@ -1,4 +1,4 @@
-#include "admin/symbols.h"
+#include "stacks/symbols.h"
 
 #ifdef HAVE_LIBDW
 

@@ -1,6 +1,5 @@
-#include "admin/frames.h"
+#include "stacks/frames.h"
 
-#include "admin/print.h"
 #include "base/array.h"
 #include "base/files.h"
 #include "base/text.h"
@@ -10,10 +9,6 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    LONGEST_NAME = 4096
-};
 
 static bool is_runtime(const char *path)
 {
@@ -141,51 +136,20 @@ void frames_close_namer(struct frame_namer *namer)
     }
 }
 
-static json_t *text_or_null(const char *text)
-{
-    return text ? print_json_text(text) : json_null();
-}
-
-json_t *frames_json(const struct frames *frames)
-{
-    json_t *list = json_array();
-
-    for (const struct stack_frame *frame = frames->list; frame < frames->list + frames->count;
-         frame++) {
-        const struct source *source = &frame->source;
-
-        json_array_append_new(
-            list, json_pack("{s:o, s:o, s:o, s:o, s:o, s:b}", "module", text_or_null(frame->module),
-                            "offset", print_json_u64(frame->offset), "function",
-                            text_or_null(source->function), "file", text_or_null(source->file),
-                            "line", source->line ? json_integer(source->line) : json_null(),
-                            "inlined", frame->is_inlined));
-    }
-    return list;
-}
-
-static void print_name(const char *before, const char *name)
-{
-    char escaped[LONGEST_NAME];
-
-    text_escape(escaped, sizeof escaped, name, strlen(name));
-    printf("%s%s", before, escaped);
-}
-
-void frames_print(const struct stack_frame *frame)
+void frames_describe(const struct stack_frame *frame, char *out, size_t size)
 {
     const struct source *source = &frame->source;
+    const char *function = source->function ? source->function : "";
+    const char *inlined = frame->is_inlined ? " (inlined)" : "";
+    char text[FRAMES_LONGEST_LINE], line[16] = "";
 
-    if (source->function)
-        print_name("", source->function);
-    if (source->function && source->file) {
-        print_name(" at ", source->file);
-        if (source->line)
-            printf(":%u", source->line);
-    } else {
-        print_name(source->function ? " in " : "", frame->module ? frame->module : "");
-        printf("%s0x%" PRIx64, frame->module ? "+" : "", frame->offset);
-    }
-    if (frame->is_inlined)
-        fputs(" (inlined)", stdout);
+    if (source->line)
+        snprintf(line, sizeof line, ":%u", source->line);
+    if (source->function && source->file)
+        snprintf(text, sizeof text, "%s at %s%s%s", function, source->file, line, inlined);
+    else
+        snprintf(text, sizeof text, "%s%s%s%s0x%" PRIx64 "%s", function, function[0] ? " in " : "",
+                 frame->module ? frame->module : "", frame->module ? "+" : "", frame->offset,
+                 inlined);
+    text_escape(out, size, text, strlen(text));
 }

@@ -2,8 +2,8 @@
  * Functions, files and lines for the addresses of one ELF file, from its own debug information or
  * from a debug file on this machine. Nothing is fetched. Without libdw, no file opens.
  */
-#ifndef ADMIN_SYMBOLS_H
-#define ADMIN_SYMBOLS_H
+#ifndef STACKS_SYMBOLS_H
+#define STACKS_SYMBOLS_H
 
 #include <stddef.h>
 #include <stdint.h>

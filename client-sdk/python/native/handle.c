@@ -1,0 +1,193 @@
+/* A mesh_client. Python lends each to one thread at a time, so they are used without the GIL. */
+#include "client-sdk/python/native/native.h"
+
+struct handle {
+    PyObject base;
+    mesh_client *client; /* NULL once it is closed */
+};
+
+/* What run and submit are given. */
+struct order {
+    long long op; /* -1 for a request */
+    unsigned arg;
+    Py_buffer data;
+    int timeout_ms;
+};
+
+PyObject *native_open(PyObject *module, PyObject *args)
+{
+    const char *socket, *name;
+    mesh_client *client;
+    Py_ssize_t unused;
+    int timeout_ms;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "z#yi", &socket, &unused, &name, &timeout_ms))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    mesh_status status = mesh_client_open_within(&client, socket, name, timeout_ms);
+    PyEval_RestoreThread(thread);
+    if (status != MESH_CALL_OK)
+        return native_refusal(status, mesh_client_open_error());
+
+    struct handle *handle = (struct handle *)PyType_GenericAlloc(native_handle_type, 0);
+    if (handle)
+        handle->client = client;
+    else
+        mesh_client_close(client);
+    return (PyObject *)handle;
+}
+
+static bool is_open(const struct handle *handle)
+{
+    if (!handle->client)
+        PyErr_SetString(PyExc_ValueError, "the client is closed");
+    return handle->client != NULL;
+}
+
+static bool take_order(const struct handle *handle, PyObject *args, struct order *order)
+{
+    return is_open(handle) && PyArg_ParseTuple(args, "LIy*i", &order->op, &order->arg, &order->data,
+                                               &order->timeout_ms);
+}
+
+static uint64_t send_order(mesh_client *client, const struct order *order)
+{
+    if (order->op >= 0)
+        return mesh_client_submit_task(client, (uint32_t)order->op, order->arg, order->timeout_ms);
+    return mesh_client_submit_call(client, order->arg, order->data.buf, (size_t)order->data.len,
+                                   order->timeout_ms);
+}
+
+static PyObject *response_of(const mesh_reply *reply)
+{
+    return PyBytes_FromStringAndSize((const char *)reply->data, (Py_ssize_t)reply->len);
+}
+
+static PyObject *run(struct handle *handle, PyObject *args)
+{
+    struct order order;
+
+    if (!take_order(handle, args, &order))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t id = send_order(handle->client, &order);
+    const mesh_reply *reply = mesh_client_next(handle->client, NATIVE_SLICE_MS);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&order.data);
+    while (!reply) {
+        if (PyErr_CheckSignals() < 0) {
+            mesh_client_cancel(handle->client, id);
+            return NULL;
+        }
+        thread = PyEval_SaveThread();
+        reply = mesh_client_next(handle->client, NATIVE_SLICE_MS);
+        PyEval_RestoreThread(thread);
+    }
+
+    PyObject *outcome = reply->status != MESH_CALL_OK ? native_verdict(reply)
+                        : order.op < 0                ? response_of(reply)
+                                                      : PyLong_FromUnsignedLong(reply->result);
+    if (reply->len > NATIVE_LARGE_BUFFER) /* an idle handle would keep its copy for ever */
+        mesh_client_next(handle->client, 0);
+    return outcome;
+}
+
+static PyObject *submit(struct handle *handle, PyObject *args)
+{
+    struct order order;
+
+    if (!take_order(handle, args, &order))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t id = send_order(handle->client, &order);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&order.data);
+    return PyLong_FromUnsignedLongLong(id);
+}
+
+static PyObject *next(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    if (!is_open(handle))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    const mesh_reply *reply = mesh_client_next(handle->client, 0);
+    PyEval_RestoreThread(thread);
+    if (!reply)
+        return Py_NewRef(Py_None);
+    return Py_BuildValue("(KIN)", (unsigned long long)reply->id, reply->result,
+                         reply->status == MESH_CALL_OK ? response_of(reply)
+                                                       : native_verdict(reply));
+}
+
+static PyObject *cancel(struct handle *handle, PyObject *args)
+{
+    unsigned long long id;
+
+    if (!is_open(handle) || !PyArg_ParseTuple(args, "K", &id))
+        return NULL;
+    mesh_client_cancel(handle->client, id);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *descriptor(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    if (!is_open(handle))
+        return NULL;
+    int fd = mesh_client_fd(handle->client);
+    return fd >= 0 ? PyLong_FromLong(fd) : PyErr_SetFromErrno(PyExc_OSError);
+}
+
+static PyObject *socket_path(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    return is_open(handle) ? PyBytes_FromString(mesh_client_socket(handle->client)) : NULL;
+}
+
+static PyObject *is_closed(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    return PyBool_FromLong(!handle->client);
+}
+
+static void close_client(struct handle *handle)
+{
+    mesh_client *client = handle->client;
+
+    handle->client = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    mesh_client_close(client);
+    PyEval_RestoreThread(thread);
+}
+
+static PyObject *close_handle(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    close_client(handle);
+    return Py_NewRef(Py_None);
+}
+
+static void dealloc(struct handle *handle)
+{
+    if (handle->client)
+        close_client(handle);
+    native_free(&handle->base);
+}
+
+static PyMethodDef methods[] = {{"cancel", NATIVE_METHOD(cancel), METH_VARARGS, NULL},
+                                {"close", NATIVE_METHOD(close_handle), METH_NOARGS, NULL},
+                                {"fileno", NATIVE_METHOD(descriptor), METH_NOARGS, NULL},
+                                {"is_closed", NATIVE_METHOD(is_closed), METH_NOARGS, NULL},
+                                {"next", NATIVE_METHOD(next), METH_NOARGS, NULL},
+                                {"run", NATIVE_METHOD(run), METH_VARARGS, NULL},
+                                {"socket", NATIVE_METHOD(socket_path), METH_NOARGS, NULL},
+                                {"submit", NATIVE_METHOD(submit), METH_VARARGS, NULL},
+                                {0}};
+
+PyType_Spec native_handle_spec = {
+    .name = "meshvisor._native.Handle",
+    .basicsize = sizeof(struct handle),
+    .flags = Py_TPFLAGS_DISALLOW_INSTANTIATION,
+    .slots = (PyType_Slot[]){{Py_tp_dealloc, NATIVE_SLOT(dealloc)}, {Py_tp_methods, methods}, {0}}};

@@ -1,0 +1,236 @@
+"""A sandboxed meshvisor.Executor: what its tasks can reach, and what its caller believes."""
+
+import array
+import collections
+import json
+import os
+import pickle
+import random
+import socket
+import sys
+from pathlib import Path
+
+import numpy
+import pytest
+
+import tasks
+from hosts import PACKAGES, Hosts, unsanitized
+from readme import SOURCE
+from sandboxes import ABI_VARIABLE, needs_landlock
+
+pytestmark = unsanitized
+
+if not os.environ.get("SANITIZERS"):
+    sys.path.insert(0, str(PACKAGES))
+    import meshvisor
+    from meshvisor import _plain
+
+
+@pytest.fixture(scope="module")
+def pool():
+    with meshvisor.Executor(1, sandbox=True, preload=["tasks", "numpy", "tempfile"]) as pool:
+        yield pool
+
+
+@needs_landlock
+def test_a_task_reaches_only_what_it_was_given(tmp_path):
+    for name in "secret", "given", "out":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").touch()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        attempts = [(open, tmp_path / "secret/file"), (open, tmp_path / "given/file"),
+                    (open, tmp_path / "given/file", "w"), (open, tmp_path / "out/new", "w"),
+                    (os.kill, os.getpid(), 0), (socket.create_connection, server.getsockname())]
+
+        def allowed(**options):
+            with meshvisor.Executor(1, **options) as pool:
+                return [pool.submit(tasks.attempt, *each).result() == "allowed"
+                        for each in attempts]
+
+        assert allowed() == [True] * 6
+        assert allowed(sandbox=True) == [False] * 6
+        assert allowed(sandbox=True, read_paths=[tmp_path / "given"], network=True,
+                       write_paths=[tmp_path / "out"]) == [False, True, False, True, False, True]
+
+
+@needs_landlock
+def test_of_the_scripts_folder_only_modules_can_be_read(unstarted):
+    hosts = Hosts(unstarted)
+    modules = [f"many{number}.py" for number in range(300)]
+    for name in [".env", "notes.txt", "keys/id", "space/data.txt", "space/inner.py", "module.py",
+                 "package/__init__.py", "package/part.py", "odd \udcff.py", *modules]:
+        (hosts.folder / name).parent.mkdir(exist_ok=True)
+        (hosts.folder / name).write_text("VALUE = 1\n")
+    done = hosts.run("""
+        import space
+
+        def imports():
+            import many299, module, package.part, space.inner
+            return many299.VALUE + module.VALUE + package.part.VALUE + space.inner.VALUE
+
+        with meshvisor.Executor(1, sandbox=True) as pool:
+            print(pool.submit(imports).result(), pool.submit(os.getenv, "SECRET").result())
+            for name in ".env", "notes.txt", "keys/id", "space/data.txt":
+                assert type(pool.submit(open, name).exception()) is PermissionError
+            assert type(pool.submit(os.listdir).exception()) is PermissionError
+        """, env={"SECRET": "1"})
+    assert done.stdout == "4 None\n"
+    hosts.await_nothing_left()
+
+
+@needs_landlock
+def test_each_process_has_a_temporary_folder_of_its_own(tmp_path, monkeypatch):
+    (tmp_path / "early.py").write_text("import tempfile\ntempfile.gettempdir()")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def folder():
+        import tempfile
+
+        return os.path.dirname(tempfile.mkstemp()[1]), os.environ["HOME"]
+
+    with meshvisor.Executor(1, sandbox=True, preload=["early"], max_tasks_per_child=1) as pool:
+        first, second = pool.submit(folder).result(), pool.submit(folder).result()
+    assert first[0] == first[1] != second[0] == second[1]
+
+
+def test_a_kernel_without_landlock_refuses_the_pool(monkeypatch):
+    monkeypatch.setenv(ABI_VARIABLE, "0")
+    with pytest.raises(meshvisor.Failed, match="Landlock"):
+        meshvisor.Executor(1, sandbox=True)
+
+
+def same(a, b):
+    if isinstance(a, (numpy.ndarray, numpy.generic)):
+        return type(a) is type(b) and (a.dtype, a.shape, a.tobytes()) == (
+            b.dtype, b.shape, b.tobytes())
+    if type(a) in (list, tuple):
+        return type(a) is type(b) and len(a) == len(b) and all(map(same, a, b))
+    if type(a) is dict:
+        return type(b) is dict and same(list(a.items()), list(b.items()))
+    return type(a) is type(b) and (a == b or repr(a) == repr(b) == "nan")
+
+
+LEAVES = [None, True, 0, -2**63, 7**9000, 1.5, float("nan"), float("-inf"), 1 - 2j, "",
+          '"[{\\\0\ud83d\ude00é😀', b"", b"\0\xff", bytearray(b"ab"), bytearray(70_000),
+          b"x" * 70_000, range(1, 9, 2), array.array("h", [1, -2]), {1, "a"}, frozenset({(1, 2)}),
+          numpy.float32(1.5), numpy.str_(""), numpy.zeros((0, 3)), numpy.array(5),
+          numpy.arange(6).reshape(2, 3).T, numpy.arange(20_000, dtype=">u4"),
+          numpy.array(["2020-01-01"], "M8[D]"), numpy.ones(2, [("a", "u1"), ("b", "f8", (2,))])]
+
+
+def random_value(chance, depth=3):
+    kind = chance.choice([list, tuple, dict, None]) if depth else None
+    if kind is None:
+        return chance.choice(LEAVES)
+    items = [random_value(chance, depth - 1) for _ in range(chance.randrange(4))]
+    return dict(zip([b"key", (1, b"2"), "k"], items)) if kind is dict else kind(items)
+
+
+@needs_landlock
+def test_plain_data_comes_back_as_it_was(pool):
+    chance = random.Random(2)
+    for value in *LEAVES, *(random_value(chance) for _ in range(200)):
+        assert same(pool.submit(tasks.same, value).result(), value)
+
+
+@needs_landlock
+@pytest.mark.parametrize("call, words", [
+    ((Path, "a"), "not pathlib.PosixPath"), ((collections.Counter,), "not collections.Counter"),
+    ((numpy.array, [None]), "without objects"), ((tasks.OnLoad, abs, 1), "not tasks.OnLoad"),
+    ((lambda: (items := []).append(items) or items,), "contain itself"),
+], ids=["path", "subclass", "objects", "code", "circle"])
+def test_any_other_result_is_a_clear_error(pool, call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        pool.submit(*call).result()
+
+
+@needs_landlock
+def test_an_exception_is_a_builtin_one_or_failed(pool):
+    error = pool.submit(open, "/no/such").exception()
+    assert (type(error), error.filename) == (FileNotFoundError, "/no/such")
+    error = pool.submit(tasks.throw, tasks.Picky, 7, "\x1b[2J").exception()
+    assert (type(error), str(error)) == (meshvisor.Failed, "tasks.Picky: 7 at \\x1b[2J")
+    assert "in throw" in str(error.__cause__) and "\x1b" not in str(error.__cause__)
+    for kind in SystemExit, KeyboardInterrupt:
+        assert type(pool.submit(tasks.throw, kind).exception()) is meshvisor.Failed
+
+
+def forge(reply):
+    """In a worker: makes this the next task's reply."""
+    worker = sys._getframe(1).f_locals["self"]
+    honest = worker._encode
+
+    def once(_):
+        worker._encode = honest
+        return reply
+
+    worker._encode = once
+
+
+@needs_landlock
+def test_a_worker_that_forges_its_reply_runs_nothing_in_the_caller(pool, tmp_path):
+    def forged(reply):
+        pool.submit(type(forge)(forge.__code__, {"sys": sys}), reply).result()
+        return pool.submit(int)
+
+    code = pickle.dumps(tasks.OnLoad(os.mkdir, tmp_path / "ran"))
+    for reply in (code,), (), (b"1\0", b"small"):
+        assert isinstance(forged(reply).exception(), meshvisor.Failed)
+    assert not (tmp_path / "ran").exists()
+    assert forged((b"[7]\0",)).result() == [7]
+
+
+EIGHT = {"bytearray": {"bytes": 8}}
+
+
+@pytest.mark.parametrize("tree", [
+    {"bytes": 9}, {"bytes": -1}, [{"bytes": 8}, {"bytes": 8}], {"bytearray": 10**12},
+    {"buffer": None}, {"array": ["b", 10**12]}, {"error": ["exec", "1"]}, {"error": ["SystemExit"]},
+    {"numpy": ["|O", [1], EIGHT, False]}, {"numpy": [[["a", "|O"]], [1], EIGHT, False]},
+    {"numpy": ["<f8", [10**9], EIGHT, False]}, {"numpy": ["<f8", [10**9], None, False]},
+    {"numpy": ["|S0", [10**10], {"bytearray": {"bytes": 0}}, False]},
+    {"set": [{"int": hex(i * (2**61 - 1))} for i in range(100)]}, {"dict": [1]}, {"other": []}, {},
+], ids=lambda tree: json.dumps(tree)[:40])
+def test_a_reply_that_would_harm_the_caller_is_refused(tree):
+    with pytest.raises(meshvisor.Failed, match="not plain data"):
+        _plain.decode(json.dumps(tree).encode() + b"\0" + bytes(8), buffers=())
+
+
+def test_nesting_cannot_overflow_the_callers_stack():
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(10**8)
+    try:
+        with pytest.raises(meshvisor.Failed, match="nested"):
+            _plain.decode(b'["]]]\\"]",' * 10**6 + b"\0", buffers=())
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def test_a_damaged_reply_is_a_value_or_failed():
+    chance, outcomes = random.Random(3), collections.Counter()
+    for _ in range(3000):
+        pieces, *buffers = _plain.encode(random_value(chance))
+        data = bytearray(b"".join(pieces))
+        for _ in range(chance.randrange(1, 4)):
+            at = chance.randrange(min(len(data), 300))
+            data[at:at + chance.randrange(2)] = chance.choice([b"9", b"-", b'"', b"[", b"O", b",0"])
+        try:
+            _plain.decode(bytes(data), buffers=[bytearray(each) for each in buffers])
+            outcomes["value"] += 1
+        except meshvisor.Failed:
+            outcomes["failed"] += 1
+    assert min(outcomes["value"], outcomes["failed"]) > 100
+
+
+@needs_landlock
+def test_the_pillow_example_survives_its_samples(unstarted):
+    pytest.importorskip("PIL")
+    hosts, examples = Hosts(unstarted), SOURCE / "client-sdk/python/examples"
+    for script, *args in ["samples.py", "in"], ["thumbnails.py", "in", "out"]:
+        done = unstarted.finish(unstarted.spawn([sys.executable, examples / script, *args],
+                                                env=hosts.env))
+    assert sorted(line.split(": ")[:2] for line in done.stdout.decode().splitlines()) == [
+        ["'endless.jpeg'", "TimedOut"], ["'good.jpeg'", "ok"], ["'good.png'", "ok"],
+        ["'truncated.jpeg'", "OSError"], ["'truncated.png'", "OSError"]]
+    assert (hosts.folder / "out/good.jpeg.png").read_bytes().startswith(b"\x89PNG")
+    hosts.await_nothing_left()
