@@ -17,7 +17,7 @@ from typing import Any
 
 POOLS = ["meshvisor", "ProcessPoolExecutor", "loky", "pebble"]
 WORKERS = 2
-ROUNDS = 5
+ROUNDS = 3
 
 
 def increment(number: int) -> int:
@@ -108,10 +108,10 @@ def measure(name: str) -> dict[str, float | None]:
 
     figures: dict[str, float | None] = {
         "first": first,
-        "call": statistics.median(one_call() for _ in range(2000)),
+        "call": statistics.median(one_call() for _ in range(1000)),
         "submit": timed(many_calls, all_right),
         "map": timed(lambda: list(pool.map(increment, items)), all_right),
-        "array": statistics.median(large_call() for _ in range(5)),
+        "array": statistics.median(large_call() for _ in range(3)),
     }
     figures["crashes"] = survive_crashes(pool)
     pool.shutdown()

@@ -2,7 +2,7 @@
 
 TEST_EXTENSIONS = .py
 
-# These try the Debian packages, and so are not part of `make check`. .ci/run runs them.
+# These try the packages and the wheel, and so are not part of `make check`. .ci/run runs them.
 EXTRA_DIST += tests/system/container.py tests/system/sandbox_probe.py tests/system/test_packages.py
 EXTRA_DIST += tests/system/intrusion.py tests/system/test_wheel.py
 

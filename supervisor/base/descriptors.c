@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -24,8 +25,15 @@ void descriptors_init(struct descriptors *budget)
     getrlimit(RLIMIT_NOFILE, &budget->original);
     budget->limit = descriptors_raise_limit();
     budget->booked = 0;
-    for (int fd = 0; fd < HIGHEST_COUNTED; fd++)
-        budget->booked += fcntl(fd, F_GETFD) >= 0;
+
+    /* With one system call, which takes no more descriptors than the limit. */
+    struct pollfd all[HIGHEST_COUNTED];
+    size_t count = budget->limit < HIGHEST_COUNTED ? budget->limit : HIGHEST_COUNTED;
+    for (size_t fd = 0; fd < count; fd++)
+        all[fd] = (struct pollfd){.fd = (int)fd, .revents = POLLNVAL};
+    poll(all, count, 0);
+    for (size_t fd = 0; fd < count; fd++)
+        budget->booked += !(all[fd].revents & POLLNVAL);
 }
 
 bool descriptors_book(struct descriptors *budget, size_t n, enum descriptor_margin margin)

@@ -4,6 +4,7 @@
 #include "base/array.h"
 #include "base/files.h"
 #include "daemon/control/peer.h"
+#include "manifest/tree.h"
 #include "proto/private.h"
 
 #include <signal.h>
@@ -78,15 +79,29 @@ bool private_prepare(struct options *options, struct error *error)
            error_set(error, "there is no folder that it can write in; name one with TMPDIR");
 }
 
-/* A copy, so that a `make` in the folder cannot change the program half-way through a batch. */
-static struct image *make_image(const char *store, struct error *error)
+/* So that a `make` in the folder cannot change the program half-way through a batch. */
+static bool copy_program(const char *store, char copy[PATH_MAX])
 {
-    struct image *image = NULL, *remains = NULL;
+    char from[PATH_MAX], to[PATH_MAX];
     struct statvfs mount;
 
-    if (!executable && store && statvfs(store, &mount) == 0 && !(mount.f_flag & ST_NOEXEC))
-        image = image_create(store, &folder, &remains, NULL);
-    return image ? image : image_borrow(&folder, executable, error);
+    return store && statvfs(store, &mount) == 0 && !(mount.f_flag & ST_NOEXEC) &&
+           files_join(copy, store, "program.image", NULL) && mkdir(copy, 0700) == 0 &&
+           files_join(from, folder.path, folder.target, NULL) &&
+           files_join(to, copy, folder.target, NULL) && tree_copy(from, TREE_TARGET, to, NULL);
+}
+
+static struct image *make_image(const char *store, struct error *error)
+{
+    char copy[PATH_MAX], target[PATH_MAX], file[PATH_MAX];
+
+    if (executable)
+        return image_borrow(&folder, folder.path, executable, error);
+    const char *path = copy_program(store, copy) ? copy : folder.path;
+    if (!files_join(target, path, folder.target, error) ||
+        !files_join(file, target, folder.name, error))
+        return NULL;
+    return image_borrow(&folder, path, file, error);
 }
 
 bool private_load(struct supervisor *supervisor, struct error *error)

@@ -131,6 +131,11 @@ def test_a_member_calls_from_python(system):
     assert system.output("python3", user="member", input=script) == "b'hello, snake'"
 
 
+def test_a_stranger_has_a_pool_that_needs_no_service(system):
+    code = "import meshvisor; print(meshvisor.Executor().submit(lambda: 6 * 7).result())"
+    assert system.output(f"python3 -c '{code}'", user="stranger") == "42"
+
+
 @pytest.mark.parametrize("flags", ["--libs", "--libs --static"])
 def test_a_member_builds_the_manuals_caller(system, flags):
     examples = (SOURCE / "man/mesh-client.3").read_text().partition(".Sh EXAMPLES")[2]

@@ -209,7 +209,9 @@ bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *err
     LIST_INIT(&reaper->children);
     if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         return error_errno(error, "cannot become a subreaper");
-    for_each_orphan(reaper, spare);
+    /* Listing every process is slow, and most of us inherit no child. */
+    if (waitid(P_ALL, 0, &(siginfo_t){0}, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0)
+        for_each_orphan(reaper, spare);
     ev_signal_init(&reaper->sigchld, on_sigchld, SIGCHLD);
     ev_signal_start(loop, &reaper->sigchld);
     ev_feed_event(loop, &reaper->sigchld, EV_SIGNAL); /* some may have ended already */

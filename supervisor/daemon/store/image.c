@@ -114,23 +114,24 @@ struct image *image_create(const char *store, struct folder *folder, struct imag
     return NULL;
 }
 
-struct image *image_borrow(struct folder *folder, const char *executable, struct error *error)
+struct image *image_borrow(struct folder *folder, const char *path, const char *executable,
+                           struct error *error)
 {
     struct image *image = calloc(1, sizeof *image);
 
-    if (!image || !(image->path = strdup(folder->path)) ||
-        (executable ? asprintf(&image->executable, "%s", executable)
-                    : asprintf(&image->executable, "%s/%s/%s", folder->path, folder->target,
-                               folder->name)) < 0) {
+    if (!image || !(image->path = strdup(path)) || !(image->executable = strdup(executable))) {
         free(image ? image->path : NULL);
         free(image);
         error_set(error, "out of memory");
         return NULL;
     }
+    if (folder->target && !folder_identity(folder, executable, &image->identity, error)) {
+        image_free(image);
+        return NULL;
+    }
     image->is_borrowed = true;
-    image->is_local = files_are_local(folder->path) && files_are_local(image->executable);
+    image->is_local = files_are_local(folder->path) && files_are_local(executable);
     image->nodes = count_nodes(&folder->manifest);
-    image->identity = manifest_digest(folder);
     image->holders = 1;
     image->folder = *folder;
     *folder = (struct folder){0};
@@ -225,7 +226,7 @@ void image_sweep(const char *store, bool (*keep)(const char *name, void *context
 
 const char *image_name(const struct image *image)
 {
-    return image->is_borrowed ? "" : strrchr(image->path, '/') + 1;
+    return strcmp(image->path, image->folder.path) == 0 ? "" : strrchr(image->path, '/') + 1;
 }
 
 struct image *image_hold(struct image *image)

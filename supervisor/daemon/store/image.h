@@ -15,7 +15,7 @@ struct image {
     uint64_t identity, files_digest;
     uint32_t nodes;   /* the manifest's, with "fit" worked out */
     bool is_local;    /* neither it nor its folder depends on a server or a FUSE process */
-    bool is_borrowed; /* no copy: its path is the folder's, and is never removed */
+    bool is_borrowed; /* its files are not ours to remove */
 
     /* The loop's. */
     unsigned holders;
@@ -33,8 +33,10 @@ struct image {
 struct image *image_create(const char *store, struct folder *folder, struct image **remains,
                            struct error *error);
 
-/* The same without a copy. `executable` is NULL for the folder's own. */
-struct image *image_borrow(struct folder *folder, const char *executable, struct error *error);
+/* The same, of files that are at `path` already, which may be the folder's own. It has no record.
+ */
+struct image *image_borrow(struct folder *folder, const char *path, const char *executable,
+                           struct error *error);
 
 /* Opens the folder of an earlier image, and checks that it is whole. */
 struct image *image_open(const char *path, struct error *error);
@@ -45,7 +47,7 @@ bool image_matches(const struct image *image, const struct folder *folder);
 /* Removes the images in a store that `keep` does not accept by name. */
 void image_sweep(const char *store, bool (*keep)(const char *name, void *context), void *context);
 
-/* Of its folder in the store. */
+/* Of its folder in the store; empty if it is no copy. */
 const char *image_name(const struct image *image);
 
 /* Whether two have the same folder, files and keys. image_same_code ignores `nodes`. */
