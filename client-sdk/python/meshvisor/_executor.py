@@ -2,6 +2,7 @@
 
 import atexit
 import concurrent.futures
+import contextlib
 import operator
 import os
 import sys
@@ -164,12 +165,16 @@ class Executor(concurrent.futures.Executor):
         if self._mappings.pop(mapping, None) is not None and not mapping.has_begun:
             mapping.submit_rest()
 
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+    def _finish_mappings(self) -> None:
         while self._mappings:
             mapping, is_finite = self._mappings.popitem()
-            # One that was left half-way may have no end.
-            if not cancel_futures and (is_finite or not mapping.has_begun):
+            if is_finite or not mapping.has_begun:  # one that was left half-way may have no end
                 mapping.submit_rest()
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        if cancel_futures:
+            self._mappings.clear()
+        self._finish_mappings()
         with self._lock:
             self._is_shut_down = True
             session = self._session
@@ -214,10 +219,14 @@ def _at_exit() -> None:
         for session in list(_sessions):
             session.kill("its process was ended by a KeyboardInterrupt")
     for executor in list(_executors):
-        executor.shutdown(wait=False)
+        executor._finish_mappings()
     for session in list(_sessions):
+        session.drain()
         session.join()
 
 
 os.register_at_fork(after_in_child=_after_fork)
+# First where the standard pools do: before any other clean-up, and in a multiprocessing child too.
+with contextlib.suppress(RuntimeError):  # the exit has begun
+    getattr(threading, "_register_atexit")(_at_exit)
 atexit.register(_at_exit)

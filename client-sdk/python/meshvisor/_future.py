@@ -77,6 +77,13 @@ class Future(concurrent.futures.Future[T]):
                 pass
         self._task = None
 
+    def disown(self, error: BaseException) -> None:
+        """In a forked child, where the parent's waiters and callbacks have no place."""
+        self._condition = _Condition()
+        self._waiters, self._done_callbacks, self._task = [], [], None
+        if not self.done():
+            self.set_exception(error)
+
     def _note_cancelled(self) -> None:
         super().cancel()
         with self._condition:

@@ -1,9 +1,4 @@
-"""How functions, arguments and results are pickled.
-
-What a worker cannot import travels by value, through cloudpickle. That gives each function its own
-copy of its globals. But an initializer in `__main__` sets globals for the tasks, so here all the
-functions of `__main__` share one namespace in a worker, as they would in a fork.
-"""
+"""How functions, arguments, results and exceptions become the parts of a message."""
 
 import copy
 import operator
@@ -16,40 +11,21 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle  # type: ignore[import]
 
+from . import _by_value
+from ._by_value import CACHED_FUNCTION, IMMUTABLE, CallPickler, is_importable
 from ._native import LARGE_BUFFER, is_simple
 
 if TYPE_CHECKING:
     from ._native import Part
 
 __all__ = ["FunctionCache", "dump_arguments", "dump_error", "dump_initializer", "dump_result",
-           "load_function", "load_initializer", "loads"]
+           "load_function", "loads"]
 
 _PROTOCOL = 5
-_IMMUTABLE = frozenset({type(None), bool, int, float, complex, str, bytes, range, CodeType})
 _MOST_CACHED = 32
-_ABSENT = object()
 
 
 # The caller's side
-
-
-class _MainGlobals:
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _main_globals, ()
-
-
-class _CallPickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> Any:
-        reduced = super().reducer_override(value)
-        if reduced is NotImplemented:
-            return reduced
-        if isinstance(value, FunctionType) and value.__globals__ is _main_globals():
-            make, (code, _, *more), state, _, _, set_state = reduced
-            return (make, (code, _MainGlobals(), *more), (set_state, state), None, None,
-                    _set_function_state)
-        if isinstance(value, type) and _main_globals().get(value.__qualname__) is value:
-            return _make_class, reduced[:2], *reduced[2:]
-        return reduced
 
 
 def _dump(value: object, pickler: Callable[..., pickle.Pickler]) -> "tuple[Part, ...]":
@@ -70,12 +46,12 @@ def _dump(value: object, pickler: Callable[..., pickle.Pickler]) -> "tuple[Part,
 
 def _dumps(value: object) -> bytes:
     pieces: list[bytes] = []
-    _CallPickler(SimpleNamespace(write=pieces.append), protocol=_PROTOCOL).dump(value)
+    CallPickler(SimpleNamespace(write=pieces.append), protocol=_PROTOCOL).dump(value)
     return b"".join(pieces)
 
 
 def dump_arguments(call: tuple[tuple[Any, ...], dict[str, Any]]) -> "tuple[Part, ...]":
-    return (pickle.dumps(call, _PROTOCOL),) if is_simple(call) else _dump(call, _CallPickler)
+    return (pickle.dumps(call, _PROTOCOL),) if is_simple(call) else _dump(call, CallPickler)
 
 
 def dump_initializer(initializer: Callable[..., object], args: tuple[Any, ...]) -> bytes:
@@ -87,13 +63,6 @@ def _names_in(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names_in(constant)
-
-
-def _is_importable(value: Any) -> bool:
-    found = sys.modules.get(value.__module__) if value.__module__ != "__main__" else None
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is value and not cloudpickle.list_registry_pickle_by_value()
 
 
 class _Sight:
@@ -120,13 +89,13 @@ class _Sight:
 
 def _cannot_change(value: object, sights: dict[FunctionType, _Sight]) -> bool:
     """But for what the sights, which this adds to, would show."""
-    if type(value) in _IMMUTABLE:
+    if type(value) in IMMUTABLE or type(value) is CodeType:
         return True
     if isinstance(value, ModuleType):
         return value.__name__ in sys.modules and not cloudpickle.list_registry_pickle_by_value()
     if isinstance(value, tuple):
         return type(value) is tuple and all(_cannot_change(item, sights) for item in value)
-    if isinstance(value, (FunctionType, BuiltinFunctionType, type)) and _is_importable(value):
+    if isinstance(value, (FunctionType, BuiltinFunctionType, type)) and is_importable(value):
         return True
     if not isinstance(value, FunctionType):
         return False
@@ -170,55 +139,19 @@ class FunctionCache:
 
 # A worker's side
 
-_shipped: dict[str, object] = {}  # what the caller last gave each global of __main__
-_pinned: set[str] = set()  # those that came with the initializer, which may have filled them
-_latest: tuple[bytes | None, Any] = None, None
-
-
-def _main_globals() -> dict[str, Any]:
-    return vars(sys.modules["__main__"])
-
-
-def _takes(name: str, value: object) -> bool:
-    """Whether a global follows the caller's. One that this process has assigned is its own."""
-    if name in _pinned or _main_globals().get(name, _ABSENT) is not _shipped.get(name, _ABSENT):
-        return False
-    _shipped[name] = value
-    return True
-
-
-def _set_function_state(function: FunctionType, given: tuple[Any, Any]) -> None:
-    global _latest
-    set_state, (attributes, slots) = given
-    slots["__globals__"] = {name: value for name, value in slots["__globals__"].items()
-                            if _takes(name, value)}
-    set_state(function, (attributes, slots))
-    _latest = None, None  # its globals may be other now
-
-
-def _make_class(make: Callable[..., type], args: tuple[Any, ...]) -> type:
-    """Under its name, so that its instances can go back by that name."""
-    made = make(*args)
-    if _takes(made.__name__, made):
-        _main_globals()[made.__name__] = made
-    return made
-
-
-def load_initializer(pickled: bytes) -> Any:
-    loaded = loads(pickled)
-    _pinned.update(_shipped)
-    return loaded
+_latest: tuple[bytes | None, int, Any] = None, 0, None
 
 
 def load_function(pickled: bytes) -> Any:
     global _latest
-    if pickled == _latest[0]:
-        return _latest[1]
+    if pickled == _latest[0] and _by_value.arrivals == _latest[1]:
+        return _latest[2]
     function = loads(pickled)
     # Any other callable has state, which one task must not leave to the next.
-    if isinstance(function, BuiltinFunctionType) and isinstance(function.__self__, ModuleType) \
-            or isinstance(function, FunctionType) and not function.__closure__:
-        _latest = pickled, function
+    bare = getattr(function, "__wrapped__") if type(function) is CACHED_FUNCTION else function
+    if (isinstance(bare, BuiltinFunctionType) and isinstance(bare.__self__, ModuleType)
+            or isinstance(bare, FunctionType) and not bare.__closure__):
+        _latest = pickled, _by_value.arrivals, function
     return function
 
 
@@ -229,7 +162,7 @@ def dump_result(value: object) -> "tuple[Part, ...]":
     try:
         return _dump(value, pickle.Pickler)
     except (pickle.PicklingError, AttributeError, TypeError):
-        return _dump(value, cloudpickle.CloudPickler)
+        return _dump(value, _by_value.Pickler)
 
 
 class _Husk:

@@ -26,13 +26,17 @@ _MOST_COLLISIONS = 64
 _LITERALS = frozenset({type(None), bool, float, str})
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
+# As SystemExit would end the caller, these would end its loop or hang an await, or have it build
+# something of a size that the worker has chosen.
+_STEERING = (StopIteration, StopAsyncIteration, SyntaxError, BaseExceptionGroup)
+_LONGEST_DTYPE = 64 * 1024
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def _builtin_error(name: str) -> type[Exception] | None:
-    """Not SystemExit or KeyboardInterrupt, which would end the caller."""
     kind = getattr(builtins, name, None)
-    return kind if isinstance(kind, type) and issubclass(kind, Exception) else None
+    is_error = isinstance(kind, type) and issubclass(kind, Exception)
+    return kind if kind and is_error and not issubclass(kind, _STEERING) else None
 
 
 def _check_depth(text: str) -> None:
@@ -71,8 +75,6 @@ class _Encoder:
             return self._buffer(memoryview(value))
         if kind is complex:
             return {"complex": [value.real, value.imag]}
-        if kind is range:
-            return {"range": self.each([value.start, value.stop, value.step])}
         if kind is array.array:
             return {"array": [value.typecode, self._buffer(memoryview(value.tobytes()))]}
         if numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic)) \
@@ -129,7 +131,15 @@ def _error(name: str, *args: object) -> Exception:
     return kind(*args)
 
 
+def _is_description(value: object) -> bool:
+    if isinstance(value, (list, tuple)):
+        return all(map(_is_description, value))
+    return type(value) in (str, int)
+
+
 def _numpy(description: Any, shape: Any, data: Any, is_scalar: Any) -> Any:
+    if not _is_description(description) or len(repr(description)) > _LONGEST_DTYPE:
+        raise ValueError("it has an array of no known type")
     numpy = import_module("numpy")
     dtype = import_module("numpy.lib.format").descr_to_dtype(description)
     if dtype.hasobject:
@@ -147,7 +157,6 @@ _MAKERS: dict[str, Callable[[list[Any]], object]] = {
     "frozenset": lambda items: frozenset(_keys(items)),
     "dict": lambda items: dict(zip(_keys(items[::2]), items[1::2], strict=True)),
     "complex": lambda items: complex(*(_expect(float, item) for item in items)),
-    "range": lambda items: range(*items),
     "array": lambda items: array.array(items[0], _expect(bytearray, items[1])),
     "numpy": lambda items: _numpy(*items),
     "error": lambda items: _error(*items),

@@ -26,7 +26,7 @@ def serve(handler: Callable[[bytes], Buffer | Iterable[Buffer]]) -> NoReturn:
             return _pieces_of(handler(request))
         except BaseException as error:
             traceback.print_exc()
-            why = traceback.format_exception_only(type(error), error)[0].strip()
+            why = "".join(traceback.format_exception_only(type(error), error)).strip()
             return why.encode(errors="backslashreplace").decode()
 
     if not callable(handler):

@@ -1,5 +1,6 @@
 """A pool's private supervisor, its queue of tasks, and the thread that collects them."""
 
+import logging
 import marshal
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import _access, _manifest, _pickling
@@ -16,6 +17,7 @@ from ._library import FOLDER
 from ._native import Queue, Supervisor, Task
 
 _LARGEST_MESSAGE = 1 << 30
+_LONGEST_MANIFEST = 64 * 1024
 _RESULT_TOO_LARGE = 7  # what such a task returns
 _OUR_FRAME = f'  File "{FOLDER}/'
 
@@ -25,6 +27,13 @@ class RemoteTraceback(Exception):
 
     def __str__(self) -> str:
         return f'\n"""\n{self.args[0]}"""'
+
+
+def _current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return "/"
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,8 @@ class Settings:
     write_paths: list[str]
     network: bool
     mem_mb: int | None
+    cwd: str = field(default_factory=_current_folder)
+    path: list[object] = field(default_factory=lambda: list(sys.path))
 
 
 def _interpreter_flags() -> list[str]:
@@ -67,13 +78,9 @@ def _keys(settings: Settings) -> dict[str, _manifest.Value]:
 
 
 def _make_supervisor(settings: Settings) -> Supervisor:
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        cwd = "/"
-    path = [os.path.normpath(os.path.join(cwd, entry)) for entry in sys.path
+    path = [os.path.normpath(os.path.join(settings.cwd, entry)) for entry in settings.path
             if isinstance(entry, str)]
-    setting = {"path": path, "argv": list(map(str, sys.argv)), "cwd": cwd, "listed": {},
+    setting = {"path": path, "argv": list(map(str, sys.argv)), "cwd": settings.cwd, "listed": {},
                "preload": settings.preload, "initializer": settings.initializer,
                "sandbox": settings.sandbox}
     keys = _keys(settings)
@@ -84,6 +91,11 @@ def _make_supervisor(settings: Settings) -> Supervisor:
                  "env": _manifest.interpreters_variables(),
                  "read_paths": [*_access.installed_paths(path), *importables.paths,
                                 *settings.read_paths]}
+        if len(_manifest.write(keys)) > _LONGEST_MANIFEST:
+            fullest = max(importables.listed, key=lambda folder: len(importables.listed[folder]),
+                          default="read_paths")
+            raise ValueError(f"the paths that a sandbox may read take over 64 KiB, most of all "
+                             f"those in {fullest}; move its modules into a package")
     with open(os.memfd_create("meshvisor-setting"), "wb") as enclosure:
         enclosure.write(marshal.dumps(setting))
         enclosure.flush()
@@ -110,6 +122,15 @@ def _unanswered(outcome: object) -> BaseException:
     return outcome if isinstance(outcome, BaseException) else CancelledError()
 
 
+def _settle(future: Any) -> None:
+    try:
+        future.settle()
+    except BaseException as error:  # a callback's SystemExit, or one from unpickling
+        logging.getLogger("concurrent.futures").exception("exception settling %r", future)
+        if not future.done():
+            future.set_exception(error)
+
+
 class Session:
     def __init__(self, settings: Settings) -> None:
         self.queue = Queue()
@@ -132,7 +153,7 @@ class Session:
         try:
             self._check_start()
             while future := self.queue.collect():
-                future.settle()
+                _settle(future)
                 del future
         finally:
             self.queue.close(...)
@@ -164,8 +185,11 @@ class Session:
 
     def disown(self) -> None:
         """In a forked child."""
-        self.queue.close(_Failure(lambda: Disconnected(
-            "the task belongs to the process that forked this one", started=True)))
+        failure = _Failure(lambda: Disconnected(
+            "the task belongs to the process that forked this one", started=True))
+        self.queue.close(failure)
+        while future := self.queue.collect():
+            future.disown(failure.make())
 
     def join(self) -> None:
         if self._collector is not threading.current_thread():

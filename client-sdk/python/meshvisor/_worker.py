@@ -42,7 +42,7 @@ class _Worker:
 
     def initialize(self) -> None:
         if pickled := self._setting.pop("initializer"):
-            initializer, args = _pickling.load_initializer(pickled)
+            initializer, args = _pickling.loads(pickled)
             initializer(*args)
 
     def answer(self, function: bytes, call: bytes, *buffers: bytearray) -> "tuple[Part, ...]":
@@ -57,7 +57,7 @@ class _Worker:
         try:
             return self._encode_error(error)
         except Exception:
-            summary = traceback.format_exception_only(type(error), error)[0].strip()
+            summary = "".join(traceback.format_exception_only(type(error), error)).strip()
             return self._encode_error(Failed(summary, started=True))
 
 

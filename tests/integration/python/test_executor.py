@@ -158,6 +158,13 @@ def test_callbacks_run_in_order_with_nobody_waiting_and_may_submit(single, held,
     assert seen == ["passed", 2, "at once"] and "ZeroDivisionError" in caplog.text
 
 
+def test_a_callback_that_exits_strands_no_other_future(single, held):
+    held.future.add_done_callback(sys.exit)
+    other = single.submit(abs, 1)
+    held.open()
+    assert futures.wait([other], PATIENCE_SECONDS).done and not other.cancelled()
+
+
 def test_run_in_executor(single, held):
     async def main():
         loop = asyncio.get_running_loop()
@@ -319,12 +326,13 @@ def test_a_task_that_spins_in_c_is_killed_at_its_timeout(tmp_path):
         assert behind.result() == 1
 
 
-def test_kill_workers_ends_what_runs_and_the_pool_goes_on(single, held):
-    waiting = single.submit(abs, 1)
+def test_kill_workers_ends_what_runs_and_the_pool_goes_on(single, held, monkeypatch):
+    waiting, folder = single.submit(abs, 1), os.getcwd()
+    monkeypatch.chdir("/")
     single.kill_workers()
     assert isinstance(held.future.exception(0), meshvisor.Crashed) and waiting.cancelled()
     assert not processes.exists(held.pid)
-    assert single.submit(abs, -1).result() == 1
+    assert single.submit(os.getcwd).result() == folder
 
 
 def test_deaths_between_tasks_never_break_the_pool(single):

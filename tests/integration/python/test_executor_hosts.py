@@ -87,6 +87,83 @@ def test_globals_of_main_follow_the_caller_unless_a_process_has_its_own(hosts):
         """)
 
 
+def test_what_a_process_does_to_a_global_or_a_class_lasts(hosts):
+    hosts.run("""
+        seen = []
+
+        class Model:
+            weights, memo, version = None, {}, 1
+
+        def initialize():
+            Model.weights, Model.memo["a"] = 42, 1
+
+        def add():
+            seen.append(0)
+            return len(seen), Model.weights, Model.memo, Model.version
+
+        with meshvisor.Executor(1, initializer=initialize) as pool:
+            for count in 1, 2, 3:
+                Model.version = count
+                assert pool.submit(add).result() == (count, 42, {"a": 1}, count)
+                pool.submit(lambda: seen).result()
+            seen.extend([0] * 10)
+            assert pool.submit(add).result()[0] == 11
+        """)
+
+
+def test_the_usual_things_of_a_script_work_as_in_a_fork(hosts):
+    hosts.run("""
+        import abc, dataclasses, enum, functools, multiprocessing, typing
+        from random import randint, random
+        from numpy.random import rand
+
+        @dataclasses.dataclass(frozen=True)
+        class Data(abc.ABC):
+            x: int
+            more: list = dataclasses.field(default_factory=list)
+            @functools.cached_property
+            def double(self):
+                return 2 * self.x
+
+        class Pair(typing.NamedTuple):
+            x: int
+            y: int = 2
+
+        class Colour(enum.Enum):
+            RED = 1
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        @functools.singledispatch
+        def kind(value):
+            return "other"
+
+        kind.register(int, lambda value: "int")
+
+        with meshvisor.Executor(2, max_tasks_per_child=2) as pool:
+            def run(*call):
+                return pool.submit(*call).result()
+
+            for _ in range(3):
+                assert run(lambda d: (dataclasses.asdict(d), d.double), Data(1)) == (
+                    {"x": 1, "more": []}, 2)
+                assert repr(run(lambda pair: pair._replace(x=5), Pair(1))) == "Pair(x=5, y=2)"
+                assert run(lambda: Colour(1)) is Colour.RED
+                assert run(fibonacci, 80) == run(lambda: fibonacci(80)) == fibonacci(80)
+                assert run(lambda: (kind(1), kind(""))) == ("int", "other")
+            draws = pool.map(lambda _: (randint(0, 2**60), random(), rand()), range(8))
+            assert [len(set(column)) for column in zip(*draws)] == [8, 8, 8]
+            with multiprocessing.Manager() as manager:
+                run(lambda queue: queue.put(1), queue := manager.Queue())
+                assert queue.get() == 1
+            ours, theirs = multiprocessing.Pipe()
+            run(lambda pipe: pipe.send("hello"), theirs)
+            assert ours.poll() and ours.recv() == "hello"
+        """)
+
+
 def test_a_preloaded_module_is_imported_once_whatever_crashes(hosts):
     (hosts.folder / "heavy.py").write_text("print('imported')")
     done = hosts.run("""
@@ -166,7 +243,9 @@ def test_a_forked_child_gets_a_pool_of_its_own_and_spares_its_parents(hosts):
         pool = meshvisor.Executor(1)
         supervisor = pool.submit(os.getppid).result()
         futures = [pool.submit(wait) for _ in range(100)]
+        futures[0].add_done_callback(lambda _: os.mkdir("once"))
         if (child := os.fork()) == 0:
+            assert all(future.done() for future in futures) and not os.path.exists("once")
             assert all(type(future.exception()) is meshvisor.Disconnected for future in futures)
             assert pool.submit(os.getppid).result() != supervisor
             sys.exit()
@@ -176,18 +255,28 @@ def test_a_forked_child_gets_a_pool_of_its_own_and_spares_its_parents(hosts):
         """)
 
 
-def test_the_interpreter_finishes_its_futures_before_it_exits(hosts):
-    hosts.run("""
+@pytest.mark.parametrize("place", [
+    "use()", "child = multiprocessing.Process(target=use); child.start(); child.join()"
+], ids=["main", "multiprocessing"])
+def test_the_interpreter_finishes_its_futures_before_it_cleans_up(hosts, place):
+    done = hosts.run(f"""
+        import atexit, multiprocessing
+
         def work(data, number):
             time.sleep(0.05)
-            open(f"ran-{number}", "w").close()
+            open(f"ran-{{number}}", "w").close()
             return data
 
-        pool, data = meshvisor.Executor(2), bytes(60 << 20)
-        for number in range(4):
-            pool.submit(work, data, number)
+        def use():
+            global pool
+            pool, data = meshvisor.Executor(2), bytes(60 << 20)
+            for number in range(3):
+                pool.submit(work, data, number)
+
+        {place}
+        atexit.register(lambda: print(sum(name.startswith("ran-") for name in os.listdir())))
         """)
-    assert len(list(hosts.folder.glob("ran-*"))) == 4 and not hosts.site.processes()
+    assert done.stdout == "3\n" and not hosts.site.processes()
 
 
 HANGS = """

@@ -78,6 +78,14 @@ def test_of_the_scripts_folder_only_modules_can_be_read(unstarted):
     hosts.await_nothing_left()
 
 
+def test_a_folder_with_too_many_modules_is_named(tmp_path, monkeypatch):
+    for number in range(400):
+        (tmp_path / f"{'m' * 200}{number}.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(ValueError, match=f"{tmp_path}; move"):
+        meshvisor.Executor(1, sandbox=True)
+
+
 @needs_landlock
 def test_each_process_has_a_temporary_folder_of_its_own(tmp_path, monkeypatch):
     (tmp_path / "early.py").write_text("import tempfile\ntempfile.gettempdir()")
@@ -112,7 +120,7 @@ def same(a, b):
 
 LEAVES = [None, True, 0, -2**63, 7**9000, 1.5, float("nan"), float("-inf"), 1 - 2j, "",
           '"[{\\\0\ud83d\ude00é😀', b"", b"\0\xff", bytearray(b"ab"), bytearray(70_000),
-          b"x" * 70_000, range(1, 9, 2), array.array("h", [1, -2]), {1, "a"}, frozenset({(1, 2)}),
+          b"x" * 70_000, array.array("h", [1, -2]), {1, "a"}, frozenset({(1, 2)}),
           numpy.float32(1.5), numpy.str_(""), numpy.zeros((0, 3)), numpy.array(5),
           numpy.arange(6).reshape(2, 3).T, numpy.arange(20_000, dtype=">u4"),
           numpy.array(["2020-01-01"], "M8[D]"), numpy.ones(2, [("a", "u1"), ("b", "f8", (2,))])]
@@ -151,7 +159,7 @@ def test_an_exception_is_a_builtin_one_or_failed(pool):
     error = pool.submit(tasks.throw, tasks.Picky, 7, "\x1b[2J").exception()
     assert (type(error), str(error)) == (meshvisor.Failed, "tasks.Picky: 7 at \\x1b[2J")
     assert "in throw" in str(error.__cause__) and "\x1b" not in str(error.__cause__)
-    for kind in SystemExit, KeyboardInterrupt:
+    for kind in SystemExit, KeyboardInterrupt, StopIteration, SyntaxError:
         assert type(pool.submit(tasks.throw, kind).exception()) is meshvisor.Failed
 
 
@@ -189,6 +197,8 @@ EIGHT = {"bytearray": {"bytes": 8}}
     {"numpy": ["|O", [1], EIGHT, False]}, {"numpy": [[["a", "|O"]], [1], EIGHT, False]},
     {"numpy": ["<f8", [10**9], EIGHT, False]}, {"numpy": ["<f8", [10**9], None, False]},
     {"numpy": ["|S0", [10**10], {"bytearray": {"bytes": 0}}, False]},
+    {"range": [10**12]}, {"error": ["SyntaxError", "", ["", 1, 1, "abc", 1, 10**12]]},
+    {"numpy": [{"tuple": ["u1", {"bytes": 0}]}, [8], EIGHT, False]},
     {"set": [{"int": hex(i * (2**61 - 1))} for i in range(100)]}, {"dict": [1]}, {"other": []}, {},
 ], ids=lambda tree: json.dumps(tree)[:40])
 def test_a_reply_that_would_harm_the_caller_is_refused(tree):
