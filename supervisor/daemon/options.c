@@ -219,6 +219,23 @@ static void parse_rank(struct supervisor_places *places, const char *value)
     places->machines = (uint32_t)(value[2] - '0');
 }
 
+static bool take_private_option(struct options *options, int option, const char *value)
+{
+    if (option == 'p')
+        options->places.is_private = true;
+    else if (option == 'F')
+        options->program = value;
+    else if (option == 'M')
+        options->manifest = value;
+    else if (option == 'X')
+        options->executable = value;
+    else if (option == 'P')
+        options->places.replay = absolute(value);
+    else
+        return false;
+    return true;
+}
+
 void options_parse(struct options *options, int argc, char **argv)
 {
     struct log_limits *limits = &options->places.log_limits;
@@ -275,26 +292,12 @@ void options_parse(struct options *options, int argc, char **argv)
         case 'r':
             parse_rank(&options->places, value);
             break;
-        case 'p':
-            options->places.is_private = true;
-            break;
-        case 'F':
-            options->program = value;
-            break;
-        case 'M':
-            options->manifest = value;
-            break;
-        case 'X':
-            options->executable = value;
-            break;
-        case 'P':
-            options->places.replay = absolute(value);
-            break;
         case 'h':
         case 'V':
             exit(fputs(option == 'h' ? usage : "meshvisord " PACKAGE_VERSION "\n", stdout) < 0);
         default:
-            misused("unknown option", argv[optind - 1]);
+            if (!take_private_option(options, option, value))
+                misused("unknown option", argv[optind - 1]);
         }
     }
     if (optind < argc)

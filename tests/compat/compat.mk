@@ -48,7 +48,7 @@ arm64_programs = $(arm64_examples) $(arm64_unit_tests) \
 	arm64/tests/tools/caller arm64/tests/workers/probe
 
 arm64/%.o: %.c
-	$(AM_V_CC)$(MKDIR_P) $(@D) && $(ARM64_CC) -I. -include config.h \
+	$(AM_V_CC)$(MKDIR_P) $(@D) && $(ARM64_CC) -I. -include config.h -DBINDIR='"$(bindir)"' \
 		$(addprefix -I$(srcdir)/,. abi worker-sdk client-sdk supervisor) \
 		-isystem $(ARM64_ROOT)/usr/include -isystem $(ARM64_ROOT)/usr/include/stb \
 		-std=c11 -pthread -O2 $(WARNINGS) -Werror -MMD -MP -c -o $@ $<

@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -17,6 +18,12 @@ PACKAGES = built("python")
 LIBRARY = PACKAGES / "meshvisor/_native.abi3.so"
 sys.path.insert(0, str(PACKAGES))
 
+# Python cannot load a sanitized library unless ASan's own came first. This process then only
+# collects the tests, and has another run them.
+NEEDS_ASAN = bool(os.environ.get("SANITIZERS")) and "asan" not in os.environ.get("LD_PRELOAD", "")
+if NEEDS_ASAN:
+    sys.modules["meshvisor._native"] = mock.Mock(MAX_CALLS=0)
+
 import meshvisor  # noqa: E402
 from meshvisor._native import MAX_CALLS  # noqa: E402
 
@@ -24,9 +31,6 @@ NAME = "echo"
 LIMIT = 256 * 1024
 TASK_PAGES = 1024
 HELD = 99  # the gate of node_held
-
-# Python cannot load a sanitized library unless ASan's own came first.
-NEEDS_ASAN = bool(os.environ.get("SANITIZERS")) and "asan" not in os.environ.get("LD_PRELOAD", "")
 
 MARKS = [pytest.mark.usefixtures("built_library"),
          # Python only prints an exception that a finalizer raises.

@@ -307,7 +307,7 @@ def test_gdb_has_the_terminal_and_ctrl_c(gdb, supervisor, worker):
         press(b"run\n", b"at gate 7")
         press(b"\x03", b"received signal SIGINT", b"(gdb) ")
         program.open_gate(7)
-        press(b"continue\n", b"exited normally", b"(gdb) ")
+        press(b"continue\n", b"exited normally")  # gdb's prompt may come before that, or after
         press(b"quit\n", b"the result was 7")
         wait_until(lambda: meshadm.poll() is not None, "meshadm to exit")
     assert meshadm.returncode == 0
