@@ -43,6 +43,7 @@ libabi_la_SOURCES = \
 	abi/pipes.c abi/pipes.h \
 	abi/shelf.c abi/shelf.h \
 	abi/spin.c abi/spin.h \
+	abi/stream.c abi/stream.h \
 	abi/table.c abi/table.h \
 	abi/tickets.c abi/tickets.h
 
@@ -61,6 +62,7 @@ libworker_la_SOURCES = \
 	worker-sdk/forking.c worker-sdk/keeper.c worker-sdk/leftovers.c worker-sdk/mappings.c \
 	worker-sdk/confine.c worker-sdk/nursery.c worker-sdk/nursery.h \
 	worker-sdk/template.c worker-sdk/template.h \
+	worker-sdk/emit.c worker-sdk/emit.h \
 	worker-sdk/guard.c worker-sdk/guard.h worker-sdk/module.c worker-sdk/module.h \
 	worker-sdk/stack.c worker-sdk/stack.h \
 	worker-sdk/page_call.c worker-sdk/page_call.h \
@@ -208,6 +210,14 @@ libsandbox_a_SOURCES = \
 	supervisor/sandbox/sandbox.c supervisor/sandbox/sandbox.h \
 	supervisor/sandbox/signals.c supervisor/sandbox/signals.h
 
+## supervisor/command/
+
+noinst_LIBRARIES += libcommand.a
+libcommand_a_SOURCES = \
+	supervisor/command/child.c supervisor/command/child.h \
+	supervisor/command/locate.c supervisor/command/locate.h \
+	supervisor/command/worker.c supervisor/command/worker.h
+
 ## supervisor/stacks/
 
 noinst_LIBRARIES += libstacks.a
@@ -325,7 +335,7 @@ meshvisord_SOURCES = \
 	supervisor/daemon/notify.c supervisor/daemon/notify.h \
 	supervisor/daemon/private.c supervisor/daemon/private.h \
 	supervisor/daemon/options.c supervisor/daemon/options.h
-meshvisord_LDADD = $(daemon_libs)
+meshvisord_LDADD = libcommand.a $(daemon_libs) libworker.la
 
 ## supervisor/remote/
 
@@ -358,13 +368,16 @@ meshadm_SOURCES = \
 	supervisor/admin/manage.c \
 	supervisor/admin/map/map.c \
 	supervisor/admin/map/calls.c \
+	supervisor/admin/map/command.c supervisor/admin/map/command.h \
 	supervisor/admin/map/crash_summary.c supervisor/admin/map/crash_summary.h \
 	supervisor/admin/map/inputs.c supervisor/admin/map/inputs.h \
 	supervisor/admin/map/line.c supervisor/admin/map/line.h \
 	supervisor/admin/map/loop.c supervisor/admin/map/loop.h \
 	supervisor/admin/map/options.h \
+	supervisor/admin/map/order.c supervisor/admin/map/order.h \
 	supervisor/admin/map/outputs.c supervisor/admin/map/outputs.h \
 	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
+	supervisor/admin/map/raw.c supervisor/admin/map/raw.h \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.h \
@@ -384,7 +397,7 @@ meshadm_SOURCES = \
 	supervisor/admin/top/model.c supervisor/admin/top/model.h \
 	supervisor/admin/top/cursor.c supervisor/admin/top/cursor.h \
 	supervisor/admin/trace.c
-meshadm_LDADD = libremote.a libstacks.a libsandbox.a libmanifest.a libbase.a libclient.la \
+meshadm_LDADD = libremote.a libcommand.a libstacks.a libsandbox.a libmanifest.a libbase.a libclient.la \
 	$(JANSSON_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
 meshadm_LDADD += $(NATS_LIBS) $(NCURSES_LIBS) $(DW_LIBS)
 if HAVE_NATS
@@ -419,6 +432,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/main.c \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
+	supervisor/bridge/streams.c supervisor/bridge/streams.h \
 	supervisor/bridge/uplink.c supervisor/bridge/uplink.h \
 	supervisor/bridge/watch.c supervisor/bridge/watch.h
 meshvisor_nats_LDADD = libremote.a libmanifest.a libbase.a libclient.la $(NATS_LIBS)

@@ -1,4 +1,7 @@
-/* A page's area: the part of its file that holds a large request, and then a large response. */
+/*
+ * What follows the pages in their file. First each has an *area*, which holds a large request and
+ * then a large response. After all of those each has a ring, for a stream.
+ */
 #ifndef ABI_AREAS_H
 #define ABI_AREAS_H
 
@@ -9,12 +12,27 @@ struct page_area {
     size_t request_bytes, response_bytes; /* each is 0 if the page itself is enough */
 };
 
-/* That of page TASK_FILE_PAGES starts where the file ends. */
 struct page_area mesh_page_area(const struct task_limits *limits, uint32_t index);
 
 static inline size_t area_bytes(struct page_area area)
 {
     return area.request_bytes + area.response_bytes;
+}
+
+/* Whether requests travel on pages. If not, the file has neither areas nor rings. */
+static inline bool limits_have_payloads(const struct task_limits *limits)
+{
+    return limits->request_bytes > 0 || limits->response_bytes > 0;
+}
+
+static inline uint64_t page_ring_off(const struct task_limits *limits, uint32_t index)
+{
+    return mesh_page_area(limits, TASK_FILE_PAGES).off + (uint64_t)index * STREAM_RING_BYTES;
+}
+
+static inline uint64_t page_file_bytes(const struct task_limits *limits)
+{
+    return page_ring_off(limits, limits_have_payloads(limits) ? TASK_FILE_PAGES : 0);
 }
 
 /* A shared, writable mapping that core dumps leave out. NULL, with errno, on failure. */

@@ -6,7 +6,7 @@
  *
  * - the number of its latest call, and whether anyone awaits that. A page that has another number
  *   is damaged, and one that is queued with nobody awaiting it was forged;
- * - the call's deadline, limit and tries;
+ * - the call's deadline, limit and tries, and how far a stream has been read;
  * - the host's verdict, if it has given one. That comes before the page's state changes, and counts
  *   whatever the state says;
  * - which nodes have answered, by which the host tells a worker that serves from one that pretends;
@@ -45,6 +45,7 @@ struct page_note {
     uint32_t use;
     uint32_t judged;                    /* the host's: the number of the call that has a verdict */
     uint64_t answerers[NODE_SET_WORDS]; /* a bit for each node, which the host clears */
+    uint32_t is_stream, consumed;       /* the second as in stream.h */
 };
 
 struct noted_verdict {

@@ -279,7 +279,7 @@ static bool tell_caller(struct page_file *file, struct page *page, uint64_t stat
                         enum page_stage stage)
 {
     /* Read while the page is still ours. */
-    struct page *bell_page = &file->pages[LOAD_RELAXED(&page->bell_page) % TASK_FILE_PAGES];
+    struct page *bell_page = page_bell(file, page);
 
     /* ORDERED: the caller's last look sees this, or else we see that it is waiting. */
     if (!CAS_ORDERED(&page->state, &state, with_stage(state, stage, page_owner(state))))

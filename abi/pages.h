@@ -65,6 +65,7 @@ enum {
 enum {
     PAGE_IS_REQUEST = 1,
     PAGE_REQUEST_IN_AREA = 2,
+    PAGE_IS_STREAM = 8, /* its caller reads the page's ring: see stream.h */
 
     /*
      * Its caller wants its calls started oldest first, and counts them in the flags' upper bits.
@@ -148,6 +149,17 @@ static inline bool gate_is_gone(uint32_t gate)
 static inline char *page_message(struct page *page)
 {
     return (char *)page + offsetof(struct page, error.message);
+}
+
+/* The page on which this one's caller sleeps. */
+static inline struct page *page_bell(struct page_file *file, const struct page *page)
+{
+    return &file->pages[LOAD_RELAXED(&page->bell_page) % TASK_FILE_PAGES];
+}
+
+static inline struct stream_ring page_ring(struct page *page, uint8_t *bytes)
+{
+    return (struct stream_ring){&page->stream_head, &page->stream_tail, bytes};
 }
 
 /* What mesh_ctx_ticket and messages call the call on a page. */

@@ -21,6 +21,7 @@
 #define ABI_TASK_FILE_H
 
 #include "abi/doorbell.h"
+#include "abi/stream.h"
 
 #include <mesh/abi/ring.h>
 
@@ -67,7 +68,7 @@ struct process_words {
     _Alignas(CACHE_LINE) uint32_t halt; /* the host's; a node reads it before every claim */
     uint32_t online;                    /* nodes that have started */
     uint32_t fault;                     /* as P_FAULT; once it is set, nodes claim nothing more */
-    uint32_t spent;                     /* it halts unasked, because it has done max_tasks */
+    uint32_t spent;                     /* it halts unasked, as after max_tasks */
     uint64_t blamed[TASK_FILE_NODES / 64]; /* nodes that faulted, or brought the process down */
     uint64_t children_cpu_us; /* a keeper's: what the processes of its tasks have used */
     uint32_t stack_wanted;    /* the host's: a hung node + 1, just before it kills the process */
@@ -81,6 +82,7 @@ struct node_words {
     uint32_t limit_ms;                     /* of that page's call, or 0 */
     uint64_t started;                      /* when its present task did, or 0 */
     uint64_t done;                         /* calls on pages, in this run */
+    uint32_t has_emitted;                  /* its present task has, so it must not be retried */
 };
 
 /* Goes with the ring entry of the same index. */
@@ -143,9 +145,11 @@ struct page {
     uint32_t cpu;       /* of whoever last handed the page over */
     uint32_t tries;     /* of `retries` used, for a call that an upgrade moves to another page */
     uint32_t limit_ms;  /* for its task, or 0 */
+    _Alignas(CACHE_LINE) struct stream_head stream_head;
 
     /* Two lines apart, since CPUs fetch lines in pairs. */
     _Alignas(2 * CACHE_LINE) uint32_t use;
+    _Alignas(CACHE_LINE) struct stream_tail stream_tail;
     _Alignas(2 * CACHE_LINE) uint32_t waiting;
     uint32_t rings;
     _Alignas(2 *
@@ -158,7 +162,7 @@ struct page {
 
 MESH_STATIC_ASSERT(sizeof(struct page) == PAGE_BYTES, "a task page is 4 KiB");
 
-/* It has room for every page, though a page is in one file at a time. The areas follow it. */
+/* It has room for every page, though a page is in one file at a time. areas.h says what follows. */
 struct page_file {
     uint32_t gate; /* a copy, for its callers */
     struct page pages[TASK_FILE_PAGES];

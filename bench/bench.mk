@@ -10,6 +10,9 @@ bench_worker_SOURCES = bench/worker.c $(bench_payload)
 bench_worker_LDADD = libworker.la
 bench_programs += bench/once bench/flooder
 bench_flooder_LDADD = libworker.la
+bench_programs += bench/streamer
+bench_streamer_SOURCES = bench/streamer.c bench/streamer.h
+bench_streamer_LDADD = libworker.la
 bench_programs += bench/printer
 bench_printer_SOURCES = bench/printer.c bench/printer.h
 bench_printer_LDADD = libworker.la
@@ -35,6 +38,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/row_map.c \
 	bench/row_pipe.c \
 	bench/row_preload.c \
+	bench/row_streams.c \
 	bench/row_thumbnails.c \
 	bench/row_upgrade.c \
 	bench/row_spread.c \

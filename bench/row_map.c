@@ -1,6 +1,5 @@
 /* meshadm map: on small files beside the usual tools, and on many lines beside fewer. */
 #include "abi/clock.h"
-#include "base/array.h"
 #include "base/files.h"
 #include "bench/house.h"
 #include "bench/report.h"
@@ -17,8 +16,10 @@
 
 enum {
     FILES = 10000,
+    COMMAND_FILES = 1000,
     LARGEST_FILE = 16 * 1024,
     FILE_ROUNDS = 5,
+    SIDES = 4,
     SHORT_RUNS = 3,
     MILLION = 1000000,
 };
@@ -29,7 +30,7 @@ static const struct side {
     size_t rounds;
     const char *target;
     double ratio;
-} sides[] = {
+} sides[SIDES] = {
     {"meshvisor",
      "\"$BUILD/meshadm\" map \"$TEMP/compress\" -0 --files --out-dir ../out <../names >../results",
      FILE_ROUNDS, NULL, 0},
@@ -40,7 +41,22 @@ static const struct side {
     {"one zstd", "zstd -q --filelist ../lines --output-dir-flat ../out", FILE_ROUNDS, NULL, 0},
 };
 
-static unsigned files_copied;
+/* xargs cannot redirect, so there zstd writes the file itself. */
+static const struct side command_sides[SIDES] = {
+    {"meshvisor",
+     "\"$BUILD/meshadm\" map -0 --jobs 2 --files --out-dir ../out -- zstd -c <../names >../results",
+     FILE_ROUNDS, NULL, 0},
+    {"xargs -P2 -n1", "xargs -0 -P2 -n1 zstd -q --output-dir-flat ../out <../names", FILE_ROUNDS,
+     "at least 1", 1},
+    {"GNU parallel", "parallel -0 -j2 'zstd -c {} >../out/{}' <../names", 3, "at least 3", 3},
+    {"xargs, bwrap",
+     "xargs -0 -P2 -n1 bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink "
+     "usr/lib64 /lib64 --ro-bind . /in --bind ../out /out --chdir /in /usr/bin/zstd -q "
+     "--output-dir-flat /out <../names",
+     3, "at least 3", 3},
+};
+
+static unsigned files_copied, files_wanted;
 
 static bool succeeds(const char *command, struct rusage *usage)
 {
@@ -85,18 +101,21 @@ static int copy_if_small(const char *path, const struct stat *status, int type, 
         !files_create(run_path(name, "%05u", files_copied++), 0600, bytes.data, bytes.len, &error))
         run_fail("%s", error.text);
     buffer_free(&bytes);
-    return files_copied == FILES;
+    return files_copied == files_wanted;
 }
 
-static bool gather_files(void)
+static bool gather_files(unsigned count)
 {
     char folder[PATH_MAX];
 
+    files_wanted = count;
     run_make_folder(run_path(folder, "%s/in", run_folders.memory));
     run_check(chdir(folder) == 0, "enter the inputs' folder");
     if (nftw("/usr/include", copy_if_small, 32, FTW_PHYS) != 1 &&
-        nftw("/usr/share", copy_if_small, 32, FTW_PHYS) != 1)
+        nftw("/usr/share", copy_if_small, 32, FTW_PHYS) != 1) {
+        report_skipped("the row", "/usr/include and /usr/share have too few small files");
         return false;
+    }
     shell("printf '%s\\0' * >../names; printf '%s\\n' * >../lines; cat * >../all\n"
           "target=$TEMP/compress/$(uname -m)-unknown-linux-gnu; mkdir -p \"$target\"\n"
           "cp \"$SOURCE/worker-sdk/examples/compress/program.toml\" \"$TEMP/compress\"\n"
@@ -117,38 +136,52 @@ static double take_turn(const struct side *side)
     return seconds;
 }
 
+/* The first side is ours. Side `absent` cannot run, unless that is 0. */
+static void compare(const struct side all[SIDES], size_t absent, const char *why)
+{
+    double seconds[SIDES][FILE_ROUNDS];
+
+    for (size_t turn = 0; turn < (size_t)FILE_ROUNDS * SIDES; turn++) {
+        size_t round = turn / SIDES, i = (turn + round) % SIDES;
+
+        if (round < all[i].rounds && (i == 0 || i != absent))
+            seconds[i][round] = take_turn(&all[i]);
+    }
+    double ours = files_wanted / report_quantile(seconds[0], FILE_ROUNDS, 0.5);
+    report_amounts("peer");
+    for (size_t i = 1; i < SIDES; i++) {
+        char what[PATH_MAX];
+
+        if (i == absent) {
+            report_skipped(all[i].name, why);
+            continue;
+        }
+        double peer = files_wanted / report_quantile(seconds[i], all[i].rounds, 0.5);
+        report_amount(run_path(what, "files a second; %s", all[i].name), ours, peer, all[i].target,
+                      ours / peer >= all[i].ratio);
+    }
+}
+
 void row_map_files(unsigned nodes)
 {
-    double seconds[ARRAY_LEN(sides)][FILE_ROUNDS];
-    const size_t python = 2;
-
     (void)nodes;
     child_need("zstd", "zstd");
     set_variables();
-    if (!gather_files()) {
-        report_skipped("the row", "/usr/include and /usr/share have too few small files");
-        return;
-    }
-    bool has_python = succeeds("\"$PYTHON\" -c 'import zstandard'", NULL);
-    for (size_t turn = 0; turn < FILE_ROUNDS * ARRAY_LEN(sides); turn++) {
-        size_t round = turn / ARRAY_LEN(sides), i = (turn + round) % ARRAY_LEN(sides);
+    if (gather_files(FILES))
+        compare(sides, succeeds("\"$PYTHON\" -c 'import zstandard'", NULL) ? 0 : 2,
+                "it needs zstandard (Debian: python3-zstandard)");
+}
 
-        if (round < sides[i].rounds && (i != python || has_python))
-            seconds[i][round] = take_turn(&sides[i]);
-    }
-    double ours = FILES / report_quantile(seconds[0], FILE_ROUNDS, 0.5);
-    report_amounts("peer");
-    for (size_t i = 1; i < ARRAY_LEN(sides); i++) {
-        char what[PATH_MAX];
-
-        if (i == python && !has_python) {
-            report_skipped(sides[i].name, "it needs zstandard (Debian: python3-zstandard)");
-            continue;
-        }
-        double peer = FILES / report_quantile(seconds[i], sides[i].rounds, 0.5);
-        report_amount(run_path(what, "files a second; %s", sides[i].name), ours, peer,
-                      sides[i].target, ours / peer >= sides[i].ratio);
-    }
+void row_map_command(unsigned nodes)
+{
+    (void)nodes;
+    child_need("zstd", "zstd");
+    child_need("parallel", "parallel");
+    set_variables();
+    setenv("PARALLEL_HOME", run_folders.temp, 1);
+    if (house_can_sandbox() && gather_files(COMMAND_FILES))
+        compare(command_sides, succeeds("bwrap --unshare-all --ro-bind / / true", NULL) ? 0 : 3,
+                "it needs bubblewrap, and user namespaces");
 }
 
 /*

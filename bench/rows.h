@@ -39,6 +39,11 @@ void row_pipe(unsigned nodes);
 /* row_map.c */
 void row_map_files(unsigned nodes);
 void row_map_lines(unsigned nodes);
+void row_map_command(unsigned nodes);
+
+/* row_streams.c */
+void row_stream(unsigned nodes);
+void row_long_stream(unsigned nodes);
 
 /* row_idle.c */
 void row_idle(unsigned nodes);

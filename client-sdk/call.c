@@ -86,6 +86,8 @@ void mesh_call_recycle(struct call_table *calls, struct call *call)
         mesh_lease_put(call->page);
     if (call->owned)
         free(call->owned);
+    if (call->reader.pieces.bytes)
+        mesh_stream_free(&call->reader.pieces);
     call->page = NULL;
     call->owned = NULL;
     /* At the front, to be used again while it is still in the cache. */

@@ -12,9 +12,12 @@
 /* Never a verdict: an upgrade has changed the program's route, and the call is sent again. */
 #define CALL_MOVED ((mesh_status)MESHPB__STATUS__MOVED)
 
+#define CALL_NO_MEMORY "out of memory for the reply"
+
 /* What the user asked for. */
 struct call_params {
     Meshpb__Command command; /* CALL, TASK or JOB */
+    bool is_stream;
     uint32_t op, arg;
     uint32_t limit_ms; /* for its task, or 0 */
     uint32_t tries;    /* that it had used when it last moved */
@@ -38,6 +41,7 @@ struct call {
     struct leased_page *page;
     uint32_t number;
     uint64_t nudge_at, nudge_gap;
+    struct stream_reader reader; /* its pieces go to the user before its verdict does */
 
     /* The relay's. */
     uint64_t request_id;
@@ -57,6 +61,11 @@ struct call_table {
 static inline uint64_t calls_read_clock(struct call_table *calls)
 {
     return calls->now = clock_now();
+}
+
+static inline bool call_has_piece(const struct call *call)
+{
+    return stream_has_piece(&call->reader.pieces);
 }
 
 void mesh_calls_init(struct call_table *calls);

@@ -12,7 +12,8 @@
 #include <stdlib.h>
 
 enum {
-    OPEN_TIMEOUT_MS = 30000
+    OPEN_TIMEOUT_MS = 30000,
+    KEPT_PIECE_BYTES = 2 * STREAM_RING_BYTES, /* from one stream to the next */
 };
 
 struct mesh_client {
@@ -21,6 +22,11 @@ struct mesh_client {
     size_t submitted;
     struct call *given; /* whose reply the user has */
     void *reserved;     /* from malloc, when no page could be reserved */
+
+    /* Of one stream, and apart from its call, whose end must not move what the user has. */
+    struct stream_pieces pieces;
+    mesh_reply piece;
+
     struct router router;
     struct call_table calls;
 };
@@ -138,6 +144,7 @@ void mesh_client_close(mesh_client *client)
         mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->calls.ended));
     take_back_reply(client);
     drop_reservation(client);
+    mesh_stream_free(&client->pieces);
     free(client);
 }
 
@@ -208,13 +215,20 @@ static const mesh_reply *give(mesh_client *client, struct call *call)
     return &call->reply;
 }
 
+static void arm_poller(mesh_client *client)
+{
+    mesh_router_arm_poller(&client->router);
+    if (client->router.poller.epoll_fd >= 0 && stream_has_piece(&client->pieces))
+        mesh_poller_wake(&client->router.poller);
+}
+
 static mesh_status call_and_wait(mesh_client *client, struct call *call, const mesh_reply **out)
 {
     start(client, call);
 
     const mesh_reply *reply = give(client, mesh_router_wait(&client->router, call, -1));
     if (client->submitted > 0)
-        mesh_router_arm_poller(&client->router);
+        arm_poller(client);
     if (out)
         *out = reply;
     return reply->status;
@@ -229,7 +243,7 @@ static uint64_t submit(mesh_client *client, struct call *call)
 {
     start(client, call);
     client->submitted++;
-    mesh_router_arm_poller(&client->router);
+    arm_poller(client);
     return call->reply.id;
 }
 
@@ -251,6 +265,16 @@ uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *
     return is_full(client) ? 0 : submit(client, new_request(client, arg, bytes, len, timeout_ms));
 }
 
+uint64_t mesh_client_submit_stream(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                                   int timeout_ms)
+{
+    if (is_full(client))
+        return 0;
+    struct call *call = new_request(client, arg, bytes, len, timeout_ms);
+    call->params.is_stream = true;
+    return submit(client, call);
+}
+
 uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
 {
     return is_full(client) ? 0 : submit(client, new_task(client, op, arg, timeout_ms));
@@ -268,21 +292,57 @@ uint64_t mesh_client_submit_job(mesh_client *client, uint64_t item)
 
 size_t mesh_client_payload_len(const mesh_client *client)
 {
-    return client->given->payload_len;
+    return client->given ? client->given->payload_len : 0;
+}
+
+static const mesh_reply *give_piece(mesh_client *client)
+{
+    client->piece.data = mesh_stream_take(&client->pieces, &client->piece.len);
+    return &client->piece;
+}
+
+static void expire(struct call *call)
+{
+    if (call->list == &call->transport->in_flight)
+        call->transport->ops->cancel(call->transport, call);
+}
+
+/* False if it has none, or has had to be ended for lack of memory. */
+static bool take_pieces(mesh_client *client, struct call *call)
+{
+    if (!call_has_piece(call))
+        return false;
+    client->piece =
+        (mesh_reply){.message = "", .started = true, .id = call->reply.id, .more = true};
+    if (mesh_stream_move(&call->reader.pieces, &client->pieces))
+        return true;
+    expire(call);
+    mesh_call_end(&client->calls, call, MESH_CALL_FAILED, true, CALL_NO_MEMORY);
+    return false;
+}
+
+static const mesh_reply *give_verdict(mesh_client *client, struct call *call)
+{
+    if (client->pieces.capacity > KEPT_PIECE_BYTES)
+        mesh_stream_free(&client->pieces);
+    client->submitted--;
+    return give(client, call);
 }
 
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 {
     mesh_router_check_fork(&client->router);
     take_back_reply(client);
+    if (stream_has_piece(&client->pieces))
+        return give_piece(client);
 
     struct call *call = mesh_router_wait(&client->router, NULL, wait_ms);
     if (!call)
         return NULL;
-    client->submitted--;
-    const mesh_reply *reply = give(client, call);
+    const mesh_reply *reply =
+        take_pieces(client, call) ? give_piece(client) : give_verdict(client, call);
     if (wait_ms != 0) /* waiting may have used up the descriptor's readiness */
-        mesh_router_arm_poller(&client->router);
+        arm_poller(client);
     return reply;
 }
 
@@ -296,8 +356,8 @@ void mesh_client_expire(mesh_client *client, uint64_t id)
     mesh_router_check_fork(&client->router);
 
     struct call *call = mesh_calls_find(&client->calls, id);
-    if (call && call->list == &call->transport->in_flight)
-        call->transport->ops->cancel(call->transport, call);
+    if (call)
+        expire(call);
 }
 
 void mesh_client_cancel(mesh_client *client, uint64_t id)
@@ -307,6 +367,8 @@ void mesh_client_cancel(mesh_client *client, uint64_t id)
     struct call *call = mesh_calls_find(&client->calls, id);
     if (!call)
         return;
+    if (client->piece.id == id)
+        client->pieces.next = client->pieces.whole;
     mesh_call_recycle(&client->calls, call);
     client->submitted--;
 }
@@ -370,7 +432,7 @@ int mesh_client_fd(mesh_client *client)
     mesh_router_check_fork(&client->router);
     if (!mesh_poller_open(&client->router.poller))
         return -1;
-    mesh_router_arm_poller(&client->router);
+    arm_poller(client);
     return client->router.poller.epoll_fd;
 }
 

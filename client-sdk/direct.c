@@ -54,6 +54,28 @@ static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool
                   refusal.message);
 }
 
+static struct stream_ring ring_of(const struct call *call)
+{
+    return page_ring(call->page->page, call->page->ring);
+}
+
+static bool has_news(const struct call *call)
+{
+    return call->params.is_stream &&
+           (call_has_piece(call) || stream_has_news(&call->reader, ring_of(call)));
+}
+
+static enum stream_outcome read_stream(struct call *call)
+{
+    const struct leased_page *leased = call->page;
+    enum stream_outcome outcome = mesh_stream_read(
+        &call->reader, ring_of(call), stream_largest_piece(leased->lease->limits.response_bytes));
+
+    if (leased->note)
+        STORE_RELAXED(&leased->note->consumed, call->reader.consumed);
+    return outcome;
+}
+
 /* Oldest first, as that is most often the one. If the program has moved, any call will do. */
 static struct call *find_ended(const struct direct *direct, const struct call *wanted)
 {
@@ -61,7 +83,7 @@ static struct call *find_ended(const struct direct *direct, const struct call *w
 
     for (; call && call->list == &direct->base.in_flight;
          call = wanted ? NULL : TAILQ_NEXT(call, link))
-        if (has_ended(call, LOAD_ORDERED(&call->page->page->state)) ||
+        if (has_ended(call, LOAD_ORDERED(&call->page->page->state)) || has_news(call) ||
             lease_gate(direct->lease) == GATE_MOVED)
             return call;
     return NULL;
@@ -75,6 +97,24 @@ bool mesh_direct_has_ended(const struct direct *direct, const struct call *wante
 static void end_damaged(struct direct *direct, struct call *call)
 {
     mesh_call_end(direct->base.calls, call, MESH_CALL_INTERRUPTED, true, PAGE_DAMAGED);
+}
+
+static void end_for_stream(struct direct *direct, struct call *call, enum stream_outcome outcome)
+{
+    if (outcome == STREAM_NO_MEMORY)
+        mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, true, CALL_NO_MEMORY);
+    else
+        end_damaged(direct, call);
+}
+
+/* Its task has ended, so this is all. A verdict of success stands only if nothing is missing. */
+static void finish_stream(struct direct *direct, struct call *call)
+{
+    enum stream_outcome outcome = read_stream(call);
+
+    if (call->reply.status == MESH_CALL_OK &&
+        (outcome != STREAM_READ || stream_ends_in_a_part(&call->reader.pieces)))
+        end_for_stream(direct, call, outcome);
 }
 
 static void collect_error(struct direct *direct, struct call *call)
@@ -115,8 +155,7 @@ static void collect_response(struct direct *direct, struct call *call)
     call->reply.data = response_of(leased, len);
     if (leased->note &&
         !(call->reply.data = mesh_lease_copy_response(leased, call->reply.data, len))) {
-        mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, true,
-                      "out of memory for the reply");
+        mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, true, CALL_NO_MEMORY);
         return;
     }
     call->reply.len = len;
@@ -132,7 +171,6 @@ static void collect_with_note(struct direct *direct, struct call *call, uint64_t
 {
     if (!mesh_distrust_end(direct->base.calls, call, state))
         collect_response(direct, call);
-    mesh_note_put(call->page->note);
 }
 
 static void collect(struct direct *direct, struct call *call, uint64_t state)
@@ -159,7 +197,18 @@ static void collect(struct direct *direct, struct call *call, uint64_t state)
                       call->params.limit_ms);
     else
         end_damaged(direct, call);
+    if (call->params.is_stream)
+        finish_stream(direct, call);
+    if (call->page->note)
+        mesh_note_put(call->page->note);
     mesh_page_keep_response(page);
+}
+
+/* Nobody takes the page again until its node is done, so a late reply reaches no one. */
+static void abandon(struct call *call)
+{
+    mesh_lease_put(call->page);
+    call->page = NULL;
 }
 
 /* If the call turns out to have ended, it gets its true verdict and not this one. */
@@ -174,9 +223,9 @@ static void give_up(struct direct *direct, struct call *call, mesh_status status
     }
     if (!withdrawn && call->page->note)
         note_credit(call->page->note, page_owner(state));
-    /* Nobody takes the page again until its node is done, so a late reply reaches no one. */
-    mesh_lease_put(call->page);
-    call->page = NULL;
+    if (call->params.is_stream && !direct->lease->inherited)
+        read_stream(call);
+    abandon(call);
     bool started = !withdrawn || page_was_retried(state);
     mesh_call_end(direct->base.calls, call, status, started, "%s%s", why,
                   status != MESH_CALL_TIMED_OUT ? ""
@@ -216,17 +265,34 @@ static void follow_move(struct direct *direct)
     disconnect(&direct->base, CALL_MOVED, "it was upgraded");
 }
 
-void mesh_direct_collect(struct direct *direct, const struct call *wanted)
+/* Returns whether it has pieces. It goes to the back, so that no stream starves another call. */
+static bool follow_stream(struct direct *direct, struct call *call)
+{
+    enum stream_outcome outcome = call_has_piece(call) ? STREAM_READ : read_stream(call);
+
+    if (outcome != STREAM_READ) {
+        abandon(call);
+        end_for_stream(direct, call, outcome);
+        return false;
+    }
+    mesh_call_move(call, &direct->base.in_flight);
+    return call_has_piece(call);
+}
+
+struct call *mesh_direct_collect(struct direct *direct, const struct call *wanted)
 {
     struct call *call = find_ended(direct, wanted);
 
     if (!call)
-        return;
+        return NULL;
     uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
-    if (has_ended(call, state) || lease_gate(direct->lease) != GATE_MOVED)
-        collect(direct, call, state);
-    else
+    if (!has_ended(call, state) && lease_gate(direct->lease) == GATE_MOVED)
         follow_move(direct);
+    else if (has_ended(call, state) || !call->params.is_stream)
+        collect(direct, call, state);
+    else if (follow_stream(direct, call))
+        return call;
+    return NULL;
 }
 
 static void lose_lease(struct direct *direct, uint32_t gate)
@@ -318,8 +384,10 @@ static const uint8_t *place_request(struct direct *direct, struct call *call,
             memcpy(room, params->bytes, params->len);
     }
     /* Now, since a response that could not be mapped afterwards would be lost. */
-    if (room && (direct->lease->limits.response_bytes <= PAGE_SMALL_BYTES ||
-                 mesh_lease_map_area(call->page)))
+    if (room &&
+        (direct->lease->limits.response_bytes <= PAGE_SMALL_BYTES ||
+         mesh_lease_map_area(call->page)) &&
+        (!params->is_stream || mesh_lease_map_ring(call->page)))
         return room;
     mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, false,
                   "cannot map room for the call: %s", strerror(errno));
@@ -338,6 +406,7 @@ static void fill_page(struct direct *direct, struct page *page, const struct cal
     STORE_RELAXED(&page->request_len, (uint32_t)params->len);
     STORE_RELAXED(&page->flags, (params->command == MESHPB__COMMAND__CALL ? PAGE_IS_REQUEST : 0U) |
                                     (in_area ? PAGE_REQUEST_IN_AREA : 0U) |
+                                    (params->is_stream ? PAGE_IS_STREAM : 0U) |
                                     (direct->keeps_order ? page_turn_flags(++direct->turns) : 0U));
     STORE_RELAXED(&page->bell_page, direct->lease->pages[0].index);
     STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
@@ -354,6 +423,8 @@ static uint32_t queue_page(const struct leased_page *leased, const struct call_p
     STORE_RELAXED(&note->deadline, lease->same_clock ? params->deadline : CLOCK_NEVER);
     STORE_RELAXED(&note->limit_ms, params->limit_ms);
     STORE_RELAXED(&note->tries, params->tries);
+    STORE_RELAXED(&note->is_stream, params->is_stream);
+    STORE_RELAXED(&note->consumed, 0);
     return mesh_note_queue(note, leased->page, lease->bells, leased->index);
 }
 
@@ -394,6 +465,10 @@ static void start_call(struct transport *base, struct call *call)
     call->params.bytes = request;
     lease_note_request(call->page, params->len);
     fill_page(direct, call->page->page, params, request != call->page->page->request);
+    if (params->is_stream) {
+        mesh_stream_reset(ring_of(call));
+        call->reader.consumed = 0;
+    }
     call->number = queue_page(call->page, params);
     direct->woke_a_node = mesh_doorbell_ring(&lease->bells->bell);
 

@@ -62,11 +62,14 @@ static inline void direct_unreserve(struct direct *direct)
 bool mesh_direct_is_queued(const struct direct *direct, const struct call *call);
 bool mesh_direct_withdraw(const struct direct *direct, const struct call *call);
 
-/* Each is about `wanted`, or any call if that is NULL. True means that one can be collected. */
+/* Each is about `wanted`, or any call if that is NULL. True means that one can be collected:
+ * it has ended, or its stream has gone on. */
 bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted);
 bool mesh_direct_spin(struct direct *direct, const struct call *wanted);
 void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_t until);
-void mesh_direct_collect(struct direct *direct, const struct call *wanted);
+
+/* Returns the call if it is still in flight, and has pieces now. */
+struct call *mesh_direct_collect(struct direct *direct, const struct call *wanted);
 
 /* The length of a wait decides whether the next one spins, and how soon a call nudges. */
 static inline void direct_note_wait(struct direct *direct, uint64_t ns)

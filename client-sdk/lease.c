@@ -28,6 +28,8 @@ static void free_lease(struct lease *lease)
     for (size_t i = 0; i < lease->page_count; i++) {
         if (lease->pages[i].area)
             munmap(lease->pages[i].area, area_bytes(area));
+        if (lease->pages[i].ring)
+            munmap(lease->pages[i].ring, STREAM_RING_BYTES);
         free(lease->pages[i].copy);
     }
     if (lease->notes)
@@ -66,8 +68,7 @@ static bool map_files(struct lease *lease, const Meshpb__Lease *grant)
     }
     lease->fd = passed->fds[0];
     passed->count = 0;
-    lease->file = map_start(lease->fd, sizeof *lease->file,
-                            mesh_page_area(&lease->limits, TASK_FILE_PAGES).off);
+    lease->file = map_start(lease->fd, sizeof *lease->file, page_file_bytes(&lease->limits));
     return lease->file && lease->bells && (lease->notes || !grant->has_notes);
 }
 
@@ -255,6 +256,16 @@ bool mesh_lease_map_area(struct leased_page *leased)
     struct page_area area = mesh_page_area(&lease->limits, leased->index);
     leased->area = mesh_area_map(lease->fd, area.off, area_bytes(area));
     return leased->area != NULL;
+}
+
+bool mesh_lease_map_ring(struct leased_page *leased)
+{
+    const struct lease *lease = leased->lease;
+
+    if (!leased->ring)
+        leased->ring = mesh_area_map(lease->fd, page_ring_off(&lease->limits, leased->index),
+                                     STREAM_RING_BYTES);
+    return leased->ring != NULL;
 }
 
 uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len)

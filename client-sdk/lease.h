@@ -29,7 +29,7 @@ struct leased_page {
     struct lease *lease;
     struct page *page;
     uint32_t index;
-    uint8_t *area;
+    uint8_t *area, *ring;
     uint64_t large_at; /* when it last carried a large payload; 0 once that memory is given back */
 
     struct page_note *note; /* NULL unless the program is sandboxed */
@@ -71,8 +71,9 @@ mesh_status mesh_lease_take(struct lease *lease, uint64_t now, uint64_t deadline
                             struct leased_page **page);
 void mesh_lease_put(struct leased_page *leased);
 
-/* Both fail with errno. */
+/* These fail with errno. */
 bool mesh_lease_map_area(struct leased_page *leased);
+bool mesh_lease_map_ring(struct leased_page *leased);
 uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len);
 
 /* A private copy of a response, which lasts until the page is put back. NULL without memory. */

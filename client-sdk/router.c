@@ -284,12 +284,25 @@ static struct call *first_in(const struct call_list *list, struct call *wanted)
     return wanted->list == list ? wanted : NULL;
 }
 
+/* A stream may have pieces at every look, and must not keep the other calls from their due. */
+static void look_around(struct router *router)
+{
+    if (!transport_is_idle(&router->relay.base))
+        mesh_relay_receive(&router->relay, 0);
+    calls_read_clock(router->calls);
+    poll_if_due(router);
+}
+
 static struct call *find_ended(struct router *router, struct call *wanted)
 {
-    if (!first_in(&router->calls->ended, wanted))
-        mesh_direct_collect(&router->direct, wanted);
+    struct call *flowing = first_in(&router->calls->ended, wanted)
+                               ? NULL
+                               : mesh_direct_collect(&router->direct, wanted);
+
+    if (flowing)
+        look_around(router);
     resend_moved(router);
-    return first_in(&router->calls->ended, wanted);
+    return flowing ? flowing : first_in(&router->calls->ended, wanted);
 }
 
 /* No system call waits for both a futex and a socket. Without a poller, we take turns. */

@@ -39,7 +39,8 @@ void mesh_router_send(struct router *router, struct call *call);
 /* As mesh_direct_reserve, but it connects if need be. */
 void *mesh_router_reserve(struct router *router, size_t len);
 
-/* Returns `wanted`, or any call if that is NULL, once it has ended; NULL after wait_ms. */
+/* Returns `wanted`, or any call if that is NULL, once it has ended or has pieces; NULL after
+ * wait_ms. */
 struct call *mesh_router_wait(struct router *router, struct call *wanted, int wait_ms);
 
 /* As mesh_client_plan_nap. */

@@ -5,9 +5,11 @@
  *     meshvisord --private --program FOLDER
  *     meshvisord --private --program FOLDER --manifest TEXT --executable PATH
  *     meshvisord --private --replay CRASHES
+ *     meshvisord --private --program FOLDER --manifest TEXT
  *
  * In the second form the folder need hold nothing, and the worker finds the first of the host's
- * files at PRIVATE_ENCLOSURE_FD. In the third the files are the worker's standard streams.
+ * files at PRIVATE_ENCLOSURE_FD. In the third the files are the worker's standard streams. The
+ * fourth is for a manifest with `command`, which runs in the folder, and is not granted it.
  *
  * The *tie* is a packet socket. Each packet brings a connection, and its end ends the supervisor.
  * Whatever name a request gives, it is about the one program.

@@ -39,6 +39,7 @@ unit_tests = \
 	tests/unit/test_rooms \
 	tests/unit/test_roster \
 	tests/unit/test_shelf \
+	tests/unit/test_stream \
 	tests/unit/test_totals \
 	tests/unit/test_tickets
 # These start first, or they would be left to run alone at the end.
@@ -48,6 +49,7 @@ slow_tests = \
 	tests/integration/upgrades/test_upgrades.py
 integration_tests = \
 	tests/integration/batches/test_map.py \
+	tests/integration/batches/test_map_commands.py \
 	tests/integration/batches/test_map_nats.py \
 	tests/integration/calls/test_calls.py \
 	tests/integration/calls/test_cancelling.py \
@@ -57,6 +59,7 @@ integration_tests = \
 	tests/integration/calls/test_limits.py \
 	tests/integration/calls/test_pages.py \
 	tests/integration/calls/test_permissions.py \
+	tests/integration/calls/test_streams.py \
 	tests/integration/calls/test_submit.py \
 	tests/integration/calls/test_verdicts.py \
 	tests/integration/install/test_completion.py \
@@ -68,6 +71,7 @@ integration_tests = \
 	tests/integration/install/test_thumbnail.py \
 	tests/integration/network/test_remote.py \
 	tests/integration/network/test_remote_access.py \
+	tests/integration/network/test_remote_streams.py \
 	tests/integration/python/test_executor.py \
 	tests/integration/python/test_executor_hosts.py \
 	tests/integration/python/test_executor_sandbox.py \
@@ -121,6 +125,7 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/batches.py \
 	tests/integration/helpers/cgroups.py \
 	tests/integration/helpers/client.py \
+	tests/integration/helpers/emitter.py \
 	tests/integration/helpers/examples.py \
 	tests/integration/helpers/hosts.py \
 	tests/integration/helpers/intruder.py \
@@ -194,6 +199,7 @@ tests_unit_test_pipes_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la
 tests_unit_test_rooms_LDADD = libunit.la libworker.la
 tests_unit_test_shelf_LDADD = libunit.la libabi.la
+tests_unit_test_stream_LDADD = libunit.la libabi.la
 tests_unit_test_tickets_LDADD = libunit.la libabi.la
 tests_unit_test_totals_LDADD = libunit.la $(daemon_libs)
 
@@ -204,6 +210,8 @@ tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
+check_PROGRAMS += tests/workers/emitter
+tests_workers_emitter_LDADD = libworker.la
 check_PROGRAMS += tests/workers/traitor
 tests_workers_traitor_LDADD = libworker.la
 check_PROGRAMS += tests/workers/loader tests/workers/streams

@@ -20,6 +20,7 @@ static mesh_worker_program program;
 static struct nursery nursery;
 static uint32_t child; /* the number of the one that is to run the next task, or runs this one */
 static bool child_is_used;
+static struct stream_reader reader; /* of that child's pieces */
 
 __attribute__((noreturn)) static void die_likewise(int wait_status)
 {
@@ -52,6 +53,19 @@ static bool nursery_is_spoilt(void)
     return LOAD_ORDERED(&nursery.births->ended) == child - 1 && nursery.births->left_something;
 }
 
+static struct stream_ring ring(void)
+{
+    return (struct stream_ring){&nursery.handoff->stream_head, &nursery.handoff->stream_tail,
+                                nursery.ring};
+}
+
+/* If not, the next piece will ring the bell. */
+static bool pieces_wait(void)
+{
+    STORE_ORDERED(&nursery.handoff->keeper_waits, 1);
+    return !LOAD_RELAXED(&nursery.handoff->unwanted) && stream_has_news(&reader, ring());
+}
+
 /* Waits a moment at most for the child to leave a stage, or to end. False if it has done neither.
  */
 static bool moves_on_from(enum stage stage)
@@ -60,7 +74,8 @@ static bool moves_on_from(enum stage stage)
     uint32_t rings = LOAD_ORDERED(&nursery.handoff->bell);
     int wait_status = 0;
 
-    if (child_stage() == stage && !child_has_ended() && !nursery_is_spoilt())
+    if (child_stage() == stage && !child_has_ended() && !nursery_is_spoilt() &&
+        !(stage == STAGE_OFFERED && pieces_wait()))
         futex_wait(&nursery.handoff->bell, rings, FUTEX_BITSET_MATCH_ANY, &until);
     if (child_stage() != stage || child_has_ended())
         return true;
@@ -125,11 +140,14 @@ static void offer(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
     handoff->arg = arg;
     handoff->nodes = mesh_ctx_nodes(ctx);
     handoff->task = (struct task){.ticket = task->ticket,
+                                  .op = op,
                                   .seed = task->seed,
                                   .message = handoff->message,
                                   .unwanted = &handoff->unwanted,
                                   .request_len = task->request_len,
                                   .response_max = task->response_max};
+    handoff->task.emission.writer = (struct stream_writer){
+        .ring = ring(), .reader_waits = &handoff->keeper_waits, .reader_bell = &handoff->bell};
     if (task->request) {
         handoff->task.request = memcpy(nursery.request, task->request, task->request_len);
         handoff->task.response = nursery.response;
@@ -140,13 +158,32 @@ static void offer(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
     futex_wake(&handoff->stage, FUTEX_BITSET_MATCH_ANY);
 }
 
+static void pass_pieces_on(const mesh_worker_ctx *ctx)
+{
+    struct emission *emission = &ctx->task->emission;
+    size_t largest = stream_largest_piece(mesh_sdk.files.limits.response_bytes), len;
+
+    if (emission->is_cut || !stream_has_news(&reader, ring()))
+        return;
+    enum stream_outcome outcome = mesh_stream_read(&reader, ring(), largest);
+    while (stream_has_piece(&reader.pieces)) {
+        const uint8_t *piece = mesh_stream_take(&reader.pieces, &len);
+
+        mesh_ctx_emit(ctx, piece, len);
+    }
+    if (outcome != STREAM_READ)
+        mesh_sdk_cut_emission(ctx, outcome == STREAM_DAMAGED ? "its task wrote over its pieces"
+                                                             : EMIT_NO_ROOM);
+}
+
 static void pass_news_on(const mesh_worker_ctx *ctx, uint32_t op)
 {
-    uint32_t fault = LOAD_ORDERED(&nursery.handoff->words.fault);
+    pass_pieces_on(ctx);
 
+    uint32_t fault = LOAD_ORDERED(&nursery.handoff->words.fault);
     if (fault != 0)
         mesh_sdk_fault(ctx->node, fault & 0xff, fault >> 8);
-    if (op != MESH_OP_INIT && mesh_ctx_cancelled(ctx))
+    if (op != MESH_OP_INIT && (ctx->task->emission.is_cut || mesh_ctx_cancelled(ctx)))
         STORE_RELAXED(&nursery.handoff->unwanted, true);
 }
 
@@ -156,8 +193,9 @@ static bool is_set(const bool *flag)
     return LOAD_RELAXED((const uint8_t *)flag) != 0;
 }
 
-static uint32_t take_answer(struct task *task)
+static uint32_t take_answer(const mesh_worker_ctx *ctx)
 {
+    struct task *task = ctx->task;
     const struct handoff *handoff = nursery.handoff;
     uint32_t len = LOAD_RELAXED(&handoff->task.response_len);
 
@@ -165,9 +203,9 @@ static uint32_t take_answer(struct task *task)
     task->faulted |= is_set(&handoff->task.faulted) && !mesh_sdk.files.limits.sandbox;
     task->failed = is_set(&handoff->task.failed);
     task->cancelled &= is_set(&handoff->task.cancelled); /* it counts only if the child has asked */
-    task->responded = is_set(&handoff->task.responded) && len <= task->response_max;
+    task->responded = is_set(&handoff->task.responded) && len <= mesh_ctx_response(ctx).len;
     task->response_len = task->responded ? len : 0;
-    if (task->response_len > 0)
+    if (task->response && task->response_len > 0)
         memcpy(task->response, nursery.response, len);
     if (task->failed) {
         memcpy(task->message, handoff->message, TASK_MESSAGE_BYTES - 1);
@@ -190,11 +228,13 @@ static uint32_t have_task_run(const mesh_worker_ctx *ctx, uint32_t op, uint32_t 
         pass_news_on(ctx, op);
     }
     pass_news_on(ctx, op);
+    mesh_stream_free(&reader.pieces);
+    reader.consumed = 0;
     if (mesh_sdk.files.limits.sandbox)
         add_counts(ctx, control, counts);
     if (child_has_ended() && child_stage() != STAGE_DONE)
         die_likewise(nursery.births->wait_status);
-    return take_answer(ctx->task);
+    return take_answer(ctx);
 }
 
 static void have_init_run(const mesh_worker_ctx *ctx, void *unused)

@@ -95,6 +95,28 @@ uint8_t *mesh_maps_area(struct maps *maps, const struct page_claim *claim)
     return base;
 }
 
+static void forget_ring(struct maps *maps)
+{
+    if (maps->ring.base)
+        munmap(maps->ring.base, STREAM_RING_BYTES);
+    maps->ring = (struct mapped_area){0};
+}
+
+uint8_t *mesh_maps_ring(struct maps *maps, const struct page_claim *claim)
+{
+    if (maps->ring.serial == claim->serial && maps->ring_index == claim->index)
+        return maps->ring.base;
+
+    uint64_t off = page_ring_off(&maps->files->limits, claim->index);
+    int fd = mesh_maps_fd(maps, claim->serial);
+    forget_ring(maps);
+    if (fd >= 0 && (maps->ring.base = mesh_area_map(fd, off, STREAM_RING_BYTES))) {
+        maps->ring.serial = claim->serial;
+        maps->ring_index = claim->index;
+    }
+    return maps->ring.base;
+}
+
 void mesh_maps_open(struct maps *maps, const struct host_files *files, uint32_t node,
                     uint32_t nodes)
 {
@@ -110,6 +132,7 @@ void mesh_maps_open(struct maps *maps, const struct host_files *files, uint32_t 
 void mesh_maps_close(struct maps *maps)
 {
     forget_areas(maps);
+    forget_ring(maps);
     for (size_t place = 1; place < PAGE_FILES; place++)
         forget_file(&maps->finder.known[place]);
     close_fd(maps);

@@ -31,6 +31,9 @@ struct maps {
         uint8_t *base;
         uint32_t serial;
     } areas[TASK_FILE_PAGES];
+
+    struct mapped_area ring; /* only the latest, since a stream is seldom short */
+    uint32_t ring_index;
 };
 
 /* Start from zero. `nodes` is how many the process has. */
@@ -38,8 +41,9 @@ void mesh_maps_open(struct maps *maps, const struct host_files *files, uint32_t 
                     uint32_t nodes);
 void mesh_maps_close(struct maps *maps);
 
-/* Each lasts until the next call of either. They fail with -1 and NULL. */
+/* Each lasts until it is next called, and the first until any is. They fail with -1 and NULL. */
 int mesh_maps_fd(struct maps *maps, uint32_t serial);
 uint8_t *mesh_maps_area(struct maps *maps, const struct page_claim *claim);
+uint8_t *mesh_maps_ring(struct maps *maps, const struct page_claim *claim);
 
 #endif

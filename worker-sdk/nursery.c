@@ -14,7 +14,7 @@
 static struct {
     struct nursery shared;
     mesh_worker_program program;
-    int fd; /* of the handoff, the request and the response */
+    int fd; /* of the handoff, the request, the response and the ring */
     size_t bytes;
     struct sigaction on_child; /* as the program had it */
     DIR *home;                 /* if it is sandboxed */
@@ -48,7 +48,7 @@ static void map_shared_memory(struct nursery *shared)
            request = whole_pages(mesh_sdk.files.limits.request_bytes + 1),
            response = whole_pages(mesh_sdk.files.limits.response_bytes);
 
-    the.bytes = head + request + response + 3 * whole_pages(1);
+    the.bytes = head + request + response + STREAM_RING_BYTES + 4 * whole_pages(1);
     the.fd = memfd_create("meshvisor-handoff", MFD_CLOEXEC);
     require(the.fd >= 0 && ftruncate(the.fd, (off_t)the.bytes) == 0, "make memory for calls");
     uint8_t *next = mmap(NULL, the.bytes, PROT_NONE, MAP_SHARED, the.fd, 0);
@@ -58,6 +58,7 @@ static void map_shared_memory(struct nursery *shared)
     shared->handoff = open_part(&next, head);
     shared->request = open_part(&next, request);
     shared->response = open_part(&next, response);
+    shared->ring = open_part(&next, STREAM_RING_BYTES);
 }
 
 static void die_with(pid_t parent)
@@ -93,6 +94,8 @@ static void run_offered_task(struct handoff *handoff)
         the.program.init(ctx, the.program.user);
     else
         handoff->result = the.program.task(ctx, handoff->op, handoff->arg, the.program.user);
+    if (ctx->task->emission.has_begun)
+        mesh_sdk_end_emission(ctx);
     handoff->task = ctx->own_task;
 }
 

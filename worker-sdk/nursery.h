@@ -26,6 +26,11 @@ struct handoff {
     struct task task;
     char message[TASK_MESSAGE_BYTES];
 
+    /* The keeper reads its pieces, and emits them as its own. */
+    uint32_t keeper_waits;
+    _Alignas(CACHE_LINE) struct stream_head stream_head;
+    _Alignas(CACHE_LINE) struct stream_tail stream_tail;
+
     /* For a child that is cut off from the host's, in place of those. */
     struct process_words words;
     _Alignas(CACHE_LINE) uint8_t control[MESH_PROG_CTL_BYTES];
@@ -45,7 +50,7 @@ struct nursery {
     pid_t pid;
     struct births *births;
     struct handoff *handoff;
-    uint8_t *request, *response;
+    uint8_t *request, *response, *ring;
 };
 
 /* In a keeper whose first run has begun. Children run the tasks of `program`. */

@@ -94,6 +94,8 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
     calls->op = LOAD_RELAXED(&page->op);
     calls->arg = LOAD_RELAXED(&page->arg);
     calls->flags = LOAD_RELAXED(&page->flags);
+    if (mesh_sdk_uses_window()) /* so its file has no rings */
+        calls->flags &= ~(uint32_t)PAGE_IS_STREAM;
     calls->callers_cpu = LOAD_RELAXED(&page->cpu);
     mesh_sdk_begin_task(task, page_ticket(calls->claim.index, calls->claim.state),
                         LOAD_RELAXED(&page->seed), now);

@@ -38,10 +38,9 @@ void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
         mesh_mailbox_set(control, MESH_P_RESP_LEN, len);
         mesh_mailbox_publish64(control, MESH_P_RESP_SEQ,
                                mesh_mailbox_get64(control, MESH_P_REQ_SEQ));
-    } else {
-        ctx->task->responded = true;
-        ctx->task->response_len = len;
     }
+    ctx->task->responded = true;
+    ctx->task->response_len = len;
 }
 
 void mesh_ctx_fail(const mesh_worker_ctx *ctx, const char *format, ...)
@@ -54,13 +53,21 @@ void mesh_ctx_fail(const mesh_worker_ctx *ctx, const char *format, ...)
     ctx->task->failed = true;
 }
 
+/* The clock would take longer than the rest of a small piece. */
+static bool is_wanted(const struct page_claim *claim)
+{
+    bool has_deadline = LOAD_RELAXED(&claim->page->deadline) != CLOCK_NEVER;
+
+    return mesh_page_is_wanted(claim->page, claim->state, has_deadline ? clock_now() : 0);
+}
+
 bool mesh_ctx_cancelled(const mesh_worker_ctx *ctx)
 {
     struct task *task = ctx->task;
     const struct page_claim *claim = task->claim;
 
     if (task->unwanted ? LOAD_RELAXED(task->unwanted) != 0
-        : claim        ? !mesh_page_is_wanted(claim->page, claim->state, clock_now())
+        : claim        ? !is_wanted(claim)
                        : mesh_tickets_is_cancelled(&mesh_sdk.ring, task->ticket))
         STORE_RELAXED(&task->cancelled, true);
     return LOAD_RELAXED(&task->cancelled);

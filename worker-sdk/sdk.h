@@ -1,8 +1,8 @@
 /*
  * The SDK's insides. A process is one worker, so its state is one object, each part of which has
  * one writer. A file uses only those after it: worker, template, host, run, node, serve,
- * keeper, nursery, page_call, task, blame, sdk. Names start with mesh_sdk_ because static linking
- * puts them beside the program's own.
+ * keeper, nursery, page_call, task, emit, blame, sdk. Names start with mesh_sdk_ because static
+ * linking puts them beside the program's own.
  */
 #ifndef WORKER_SDK_H
 #define WORKER_SDK_H
@@ -11,6 +11,7 @@
 #include "abi/spin.h"
 #include "abi/table.h"
 #include "abi/tickets.h"
+#include "worker-sdk/emit.h"
 #include "worker-sdk/maps.h"
 
 #include <mesh/worker.h>
@@ -25,7 +26,7 @@ enum {
 
 /* What a task may change through its const ctx. */
 struct task {
-    uint32_t ticket, cpu;
+    uint32_t ticket, cpu, op;
     uint64_t start, end;
     uint64_t seed;
     bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
@@ -40,6 +41,8 @@ struct task {
     uint8_t *request, *response;
     uint32_t request_len, response_max, response_len;
     bool responded;
+
+    struct emission emission;
 };
 
 struct mesh_worker_ctx {
@@ -57,7 +60,7 @@ struct run_command {
     uint32_t gen, slot, process, first_node, node_count;
 };
 
-/* What our Python module sets before mesh_worker_run. Otherwise both are NULL. */
+/* What our Python module and command worker set before mesh_worker_run. Otherwise both are NULL. */
 struct interpreter {
     void (*begin_process)(void); /* once in each process that runs tasks, before the first */
     void (*tell_stack)(void);    /* in a signal handler: see STACK_SCRIPT */
@@ -86,6 +89,7 @@ struct worker {
     uint32_t leaving;       /* worker.c's: the host has said `exit`, or has gone */
     uint32_t opened;        /* run.c's: the OPEN_ parts that have been made writable in this run */
     uint32_t credits_used;  /* serve.c's: of max_tasks */
+    bool is_spoilt;         /* our command worker's: this process must take no more calls */
     struct mesh_worker_ctx nodes[TASK_FILE_NODES];
 };
 
@@ -114,7 +118,7 @@ static inline uint32_t ext_word(size_t off)
 /* A manifest has `request`, or `request_bytes`, and never both. */
 static inline bool mesh_sdk_uses_window(void)
 {
-    return mesh_sdk.files.limits.request_bytes == 0 && mesh_sdk.files.limits.response_bytes == 0;
+    return !limits_have_payloads(&mesh_sdk.files.limits);
 }
 
 static inline mesh_view view_of(const mesh_worker_ctx *ctx, uint8_t *base, uint32_t len,

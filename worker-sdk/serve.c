@@ -74,6 +74,10 @@ static bool get_credit(struct node *node)
 {
     uint32_t used = LOAD_RELAXED(&mesh_sdk.credits_used);
 
+    if (mesh_sdk.is_spoilt) {
+        STORE_RELEASE(&mesh_sdk.words->spent, 1);
+        return false;
+    }
     while (!node->has_credit && mesh_sdk.files.limits.max_tasks > 0) {
         if (mesh_sdk_is_keeper())
             return get_child(node);
@@ -221,6 +225,9 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         /* In turns, so that neither kind of work starves the other. */
         bool served = node.tasks % 2 ? serve_ticket(&node) || serve_page(&node)
                                      : serve_page(&node) || serve_ticket(&node);
+        /* A task that faulted has yet to get its verdict. */
+        if (served && !ctx->task->faulted)
+            STORE_RELEASE(&node.file->node_words[ctx->node].has_emitted, 0);
         if (!served)
             idle(&node);
     }

@@ -76,8 +76,11 @@ void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
 {
     struct task *task = ctx->task;
-    uint32_t result = call_program(ctx, op, arg);
 
+    task->op = op;
+    uint32_t result = call_program(ctx, op, arg);
+    if (task->emission.has_begun)
+        mesh_sdk_end_emission(ctx);
     /* A process that is asked for a stack counts as killed already, and answers nothing more. */
     if (mesh_sdk.words && LOAD_RELAXED(&mesh_sdk.words->stack_wanted))
         mesh_sdk_await_kill();

@@ -126,7 +126,8 @@ static bool set_home(const char *folder)
 
     snprintf(home, sizeof home, "HOME=%s", folder);
     snprintf(temporary, sizeof temporary, "TMPDIR=%s", folder);
-    return putenv(home) == 0 && putenv(temporary) == 0;
+    /* An unconfined command has only the second. */
+    return (!mesh_sdk.files.limits.sandbox || putenv(home) == 0) && putenv(temporary) == 0;
 }
 
 /* True in the fork. */

@@ -44,6 +44,7 @@ typedef struct mesh_reply {
     bool started;        /* false only if the call certainly never ran */
     mesh_status status;
     uint64_t id; /* as submit returned it */
+    bool more;   /* this is a piece of a stream, whose verdict is yet to come */
 } mesh_reply;
 
 #pragma GCC visibility push(default)
@@ -74,6 +75,10 @@ mesh_status mesh_client_task(mesh_client *client, uint32_t op, uint32_t arg, int
 uint64_t mesh_client_submit_call(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
                                  int timeout_ms);
 uint64_t mesh_client_submit_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms);
+
+/* As mesh_client_submit_call, but each piece that the task emits gets a reply too, as it comes. */
+uint64_t mesh_client_submit_stream(mesh_client *client, uint32_t arg, const void *bytes, size_t len,
+                                   int timeout_ms);
 
 /* The reply to any submitted call. NULL if none is in flight, or none ends within wait_ms. */
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms);

@@ -124,28 +124,20 @@ static json_t *success(const mesh_reply *reply)
     return json_pack("{s:s, s:I}", "status", "ok", "result", (json_int_t)reply->result);
 }
 
-static void print_response(const struct invocation *in, const mesh_reply *reply)
-{
-    if (in->json) {
-        print_json_with_output(success(reply), reply->data, reply->len);
-    } else if (isatty(STDOUT_FILENO)) {
-        print_text(stdout, (const char *)reply->data, reply->len, "");
-        if (reply->len > 0 && reply->data[reply->len - 1] != '\n')
-            putchar('\n');
-    } else {
-        fwrite(reply->data, 1, reply->len, stdout);
-    }
-}
-
 int admin_print_verdict(const struct invocation *in, const mesh_reply *reply, bool is_task)
 {
-    if (reply->status != MESH_CALL_OK)
+    if (reply->status == MESH_CALL_OK && !is_task && !in->json)
+        print_piece(reply->data, reply->len);
+    print_end_pieces();
+    if (reply->status != MESH_CALL_OK) {
+        fflush(stdout);
         return admin_fail_call(in, reply->status, reply);
-    if (!is_task)
-        print_response(in, reply);
+    }
+    if (in->json && !is_task)
+        print_json_with_output(success(reply), reply->data, reply->len);
     else if (in->json)
         print_json(success(reply));
-    else
+    else if (is_task)
         printf("%u\n", reply->result);
     return EXIT_DONE;
 }

@@ -36,16 +36,32 @@ int run_task(struct invocation *in)
     return code;
 }
 
+/* Returns the verdict, or NULL if standard output has failed. */
+static const mesh_reply *print_pieces(mesh_client *client)
+{
+    while (!ferror(stdout)) {
+        const mesh_reply *reply = mesh_client_next(client, 0);
+
+        if (!reply && (fflush(stdout) != 0 || !(reply = mesh_client_next(client, -1))))
+            break;
+        if (!reply->more)
+            return reply;
+        print_piece(reply->data, reply->len);
+    }
+    return NULL;
+}
+
 static int call_with_input(const struct invocation *in, mesh_client *client, struct buffer *body)
 {
-    const mesh_reply *reply;
-
     /* It stops at the limit, so even endless input is refused at once. */
     if (!buffer_read_all(body, STDIN_FILENO))
         return errno == EFBIG ? admin_fail_too_large(in, body->limit) : admin_fail_input(in);
-    mesh_client_call(client, in->arg, body->data, body->len, in->timeout_ms, &reply);
+    (in->json ? mesh_client_submit_call : mesh_client_submit_stream)(client, in->arg, body->data,
+                                                                     body->len, in->timeout_ms);
     buffer_free(body); /* before the response comes into our memory too */
-    return admin_print_verdict(in, reply, false);
+
+    const mesh_reply *reply = print_pieces(client);
+    return reply ? admin_print_verdict(in, reply, false) : EXIT_REFUSED;
 }
 
 int run_call(struct invocation *in)

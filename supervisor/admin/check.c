@@ -3,7 +3,6 @@
 #include "admin/print.h"
 #include "base/files.h"
 #include "manifest/folder.h"
-#include "manifest/tree.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -24,7 +23,7 @@ static struct finding judge(const struct folder *folder)
         error_set(&finding.problem, "%s", folder->problem);
     else if (!files_join(target, folder->path, folder->target, &finding.problem) ||
              !files_join(executable, target, folder->name, &finding.problem) ||
-             !tree_digest(target, &unused, &finding.problem) ||
+             !folder_digest(folder, folder->path, &unused, &finding.problem) ||
              !folder_identity(folder, executable, &finding.identity, &finding.problem))
         finding.state = FOLDER_INVALID;
     return finding;

@@ -59,8 +59,9 @@ static const struct command commands[] = {
      NO_LIMIT, TAKES_NATS | TAKES_FOLDER},
     {"call", "NAME [--arg N]", "send standard input, and print the response", run_call, 1, 1,
      ASKS(CALL), NO_LIMIT, TAKES_ARG | TAKES_NATS | TAKES_FOLDER},
-    {"map", "NAME [OPTION]...", "run a batch: a call for each line, file or item", run_map, 1, 1,
-     ASKS(NO_COMMAND), NO_LIMIT, TAKES_ARG | TAKES_MAP | TAKES_NATS | TAKES_FOLDER},
+    {"map", "NAME [OPTION]...", "run a batch: a call for each line, file or item", run_map, 1,
+     INT_MAX, ASKS(NO_COMMAND), NO_LIMIT,
+     TAKES_ARG | TAKES_MAP | TAKES_NO_SANDBOX | TAKES_NATS | TAKES_FOLDER},
     {"input", "NAME", "add standard input to its input queue", run_input, 1, 1, ASKS(INPUT),
      LOOK_MS, 0},
     {"peek", "NAME OFF LEN", "print bytes of its view", run_peek, 3, 3, ASKS(PEEK), LOOK_MS, 0},
@@ -120,7 +121,7 @@ static int help(const struct command *only)
         fputs(bench_help, stdout);
     if (only && only->takes & TAKES_CRASH)
         fputs(crashes_help, stdout);
-    if (only && only->takes & TAKES_NO_SANDBOX)
+    if (only && only->run == run_replay)
         fputs(
             "\nOptions of replay:\n  --no-sandbox        run it unconfined, as a debugger needs\n",
             stdout);
@@ -201,6 +202,13 @@ static int take_option(struct invocation *in, struct given *given, int option, c
     case 's':
         in->socket = optarg;
         return optarg[0] ? GO_ON : admin_usage(in, "--socket needs a path");
+    case 'R':
+        given->special |= TAKES_MAP;
+        if (in->map.read_count == MAP_MOST_READS || !optarg[0])
+            return admin_usage(in, "--read needs a path, and can be given %d times",
+                               MAP_MOST_READS);
+        in->map.reads[in->map.read_count++] = optarg;
+        return GO_ON;
     case 'I':
     case 'W':
         given->special |= TAKES_CRASH;
@@ -221,6 +229,7 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
 {
     static const struct option others[] = {
         {"socket", required_argument, NULL, 's'},
+        {"read", required_argument, NULL, 'R'},
         {"input", no_argument, NULL, 'I'},
         {"view", no_argument, NULL, 'W'},
         {"version", no_argument, NULL, 'V'},
@@ -246,6 +255,10 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"results", TAKES_MAP, .text = &in->map.results},
         {"resume", TAKES_MAP, .flag = &in->map.resume},
         {"retry-failed", TAKES_MAP, .flag = &in->map.retry_failed},
+        {"keep-order", TAKES_MAP, .flag = &in->map.keeps_order},
+        {"raw", TAKES_MAP, .flag = &in->map.is_raw},
+        {"jobs", TAKES_MAP, .number = &in->map.jobs, .min = 1, .max = MESH_CLIENT_MAX_CALLS},
+        {"network", TAKES_MAP, .flag = &in->map.network},
         {"rate", TAKES_BENCH, .number = &bench->rate, .min = 1},
         {"duration", TAKES_BENCH, .flag = &bench->has_duration, .duration = &bench->duration_ms},
         {"count", TAKES_BENCH, .number = &bench->count, .min = 1},
@@ -315,7 +328,7 @@ static int check_and_run(struct invocation *in, const struct given *given)
         in->timeout_ms = in->follow ? NO_LIMIT : command->timeout_ms;
     if (command->request != ASKS(NO_COMMAND) && in->operand_count > 0)
         in->name = in->operands[0];
-    if (command->takes & TAKES_FOLDER)
+    if (command->takes & TAKES_FOLDER && !in->map.has_command)
         in->folder = as_folder(in->operands[0]);
     if (in->folder && in->remote.url)
         return admin_usage(in, "--nats takes a program's name, not its folder");
@@ -324,8 +337,17 @@ static int check_and_run(struct invocation *in, const struct given *given)
     return command->run(in);
 }
 
+/* Before getopt has changed their order. */
+static const char *word_after_dashes(char **argv)
+{
+    while (*argv && strcmp(*argv, "--") != 0)
+        argv++;
+    return *argv ? argv[1] : NULL;
+}
+
 static int run(struct invocation *in, int argc, char **argv)
 {
+    const char *after_dashes = word_after_dashes(argv);
     struct given given = {0};
     int code = parse_options(in, &given, argc, argv);
 
@@ -341,6 +363,7 @@ static int run(struct invocation *in, int argc, char **argv)
         return admin_usage(in, "unknown command \"%s\"", argv[optind]);
     in->operands = argv + optind + 1;
     in->operand_count = argc - optind - 1;
+    in->map.has_command = in->command->run == run_map && in->operands[0] == after_dashes;
     return given.help ? help(in->command) : check_and_run(in, &given);
 }
 

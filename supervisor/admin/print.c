@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 /*
  * jansson's integers are signed. A larger one travels as an object with this one key, and is
@@ -41,6 +42,69 @@ void print_text(FILE *out, const char *bytes, size_t len, const char *indent)
         len -= n + 1;
     }
     print_line(out, bytes, len);
+}
+
+bool print_is_to_terminal(void)
+{
+    static int is_terminal = -1;
+
+    if (is_terminal < 0)
+        is_terminal = isatty(STDOUT_FILENO);
+    return is_terminal;
+}
+
+/* On a terminal: the end of the last piece, which may be only the start of a character. */
+static struct {
+    char bytes[4];
+    size_t len;
+    bool is_mid_line;
+} tail;
+
+static void print_tail(void)
+{
+    print_text(stdout, tail.bytes, tail.len, "");
+    tail.len = 0;
+}
+
+static bool continues_character(uint8_t byte)
+{
+    return (byte & 0xc0) == 0x80;
+}
+
+static void print_to_terminal(const uint8_t *bytes, size_t len)
+{
+    for (; len > 0 && tail.len > 0 && tail.len < sizeof tail.bytes && continues_character(*bytes);
+         len--)
+        tail.bytes[tail.len++] = (char)*bytes++;
+    if (len == 0)
+        return;
+    print_tail();
+
+    size_t last = len - 1;
+    while (last > 0 && len - last < sizeof tail.bytes && continues_character(bytes[last]))
+        last--;
+    /* Its first byte has a leading one for each byte of the character. */
+    if (bytes[last] >= 0xc0 && (size_t)__builtin_clz(~((unsigned)bytes[last] << 24)) > len - last)
+        memcpy(tail.bytes, bytes + last, tail.len = len - last);
+    print_text(stdout, (const char *)bytes, len - tail.len, "");
+    tail.is_mid_line = bytes[len - 1] != '\n';
+}
+
+void print_piece(const uint8_t *bytes, size_t len)
+{
+    if (print_is_to_terminal())
+        print_to_terminal(bytes, len);
+    else if (len > 0)
+        fwrite(bytes, 1, len, stdout);
+}
+
+void print_end_pieces(void)
+{
+    if (!tail.is_mid_line)
+        return;
+    print_tail();
+    putchar('\n');
+    tail.is_mid_line = false;
 }
 
 void print_complaint(const char *subject, const char *message)

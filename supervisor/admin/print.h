@@ -10,6 +10,14 @@
 /* Escapes all but newlines and tabs, and starts each line after the first with `indent`. */
 void print_text(FILE *out, const char *bytes, size_t len, const char *indent);
 
+/*
+ * A response on standard output, a piece at a time. A terminal gets it as by print_text, with a
+ * newline at its end.
+ */
+void print_piece(const uint8_t *bytes, size_t len);
+void print_end_pieces(void);
+bool print_is_to_terminal(void);
+
 /* "meshadm: SUBJECT: MESSAGE" on standard error. The subject may be NULL. */
 void print_complaint(const char *subject, const char *message);
 

@@ -1,17 +1,21 @@
 /* One call over NATS. */
 #include "admin/admin.h"
+#include "admin/print.h"
 #include "base/buffer.h"
 #include "remote/connect.h"
 #include "remote/headers.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <unistd.h>
 
 enum {
     /* The bridge keeps the deadline, since only it can say whether the work started. */
     GRACE_MS = 500,
     /* A server that has gone silent is given up after three of these. */
-    PING_MS = 5000
+    PING_MS = 5000,
+    /* A stream has a checkpoint every second, so after this long its bridge has gone. */
+    SILENCE_MS = 15000,
 };
 
 /* libnats has no wait without an end. */
@@ -22,6 +26,8 @@ struct remote_call {
     mesh_reply reply; /* points into one of the next two */
     natsMsg *answer;
     struct error error;
+    uint64_t pieces;
+    bool has_heard; /* a piece or a checkpoint */
 };
 
 static int dial(const struct invocation *in, struct remote_call *call)
@@ -58,6 +64,10 @@ static void explain(struct remote_call *call, natsStatus status, const char *sub
         reply->status = MESH_CALL_TOO_LARGE;
         reply->started = false;
         remote_too_large(call->nats, "the request", &call->error);
+    } else if (status == NATS_SLOW_CONSUMER || (status == NATS_TIMEOUT && call->has_heard)) {
+        reply->status = MESH_CALL_DISCONNECTED;
+        error_set(&call->error, "what came after piece %" PRIu64 " was lost on the way",
+                  call->pieces);
     } else if (status == NATS_TIMEOUT) {
         reply->status = MESH_CALL_TIMED_OUT;
         error_set(&call->error, "timed out with no answer on %s; the call may have run", subject);
@@ -82,6 +92,52 @@ static bool was_denied(struct remote_call *call, int64_t wait_ms)
     return true;
 }
 
+enum message_kind {
+    MESSAGE_OF_STREAM, /* a piece or a checkpoint, which has been dealt with */
+    MESSAGE_AFTER_GAP,
+    MESSAGE_LAST,
+};
+
+static enum message_kind take_message(struct remote_call *call)
+{
+    natsMsg *message = call->answer;
+    uint64_t piece = 0, pieces = 0;
+    bool has_numbers = remote_get_number(message, REMOTE_PIECE, UINT64_MAX, &piece) &&
+                       remote_get_number(message, REMOTE_PIECES, UINT64_MAX, &pieces);
+
+    if (!has_numbers || (piece > 0 ? piece - 1 : pieces) != call->pieces)
+        return MESSAGE_AFTER_GAP;
+    if (piece > 0) {
+        print_piece((const uint8_t *)natsMsg_GetData(message),
+                    (size_t)natsMsg_GetDataLength(message));
+        call->pieces++;
+    } else if (natsMsg_GetReply(message)) {
+        natsConnection_Publish(call->nats, natsMsg_GetReply(message), NULL, 0);
+    } else {
+        return MESSAGE_LAST;
+    }
+    return MESSAGE_OF_STREAM;
+}
+
+/* Prints any pieces. NATS_SLOW_CONSUMER if one is missing, and NATS_IO_ERROR if printing fails. */
+static natsStatus await_verdict(struct remote_call *call, natsSubscription *answers,
+                                int64_t wait_ms)
+{
+    for (;;) {
+        natsStatus status = natsSubscription_NextMsg(&call->answer, answers, wait_ms);
+        enum message_kind kind = status == NATS_OK ? take_message(call) : MESSAGE_LAST;
+
+        if (kind != MESSAGE_OF_STREAM)
+            return kind == MESSAGE_LAST ? status : NATS_SLOW_CONSUMER;
+        natsMsg_Destroy(call->answer);
+        call->answer = NULL;
+        if (fflush(stdout) != 0)
+            return NATS_IO_ERROR;
+        wait_ms = SILENCE_MS;
+        call->has_heard = true;
+    }
+}
+
 /* Whatever happens, call->reply is then the verdict. */
 static void send_call(const struct invocation *in, struct remote_call *call,
                       const struct remote_params *params, const struct buffer *body)
@@ -103,7 +159,7 @@ static void send_call(const struct invocation *in, struct remote_call *call,
         status = natsConnection_PublishMsg(call->nats, request);
     if (status != NATS_OK || !was_denied(call, wait_ms)) {
         if (status == NATS_OK)
-            status = natsSubscription_NextMsg(&call->answer, answers, wait_ms);
+            status = await_verdict(call, answers, wait_ms);
         if (status != NATS_OK || !remote_get_verdict(call->answer, &call->reply))
             explain(call, status, subject);
     }
@@ -127,7 +183,7 @@ static int read_request(const struct invocation *in, natsConnection *nats, struc
 
 int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_t arg)
 {
-    struct remote_params params = {is_task, op, arg, in->timeout_ms};
+    struct remote_params params = {is_task, op, arg, in->timeout_ms, !is_task && !in->json};
     struct buffer body = {0};
     struct remote_call call = {0};
     int code = dial(in, &call);
@@ -136,7 +192,7 @@ int run_remotely(const struct invocation *in, bool is_task, uint32_t op, uint32_
         code = read_request(in, call.nats, &body);
     if (code == EXIT_DONE) {
         send_call(in, &call, &params, &body);
-        code = admin_print_verdict(in, &call.reply, is_task);
+        code = ferror(stdout) ? EXIT_REFUSED : admin_print_verdict(in, &call.reply, is_task);
     }
     buffer_free(&body);
     natsMsg_Destroy(call.answer);

@@ -17,4 +17,7 @@ bool hash_mix_file(uint64_t *hash, int fd);
 /* Of a file's contents, a word at a time. It is never 0. Results files hold it, so it is fixed. */
 uint64_t hash_contents(const void *bytes, size_t len);
 
+/* The same of a regular file, however large. 0 if it cannot be read. */
+uint64_t hash_file_contents(int fd);
+
 #endif

@@ -27,7 +27,8 @@ static const mesh_reply timed_out = {.status = MESH_CALL_TIMED_OUT,
 /* The batch hears first. If only the queue did, the item would be sent and run again. */
 static void conclude(struct batch_runner *runner, const mesh_reply *reply, size_t payload_len)
 {
-    bridge_send_verdict(runner->bridge, runner->reply_to, reply, payload_len);
+    bridge_send_verdict(runner->bridge, runner->reply_to, reply,
+                        (struct verdict_counts){.payload_len = payload_len});
     runner->was_given_back = batch_goes_back(reply);
     batch_queue_answer(runner->bridge, runner->item,
                        runner->was_given_back ? QUEUE_GIVE_BACK : QUEUE_DONE);
@@ -63,7 +64,7 @@ static void ignore_batch(struct batch_runner *runner)
     runner->silent_batch = batch_of(runner->item);
     runner->silent_until = clock_now() + IGNORE_NS;
     /* It may yet grant the claim. */
-    bridge_send_verdict(runner->bridge, runner->reply_to, &not_run, 0);
+    bridge_send_verdict(runner->bridge, runner->reply_to, &not_run, (struct verdict_counts){0});
 }
 
 /* If it is not to run, this has told the queue. */

@@ -41,23 +41,26 @@ void bridge_say(const char *format, ...)
 }
 
 static natsStatus publish(natsConnection *nats, const char *to, const mesh_reply *reply,
-                          size_t payload_len)
+                          struct verdict_counts counts)
 {
     natsMsg *message = NULL;
     natsStatus status = natsMsg_Create(&message, to, NULL, (const char *)reply->data,
-                                       (int)(reply->len + payload_len));
+                                       (int)(reply->len + counts.payload_len));
 
     if (status == NATS_OK)
         status = remote_put_verdict(message, reply);
-    if (status == NATS_OK && payload_len > 0)
-        status = remote_put_number(message, BATCH_PAYLOAD_BYTES, payload_len);
+    if (status == NATS_OK && counts.payload_len > 0)
+        status = remote_put_number(message, BATCH_PAYLOAD_BYTES, counts.payload_len);
+    if (status == NATS_OK && counts.pieces > 0)
+        status = remote_put_number(message, REMOTE_PIECES, counts.pieces);
     if (status == NATS_OK)
         status = natsConnection_PublishMsg(nats, message);
     natsMsg_Destroy(message);
     return status;
 }
 
-static natsStatus publish_too_large(natsConnection *nats, const char *to, const mesh_reply *reply)
+static natsStatus publish_too_large(natsConnection *nats, const char *to, const mesh_reply *reply,
+                                    uint64_t pieces)
 {
     struct error error;
     const mesh_reply refusal = {.status = MESH_CALL_TOO_LARGE,
@@ -66,17 +69,17 @@ static natsStatus publish_too_large(natsConnection *nats, const char *to, const 
                                 .started = reply->started};
 
     remote_too_large(nats, "the response", &error);
-    return publish(nats, to, &refusal, 0);
+    return publish(nats, to, &refusal, (struct verdict_counts){.pieces = pieces});
 }
 
 natsStatus bridge_send_verdict(const struct bridge *bridge, const char *to, const mesh_reply *reply,
-                               size_t payload_len)
+                               struct verdict_counts counts)
 {
     natsConnection *nats = bridge->nats;
     natsStatus status = NATS_MAX_PAYLOAD;
 
     /* Before it is copied, since a response may have a gigabyte. */
-    if ((int64_t)(reply->len + payload_len) <= natsConnection_GetMaxPayload(nats))
-        status = publish(nats, to, reply, payload_len);
-    return status == NATS_MAX_PAYLOAD ? publish_too_large(nats, to, reply) : status;
+    if ((int64_t)(reply->len + counts.payload_len) <= natsConnection_GetMaxPayload(nats))
+        status = publish(nats, to, reply, counts);
+    return status == NATS_MAX_PAYLOAD ? publish_too_large(nats, to, reply, counts.pieces) : status;
 }

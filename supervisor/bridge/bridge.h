@@ -3,8 +3,9 @@
  * supervisor, the bridge is one more user of libmesh-client, and an administrator.
  *
  * uplink.h keeps the connection to NATS. watch.h follows the supervisor, and decides which programs
- * take calls; calls.h subscribes for those, carries their calls and answers them. An
- * administrator's verdicts hold a worker's last output, which remote/headers.c cuts off.
+ * take calls; calls.h subscribes for those, carries their calls and answers them, or has
+ * streams.h do so. An administrator's verdicts hold a worker's last output, which remote/headers.c
+ * cuts off.
  */
 #ifndef BRIDGE_BRIDGE_H
 #define BRIDGE_BRIDGE_H
@@ -26,9 +27,14 @@ struct bridge {
 bool bridge_exports(const struct bridge *bridge, const char *name);
 bool bridge_is_connected(const struct bridge *bridge);
 
-/* A job's payload follows its data. If the server would refuse it all, the verdict is too_large. */
+struct verdict_counts {
+    size_t payload_len; /* a job's, which follows its data */
+    uint64_t pieces;    /* of a stream, that came before */
+};
+
+/* If the server would refuse it all, the verdict is too_large. */
 natsStatus bridge_send_verdict(const struct bridge *bridge, const char *to, const mesh_reply *reply,
-                               size_t payload_len);
+                               struct verdict_counts counts);
 
 /* Nobody joins it. False with errno. */
 bool bridge_start_thread(void *(*run)(void *), void *argument);

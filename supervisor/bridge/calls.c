@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
+#include "bridge/streams.h"
 #include "bridge/uplink.h"
 #include "remote/headers.h"
 
@@ -66,7 +67,8 @@ void calls_init(const struct bridge *bridge)
 
 static void answer(const struct forwarder *forwarder, const char *to, const mesh_reply *reply)
 {
-    natsStatus status = to ? bridge_send_verdict(calls.bridge, to, reply, 0) : NATS_OK;
+    natsStatus status =
+        to ? bridge_send_verdict(calls.bridge, to, reply, (struct verdict_counts){0}) : NATS_OK;
 
     if (status != NATS_OK)
         bridge_say("%s: cannot send an answer: %s", forwarder->name, natsStatus_GetText(status));
@@ -201,12 +203,15 @@ static void on_call(natsConnection *nats, natsSubscription *subscription, natsMs
 
     (void)nats;
     natsSubscription_GetPending(subscription, &behind, NULL);
-    if (remote_get_params(message, &params, &error)) {
+    if (!remote_get_params(message, &params, &error)) {
+        refuse(forwarder, message, MESH_CALL_FAILED, error.text);
+    } else if (params.is_stream && natsMsg_GetReply(message)) {
+        streams_take(calls.bridge, forwarder->name, message, &params);
+        return;
+    } else {
         pthread_mutex_lock(&forwarder->lock);
         take_call(forwarder, message, &params, behind == 0);
         pthread_mutex_unlock(&forwarder->lock);
-    } else {
-        refuse(forwarder, message, MESH_CALL_FAILED, error.text);
     }
     natsMsg_Destroy(message);
 }
@@ -288,6 +293,7 @@ bool calls_remain(void)
     bool remain = calls.subscriptions > 0;
     pthread_mutex_unlock(&calls.lock);
 
+    remain = remain || streams_remain();
     for (size_t i = 0; !remain && i < calls.bridge->export_count; i++) {
         if (!try_to_lock(&calls.forwarders[i]))
             return true;
@@ -305,6 +311,7 @@ void calls_abandon(void)
                                            "meshvisor-nats stopped; the work may still go on",
                                        .started = true};
 
+    streams_abandon(&verdict);
     for (size_t i = 0; i < calls.bridge->export_count; i++) {
         struct forwarder *forwarder = &calls.forwarders[i];
 

@@ -1,5 +1,6 @@
 /* meshvisord: start-up, and the order in which it stops. */
 #include "base/files.h"
+#include "command/worker.h"
 #include "daemon/catalog/rescan.h"
 #include "daemon/catalog/wanted.h"
 #include "daemon/control/server.h"
@@ -187,6 +188,8 @@ int main(int argc, char **argv)
 {
     struct error error;
 
+    if (argc > 1 && strcmp(argv[1], COMMAND_WORKER_OPTION) == 0)
+        command_serve(argv + 2);
     if (!descriptors_fill_standard(true))
         return EXIT_FAILURE;
     options_parse(&options, argc, argv);

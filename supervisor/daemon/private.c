@@ -46,7 +46,9 @@ static void take_temporary_folder(struct options *options)
 static bool read_program(const struct options *options, struct error *error)
 {
     if (options->manifest)
-        return folder_describe(&folder, options->program, options->manifest, error);
+        return folder_describe(&folder, options->program, options->manifest, error) &&
+               (executable || manifest_has_command(&folder.manifest) ||
+                error_set(error, "its manifest has no command"));
     if (!folder_read_alone(&folder, options->program))
         return error_set(error, "out of memory");
     return folder.state == FOLDER_OK || error_set(error, "%s", folder.problem);
@@ -73,6 +75,8 @@ bool private_prepare(struct options *options, struct error *error)
     options->places.log_limits.is_bare = true;
     if (options->program && !read_program(options, error))
         return false;
+    /* Its folder is only where its host happens to be. */
+    folder.manifest.hides_folder = options->manifest && !executable;
     if (!executable || folder.manifest.sandbox)
         take_temporary_folder(options);
     return options->program || options->places.images ||
@@ -93,15 +97,15 @@ static bool copy_program(const char *store, char copy[PATH_MAX])
 
 static struct image *make_image(const char *store, struct error *error)
 {
-    char copy[PATH_MAX], target[PATH_MAX], file[PATH_MAX];
+    char copy[PATH_MAX], file[PATH_MAX];
 
     if (executable)
         return image_borrow(&folder, folder.path, executable, error);
-    const char *path = copy_program(store, copy) ? copy : folder.path;
-    if (!files_join(target, path, folder.target, error) ||
-        !files_join(file, target, folder.name, error))
-        return NULL;
-    return image_borrow(&folder, path, file, error);
+    bool is_copied = !manifest_has_command(&folder.manifest) && copy_program(store, copy);
+    const char *path = is_copied ? copy : folder.path;
+    return image_find_executable(&folder, path, file, error)
+               ? image_borrow(&folder, path, file, error)
+               : NULL;
 }
 
 bool private_load(struct supervisor *supervisor, struct error *error)

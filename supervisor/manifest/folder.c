@@ -4,6 +4,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "manifest/executable.h"
+#include "manifest/tree.h"
 #include "manifest/value.h"
 
 #include <errno.h>
@@ -107,6 +108,10 @@ static enum folder_state judge(struct folder *folder, char name[NAME_MAX + 1], s
     }
     if (!manifest_supported(&folder->manifest, file, error))
         return FOLDER_UNSUPPORTED;
+    if (manifest_has_command(&folder->manifest))
+        return (folder->target = strdup("")) || error_errno(error, "cannot read %s", file)
+                   ? FOLDER_OK
+                   : FOLDER_INVALID;
     return read_executable(folder, error) ? FOLDER_OK : FOLDER_INVALID;
 }
 
@@ -219,7 +224,8 @@ bool folder_identity(const struct folder *folder, const char *executable, uint64
 
     hash_mix(&hash, folder->text.data, folder->text.len);
     mix_label(&hash, "source=");
-    if (!mix_source(&hash, folder->path, executable, error))
+    if (!manifest_has_command(&folder->manifest) &&
+        !mix_source(&hash, folder->path, executable, error))
         return false;
     if (folder->manifest.param != 0) {
         mix_label(&hash, "param=");
@@ -227,6 +233,16 @@ bool folder_identity(const struct folder *folder, const char *executable, uint64
     }
     *identity = hash;
     return true;
+}
+
+bool folder_digest(const struct folder *folder, const char *root, uint64_t *digest,
+                   struct error *error)
+{
+    char target[PATH_MAX];
+
+    *digest = 0;
+    return manifest_has_command(&folder->manifest) ||
+           (files_join(target, root, folder->target, error) && tree_digest(target, digest, error));
 }
 
 const char *folder_state_name(enum folder_state state)

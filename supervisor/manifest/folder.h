@@ -24,7 +24,7 @@ struct folder {
     struct manifest manifest;
     struct buffer text; /* the bytes that were parsed */
 
-    /* Only if FOLDER_OK. The executable is <path>/<target>/<name>. */
+    /* Only if FOLDER_OK. The executable is <path>/<target>/<name>; a command's target is "". */
     char *target;
     uint64_t code_bytes;
 };
@@ -43,6 +43,10 @@ bool folder_describe(struct folder *folder, const char *path, const char *text,
  */
 bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
                      struct error *error);
+
+/* The tree_digest of its target's folder under `root`, which may be a copy. A command's is 0. */
+bool folder_digest(const struct folder *folder, const char *root, uint64_t *digest,
+                   struct error *error);
 
 /* Whether a catalog takes notice of a folder with this name. */
 bool folder_name_valid(const char *name);

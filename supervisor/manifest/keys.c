@@ -13,7 +13,6 @@
 #include <string.h>
 
 enum {
-    MAX_PAYLOAD_BYTES = 1 << 30,
     MAX_CORES = 1024,
 };
 
@@ -222,6 +221,21 @@ static bool read_args(struct reading *reading, const struct toml_value *value)
     return value_each(reading, value, SIZE_MAX, take_argument);
 }
 
+static bool take_word(struct reading *reading, const char *item, size_t index)
+{
+    if (index == 0 && (item[0] == '\0' || strcmp(item, "{}") == 0))
+        return value_fail(reading, "command must start with a program's name or path");
+    return value_append(reading, &reading->manifest->command, item);
+}
+
+static bool read_command(struct reading *reading, const struct toml_value *value)
+{
+    if (value->type != TOML_ARRAY || value->count == 0)
+        return value_fail(reading, "command must be a list of words, since no shell is involved; "
+                                   "write one like [\"pdftotext\", \"{}\", \"-\"]");
+    return value_each(reading, value, SIZE_MAX, take_word);
+}
+
 static bool take_variable(struct reading *reading, const char *item, size_t index)
 {
     static const char *const ours[] = {"MESH_NATIVE_ABI", "MESH_PROGRAM",   "MESH_SYSTEM",
@@ -313,6 +327,7 @@ static const struct key keys[] = {
     {"backends", .read = read_backends},
     {"autostart", FLAG(autostart)},
     {"param", NUMBER(param, 0, UINT32_MAX)},
+    {"command", .read = read_command},
     {"args", .read = read_args},
     {"env", .read = read_env},
 
@@ -340,8 +355,8 @@ static const struct key keys[] = {
     {"job_payload", .read = regions_read_job_payload},
     {"shared_bytes", .read = read_shared_bytes},
     {"scratch_bytes", NUMBER(scratch_bytes, 0, MESH_MAX_SCRATCH_BYTES)},
-    {"request_bytes", NUMBER(request_bytes, 0, MAX_PAYLOAD_BYTES)},
-    {"response_bytes", NUMBER(response_bytes, 0, MAX_PAYLOAD_BYTES)},
+    {"request_bytes", NUMBER(request_bytes, 0, MANIFEST_MAX_PAYLOAD)},
+    {"response_bytes", NUMBER(response_bytes, 0, MANIFEST_MAX_PAYLOAD)},
     {"persist", FLAG(persist)},
 
     {"restart", FLAG_CHOICE(restart, restarts)},

@@ -75,12 +75,44 @@ static bool settle_backoff(struct reading *reading)
     return true;
 }
 
+/* A command's death must be its own process's, and it can reach nothing but its input. */
+static bool settle_command(struct reading *reading)
+{
+    static const char *const unusable[] = {"args",  "request", "policy", "reads",
+                                           "feeds", "inbox",   "peer"};
+    struct manifest *manifest = reading->manifest;
+
+    if (!manifest_has_command(manifest))
+        return true;
+    for (size_t i = 0; i < ARRAY_LEN(unusable); i++)
+        if (has(reading, unusable[i]))
+            return value_fail(keys_blame(reading, unusable[i]),
+                              "a command has no use for %s; remove it", unusable[i]);
+    if (has(reading, "isolation") && !manifest->process_isolation)
+        return value_fail(keys_blame(reading, "isolation"),
+                          "each node of a command is a process; remove isolation");
+    /* Its worker retires by itself, and each call has a fresh process anyway. */
+    if (has(reading, "max_tasks"))
+        return value_fail(keys_blame(reading, "max_tasks"),
+                          "a command starts afresh for each call; remove max_tasks");
+    manifest->process_isolation = true;
+    manifest->sandbox |= !has(reading, "sandbox");
+    manifest->preload |= !has(reading, "preload");
+    if (!has(reading, "nodes"))
+        manifest->nodes = MANIFEST_NODES_FIT;
+    if (!has(reading, "request_bytes"))
+        manifest->request_bytes = MANIFEST_MAX_PAYLOAD;
+    if (!has(reading, "response_bytes"))
+        manifest->response_bytes = MANIFEST_MAX_PAYLOAD;
+    return true;
+}
+
 static bool settle_payloads(struct reading *reading)
 {
     struct manifest *manifest = reading->manifest;
     const char *key = manifest->request_bytes > 0 ? "request_bytes" : "response_bytes";
 
-    if (!has(reading, "response_bytes"))
+    if (!has(reading, "response_bytes") && !manifest_has_command(manifest))
         manifest->response_bytes = manifest->request_bytes;
     if (has(reading, "request") && (manifest->request_bytes > 0 || manifest->response_bytes > 0))
         return value_fail(keys_blame(reading, key),
@@ -170,7 +202,7 @@ static bool settle_sandbox(struct reading *reading)
 
     /* With sandbox = false they are only switched off, as when looking for what a program lacks. */
     for (size_t i = 0; i < ARRAY_LEN(grants); i++)
-        if (!has(reading, "sandbox") && has(reading, grants[i]))
+        if (!is_on && !has(reading, "sandbox") && has(reading, grants[i]))
             return value_fail(keys_blame(reading, grants[i]),
                               "%s confines nothing by itself; add sandbox = true", grants[i]);
     for (size_t i = 0; i < ARRAY_LEN(links); i++)
@@ -221,9 +253,9 @@ static bool read_native(struct reading *reading, const struct toml_value *root, 
             return false;
     reading->manifest->digest = digest_of(root);
     settle_isolation(reading);
-    return settle_name(reading, folder) && settle_backoff(reading) && settle_payloads(reading) &&
-           check_policy(reading) && settle_sandbox(reading) && check_shape(reading) &&
-           layout_check(reading);
+    return settle_name(reading, folder) && settle_backoff(reading) && settle_command(reading) &&
+           settle_payloads(reading) && check_policy(reading) && settle_sandbox(reading) &&
+           check_shape(reading) && layout_check(reading);
 }
 
 /* Its own host judges its keys. A name is all that a listing needs, and may stay empty. */
@@ -313,6 +345,7 @@ static void free_list(struct manifest_list *list)
 void manifest_free(struct manifest *manifest)
 {
     free_list(&manifest->reads);
+    free_list(&manifest->command);
     free_list(&manifest->args);
     free_list(&manifest->env);
     free_list(&manifest->read_paths);

@@ -15,7 +15,8 @@ enum {
     MANIFEST_NODES_FIT = 0, /* `nodes = "fit"` */
     MANIFEST_MAX_NODES = 256,
     MANIFEST_MAX_PATHS = 4096, /* in each of read_paths and write_paths */
-    MANIFEST_MAX_KEYS = 96,    /* room for every key that we know */
+    MANIFEST_MAX_PAYLOAD = 1 << 30,
+    MANIFEST_MAX_KEYS = 96, /* room for every key that we know */
 };
 
 /* Part of the view. A length of 0 means that the program has none. */
@@ -82,7 +83,7 @@ struct manifest {
     uint32_t nice;
     bool background;
 
-    struct manifest_list args, env;
+    struct manifest_list command, args, env;
     bool restart;          /* false for "never" */
     uint32_t max_failures; /* 0: never give up */
     uint32_t backoff_ms, backoff_max_ms, ready_ms, stop_ms;
@@ -94,6 +95,7 @@ struct manifest {
     uint32_t request_bytes, response_bytes;
     bool persist, crash_data;
     bool sandbox, network;
+    bool hides_folder; /* from its sandbox. It has no key: see daemon/private.c */
     struct manifest_list read_paths, write_paths;
 
     uint64_t digest; /* of every key and value but `nodes`, however they are spelt */
@@ -119,6 +121,12 @@ void manifest_free(struct manifest *manifest);
 static inline bool manifest_has_window(const struct manifest *manifest)
 {
     return manifest->request.len > 0 || manifest->response.len > 0;
+}
+
+/* Whether its worker is ours, which runs a command. Its folder then needs no executable. */
+static inline bool manifest_has_command(const struct manifest *manifest)
+{
+    return manifest->command.count > 0;
 }
 
 /* Whether its forks, if it has any, fork again for each task. */

@@ -12,6 +12,7 @@
 #define OP       "Mesh-Op"
 #define ARG      "Mesh-Arg"
 #define TIMEOUT  "Mesh-Timeout-Ms"
+#define STREAM   "Mesh-Stream"
 #define STATUS   "Mesh-Status"
 #define RESULT   "Mesh-Result"
 #define MESSAGE  "Mesh-Message"
@@ -70,6 +71,8 @@ natsStatus remote_put_params(natsMsg *message, const struct remote_params *param
         put_number(&status, message, ARG, params->arg);
     if (params->timeout_ms >= 0)
         put_number(&status, message, TIMEOUT, (uint64_t)params->timeout_ms);
+    if (params->is_stream)
+        put_number(&status, message, STREAM, 1);
     return status;
 }
 
@@ -82,7 +85,7 @@ static bool take(natsMsg *message, const char *key, uint64_t max, uint64_t *valu
 
 static bool check_key(const char *key, struct error *error)
 {
-    static const char *const ours[] = {OP, ARG, TIMEOUT};
+    static const char *const ours[] = {OP, ARG, TIMEOUT, STREAM};
 
     /* libnats takes a line with no colon as the start of the next one's key. */
     if (strchr(key, '\n'))
@@ -125,18 +128,20 @@ static bool check_keys(natsMsg *message, struct error *error)
 
 bool remote_get_params(natsMsg *message, struct remote_params *params, struct error *error)
 {
-    uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX;
+    uint64_t op = UINT64_MAX, arg = 0, timeout = UINT64_MAX, stream = 0;
 
     if (!check_keys(message, error))
         return false;
     if (!take(message, OP, UINT32_MAX, &op, error) ||
         !take(message, ARG, UINT32_MAX, &arg, error) ||
-        !take(message, TIMEOUT, INT32_MAX, &timeout, error))
+        !take(message, TIMEOUT, INT32_MAX, &timeout, error) ||
+        !take(message, STREAM, 1, &stream, error))
         return false;
     *params = (struct remote_params){.is_task = op != UINT64_MAX,
                                      .op = (uint32_t)op,
                                      .arg = (uint32_t)arg,
-                                     .timeout_ms = timeout == UINT64_MAX ? -1 : (int32_t)timeout};
+                                     .timeout_ms = timeout == UINT64_MAX ? -1 : (int32_t)timeout,
+                                     .is_stream = stream == 1 && op == UINT64_MAX};
     return true;
 }
 

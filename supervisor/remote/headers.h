@@ -7,11 +7,16 @@
 #include <mesh/client.h>
 #include <nats/nats.h>
 
+/* A piece's number, from 1; and how many pieces came before a checkpoint or a verdict. */
+#define REMOTE_PIECE  "Mesh-Piece"
+#define REMOTE_PIECES "Mesh-Pieces"
+
 /* What a call says beside its body. */
 struct remote_params {
     bool is_task;
     uint32_t op, arg;
     int32_t timeout_ms; /* negative for none */
+    bool is_stream;
 };
 
 natsStatus remote_put_number(natsMsg *message, const char *key, uint64_t value);

@@ -162,7 +162,8 @@ bool grants_list(struct grants *grants, const struct manifest *manifest,
                  const struct grant_places *places, struct error *error)
 {
     return (add_system(grants, manifest->network, places) &&
-            add(grants, (struct grant){places->folder, GRANT_READ, false}) &&
+            (manifest->hides_folder ||
+             add(grants, (struct grant){places->folder, GRANT_READ, false})) &&
             (!places->image || add(grants, (struct grant){places->image, GRANT_READ, true})) &&
             add_asked(grants, &manifest->read_paths, GRANT_READ, places->folder) &&
             add_asked(grants, &manifest->write_paths, GRANT_WRITE, places->folder)) ||

@@ -26,7 +26,7 @@ struct grants {
 
 struct grant_places {
     const char *folder; /* the program's, in full. The manifest's relative paths start here */
-    const char *image;  /* or NULL */
+    const char *image;  /* or only its executable; or NULL */
 
     /* Catalogs and the like, which stay unreadable even among the system's files. */
     const char *const *hidden;

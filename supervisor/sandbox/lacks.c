@@ -14,7 +14,7 @@ enum {
     MOST_SEGMENTS = 64
 };
 
-static bool is_refused(const char *path)
+bool lacks_file(const char *path)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 
@@ -47,9 +47,9 @@ static bool lacks_program(const char *path, char folder[PATH_MAX])
 
     find_prefix(path, folder);
     snprintf(config, sizeof config, "%s/pyvenv.cfg", folder);
-    if (is_refused(config))
+    if (lacks_file(config))
         return true;
-    if (!is_refused(path) || !realpath(path, real))
+    if (!lacks_file(path) || !realpath(path, real))
         return false;
     find_prefix(real, folder);
     return true;
@@ -69,7 +69,7 @@ static bool next_folder(const char **list, char out[PATH_MAX])
 static bool lacks_one_of(const char *list, char folder[PATH_MAX])
 {
     while (next_folder(&list, folder))
-        if (is_refused(folder))
+        if (lacks_file(folder))
             return true;
     return false;
 }

@@ -13,4 +13,7 @@
  */
 bool lacks_find(const char *executable, char *const *envp, char folder[PATH_MAX]);
 
+/* Likewise, whether this one file or folder is refused. */
+bool lacks_file(const char *path);
+
 #endif

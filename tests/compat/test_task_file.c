@@ -48,6 +48,8 @@ IS(PAGE_NO_PROGRAM, 6);
 IS(PAGE_DISCONNECTED, 10);
 IS(PAGE_IS_REQUEST, 1);
 IS(PAGE_REQUEST_IN_AREA, 2);
+IS(PAGE_IS_STREAM, 8);
+IS(STREAM_RING_BYTES, 0x40000);
 IS(GATE_PAUSED, 0);
 IS(GATE_OPEN, 1);
 IS(GATE_STOPPED, 2);
@@ -78,6 +80,7 @@ AT(node_words, serial, 8, 4);
 AT(node_words, limit_ms, 12, 4);
 AT(node_words, started, 16, 8);
 AT(node_words, done, 24, 8);
+AT(node_words, has_emitted, 32, 4);
 IS(sizeof(struct node_words), 64);
 
 AT(ticket_words, claim, 0, 8);
@@ -110,7 +113,10 @@ AT(page, bell_page, 48, 4);
 AT(page, cpu, 52, 4);
 AT(page, tries, 56, 4);
 AT(page, limit_ms, 60, 4);
+AT(page, stream_head.produced, 64, 4);
 AT(page, use, 128, 4);
+AT(page, stream_tail.consumed, 192, 4);
+AT(page, stream_tail.writer_waits, 196, 4);
 AT(page, waiting, 256, 4);
 AT(page, rings, 260, 4);
 AT(page, warm, 384, 4);
@@ -158,6 +164,8 @@ AT(page_note, tries, 20, 4);
 AT(page_note, use, 24, 4);
 AT(page_note, judged, 28, 4);
 AT(page_note, answerers, 32, 32);
+AT(page_note, is_stream, 64, 4);
+AT(page_note, consumed, 68, 4);
 IS(sizeof(struct page_note), 128);
 
 AT(noted_verdict, status, 0, 4);
@@ -291,6 +299,8 @@ START_TEST(areas_follow_the_pages_at_multiples_of_64_kib)
     ck_assert_uint_eq(area.response_bytes, 0x20000);
     area = mesh_page_area(&(struct task_limits){1024, 1024, 0, 0, 0}, 2);
     ck_assert_uint_eq(area.request_bytes + area.response_bytes, 0);
+    ck_assert_uint_eq(page_ring_off(&(struct task_limits){1025, 0, 0, 0, 0}, 2),
+                      0x410000 + 1024 * 0x10000 + 2 * 0x40000);
 }
 END_TEST
 

@@ -2,7 +2,7 @@
 
 EXTRA_DIST += tests/model/run \
 	tests/model/calls.pml tests/model/caller.pml tests/model/host.pml tests/model/node.pml \
-	tests/model/watchdog.pml
+	tests/model/stream.pml tests/model/watchdog.pml
 
 .PHONY: model tsan
 
@@ -10,7 +10,7 @@ model:
 	CC='$(CC)' $(srcdir)/tests/model/run
 
 # Straight from the sources, since the usual objects may be built with ASan, which excludes TSan.
-tsan_tests = tests/unit/test_exchange.tsan \
+tsan_tests = tests/unit/test_exchange.tsan tests/unit/test_stream.tsan \
 	tests/unit/test_pages.tsan tests/unit/test_pipes.tsan tests/unit/test_protocols.tsan
 CLEANFILES += $(tsan_tests)
 

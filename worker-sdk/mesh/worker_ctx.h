@@ -95,6 +95,12 @@ __attribute__((__format__(__printf__, 2, 3))) void mesh_ctx_fail(const mesh_work
 /* Whether nobody wants this call's answer any more. The task then has cancel_ms to return. */
 bool mesh_ctx_cancelled(const mesh_worker_ctx *ctx);
 
+/*
+ * Sends a piece of the answer now, and waits if its reader is behind. After false, return: the call
+ * was cancelled, or has failed because the piece did not fit.
+ */
+bool mesh_ctx_emit(const mesh_worker_ctx *ctx, const void *bytes, size_t len);
+
 /* The input queue. */
 uint32_t mesh_ctx_input_pending(const mesh_worker_ctx *ctx);
 bool mesh_ctx_input_pop(const mesh_worker_ctx *ctx, uint8_t *byte);

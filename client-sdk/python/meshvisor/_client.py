@@ -1,9 +1,11 @@
 """The public class, and calls that block."""
 
 import os
+from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakValueDictionary
 
+from . import _streams
 from ._arguments import (
     Buffer,
     SocketPath,
@@ -20,6 +22,11 @@ if TYPE_CHECKING:
     from ._dispatcher import Dispatcher
 
 _OPEN_TIMEOUT_MS = 30000
+
+
+def _snapshot(data: Buffer) -> bytes:
+    """For a request that is not sent at once, and may change meanwhile."""
+    return data if type(data) is bytes else view_of(data).tobytes()
 
 
 class Client:
@@ -86,10 +93,8 @@ class Client:
 
     async def call_async(self, data: Buffer, arg: int = 0, timeout: float | None = None) -> bytes:
         """As call(), for asyncio. Cancelling it gives the call up."""
-        if type(data) is not bytes:  # it may have to wait its turn, and change meanwhile
-            data = view_of(data).tobytes()
         response: bytes = await self._dispatcher().run(
-            REQUEST, uint32("arg", arg), data, milliseconds(timeout))
+            REQUEST, uint32("arg", arg), _snapshot(data), milliseconds(timeout))
         return response
 
     async def task_async(self, op: int, arg: int = 0, timeout: float | None = None) -> int:
@@ -97,6 +102,20 @@ class Client:
         result: int = await self._dispatcher().run(
             uint32("op", op), uint32("arg", arg), b"", milliseconds(timeout))
         return result
+
+    def stream(self, data: Buffer, arg: int = 0,
+               timeout: float | None = None) -> Generator[bytes, None, None]:
+        """Yields a response's pieces as they come. Leaving the loop cancels the task."""
+        self._pool.check_open()
+        return _streams.stream(self._pool, uint32("arg", arg), _snapshot(data),
+                               milliseconds(timeout))
+
+    def stream_async(self, data: Buffer, arg: int = 0,
+                     timeout: float | None = None) -> AsyncGenerator[bytes, None]:
+        """As stream(), for `async for`."""
+        self._polled_pool.check_open()
+        return _streams.stream_async(self._polled_pool, uint32("arg", arg), _snapshot(data),
+                                     milliseconds(timeout))
 
     def _run(self, op: int, arg: int, data: Buffer, timeout_ms: int) -> Any:
         handle, timeout_ms = self._pool.take(timeout_ms)

@@ -136,7 +136,7 @@ class Dispatcher:
     def _collect(self) -> None:
         handle = self._handle
         while handle and (reply := handle.next()):
-            call_id, result, outcome = reply
+            call_id, result, outcome, _ = reply
             self._deliver(self._submitted[call_id], result, outcome)
             del self._submitted[call_id]
         self._fill()

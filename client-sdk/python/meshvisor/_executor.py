@@ -8,14 +8,14 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from types import TracebackType
 from typing import Any, ParamSpec, TypeVar
 
 from ._arguments import milliseconds
 from ._future import Future
 from ._mapping import Mapping
-from ._native import MAX_CALLS, Task
+from ._native import MAX_CALLS, Task, to_bytes
 from ._pickling import FunctionCache, dump_arguments, dump_initializer
 from ._session import Session, Settings
 
@@ -114,6 +114,17 @@ class Executor(concurrent.futures.Executor):
         while not future._session.queue.add(task, future):
             future._session = self._renew_session()
         return future
+
+    def stream(self, fn: Callable[P, Iterable[T]], /, *args: P.args,
+               **kwargs: P.kwargs) -> Generator[T, None, None]:
+        """Yields what a generator function yields, as it comes. Leaving the loop cancels it."""
+        self._renew_session()
+        arguments = dump_arguments(((self._functions.dump(fn), *args), kwargs))
+        return self._stream(to_bytes((b"", *arguments)))
+
+    def _stream(self, call: bytes) -> Generator[Any, None, None]:
+        """A generator, so that it keeps the pool alive."""
+        yield from self._renew_session().stream(call)
 
     def _renew_session(self) -> Session:
         """After kill_workers or a fork, the next task starts the pool again."""

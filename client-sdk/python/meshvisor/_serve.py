@@ -4,7 +4,7 @@ import faulthandler
 import io
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from typing import NoReturn
 
 from . import _native
@@ -20,10 +20,15 @@ def serve(handler: Callable[[bytes], Buffer | Iterable[Buffer]]) -> NoReturn:
     The handler returns the response, or yields it in pieces. An exception fails that call.
     """
     import traceback
+    import types
 
-    def answer(request: bytes) -> list[bytes] | str:
+    def answer(request: bytes) -> bytes | str:
         try:
-            return _pieces_of(handler(request))
+            response = handler(request)
+            if not isinstance(response, types.GeneratorType):
+                return _bytes_of(response)
+            emit_all(response, _bytes_of)
+            return b""
         except BaseException as error:
             traceback.print_exc()
             why = "".join(traceback.format_exception_only(type(error), error)).strip()
@@ -34,14 +39,20 @@ def serve(handler: Callable[[bytes], Buffer | Iterable[Buffer]]) -> NoReturn:
     become_worker(answer, lambda: None, is_for_pool=False)
 
 
-def _pieces_of(response: object) -> list[bytes]:
-    import types
-
-    pieces = response if isinstance(response, types.GeneratorType) else [response]
-    return [piece if type(piece) is bytes else _bytes_of(piece) for piece in pieces]
+def emit_all(items: Iterable[object], encode: Callable[[object], bytes]) -> None:
+    """A generator whose pieces are no longer wanted is closed, so that it cleans up now."""
+    try:
+        for item in items:
+            if not _native.emit(encode(item)):
+                return
+    finally:
+        if isinstance(items, Generator):
+            items.close()
 
 
 def _bytes_of(piece: object) -> bytes:
+    if type(piece) is bytes:
+        return piece
     try:
         return memoryview(piece).tobytes()  # type: ignore[arg-type]
     except TypeError:

@@ -6,15 +6,25 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Any
 
 from . import _access, _manifest, _pickling
-from ._errors import CallError, Crashed, Disconnected, Failed, NotRunning, TooLarge, error_for
+from ._arguments import NO_TIMEOUT
+from ._errors import (
+    CallError,
+    Crashed,
+    Disconnected,
+    Failed,
+    NotRunning,
+    TooLarge,
+    Verdict,
+    error_for,
+)
 from ._library import FOLDER
-from ._native import Queue, Supervisor, Task
+from ._native import Handle, Queue, Supervisor, Task, from_bytes
 
 _LARGEST_MESSAGE = 1 << 30
 _LONGEST_MANIFEST = 64 * 1024
@@ -135,6 +145,8 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self.queue = Queue()
         self.broken: _Failure | None = None
+        self._killed: _Failure | None = None
+        self._limit_ms = settings.limit_ms
         self._load: Callable[..., Any] = _pickling.loads
         self._clean: Callable[[str], str] = str
         if settings.sandbox:
@@ -180,7 +192,8 @@ class Session:
         """Cancels the tasks that wait, and ends those that run."""
         self.queue.drain()
         self.cancel_all()
-        self.queue.close(_Failure(lambda: Crashed(why, started=True, signal=signal.SIGKILL)))
+        self._killed = _Failure(lambda: Crashed(why, started=True, signal=signal.SIGKILL))
+        self.queue.close(self._killed)
         self._supervisor.stop()
 
     def disown(self) -> None:
@@ -195,9 +208,38 @@ class Session:
         if self._collector is not threading.current_thread():
             self._collector.join()
 
+    def stream(self, call: bytes) -> Generator[Any, None, None]:
+        """On a handle of its own, since the queue takes every reply as soon as it comes."""
+        handle = self._supervisor.open(self._limit_ms)
+        if not isinstance(handle, Handle):
+            raise self._judged(error_for(*handle))
+        try:
+            handle.submit_stream(0, call, NO_TIMEOUT)
+            del call
+            while True:
+                more, outcome = handle.wait()
+                item, error = self._read_piece(outcome)
+                if error is not None:
+                    raise error
+                if not more:
+                    return
+                yield item
+        finally:
+            handle.close()
+
+    def _read_piece(self, outcome: bytes | Verdict) -> tuple[Any, BaseException | None]:
+        if not isinstance(outcome, bytes):
+            return self._read(self._killed or outcome)
+        try:
+            return self._read(from_bytes(outcome))
+        except ValueError:
+            return None, Failed("the worker's reply is damaged", started=True)
+
     def read(self, task: Task) -> tuple[Any, BaseException | None]:
         """The result of a task that has ended, or else its exception."""
-        outcome = task.outcome
+        return self._read(task.outcome)
+
+    def _read(self, outcome: Any) -> tuple[Any, BaseException | None]:
         try:
             if type(outcome) is not tuple:
                 return None, _unanswered(outcome)

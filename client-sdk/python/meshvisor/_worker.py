@@ -1,7 +1,8 @@
 """A pool's side in its processes.
 
 A call is the message (function, arguments, *buffers). Its reply is (note, value, *buffers), where
-the note is empty after a success. Otherwise it is the traceback.
+the note is empty after a success. Otherwise it is the traceback. A stream's call has no
+function, and its first argument is the pickled one. Each item is a piece, in the form of a reply.
 
 A failure to start ends the process. A reply could not say so, since a task can forge any reply.
 """
@@ -13,9 +14,9 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import _pickling
+from . import _native, _pickling
 from ._errors import Failed
-from ._serve import become_worker
+from ._serve import become_worker, emit_all
 
 if TYPE_CHECKING:
     from ._native import Part
@@ -47,11 +48,18 @@ class _Worker:
 
     def answer(self, function: bytes, call: bytes, *buffers: bytearray) -> "tuple[Part, ...]":
         try:
+            if not function:
+                (function, *args), kwargs = _pickling.loads(call, buffers=buffers)
+                emit_all(_pickling.load_function(function)(*args, **kwargs), self._piece_of)
+                return b"", *self._encode(None)
             run = _pickling.load_function(function)
             args, kwargs = _pickling.loads(call, buffers=buffers)
             return b"", *self._encode(run(*args, **kwargs))
         except BaseException as error:
             return _traceback_of(error), *self._describe(error)
+
+    def _piece_of(self, item: object) -> bytes:
+        return _native.to_bytes((b"", *self._encode(item)))
 
     def _describe(self, error: BaseException) -> "tuple[Part, ...]":
         try:

@@ -14,6 +14,19 @@ struct order {
     int timeout_ms;
 };
 
+PyObject *native_wrap_client(mesh_client *client, mesh_status status)
+{
+    if (status != MESH_CALL_OK)
+        return native_refusal(status, mesh_client_open_error());
+
+    struct handle *handle = (struct handle *)PyType_GenericAlloc(native_handle_type, 0);
+    if (handle)
+        handle->client = client;
+    else
+        mesh_client_close(client);
+    return (PyObject *)handle;
+}
+
 PyObject *native_open(PyObject *module, PyObject *args)
 {
     const char *socket, *name;
@@ -27,15 +40,7 @@ PyObject *native_open(PyObject *module, PyObject *args)
     PyThreadState *thread = PyEval_SaveThread();
     mesh_status status = mesh_client_open_within(&client, socket, name, timeout_ms);
     PyEval_RestoreThread(thread);
-    if (status != MESH_CALL_OK)
-        return native_refusal(status, mesh_client_open_error());
-
-    struct handle *handle = (struct handle *)PyType_GenericAlloc(native_handle_type, 0);
-    if (handle)
-        handle->client = client;
-    else
-        mesh_client_close(client);
-    return (PyObject *)handle;
+    return native_wrap_client(client, status);
 }
 
 static bool is_open(const struct handle *handle)
@@ -64,6 +69,25 @@ static PyObject *response_of(const mesh_reply *reply)
     return PyBytes_FromStringAndSize((const char *)reply->data, (Py_ssize_t)reply->len);
 }
 
+static PyObject *outcome_of(const mesh_reply *reply)
+{
+    return reply->status == MESH_CALL_OK ? response_of(reply) : native_verdict(reply);
+}
+
+/* NULL if a signal's handler raised an exception. */
+static const mesh_reply *await_reply(mesh_client *client)
+{
+    const mesh_reply *reply = NULL;
+
+    while (!reply && PyErr_CheckSignals() == 0) {
+        PyThreadState *thread = PyEval_SaveThread();
+
+        reply = mesh_client_next(client, NATIVE_SLICE_MS);
+        PyEval_RestoreThread(thread);
+    }
+    return reply;
+}
+
 static PyObject *run(struct handle *handle, PyObject *args)
 {
     struct order order;
@@ -75,14 +99,9 @@ static PyObject *run(struct handle *handle, PyObject *args)
     const mesh_reply *reply = mesh_client_next(handle->client, NATIVE_SLICE_MS);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&order.data);
-    while (!reply) {
-        if (PyErr_CheckSignals() < 0) {
-            mesh_client_cancel(handle->client, id);
-            return NULL;
-        }
-        thread = PyEval_SaveThread();
-        reply = mesh_client_next(handle->client, NATIVE_SLICE_MS);
-        PyEval_RestoreThread(thread);
+    if (!reply && !(reply = await_reply(handle->client))) {
+        mesh_client_cancel(handle->client, id);
+        return NULL;
     }
 
     PyObject *outcome = reply->status != MESH_CALL_OK ? native_verdict(reply)
@@ -106,6 +125,29 @@ static PyObject *submit(struct handle *handle, PyObject *args)
     return PyLong_FromUnsignedLongLong(id);
 }
 
+static PyObject *submit_stream(struct handle *handle, PyObject *args)
+{
+    struct order order;
+
+    if (!is_open(handle) ||
+        !PyArg_ParseTuple(args, "Iy*i", &order.arg, &order.data, &order.timeout_ms))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    uint64_t id = mesh_client_submit_stream(handle->client, order.arg, order.data.buf,
+                                            (size_t)order.data.len, order.timeout_ms);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&order.data);
+    return PyLong_FromUnsignedLongLong(id);
+}
+
+static PyObject *wait_for_next(struct handle *handle, PyObject *unused)
+{
+    const mesh_reply *reply = is_open(handle) ? await_reply(handle->client) : NULL;
+
+    (void)unused;
+    return reply ? Py_BuildValue("(NN)", PyBool_FromLong(reply->more), outcome_of(reply)) : NULL;
+}
+
 static PyObject *next(struct handle *handle, PyObject *unused)
 {
     (void)unused;
@@ -116,9 +158,8 @@ static PyObject *next(struct handle *handle, PyObject *unused)
     PyEval_RestoreThread(thread);
     if (!reply)
         return Py_NewRef(Py_None);
-    return Py_BuildValue("(KIN)", (unsigned long long)reply->id, reply->result,
-                         reply->status == MESH_CALL_OK ? response_of(reply)
-                                                       : native_verdict(reply));
+    return Py_BuildValue("(KINN)", (unsigned long long)reply->id, reply->result, outcome_of(reply),
+                         PyBool_FromLong(reply->more));
 }
 
 static PyObject *cancel(struct handle *handle, PyObject *args)
@@ -184,6 +225,8 @@ static PyMethodDef methods[] = {{"cancel", NATIVE_METHOD(cancel), METH_VARARGS, 
                                 {"run", NATIVE_METHOD(run), METH_VARARGS, NULL},
                                 {"socket", NATIVE_METHOD(socket_path), METH_NOARGS, NULL},
                                 {"submit", NATIVE_METHOD(submit), METH_VARARGS, NULL},
+                                {"submit_stream", NATIVE_METHOD(submit_stream), METH_VARARGS, NULL},
+                                {"wait", NATIVE_METHOD(wait_for_next), METH_NOARGS, NULL},
                                 {0}};
 
 PyType_Spec native_handle_spec = {

@@ -135,6 +135,25 @@ PyObject *native_unpack(const uint8_t *bytes, size_t len)
     return message;
 }
 
+PyObject *native_to_bytes(PyObject *module, PyObject *message)
+{
+    Py_ssize_t size = native_pack(message, NULL);
+    PyObject *bytes = size < 0 ? NULL : PyBytes_FromStringAndSize(NULL, size);
+
+    (void)module;
+    if (bytes && native_pack(message, (uint8_t *)PyBytes_AsString(bytes)) < 0)
+        Py_CLEAR(bytes);
+    return bytes;
+}
+
+PyObject *native_from_bytes(PyObject *module, PyObject *bytes)
+{
+    const char *start = PyBytes_AsString(bytes);
+
+    (void)module;
+    return start ? native_unpack((const uint8_t *)start, (size_t)PyBytes_Size(bytes)) : NULL;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than `budget` */
 static bool is_simple(PyObject *value, int *budget)
 {

@@ -38,12 +38,15 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    static PyMethodDef functions[] = {{"getenv", native_getenv, METH_VARARGS, NULL},
+    static PyMethodDef functions[] = {{"emit", native_emit, METH_O, NULL},
+                                      {"from_bytes", native_from_bytes, METH_O, NULL},
+                                      {"getenv", native_getenv, METH_VARARGS, NULL},
                                       {"is_simple", native_is_simple, METH_O, NULL},
                                       {"open", native_open, METH_VARARGS, NULL},
                                       {"prefer_daemon", native_prefer_daemon, METH_VARARGS, NULL},
                                       {"serve", native_serve, METH_VARARGS, NULL},
                                       {"share", native_share, METH_VARARGS, NULL},
+                                      {"to_bytes", native_to_bytes, METH_O, NULL},
                                       {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "meshvisor._native",
                                      .m_size = -1, .m_methods = functions};

@@ -40,6 +40,7 @@ void native_free(PyObject *self); /* the end of a dealloc */
 /* handle.c */
 extern PyType_Spec native_handle_spec;
 PyObject *native_open(PyObject *module, PyObject *args);
+PyObject *native_wrap_client(mesh_client *client, mesh_status status); /* just after an open */
 
 /* supervisor.c */
 extern PyType_Spec native_supervisor_spec;
@@ -55,6 +56,7 @@ extern PyType_Spec native_queue_spec, native_task_spec;
 
 /* serve.c */
 PyObject *native_serve(PyObject *module, PyObject *args);
+PyObject *native_emit(PyObject *module, PyObject *piece);
 PyObject *native_getenv(PyObject *module, PyObject *args);
 
 /* message.c. None of these runs Python code, or lets another thread run. */
@@ -66,6 +68,8 @@ Py_ssize_t native_pack_part(PyObject *part, uint8_t *out);
 /* The bytes may be anything. NULL, with an exception, if they are no message. */
 PyObject *native_unpack(const uint8_t *bytes, size_t len);
 
+PyObject *native_to_bytes(PyObject *module, PyObject *message);
+PyObject *native_from_bytes(PyObject *module, PyObject *bytes);
 PyObject *native_is_simple(PyObject *module, PyObject *value);
 
 #endif

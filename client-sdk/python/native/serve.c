@@ -8,6 +8,7 @@
 static PyObject *handler, *on_begin;
 static bool is_for_pool;
 static pid_t process;
+static _Thread_local const mesh_worker_ctx *this_call;
 
 /* The GIL has been held since `serve`, through any fork. From here on a task takes it. */
 static void begin_process(void)
@@ -78,7 +79,9 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         return MESH_R_BAD_OP;
 
     PyGILState_STATE gil = PyGILState_Ensure();
+    this_call = ctx;
     PyObject *answer = call_handler(mesh_ctx_request(ctx));
+    this_call = NULL;
     /* A child that the task forked has the page too, and must not answer. */
     if (getpid() != process)
         _exit(EXIT_SUCCESS);
@@ -107,6 +110,23 @@ PyObject *native_serve(PyObject *module, PyObject *args)
     process = getpid();
     mesh_sdk.interpreter = (struct interpreter){begin_process, tell_stack};
     mesh_worker_run(&(mesh_worker_program){.task = task});
+}
+
+PyObject *native_emit(PyObject *module, PyObject *piece)
+{
+    const char *bytes = PyBytes_AsString(piece);
+
+    (void)module;
+    if (!bytes)
+        return NULL;
+    if (!this_call || getpid() != process)
+        return Py_NewRef(Py_False);
+
+    size_t len = (size_t)PyBytes_Size(piece);
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_sent = mesh_ctx_emit(this_call, bytes, len);
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(is_sent);
 }
 
 PyObject *native_getenv(PyObject *module, PyObject *args)

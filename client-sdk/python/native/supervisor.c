@@ -63,6 +63,21 @@ static PyObject *await_start(struct native_supervisor *self, PyObject *unused)
     return outcome;
 }
 
+static PyObject *open_handle(struct native_supervisor *self, PyObject *args)
+{
+    mesh_client *client;
+    int limit_ms;
+
+    if (!PyArg_ParseTuple(args, "i", &limit_ms))
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    mesh_status status = mesh_client_open_for_pool(&client, self->supervisor);
+    PyEval_RestoreThread(thread);
+    if (status == MESH_CALL_OK)
+        mesh_client_limit_tasks(client, limit_ms);
+    return native_wrap_client(client, status);
+}
+
 static PyObject *explain(struct native_supervisor *self, PyObject *args)
 {
     unsigned long long id;
@@ -96,6 +111,7 @@ static void dealloc(struct native_supervisor *self)
 
 static PyMethodDef methods[] = {{"await_start", NATIVE_METHOD(await_start), METH_NOARGS, NULL},
                                 {"explain", NATIVE_METHOD(explain), METH_VARARGS, NULL},
+                                {"open", NATIVE_METHOD(open_handle), METH_VARARGS, NULL},
                                 {"stop", NATIVE_METHOD(stop), METH_NOARGS, NULL},
                                 {0}};
 

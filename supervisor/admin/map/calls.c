@@ -51,8 +51,10 @@ static mesh_status open_client(struct map_runner *runner, struct error *error)
 
     if (status != MESH_CALL_OK)
         return status;
-    status = mesh_client_open_within(&client, in->socket, in->folder ? in->folder : in->name,
-                                     MAP_OPEN_MS);
+    status = in->map.has_command
+                 ? mesh_client_open_for_pool(&client, in->private)
+                 : mesh_client_open_within(&client, in->socket, in->folder ? in->folder : in->name,
+                                           MAP_OPEN_MS);
     if (status != MESH_CALL_OK) {
         error_set(error, "%s", mesh_client_open_error());
         return status;
@@ -70,8 +72,17 @@ static mesh_status open_client(struct map_runner *runner, struct error *error)
 static uint64_t submit(struct map_runner *runner, const struct map_input *input, const void *bytes,
                        size_t len)
 {
-    return input->is_item ? mesh_client_submit_job(runner->self, input->item)
-                          : mesh_client_submit_call(runner->self, runner->in->arg, bytes, len, -1);
+    const struct invocation *in = runner->in;
+
+    if (input->is_item)
+        return mesh_client_submit_job(runner->self, input->item);
+    return (in->map.out_dir ? mesh_client_submit_stream
+                            : mesh_client_submit_call)(runner->self, in->arg, bytes, len, -1);
+}
+
+static void cancel(struct map_runner *runner, uint64_t id)
+{
+    mesh_client_cancel(runner->self, id);
 }
 
 static bool next(struct map_runner *runner, int wait_ms, struct map_reply *reply)
@@ -98,5 +109,6 @@ const struct map_runner map_local_runner = {.open = open_client,
                                             .room = room,
                                             .submit = submit,
                                             .next = next,
+                                            .cancel = cancel,
                                             .descriptor = descriptor,
                                             .close = close_client};

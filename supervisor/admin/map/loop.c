@@ -1,6 +1,8 @@
 /* Inputs queue up ahead of the nodes, so that none ever waits for us. */
 #include "admin/map/loop.h"
 
+#include "admin/map/order.h"
+#include "admin/map/raw.h"
 #include "base/array.h"
 
 #include <errno.h>
@@ -26,8 +28,9 @@ enum {
 struct flight {
     struct map_input input;
     struct buffer text;
-    uint64_t id;
+    uint64_t id, turn;
     size_t bytes;
+    struct map_draft draft;
     TAILQ_ENTRY(flight) link;
 };
 
@@ -43,6 +46,8 @@ struct loop {
     size_t out, bytes_out;               /* of those sent */
     size_t room, depth;                  /* how many can run, and how many we send */
     struct buffer file;
+    uint64_t turns; /* inputs that have been taken */
+    struct map_order order;
 
     enum map_supply supply;
     unsigned crashes, short_waits;
@@ -78,6 +83,8 @@ static bool write_lines(struct loop *loop, bool is_last, struct error *error)
     struct map_results *results = &loop->batch->results;
     size_t ready;
 
+    if (fflush(stdout) != 0 || ferror(stdout)) /* which has what --raw has printed */
+        return error_errno(error, "cannot write to standard output");
     if (!map_outputs_sync(&loop->batch->outputs, results->pending.len, is_last, &ready, error))
         return false;
     if (!results->path && ready > 0 && loop->batch->progress.is_shown && isatty(STDOUT_FILENO))
@@ -102,11 +109,24 @@ static void flush_lines(struct loop *loop, bool is_last)
     stop(loop, MESH_CALL_FAILED, error.text);
 }
 
-static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
+/* With --raw, standard output has no lines. */
+static bool tell(struct map_batch *batch, const struct map_input *input,
+                 const struct map_reply *reply)
 {
+    const struct map_options *options = &batch->in->map;
+
+    if (options->is_raw)
+        map_raw_print(&batch->progress, input, reply);
+    return (options->is_raw && !options->results) ||
+           map_line_append(&batch->results.pending, input, reply);
+}
+
+static void record_now(void *context, const struct map_input *input, const struct map_reply *reply)
+{
+    struct loop *loop = context;
     struct map_batch *batch = loop->batch;
 
-    if (!map_line_append(&batch->results.pending, &flight->input, reply)) {
+    if (!tell(batch, input, reply)) {
         stop(loop, MESH_CALL_FAILED, "out of memory");
         return;
     }
@@ -118,6 +138,14 @@ static void record(struct loop *loop, const struct flight *flight, const struct 
         flush_lines(loop, false);
 }
 
+static void record(struct loop *loop, const struct flight *flight, const struct map_reply *reply)
+{
+    if (!loop->batch->in->map.keeps_order)
+        record_now(loop, &flight->input, reply);
+    else if (!map_order_put(&loop->order, flight->turn, &flight->input, reply, record_now, loop))
+        stop(loop, MESH_CALL_FAILED, "out of memory");
+}
+
 static void record_failure(struct loop *loop, const struct flight *flight, mesh_status status,
                            bool started, const char *why)
 {
@@ -127,6 +155,7 @@ static void record_failure(struct loop *loop, const struct flight *flight, mesh_
 
 static void release(struct loop *loop, struct flight *flight)
 {
+    map_outputs_discard(&flight->draft);
     if (flight->text.capacity > FLUSH_BYTES)
         buffer_free(&flight->text);
     TAILQ_INSERT_HEAD(&loop->unused, flight, link);
@@ -163,6 +192,7 @@ static bool take_input(struct loop *loop)
         stop(loop, MESH_CALL_FAILED, "out of memory");
         return false;
     }
+    flight->turn = loop->turns++;
     input->text = flight->text.data ? flight->text.data : "";
     TAILQ_REMOVE(&loop->unused, flight, link);
     TAILQ_INSERT_TAIL(&loop->unsent, flight, link);
@@ -221,32 +251,45 @@ static bool has_unsent(const struct loop *loop)
     return !TAILQ_EMPTY(&loop->unsent);
 }
 
+static bool may_take_input(const struct loop *loop)
+{
+    return !TAILQ_EMPTY(&loop->unused) &&
+           (!loop->batch->in->map.keeps_order || map_order_has_room(&loop->order, loop->turns));
+}
+
 /* One input is read ahead, which tells whether any are left. Returns whether to go on at once. */
 static bool send_inputs(struct loop *loop)
 {
     for (size_t i = 0; i < QUEUE_DEPTH; i++)
         if (loop->status != MESH_CALL_OK ||
             !(has_unsent(loop) ||
-              (loop->supply != MAP_END && !TAILQ_EMPTY(&loop->unused) && take_input(loop))) ||
+              (loop->supply != MAP_END && may_take_input(loop) && take_input(loop))) ||
             !has_room(loop) || loop->now < loop->send_at ||
             !send_input(loop, TAILQ_FIRST(&loop->unsent)))
             return false;
     return true;
 }
 
-static void record_success(struct loop *loop, const struct flight *flight, struct map_reply *reply)
+/* If it fails, the input is dealt with. */
+static bool write_output(struct loop *loop, struct flight *flight, const mesh_reply *piece)
 {
-    struct map_outputs *outputs = &loop->batch->outputs;
     struct error error;
 
-    if (outputs->path &&
-        !map_outputs_write(outputs, &flight->input, reply->call.data, reply->call.len, &error)) {
-        if (errno == ENOSPC || errno == EDQUOT)
-            stop(loop, MESH_CALL_FAILED, error.text); /* with no line, so that it is resumed */
-        else
-            record_failure(loop, flight, MESH_CALL_FAILED, true, error.text);
+    if (map_outputs_write(&loop->batch->outputs, &flight->input, &flight->draft, piece, &error))
+        return true;
+    if (errno == ENOSPC || errno == EDQUOT)
+        stop(loop, MESH_CALL_FAILED, error.text); /* with no line, so that it is resumed */
+    else
+        record_failure(loop, flight, MESH_CALL_FAILED, true, error.text);
+    return false;
+}
+
+static void record_success(struct loop *loop, struct flight *flight, struct map_reply *reply)
+{
+    const struct map_outputs *outputs = &loop->batch->outputs;
+
+    if (outputs->path && !write_output(loop, flight, &reply->call))
         return;
-    }
     reply->file = outputs->path ? outputs->written : NULL;
     reply->file_hash = outputs->written_hash;
     record(loop, flight, reply);
@@ -281,22 +324,31 @@ static void count_crashes(struct loop *loop, mesh_status status)
 
 static void hold_back(struct loop *loop, struct flight *flight)
 {
+    map_outputs_discard(&flight->draft);
     TAILQ_INSERT_HEAD(&loop->unsent, flight, link);
     loop->depth = loop->out > 0 ? loop->out : 1;
     loop->send_at = loop->now + RETRY_NS;
 }
 
-static void take_reply(struct loop *loop, struct map_reply *reply)
+static void land(struct loop *loop, struct flight *flight)
 {
-    struct flight *flight = TAILQ_FIRST(&loop->sent);
-
-    while (flight && flight->id != reply->call.id)
-        flight = TAILQ_NEXT(flight, link);
-    if (!flight)
-        return;
     TAILQ_REMOVE(&loop->sent, flight, link);
     loop->out--;
     loop->bytes_out -= flight->bytes;
+}
+
+static void take_piece(struct loop *loop, struct flight *flight, const mesh_reply *piece)
+{
+    if (write_output(loop, flight, piece))
+        return;
+    loop->runner->cancel(loop->runner, flight->id);
+    land(loop, flight);
+    release(loop, flight);
+}
+
+static void take_verdict(struct loop *loop, struct flight *flight, struct map_reply *reply)
+{
+    land(loop, flight);
     count_crashes(loop, reply->call.status);
     if (ends_the_batch(reply->call.status))
         stop(loop, reply->call.status, reply->call.message);
@@ -315,13 +367,30 @@ static void take_reply(struct loop *loop, struct map_reply *reply)
     release(loop, flight);
 }
 
-/* Takes all that have come, since sending in bursts keeps us out of the nodes' cache lines. */
+static void take_reply(struct loop *loop, struct map_reply *reply)
+{
+    struct flight *flight = TAILQ_FIRST(&loop->sent);
+
+    while (flight && flight->id != reply->call.id)
+        flight = TAILQ_NEXT(flight, link);
+    if (flight && reply->call.more)
+        take_piece(loop, flight, &reply->call);
+    else if (flight)
+        take_verdict(loop, flight, reply);
+}
+
+/*
+ * Takes all that have come, since sending in bursts keeps us out of the nodes' cache lines. But a
+ * stream may never pause.
+ */
 static bool collect(struct loop *loop, int wait_ms)
 {
     struct map_reply reply;
     bool any = false;
 
-    while (loop->out > 0 && loop->runner->next(loop->runner, any ? 0 : wait_ms, &reply)) {
+    for (size_t i = 0; i < MAP_MAX_FLIGHTS && loop->out > 0 &&
+                       loop->runner->next(loop->runner, any ? 0 : wait_ms, &reply);
+         i++) {
         if (!any)
             loop->now = clock_now();
         take_reply(loop, &reply);
@@ -374,7 +443,7 @@ static int wait_ms_of(const struct loop *loop)
 static void wait_for_news(struct loop *loop)
 {
     bool wants_input = loop->supply == MAP_STARVED && !has_unsent(loop) &&
-                       loop->status == MESH_CALL_OK && !TAILQ_EMPTY(&loop->unused);
+                       loop->status == MESH_CALL_OK && may_take_input(loop);
     struct pollfd watched[] = {{wants_input ? STDIN_FILENO : -1, POLLIN, 0}, {-1, POLLIN, 0}};
 
     if (loop->out == 0) {
@@ -425,8 +494,11 @@ mesh_status map_loop_run(struct map_batch *batch, struct error *error)
             wait_for_news(&loop);
     }
     flush_lines(&loop, true);
-    for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++)
+    for (size_t i = 0; i < MAP_MAX_FLIGHTS; i++) {
+        map_outputs_discard(&loop.flights[i].draft);
         buffer_free(&loop.flights[i].text);
+    }
+    map_order_free(&loop.order);
     buffer_free(&loop.file);
     return loop.status;
 }

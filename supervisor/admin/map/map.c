@@ -1,9 +1,11 @@
 /* map: checks its options, opens what a batch needs, runs its loop, and says how it ended. */
+#include "admin/map/command.h"
 #include "admin/map/loop.h"
 #include "admin/parse.h"
 #include "admin/print.h"
 #include "manifest/folder.h"
 
+#include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +13,9 @@
 const char map_help[] =
     "\nEach line of standard input is a request, and gets a line of JSON. A NAME with a / is a\n"
     "program's folder, which needs no supervisor.\n"
+    "\n  meshadm map [OPTION]... -- COMMAND...\n"
+    "runs a command for each, in a sandbox. The request is its standard input, or a file whose\n"
+    "path replaces an argument {}. Its standard output is the response.\n"
     "\nOptions of map:\n"
     "  -0, --null          inputs end in NUL, not in a newline\n"
     "  --files             each input names a file, whose contents are the request\n"
@@ -20,6 +25,12 @@ const char map_help[] =
     "  --results FILE      write the JSON lines to this new file\n"
     "  --resume            go on with that file, skipping what it has, unless a file changed\n"
     "  --retry-failed      likewise, and run its failures again\n"
+    "  --keep-order        give the results in the order of the inputs\n"
+    "  --raw               print responses alone, and failures on standard error\n"
+    "  --jobs N            run N commands at once (one for each CPU)\n"
+    "  --read PATH         let the command read this file or folder too; can be repeated\n"
+    "  --network           let the command use the network\n"
+    "  --no-sandbox        run the command unconfined\n"
     "--timeout is for each input (none).\n";
 
 static bool parse_range(struct map_options *options)
@@ -54,6 +65,27 @@ static bool check_options(struct map_options *options, uint32_t arg, struct erro
     if ((options->out_dir && !options->out_dir[0]) || (options->results && !options->results[0]))
         return error_set(error, "--out-dir and --results need a path");
     return true;
+}
+
+static bool check_operands(const struct invocation *in, struct error *error)
+{
+    const struct map_options *options = &in->map;
+
+    if (options->is_raw && (options->out_dir || in->json))
+        return error_set(error, "--raw prints the responses, and so takes no --out-dir or --json");
+    if (options->has_command && (in->remote.url || in->socket))
+        return error_set(error, "a command runs here, by itself; for --nats or --socket, put it in "
+                                "a catalog with the `command` key, and give its name");
+    if (options->has_command)
+        return (!options->range && in->arg == 0) ||
+               error_set(error, "a command takes no --range or --arg");
+    if (in->operand_count > 1)
+        return error_set(error, "unexpected argument \"%s\"; put -- before a command",
+                         in->operands[1]);
+    return (!options->jobs && !options->read_count && !options->network && !in->unconfined) ||
+           error_set(error,
+                     "--jobs, --read, --network and --no-sandbox are for a command after --; "
+                     "a program has its manifest");
 }
 
 /* Not admin_fail, whose JSON would be taken for an input's line. */
@@ -113,16 +145,12 @@ static int run_on_supervisor(struct map_batch *batch)
     return code;
 }
 
-static int run_privately(struct map_batch *batch, const struct folder *folder)
+/* It ends the supervisor, which must be in the invocation. */
+static int run_privately(struct map_batch *batch, const char *name)
 {
     struct invocation *in = batch->in;
-    struct error error;
 
-    if (!(in->private = mesh_private_share(in->folder))) {
-        error_errno(&error, "cannot find %s", in->folder);
-        return fail(in, MESH_CALL_NO_PROGRAM, error.text);
-    }
-    in->name = folder->name;
+    in->name = name;
     mesh_status status = map_runner_ask(in, MESHPB__COMMAND__START, -1);
     int code =
         status == MESH_CALL_OK ? run_on_supervisor(batch) : fail(in, status, admin_message(in));
@@ -132,35 +160,59 @@ static int run_privately(struct map_batch *batch, const struct folder *folder)
     return code;
 }
 
+static int run_folder(struct map_batch *batch, const struct folder *folder)
+{
+    struct invocation *in = batch->in;
+    struct error error;
+
+    if ((in->private = mesh_private_share(in->folder)))
+        return run_privately(batch, folder->name);
+    error_errno(&error, "cannot find %s", in->folder);
+    return fail(in, MESH_CALL_NO_PROGRAM, error.text);
+}
+
 static int run_in_folder(struct map_batch *batch, const char *path)
 {
     struct folder folder;
 
     if (!folder_read_alone(&folder, path))
         return fail(batch->in, MESH_CALL_FAILED, "out of memory");
-    int code = folder.state == FOLDER_OK ? run_privately(batch, &folder)
+    int code = folder.state == FOLDER_OK ? run_folder(batch, &folder)
                                          : fail(batch->in, MESH_CALL_FAILED, folder.problem);
     folder_free(&folder);
     return code;
+}
+
+static int run_command(struct map_batch *batch)
+{
+    struct invocation *in = batch->in;
+    char name[MESH_NAME_BYTES];
+    struct error error;
+
+    if ((in->private = map_command_supervise(in, name, &error)))
+        return run_privately(batch, name);
+    return fail(in, errno == ENOENT ? MESH_CALL_NO_PROGRAM : MESH_CALL_FAILED, error.text);
 }
 
 int run_map(struct invocation *in)
 {
     struct map_batch batch = {.in = in, .outputs = MAP_OUTPUTS_CLOSED};
     const char *program = in->operands[0];
-    bool is_folder = in->folder != NULL;
+    bool is_name = !in->folder && !in->map.has_command;
     struct error error;
     int code;
 
-    if (!check_options(&in->map, in->arg, &error))
+    if (!check_options(&in->map, in->arg, &error) || !check_operands(in, &error))
         return admin_usage(in, "%s", error.text);
-    if (!is_folder && !folder_name_valid(program))
+    if (is_name && !folder_name_valid(program))
         return fail(in, MESH_CALL_NO_PROGRAM, "no program can have that name");
-    in->name = is_folder ? NULL : program;
+    in->name = is_name ? program : NULL;
     if (!map_results_open(&batch.results, &in->map, &error))
         code = fail(in, MESH_CALL_FAILED, error.text);
+    else if (is_name)
+        code = run_on_supervisor(&batch);
     else
-        code = is_folder ? run_in_folder(&batch, program) : run_on_supervisor(&batch);
+        code = in->folder ? run_in_folder(&batch, program) : run_command(&batch);
     map_results_close(&batch.results);
     /* So that a shell's loop around us ends too. */
     if (admin_signal)

@@ -21,9 +21,7 @@
 struct output {
     char rooted[PATH_MAX + 1]; /* the input's path: a slash before each part, and no "." */
     const char *name;          /* its last part */
-    const void *bytes;
-    size_t len;
-    uint64_t author; /* the hash of the batch and the input's name, or 0 for no seal */
+    uint64_t author;           /* the hash of the batch and the input's name, or 0 for no seal */
 };
 
 bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
@@ -155,52 +153,56 @@ static bool is_sealed(int fd, const struct output *output)
            fstat(fd, &status) == 0 && value == seal_of(output, status.st_mtim);
 }
 
-static bool fill(int fd, const struct output *output)
-{
-    if (files_write_all(fd, output->bytes, output->len) != output->len)
-        return false;
-    if (output->author != 0)
-        seal(fd, output);
-    return true;
-}
-
 /* For file systems without O_TMPFILE, which machines may share. A kill can leave this name. */
-static bool create_by_name(int folder, const struct output *output)
+static int open_by_name(int folder, struct map_draft *draft)
 {
-    char name[64];
     uint64_t number;
 
-    if (getrandom(&number, sizeof number, 0) != sizeof number)
-        return false;
-    snprintf(name, sizeof name, ".meshadm-%016" PRIx64 FILES_UNFINISHED, number);
-    int fd = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return false;
-    bool written = fill(fd, output);
-    bool ok = close(fd) == 0 && written &&
-              (renameat2(folder, name, folder, output->name, RENAME_NOREPLACE) == 0 ||
-               (errno == EINVAL && linkat(folder, name, folder, output->name, 0) == 0));
+    if (getrandom(&number, sizeof number, 0) != sizeof number ||
+        (draft->folder = fcntl(folder, F_DUPFD_CLOEXEC, 0)) < 0)
+        return -1;
+    snprintf(draft->name, sizeof draft->name, ".meshadm-%016" PRIx64 FILES_UNFINISHED, number);
+    return openat(folder, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+}
+
+static bool open_draft(int folder, struct map_draft *draft)
+{
+    *draft = (struct map_draft){.is_open = true,
+                                .fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666),
+                                .folder = -1};
+    if (draft->fd < 0 && errno == EOPNOTSUPP)
+        draft->fd = open_by_name(folder, draft);
+    return draft->fd >= 0;
+}
+
+void map_outputs_discard(struct map_draft *draft)
+{
     int code = errno;
-    unlinkat(folder, name, 0);
+
+    if (!draft->is_open)
+        return;
+    descriptors_close(&draft->fd);
+    if (draft->name[0])
+        unlinkat(draft->folder, draft->name, 0);
+    descriptors_close(&draft->folder);
+    draft->is_open = false;
     errno = code;
-    return ok;
 }
 
 /* Fails with EEXIST if anything has the name, even a link that leads nowhere. */
-static bool create(int folder, const struct output *output)
+static bool give_name(int folder, const struct map_draft *draft, const struct output *output)
 {
-    int fd = openat(folder, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     char self[32];
 
-    if (fd < 0)
-        return errno == EOPNOTSUPP && create_by_name(folder, output);
-    snprintf(self, sizeof self, "/proc/self/fd/%d", fd);
-    bool ok =
-        fill(fd, output) && linkat(AT_FDCWD, self, folder, output->name, AT_SYMLINK_FOLLOW) == 0;
-    int code = errno;
-    close(fd);
-    errno = code;
-    return ok;
+    /* A file system that is shared reports a failed write when a descriptor is closed. */
+    if (draft->name[0])
+        return close(dup(draft->fd)) == 0 &&
+               (renameat2(draft->folder, draft->name, folder, output->name, RENAME_NOREPLACE) ==
+                    0 ||
+                (errno == EINVAL &&
+                 linkat(draft->folder, draft->name, folder, output->name, 0) == 0));
+    snprintf(self, sizeof self, "/proc/self/fd/%d", draft->fd);
+    return linkat(AT_FDCWD, self, folder, output->name, AT_SYMLINK_FOLLOW) == 0;
 }
 
 /* Opens what is at an output's place, if that is a regular file. */
@@ -211,23 +213,27 @@ static int open_there(int folder, const struct output *output, struct stat *stat
     return openat(folder, output->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
 }
 
-static bool holds_the_same(int fd, const struct output *output)
+static bool hold_the_same(int one, int other)
 {
-    struct buffer there = {.limit = output->len};
-    bool same = buffer_read_all(&there, fd) && there.len == output->len &&
-                (there.len == 0 || memcmp(there.data, output->bytes, there.len) == 0);
+    char a[32 * 1024], b[sizeof a];
 
-    buffer_free(&there);
-    return same;
+    for (off_t at = 0;; at += (off_t)sizeof a) {
+        ssize_t len = pread(one, a, sizeof a, at);
+
+        if (len < 0 || pread(other, b, sizeof b, at) != len || memcmp(a, b, (size_t)len) != 0)
+            return false;
+        if ((size_t)len < sizeof a)
+            return true;
+    }
 }
 
-static bool settle_clash(struct map_outputs *outputs, const struct output *output,
-                         struct error *error)
+static bool settle_clash(struct map_outputs *outputs, const struct map_draft *draft,
+                         const struct output *output, struct error *error)
 {
     struct stat status;
     int fd = open_there(outputs->folder, output, &status);
     bool is_ours = fd >= 0 && is_sealed(fd, output);
-    bool is_same = fd >= 0 && holds_the_same(fd, output);
+    bool is_same = fd >= 0 && hold_the_same(fd, draft->fd);
 
     descriptors_close(&fd);
     if (!is_ours)
@@ -236,7 +242,7 @@ static bool settle_clash(struct map_outputs *outputs, const struct output *outpu
         return true;
     if (is_ours && outputs->resumes)
         return (unlinkat(outputs->folder, output->name, 0) == 0 &&
-                create(outputs->folder, output)) ||
+                give_name(outputs->folder, draft, output)) ||
                error_errno(error, "cannot write %s", outputs->written);
     error_set(error,
               "%s exists with other contents, which this batch is not known to have written, and "
@@ -246,30 +252,52 @@ static bool settle_clash(struct map_outputs *outputs, const struct output *outpu
     return false;
 }
 
-bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
-                       const void *bytes, size_t len, struct error *error)
+static bool finish(struct map_outputs *outputs, const struct map_input *input,
+                   const struct map_draft *draft, struct output *output, struct error *error)
 {
-    struct output output;
-    bool has_slash = outputs->path[strlen(outputs->path) - 1] == '/';
-
-    output.bytes = bytes;
-    output.len = len;
     /* The name as it was given, since "/a" and "a" can be two files with one place. */
-    output.author = outputs->batch;
-    if (output.author != 0)
-        hash_mix(&output.author, input->text, input->len);
+    output->author = outputs->batch;
+    if (output->author != 0) {
+        hash_mix(&output->author, input->text, input->len);
+        seal(draft->fd, output);
+    }
+    if (outputs->written_hash != 0 && give_name(outputs->folder, draft, output))
+        return true;
+    if (outputs->written_hash != 0 && errno == EEXIST)
+        return settle_clash(outputs, draft, output, error);
+    return error_errno(error, "cannot write %s", outputs->written);
+}
+
+static bool write_piece(struct map_outputs *outputs, const struct map_input *input,
+                        struct map_draft *draft, const mesh_reply *piece, struct error *error)
+{
+    bool has_slash = outputs->path[strlen(outputs->path) - 1] == '/', is_first = !draft->is_open;
+    struct output output;
+
     if (!place(input, &output, error))
         return false;
     snprintf(outputs->written, sizeof outputs->written, "%s%s", outputs->path,
              output.rooted + has_slash);
-    outputs->written_hash = hash_contents(bytes, len);
-    if (!enter_folder(outputs, &output, error))
+    if ((is_first || !piece->more) && !enter_folder(outputs, &output, error))
         return false;
-    if (create(outputs->folder, &output))
+    if ((is_first && !open_draft(outputs->folder, draft)) ||
+        files_write_all(draft->fd, piece->data, piece->len) != piece->len)
+        return error_errno(error, "cannot write %s", outputs->written);
+    if (piece->more)
         return true;
-    if (errno == EEXIST)
-        return settle_clash(outputs, &output, error);
-    return error_errno(error, "cannot write %s", outputs->written);
+    outputs->written_hash =
+        is_first ? hash_contents(piece->data, piece->len) : hash_file_contents(draft->fd);
+    return finish(outputs, input, draft, &output, error);
+}
+
+bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
+                       struct map_draft *draft, const mesh_reply *piece, struct error *error)
+{
+    bool ok = write_piece(outputs, input, draft, piece, error);
+
+    if (!ok || !piece->more)
+        map_outputs_discard(draft);
+    return ok;
 }
 
 bool map_outputs_find(const struct map_outputs *outputs, const struct map_input *input,
@@ -279,15 +307,6 @@ bool map_outputs_find(const struct map_outputs *outputs, const struct map_input 
 
     return place(input, &output, NULL) &&
            fstatat(outputs->root, output.rooted + 1, status, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-static bool has_hash(int fd, uint64_t hash)
-{
-    struct buffer there = {.limit = MAP_LARGEST_FILE};
-    bool has = buffer_read_all(&there, fd) && hash_contents(there.data, there.len) == hash;
-
-    buffer_free(&there);
-    return has;
 }
 
 /* As when a batch is resumed from inside the folder. */
@@ -311,7 +330,7 @@ void map_outputs_remove(struct map_outputs *outputs, const struct map_input *inp
     int fd = open_there(outputs->folder, &output, &status);
     if (fd < 0)
         return;
-    if (has_hash(fd, hash))
+    if (hash != 0 && hash_file_contents(fd) == hash)
         unlinkat(outputs->folder, output.name, 0);
     close(fd);
 }

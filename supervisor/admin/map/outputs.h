@@ -17,6 +17,7 @@
 
 #include "admin/map/inputs.h"
 
+#include <mesh/client.h>
 #include <pthread.h>
 #include <sys/stat.h>
 
@@ -54,9 +55,23 @@ bool map_outputs_open(struct map_outputs *outputs, const struct map_options *opt
 /* Whether the name of a file that could be read has a place under the folder. */
 bool map_outputs_check(const struct map_input *input, struct error *error);
 
-/* After a failure errno is ENOSPC or EDQUOT if the disk is full. */
+/* A file that is being written, and has no name yet. Start from zero. */
+struct map_draft {
+    bool is_open;
+    int fd;
+    int folder;    /* these two only where the file system has no unnamed files */
+    char name[48]; /* or empty */
+};
+
+/*
+ * Adds a piece of a response. The last gives the file its name, and ends the draft, as a failure
+ * does. After a failure errno is ENOSPC or EDQUOT if the disk is full.
+ */
 bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
-                       const void *bytes, size_t len, struct error *error);
+                       struct map_draft *draft, const mesh_reply *piece, struct error *error);
+
+/* It may have ended already. Leaves errno as it was. */
+void map_outputs_discard(struct map_draft *draft);
 
 /*
  * Of `waiting` bytes of lines, says how many at the start are `ready`, which the caller then takes

@@ -30,12 +30,18 @@ struct map_runner {
     /* Optional, and called as often as `room`. Anything but OK stops the batch. */
     mesh_status (*tend)(struct map_runner *runner, struct error *error);
 
-    /* Returns an id that gets one reply; or 0 for "not until another has its reply". */
+    /*
+     * Returns an id that gets one verdict; or 0 for "not until another has its own". Under
+     * --out-dir, pieces may come before it.
+     */
     uint64_t (*submit)(struct map_runner *runner, const struct map_input *input, const void *bytes,
                        size_t len);
 
     /* False if none came in time. What the reply points to lasts until the runner is next used. */
     bool (*next)(struct map_runner *runner, int wait_ms, struct map_reply *reply);
+
+    /* Gives up a call that has had a piece, which then gets no verdict. */
+    void (*cancel)(struct map_runner *runner, uint64_t id);
 
     /* To poll, once `next` with no wait has returned false. It may make the others slower. */
     int (*descriptor)(struct map_runner *runner);

@@ -86,7 +86,9 @@ struct running_call {
     uint32_t limit_ms; /* or 0 */
     uint64_t started;  /* by its node's word, or 0 */
     bool is_wanted;
-    bool is_guess; /* the ring is damaged, so it may not be running at all */
+    bool has_emitted;
+    bool is_held_up; /* by a caller who is slow to read its stream */
+    bool is_guess;   /* the ring is damaged, so it may not be running at all */
     struct task_timer *timer;
 
     bool on_page;

@@ -23,7 +23,7 @@ struct fate death_fate(const struct death *death, const struct running_call *cal
 {
     struct fate fate = {
         .is_blamed = death_blames(death, call),
-        .retries = death->retries,
+        .retries = call->has_emitted ? 0 : death->retries,
         .verdict = {.status = MESHPB__STATUS__CRASHED,
                     .started = true,
                     .message = death->message,

@@ -161,8 +161,7 @@ static bool can_leave(struct direct *direct, uint32_t index)
     const struct page_record *record = &direct->records[index];
 
     return is_free(direct, index) && !record->is_borrowed &&
-           (!record->user || record->is_trimmed ||
-            area_bytes(mesh_page_area(&direct->files->limits, 0)) == 0);
+           (!record->user || record->is_trimmed || !limits_have_payloads(&direct->files->limits));
 }
 
 static bool add_record(struct direct *direct)
@@ -347,6 +346,15 @@ static bool read_note(struct direct *direct, struct running_call *call)
     return true;
 }
 
+static bool is_held_up(const struct page *page, const struct page_note *note)
+{
+    if (note)
+        return LOAD_RELAXED(&note->is_stream) &&
+               stream_is_full(&page->stream_head, LOAD_RELAXED(&note->consumed));
+    return LOAD_RELAXED(&page->flags) & PAGE_IS_STREAM &&
+           stream_is_full(&page->stream_head, LOAD_RELAXED(&page->stream_tail.consumed));
+}
+
 static void read_page(struct direct *direct, struct running_call *call)
 {
     struct page *page = direct_page(direct, call->index);
@@ -359,6 +367,7 @@ static void read_page(struct direct *direct, struct running_call *call)
     else if (!read_note(direct, call))
         return;
     call->is_wanted &= direct->records[call->index].holder != 0;
+    call->is_held_up = call->is_wanted && is_held_up(page, direct_note(direct, call->index));
     call->page = page;
     call->kind = LOAD_RELAXED(&page->flags) & PAGE_IS_REQUEST ? CALL_REQUEST : CALL_TASK;
     call->ticket = page_ticket(call->index, call->state);
@@ -401,6 +410,11 @@ void direct_list_running(struct direct *direct, struct running_calls *running)
     for (uint32_t node = 0; node < direct->most_nodes; node++)
         if (direct->nodes[node].runs)
             list_node(direct, node, running);
+}
+
+bool direct_has_emitted(const struct direct *direct, int node)
+{
+    return node < TASK_FILE_NODES && LOAD_ORDERED(&words_of(direct, (uint32_t)node)->has_emitted);
 }
 
 static bool retry(struct direct *direct, const struct running_call *call, const struct fate *fate)
@@ -507,7 +521,9 @@ static void punch_areas(struct job *job)
     for (const struct borrowed *page = trim->pages; page < trim->pages + trim->count; page++) {
         struct page_area area = mesh_page_area(&trim->limits, page->index);
         uint64_t response = area.off + area.request_bytes;
+        uint64_t ring = page_ring_off(&trim->limits, page->index);
 
+        mesh_area_punch(page->fd, ring, ring + STREAM_RING_BYTES);
         mesh_area_punch(page->fd, area.off, response);
         mesh_area_punch(page->fd, response + page->keep, response + area.response_bytes);
     }
@@ -565,7 +581,7 @@ void direct_trim(struct direct *direct)
 {
     struct trim *trim = NULL;
 
-    if (area_bytes(mesh_page_area(&direct->files->limits, 0)) == 0)
+    if (!limits_have_payloads(&direct->files->limits))
         return;
     for (uint32_t i = 0, keep; i < direct->count; i++) {
         struct page_record *record = &direct->records[i];

@@ -81,6 +81,9 @@ void direct_count(struct direct *direct);
 
 /* For running.h. */
 void direct_list_running(struct direct *direct, struct running_calls *running);
+
+/* Of a node's present task, on a page or the ring. */
+bool direct_has_emitted(const struct direct *direct, int node);
 void direct_settle(struct direct *direct, const struct running_call *call, const struct fate *fate);
 void direct_expire(struct direct *direct, const struct running_call *call);
 

@@ -8,6 +8,8 @@ void running_list(struct running_calls *running, struct paths paths)
     running->count = 0;
     direct_list_running(paths.direct, running);
     dispatch_list_running(paths.dispatch, running);
+    for (struct running_call *call = running->list; call < running->list + running->count; call++)
+        call->has_emitted = call->node >= 0 && direct_has_emitted(paths.direct, call->node);
 }
 
 void running_describe(const struct running_call *call, char *out, size_t size)

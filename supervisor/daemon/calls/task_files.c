@@ -86,8 +86,7 @@ static bool open_pages(struct task_files *files, uint32_t serial, struct error *
 
     /* A sealed file cannot grow, so it has room for every page's area. It is sparse. */
     if (!segment_open(&user->segment, SEGMENT_MEMFD, "meshvisor-pages",
-                      mesh_page_area(&files->limits, TASK_FILE_PAGES).off, sizeof(struct page_file),
-                      error))
+                      page_file_bytes(&files->limits), sizeof(struct page_file), error))
         return false;
     user->serial = serial;
     user->file = (struct page_file *)(void *)user->segment.base;

@@ -38,9 +38,9 @@ static void time_task(const struct running_call *call, uint64_t elapsed, uint64_
 {
     struct task_timer *timer = call->timer;
 
-    if (timer->seen)
+    if (timer->seen && !call->is_held_up)
         timer->running_ns += elapsed;
-    else if (call->started != 0 && call->started < now)
+    else if (!call->is_held_up && call->started != 0 && call->started < now)
         timer->running_ns = clock_earlier(now - call->started, elapsed);
     timer->unwanted_ns = timer->was_unwanted && !call->is_wanted ? timer->unwanted_ns + elapsed : 0;
     timer->was_unwanted = !call->is_wanted;

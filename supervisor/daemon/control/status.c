@@ -67,7 +67,7 @@ static void add_workers(struct status_report *report, const struct program *prog
     const struct worker *template = pool_template(program->pool);
     uint32_t cursor = 0;
 
-    out->sandbox = program->pool->confinement != NULL;
+    out->sandbox = program->pool->manifest->sandbox;
     out->preloaded = preload_is_on(preload);
     out->not_preloaded_because = (char *)preload->refusal;
     out->template_pid = template ? template->process.child.pid : 0;

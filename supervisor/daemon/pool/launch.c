@@ -1,6 +1,7 @@
 #include "daemon/pool/launch.h"
 
 #include "base/array.h"
+#include "command/worker.h"
 
 #include <mesh/abi/native.h>
 #include <stdio.h>
@@ -59,11 +60,13 @@ static char **append(char **end, char *const *words, size_t count)
 }
 
 static char **make_arguments(const struct host *host, char *executable,
-                             const struct manifest_list *args)
+                             const struct manifest *manifest)
 {
+    const bool has_command = manifest_has_command(manifest);
+    const struct manifest_list *args = has_command ? &manifest->command : &manifest->args;
     const struct replay_launch *replay = host->replay;
     size_t before = host_runs_debugger(host) ? replay->debugger.count + ARRAY_LEN(shell) : 0;
-    char **list = calloc(before + args->count + 2, sizeof *list), **end = list;
+    char **list = calloc(before + args->count + 3, sizeof *list), **end = list;
 
     if (!list)
         return NULL;
@@ -72,6 +75,8 @@ static char **make_arguments(const struct host *host, char *executable,
         end = append(end, shell, replay->needs_shell ? ARRAY_LEN(shell) : 0);
     }
     *end++ = executable;
+    if (has_command)
+        *end++ = COMMAND_WORKER_OPTION;
     append(end, args->items, args->count);
     return list;
 }
@@ -131,7 +136,8 @@ static void set_variables(struct variables *ours, const struct pool *pool, uint3
     confinement_name_home(pool->confinement, home, folder);
     snprintf(ours->home, sizeof ours->home, "HOME=%s", folder);
     snprintf(ours->temporary, sizeof ours->temporary, "TMPDIR=%s", folder);
-    ours->list[ours->count++] = ours->home;
+    if (pool->manifest->sandbox)
+        ours->list[ours->count++] = ours->home;
     ours->list[ours->count++] = ours->temporary;
 }
 
@@ -143,7 +149,7 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
     struct variables ours;
 
     set_variables(&ours, pool, member, home);
-    char **argv = make_arguments(host, pool->image->executable, &pool->manifest->args);
+    char **argv = make_arguments(host, pool->image->executable, pool->manifest);
     char **envp = make_environment(ours.list, ours.count, pool->manifest);
     struct spawn_plan plan = {
         .argv = argv,

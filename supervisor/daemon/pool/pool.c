@@ -70,10 +70,12 @@ static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const 
 {
     uint32_t members = processes_for(pool, TASK_FILE_NODES) + POOL_EXTRA_MEMBERS;
     uint32_t scratch_bytes = pool->manifest->scratch_bytes;
+    bool has_command = manifest_has_command(pool->manifest);
 
-    if (pool->manifest->sandbox &&
-        !(pool->confinement = confinement_open(&pool->home.host->sandboxes, pool->manifest,
-                                               pool->image->folder.path, pool->image->path, error)))
+    if ((pool->manifest->sandbox || has_command) &&
+        !(pool->confinement = confinement_open(
+              &pool->home.host->sandboxes, pool->manifest, pool->image->folder.path,
+              has_command ? pool->image->executable : pool->image->path, error)))
         return false;
     if (!find_channel(pool, elder, error) || !book_descriptors(pool, nodes, error) ||
         (scratch_bytes > 0 && !segment_open(&pool->scratch, SEGMENT_MEMFD, "meshvisor-scratch",

@@ -49,7 +49,7 @@ struct pool {
     size_t descriptors;     /* booked */
     struct limits limits;
     bool has_logged_limits;
-    struct confinement *confinement; /* if it is sandboxed */
+    struct confinement *confinement; /* if it is sandboxed, or runs a command */
 
     uint32_t nodes;
     enum {

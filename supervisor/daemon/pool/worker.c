@@ -164,7 +164,8 @@ static void on_halted(struct worker *worker, unsigned long gen)
 
 bool worker_accept_halt(struct worker *worker)
 {
-    bool spent = worker->extended && worker->pool->manifest->max_tasks > 0 &&
+    const struct manifest *manifest = worker->pool->manifest;
+    bool spent = worker->extended && (manifest->max_tasks > 0 || manifest_has_command(manifest)) &&
                  LOAD_ACQUIRE(&words_of(worker)->spent);
 
     if (worker_member(worker)->phase != PHASE_HALTING && !spent)
@@ -365,7 +366,8 @@ void worker_exit(struct worker *worker, bool terminate)
 
 void worker_note_hang(struct worker *worker, int node)
 {
-    if (worker->extended && node >= 0 && !host_runs_debugger(worker->pool->home.host))
+    /* Where our own worker waits for a command would tell nobody anything. */
+    if (worker->extended && node >= 0 && !manifest_has_command(worker->pool->manifest) && !host_runs_debugger(worker->pool->home.host))
         stack_request_plan(&worker->stack_request, (uint32_t)node);
 }
 

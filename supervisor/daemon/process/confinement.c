@@ -23,8 +23,11 @@ struct confinement *confinement_open(struct confinement_site *site, const struct
         error_set(error, "out of memory");
         return NULL;
     }
-    *confinement = (struct confinement){.site = site, .number = ++site->last_number, .holders = 1};
-    if (sandbox_open(&confinement->sandbox, manifest, &places, error))
+    *confinement = (struct confinement){.has_sandbox = manifest->sandbox,
+                                        .site = site,
+                                        .number = ++site->last_number,
+                                        .holders = 1};
+    if (!manifest->sandbox || sandbox_open(&confinement->sandbox, manifest, &places, error))
         return confinement;
     free(confinement);
     return NULL;
@@ -42,7 +45,8 @@ void confinement_release(struct confinement *confinement)
     if (!confinement || --confinement->holders > 0)
         return;
     confinement_remove_home(confinement, 0);
-    sandbox_close(&confinement->sandbox);
+    if (confinement->has_sandbox)
+        sandbox_close(&confinement->sandbox);
     free(confinement);
 }
 

@@ -1,5 +1,6 @@
 /*
- * A pool's sandbox in use: the homes of its processes, and the refereeing of their signals.
+ * A pool's sandbox in use: the homes of its processes, and the refereeing of their signals. A
+ * command without a sandbox has only the homes, so that a killed process leaves no input behind.
  *
  *     FOLDER/POOL      what a template may write, so that its forks can be given parts of it
  *     FOLDER/POOL/N    one process's HOME and TMPDIR
@@ -26,6 +27,7 @@ struct confinement_site {
 };
 
 struct confinement {
+    bool has_sandbox;
     struct sandbox sandbox;
     struct confinement_site *site;
     uint64_t number;

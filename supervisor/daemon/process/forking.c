@@ -54,6 +54,8 @@ static bool add_rules(struct fork_request *request, const struct fork_bounds *bo
     confinement_name_home(confinement, bounds->templates_home, shared);
     if (!confinement_make_home(confinement, bounds->home))
         return error_errno(error, "cannot make %s", request->home);
+    if (!confinement->has_sandbox)
+        return true;
     request->fds[FORK_RULES] =
         sandbox_make_rules(&confinement->sandbox,
                            &(struct sandbox_own){request->home, shared, SANDBOX_FOR_FORK}, error);

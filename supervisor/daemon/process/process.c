@@ -141,7 +141,8 @@ static pid_t spawn(struct spawn_plan *plan)
     int *referee = &plan->fds[SPAWN_REFEREE_FD];
 
     *referee = -1;
-    if (plan->confinement && !sandbox_scopes_signals(&plan->confinement->sandbox) &&
+    if (plan->confinement && plan->confinement->has_sandbox &&
+        !sandbox_scopes_signals(&plan->confinement->sandbox) &&
         (*referee = confinement_referee(plan->confinement)) < 0)
         return -1;
     pid_t pid = spawn_child(plan);

@@ -129,6 +129,8 @@ static void enter_sandbox(const struct spawn_plan *plan)
 
     if (!confinement_make_home(plan->confinement, plan->home))
         give_up(MESH_NATIVE_STATUS_FD, STAGE_HOME);
+    if (!plan->confinement->has_sandbox)
+        return;
     confinement_name_home(plan->confinement, plan->is_template ? 0 : plan->home, home);
     if (!sandbox_enter(&plan->confinement->sandbox, &own, SPAWN_REFEREE_FD, &error)) {
         int len = snprintf(line, sizeof line, FORK_HAS_FAILED "%s\n", error.text);

@@ -54,7 +54,7 @@ static void describe_remedy(char *out, size_t size, const struct crash *crash,
         snprintf(out, size, " (" LACKS_ADVICE ")", worker->lack);
     else if (!worker->was_ready && crash->cause == CRASH_EXIT && crash->status == 127)
         snprintf(out, size, " (a shared library or a command is missing%s)",
-                 worker->pool->confinement ? ", or is not in read_paths" : "");
+                 worker->pool->manifest->sandbox ? ", or is not in read_paths" : "");
 }
 
 static void describe_crash(struct crash *crash, const struct worker *worker, enum ending ending,
@@ -121,7 +121,7 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
         .backtrace = worker->backtrace,
     };
     backtrace_set_origin(&crash->backtrace, worker->image->folder.path, image_name(worker->image),
-                         worker->pool->confinement &&
+                         worker->pool->manifest->sandbox &&
                              worker->pool->manifest->write_paths.count > 0);
     describe_crash(crash, worker, ending, culprit);
     note_last_words(crash, worker);

@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define RECORD "image.record"
 
@@ -42,20 +43,44 @@ static uint64_t manifest_digest(const struct folder *folder)
     return digest;
 }
 
+/* That is this executable, or the one that has replaced it: see command/worker.h. */
+static bool find_command_worker(char path[PATH_MAX], struct error *error)
+{
+    static const char replaced[] = " (deleted)";
+    ssize_t len = readlink("/proc/self/exe", path, PATH_MAX - 1);
+
+    if (len < 0)
+        return error_errno(error, "cannot find meshvisord's own executable, which runs commands");
+    path[len] = '\0';
+    if ((size_t)len > strlen(replaced) && strcmp(path + len - strlen(replaced), replaced) == 0)
+        path[(size_t)len - strlen(replaced)] = '\0';
+    return true;
+}
+
+bool image_find_executable(const struct folder *folder, const char *root, char path[PATH_MAX],
+                           struct error *error)
+{
+    char target[PATH_MAX];
+
+    if (manifest_has_command(&folder->manifest))
+        return find_command_worker(path, error);
+    return files_join(target, root, folder->target, error) &&
+           files_join(path, target, folder->name, error);
+}
+
 /* Fills in what follows from the image's files, which are in place. */
 static bool examine(struct image *image, const struct folder *folder, struct error *error)
 {
-    char target[PATH_MAX], path[PATH_MAX];
+    char path[PATH_MAX];
 
-    if (!files_join(target, image->path, folder->target, error) ||
-        !files_join(path, target, folder->name, error))
+    if (!image_find_executable(folder, image->path, path, error))
         return false;
     if (!(image->executable = strdup(path)))
         return error_errno(error, "cannot read %s", path);
     image->is_local = files_are_local(folder->path) && files_are_local(image->path);
     image->nodes = count_nodes(&folder->manifest);
     image->holders = 1;
-    return tree_digest(target, &image->files_digest, error);
+    return folder_digest(folder, image->path, &image->files_digest, error);
 }
 
 static bool write_record(const struct image *image, const struct folder *folder,
@@ -83,7 +108,8 @@ static bool fill(struct image *image, const struct folder *folder, struct error 
            files_create(path, 0600, folder->text.data, folder->text.len, error) &&
            files_sync(path, error) && files_join(from, folder->path, folder->target, error) &&
            files_join(to, image->path, folder->target, error) &&
-           tree_copy(from, TREE_TARGET, to, error) && examine(image, folder, error) &&
+           (manifest_has_command(&folder->manifest) || tree_copy(from, TREE_TARGET, to, error)) &&
+           examine(image, folder, error) &&
            folder_identity(folder, image->executable, &image->identity, error) &&
            write_record(image, folder, error);
 }
@@ -189,13 +215,11 @@ static bool same_but_for_nodes(const struct folder *a, const struct folder *b)
 
 bool image_matches(const struct image *image, const struct folder *folder)
 {
-    char target[PATH_MAX];
     uint64_t digest;
 
     return same_but_for_nodes(&image->folder, folder) &&
            image->folder.manifest.nodes == folder->manifest.nodes &&
-           files_join(target, folder->path, folder->target, NULL) &&
-           tree_digest(target, &digest, NULL) && digest == image->files_digest;
+           folder_digest(folder, folder->path, &digest, NULL) && digest == image->files_digest;
 }
 
 bool image_same_code(const struct image *a, const struct image *b)

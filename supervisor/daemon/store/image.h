@@ -9,6 +9,8 @@
 #include "base/cleanup.h"
 #include "manifest/folder.h"
 
+#include <limits.h>
+
 struct image {
     struct folder folder; /* the one in the catalog, as it was read */
     char *path, *executable;
@@ -46,6 +48,10 @@ bool image_matches(const struct image *image, const struct folder *folder);
 
 /* Removes the images in a store that `keep` does not accept by name. */
 void image_sweep(const char *store, bool (*keep)(const char *name, void *context), void *context);
+
+/* What to execute for a folder whose files are under `root`. */
+bool image_find_executable(const struct folder *folder, const char *root, char path[PATH_MAX],
+                           struct error *error);
 
 /* Of its folder in the store; empty if it is no copy. */
 const char *image_name(const struct image *image);

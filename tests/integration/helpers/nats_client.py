@@ -6,7 +6,9 @@ from collections import namedtuple
 
 from polling import PATIENCE_SECONDS
 
-Answer = namedtuple("Answer", "number headers body")
+
+class Answer(namedtuple("Answer", "number headers body")):
+    reply_to = None  # unless it is a request itself
 
 
 class RawClient:
@@ -44,7 +46,11 @@ class RawClient:
         headers = dict(line.split(": ", 1) for line in lines)
         if code := first.partition(" ")[2]:
             headers["code"] = code
-        return Answer(int(words[1].rpartition(b".")[2]), headers, data[split:])
+        number = words[1].rpartition(b".")[2]
+        answer = Answer(int(number) if number.isdigit() else None, headers, data[split:])
+        if len(words) == (6 if split else 5):
+            answer.reply_to = words[3]
+        return answer
 
     def ask(self, *args, **options):
         number = self.send(*args, **options)

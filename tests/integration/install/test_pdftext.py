@@ -21,7 +21,7 @@ def test_a_file_that_gives_no_text_fails_with_the_reason(supervisor):
     for file, reason in [(b"", "not a PDF"), (b"some text", "not a PDF"),
                          (pdfs.make("cut short")[:60], "damaged"),
                          (pdfs.make("locked", trailer=LOCK), "needs a password"),
-                         (pdfs.make("it fits", "and this does not"), "does not fit")]:
+                         (pdfs.make("it fits", "and this does not"), "call it as a stream")]:
         reply = pdftext.client.call(file)
         assert reply.status == "failed" and reason in reply.message
     assert pdftext.status()["crashes"] == 0

@@ -30,20 +30,16 @@ poppler::byte_array text_of(const poppler::document &document, int index)
     return page->text(poppler::rectf(), poppler::page::non_raw_non_physical_layout).to_utf8();
 }
 
-// Returns the text's length.
-uint32_t extract(const poppler::document &document, mesh_view out)
+// A caller that wants a stream reads the first page while we work on the second.
+void extract(const poppler::document &document, const mesh_worker_ctx *ctx)
 {
-    uint32_t len = 0;
-
     for (int i = 0; i < document.pages(); i++) {
         poppler::byte_array text = text_of(document, i);
 
-        if (text.size() > mesh_view_len(out) - len)
-            throw std::runtime_error("the text does not fit response_bytes");
-        mesh_view_write(out, len, text.data(), text.size());
-        len += static_cast<uint32_t>(text.size());
+        if (!mesh_ctx_emit(ctx, text.data(), text.size()))
+            return;
     }
-    return len;
+    mesh_ctx_respond(ctx, 0); // it may have no pages
 }
 
 uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t /*arg*/, void * /*user*/)
@@ -52,7 +48,7 @@ uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t /*arg*/, void * 
         return MESH_R_BAD_OP;
     // An exception that left the task would be a crash.
     try {
-        mesh_ctx_respond(ctx, extract(*load(mesh_ctx_request(ctx)), mesh_ctx_response(ctx)));
+        extract(*load(mesh_ctx_request(ctx)), ctx);
     } catch (const std::exception &error) {
         mesh_ctx_fail(ctx, "%s", error.what());
     }
