@@ -41,16 +41,18 @@ static const struct side {
     {"one zstd", "zstd -q --filelist ../lines --output-dir-flat ../out", FILE_ROUNDS, NULL, 0},
 };
 
-/* xargs cannot redirect, so there zstd writes the file itself. */
+/* Every zstd is given a file, since it takes longer over standard input. xargs cannot redirect. */
 static const struct side command_sides[SIDES] = {
     {"meshvisor",
-     "\"$BUILD/meshadm\" map -0 --jobs 2 --files --out-dir ../out -- zstd -c <../names >../results",
+     "\"$BUILD/meshadm\" map -0 --jobs 2 --files --out-dir ../out -- zstd -c {} <../names "
+     ">../results",
      FILE_ROUNDS, NULL, 0},
     {"xargs -P2 -n1", "xargs -0 -P2 -n1 zstd -q --output-dir-flat ../out <../names", FILE_ROUNDS,
      "at least 1", 1},
     {"GNU parallel", "parallel -0 -j2 'zstd -c {} >../out/{}' <../names", 3, "at least 3", 3},
     {"xargs, bwrap",
-     "xargs -0 -P2 -n1 bwrap --unshare-all --ro-bind /usr /usr --symlink usr/lib /lib --symlink "
+     "xargs -0 -P2 -n1 bwrap --unshare-all --as-pid-1 --ro-bind /usr /usr --symlink usr/lib /lib "
+     "--symlink "
      "usr/lib64 /lib64 --ro-bind . /in --bind ../out /out --chdir /in /usr/bin/zstd -q "
      "--output-dir-flat /out <../names",
      3, "at least 3", 3},

@@ -1,4 +1,5 @@
-/* Streams: a piece's delay beside a call's, rates beside a pipe's, and memory behind a slow reader. */
+/* Streams: a piece's delay beside a call's, rates beside a pipe's, and memory behind a slow reader.
+ */
 #include "abi/clock.h"
 #include "base/files.h"
 #include "bench/family.h"

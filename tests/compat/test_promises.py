@@ -175,12 +175,14 @@ def test_nats_subjects_and_headers():
         machine = network.machine().start("--rank", "0/2")
         machine.run(request_bytes=64, **JOBS)
         machine.run("member", peer="lockstep")
-        machine.start_bridge(url, "test", "member")
+        machine.run("emits", worker=built("tests/workers/emitter"), request_bytes=64)
+        machine.start_bridge(url, "test", "member", "emits")
         remote = "--nats", url, "--timeout", "1m"
         machine.adm("map", "test", "--range", "1-1", *remote)
         machine.adm("map", "test", "--arg", 1, *remote, input=b"line")
         wait_until(lambda: machine.adm("task", "test", ops.OP_SEGV, 1, *remote,
                                        code=None).returncode == 5, "the bridge to take calls")
+        wait_until(lambda: machine.adm("call", "emits", *remote, input=b"1 1", code=None).stdout)
         heard = []
         for line in promised("nats"):
             wait_until(lambda: listen_for(listener, heard, *line.split()), line)
@@ -197,7 +199,7 @@ def listen_for(listener, heard, *promise):
 
 def was_heard(heard, pattern, *headers):
     matches = [names for subject, names in heard
-               if fnmatch.fnmatchcase(re.sub("test|member", "NAME", subject), pattern)]
+               if fnmatch.fnmatchcase(re.sub("test|member|emits", "NAME", subject), pattern)]
     return matches and set(headers) <= set().union(*matches)
 
 

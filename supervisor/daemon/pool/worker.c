@@ -367,7 +367,8 @@ void worker_exit(struct worker *worker, bool terminate)
 void worker_note_hang(struct worker *worker, int node)
 {
     /* Where our own worker waits for a command would tell nobody anything. */
-    if (worker->extended && node >= 0 && !manifest_has_command(worker->pool->manifest) && !host_runs_debugger(worker->pool->home.host))
+    if (worker->extended && node >= 0 && !manifest_has_command(worker->pool->manifest) &&
+        !host_runs_debugger(worker->pool->home.host))
         stack_request_plan(&worker->stack_request, (uint32_t)node);
 }
 

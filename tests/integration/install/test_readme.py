@@ -6,6 +6,7 @@ import json
 import pytest
 
 import processes
+import sandboxes
 from nats import Network, needs_nats
 from polling import wait_until
 from readme import PACKAGES, PYTHON, SECTIONS, SOURCE, TEXT, Shell
@@ -29,6 +30,8 @@ class Machine:
             "make -C build install": f"mkdir ~/.local && ln -s '{installation.bin}' ~/.local/bin"
                                      f" && ln -s '{installation.lib}' ~/.local/lib",
         }
+        if sandboxes.ABI < 1:
+            self.replacements[" -- "] = " --no-sandbox -- "
         tree = site.folder / "source"
         tree.mkdir()
         (tree / "man").symlink_to(SOURCE / "man")
