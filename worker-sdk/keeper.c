@@ -15,6 +15,8 @@
 #define RENEWAL_NS                                                                                 \
     (2 * NS_PER_S) /* for one child's exit handlers and the next one's fork handlers */
 
+#define PIECES_DAMAGED "its task wrote over its pieces"
+
 static bool is_keeper;
 static mesh_worker_program program;
 static struct nursery nursery;
@@ -172,15 +174,15 @@ static void pass_pieces_on(const mesh_worker_ctx *ctx)
         mesh_ctx_emit(ctx, piece, len);
     }
     if (outcome != STREAM_READ)
-        mesh_sdk_cut_emission(ctx, outcome == STREAM_DAMAGED ? "its task wrote over its pieces"
-                                                             : EMIT_NO_ROOM);
+        mesh_sdk_cut_emission(ctx, outcome == STREAM_DAMAGED ? PIECES_DAMAGED : EMIT_NO_ROOM);
 }
 
 static void pass_news_on(const mesh_worker_ctx *ctx, uint32_t op)
 {
-    pass_pieces_on(ctx);
-
+    /* Read first, so that every piece from before it goes out. */
     uint32_t fault = LOAD_ORDERED(&nursery.handoff->words.fault);
+
+    pass_pieces_on(ctx);
     if (fault != 0)
         mesh_sdk_fault(ctx->node, fault & 0xff, fault >> 8);
     if (op != MESH_OP_INIT && (ctx->task->emission.is_cut || mesh_ctx_cancelled(ctx)))
@@ -228,6 +230,9 @@ static uint32_t have_task_run(const mesh_worker_ctx *ctx, uint32_t op, uint32_t 
         pass_news_on(ctx, op);
     }
     pass_news_on(ctx, op);
+    /* One that was told to give up may stop half-way through a piece. */
+    if (stream_ends_in_a_part(&reader.pieces) && !ctx->task->emission.is_cut)
+        mesh_sdk_cut_emission(ctx, ctx->task->cancelled ? NULL : PIECES_DAMAGED);
     mesh_stream_free(&reader.pieces);
     reader.consumed = 0;
     if (mesh_sdk.files.limits.sandbox)

@@ -95,6 +95,7 @@ static bool was_denied(struct remote_call *call, int64_t wait_ms)
 enum message_kind {
     MESSAGE_OF_STREAM, /* a piece or a checkpoint, which has been dealt with */
     MESSAGE_AFTER_GAP,
+    MESSAGE_DENIED, /* a checkpoint that we may not answer */
     MESSAGE_LAST,
 };
 
@@ -113,6 +114,8 @@ static enum message_kind take_message(struct remote_call *call)
         call->pieces++;
     } else if (natsMsg_GetReply(message)) {
         natsConnection_Publish(call->nats, natsMsg_GetReply(message), NULL, 0);
+        if (was_denied(call, PING_MS))
+            return MESSAGE_DENIED;
     } else {
         return MESSAGE_LAST;
     }
@@ -127,6 +130,8 @@ static natsStatus await_verdict(struct remote_call *call, natsSubscription *answ
         natsStatus status = natsSubscription_NextMsg(&call->answer, answers, wait_ms);
         enum message_kind kind = status == NATS_OK ? take_message(call) : MESSAGE_LAST;
 
+        if (kind == MESSAGE_DENIED)
+            return NATS_NOT_PERMITTED;
         if (kind != MESSAGE_OF_STREAM)
             return kind == MESSAGE_LAST ? status : NATS_SLOW_CONSUMER;
         natsMsg_Destroy(call->answer);
@@ -160,7 +165,8 @@ static void send_call(const struct invocation *in, struct remote_call *call,
     if (status != NATS_OK || !was_denied(call, wait_ms)) {
         if (status == NATS_OK)
             status = await_verdict(call, answers, wait_ms);
-        if (status != NATS_OK || !remote_get_verdict(call->answer, &call->reply))
+        if (call->reply.status != MESH_CALL_DENIED &&
+            (status != NATS_OK || !remote_get_verdict(call->answer, &call->reply)))
             explain(call, status, subject);
     }
     natsMsg_Destroy(request);

@@ -7,6 +7,9 @@
 
 #define CHECKPOINT_NS NS_PER_S
 
+/* The server says that a caller has gone only if nobody else subscribes to its subject. */
+#define PATIENCE_NS (300 * NS_PER_S)
+
 enum {
     MOST_STREAMS = 256,
     OPEN_MS = 2000,
@@ -63,15 +66,16 @@ static natsStatus send_piece(struct stream *stream, const uint8_t *bytes, size_t
     return status;
 }
 
+/* None before a piece, so that a task which never emits is to NATS a call like any other. */
 static bool needs_checkpoint(const struct stream *stream)
 {
     return stream->open_pieces >= WINDOW_PIECES || stream->open_bytes >= WINDOW_BYTES ||
-           clock_now() >= stream->checkpoint_at;
+           (stream->pieces > 0 && clock_now() >= stream->checkpoint_at);
 }
 
-/* It waits for as long as the caller is subscribed, and the call has time. */
 static natsStatus pass_checkpoint(struct stream *stream)
 {
+    uint64_t until = clock_earlier(stream->deadline, clock_now() + PATIENCE_NS);
     natsStatus status;
 
     do {
@@ -82,7 +86,7 @@ static natsStatus pass_checkpoint(struct stream *stream)
             status = natsConnection_RequestMsg(&answer, stream->bridge->nats, question, ANSWER_MS);
         natsMsg_Destroy(question);
         natsMsg_Destroy(answer);
-    } while (status == NATS_TIMEOUT && clock_now() < stream->deadline);
+    } while (status == NATS_TIMEOUT && clock_now() < until);
     stream->open_pieces = stream->open_bytes = 0;
     stream->checkpoint_at = clock_now() + CHECKPOINT_NS;
     return status;

@@ -1,5 +1,6 @@
 #include "command/child.h"
 
+#include "abi/clock.h"
 #include "base/array.h"
 #include "base/descriptors.h"
 #include "base/files.h"
@@ -15,6 +16,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#define GRACE_NS NS_PER_S
 
 enum {
     PIECE_BYTES = 64 * 1024,
@@ -43,6 +46,7 @@ static int spawn(pid_t *pid, const char *path, char *const *argv, const int stre
 static void reap(struct child *child)
 {
     TEMP_FAILURE_RETRY(waitpid(child->pid, &child->wait_status, 0));
+    child->pid = 0;
 }
 
 static void close_all(struct child *child)
@@ -143,31 +147,52 @@ static bool drain(struct child *child, int *fd, const mesh_worker_ctx *ctx)
     return len >= 0;
 }
 
-static bool await_end(struct child *child, const mesh_worker_ctx *ctx)
+/* Waits a moment at most, and returns as pass_on does for its output. */
+static ssize_t look(struct child *child, const mesh_worker_ctx *ctx)
 {
-    for (;;) {
-        struct pollfd watched[] = {
-            {child->ending, POLLIN, 0}, {child->output, POLLIN, 0}, {child->errors, POLLIN, 0}};
+    struct pollfd watched[] = {
+        {child->ending, POLLIN, 0}, {child->output, POLLIN, 0}, {child->errors, POLLIN, 0}};
 
-        poll(watched, ARRAY_LEN(watched), LOOK_MS);
-        if (watched[0].revents)
-            return true;
-        if (watched[2].revents)
-            pass_on(child, &child->errors, SIZE_MAX, ctx);
-        if ((watched[1].revents && pass_on(child, &child->output, SIZE_MAX, ctx) < 0) ||
-            mesh_ctx_cancelled(ctx))
-            return false;
+    poll(watched, ARRAY_LEN(watched), LOOK_MS);
+    if (watched[0].revents) {
+        reap(child);
+        descriptors_close(&child->ending);
     }
+    if (watched[2].revents)
+        pass_on(child, &child->errors, SIZE_MAX, ctx);
+    if (mesh_ctx_cancelled(ctx))
+        return -1;
+    return watched[1].revents ? pass_on(child, &child->output, SIZE_MAX, ctx) : 0;
+}
+
+/* As after `exec > >(sort)`. One that holds the pipe and writes nothing is taken for a daemon. */
+static bool await_stragglers(struct child *child, const mesh_worker_ctx *ctx)
+{
+    bool has_written = false;
+    ssize_t len = 0;
+
+    for (uint64_t until = clock_now() + GRACE_NS;
+         child->output >= 0 && len >= 0 && clock_now() < until; has_written |= len > 0)
+        len = look(child, ctx);
+    /* A slow reader may have used up the time, when all that is left is in the pipe. */
+    struct pollfd output = {child->output, POLLIN, 0};
+    poll(&output, 1, 0);
+    if (output.revents & POLLHUP)
+        return len >= 0 && drain(child, &child->output, ctx);
+    child->is_cut_short = child->output >= 0 && (has_written || output.revents);
+    return len >= 0;
 }
 
 bool child_follow(struct child *child, const mesh_worker_ctx *ctx)
 {
-    if (!await_end(child, ctx)) {
-        abort_run(child);
-        return false;
+    while (child->ending >= 0) {
+        if (look(child, ctx) < 0) {
+            abort_run(child);
+            return false;
+        }
     }
-    reap(child);
-    bool ok = drain(child, &child->errors, ctx) && drain(child, &child->output, ctx);
+    bool ok = drain(child, &child->output, ctx) && await_stragglers(child, ctx);
+    drain(child, &child->errors, ctx);
     close_all(child);
     return ok;
 }

@@ -61,21 +61,27 @@ static int prepare_input(mesh_view request)
     return ok ? open("/dev/null", O_RDONLY | O_CLOEXEC) : -1;
 }
 
-/* Either could see, or change, the next call's input. Orphans come to us. */
-static bool has_left_something(void)
+/* Orphans come to us. */
+static bool has_left_a_process(void)
 {
-    DIR *folder = opendir(temporary_folder());
-    bool is_unreadable = !folder && errno != ENOTDIR;
-    int names = 0;
     pid_t ended;
 
-    while (folder && names <= 2 && readdir(folder))
-        names++;
-    if (folder)
-        closedir(folder);
     while ((ended = waitpid(-1, NULL, WNOHANG | __WALL)) > 0)
         continue;
-    return is_unreadable || names > 2 || ended == 0;
+    return ended == 0;
+}
+
+static bool has_left_a_file(void)
+{
+    DIR *folder = opendir(temporary_folder());
+    int names = 0;
+
+    if (!folder)
+        return errno != ENOTDIR; /* it may have none */
+    while (names <= 2 && readdir(folder))
+        names++;
+    closedir(folder);
+    return names > 2;
 }
 
 /* To the supervisor this is a crash like any other, with a report that can be replayed. */
@@ -98,6 +104,10 @@ static uint32_t judge(const mesh_worker_ctx *ctx, struct child *child)
     if (WIFSIGNALED(child->wait_status))
         die_of(WTERMSIG(child->wait_status));
     if (WEXITSTATUS(child->wait_status) == 0) {
+        if (child->is_cut_short)
+            mesh_ctx_fail(ctx,
+                          "%.64s exited, and a process that it left was still writing its output",
+                          basename(command.path));
         mesh_ctx_respond(ctx, 0);
         return 0;
     }
@@ -137,7 +147,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
     uint32_t result = run_command(ctx);
     if (command.names_input)
         unlink(command.input);
-    mesh_sdk.is_spoilt = has_left_something();
+    /* Either could reach the next call's input. In this order, since a process can make a file. */
+    mesh_sdk.is_spoilt = has_left_a_process() || has_left_a_file();
     return result;
 }
 

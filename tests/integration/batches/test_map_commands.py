@@ -21,7 +21,8 @@ from supervisor import Program
 
 CONFINED = () if sandboxes.ABI > 0 else ("--no-sandbox",)
 each_confinement = pytest.mark.parametrize("flags", [
-    pytest.param((), id="sandbox", marks=needs_landlock), pytest.param(("--no-sandbox",), id="none")])
+    pytest.param((), id="sandbox", marks=needs_landlock),
+    pytest.param(("--no-sandbox",), id="none")])
 
 PICTURE = b"P6 64 64 255 " + bytes(range(256)) * 48
 PDF = pdfs.make("Crème brûlée", "The end")
@@ -90,6 +91,13 @@ def test_a_command_that_misbehaves_gets_one_verdict(site, flags):
     assert flood["error"].endswith(" the end")
     assert (crash["status"], crash["signal"]) == ("crashed", signal.SIGSEGV)
     assert noisy["output"] == "c\n"
+
+
+def test_output_that_comes_after_the_exit_is_whole_or_a_failure(site):
+    late, endless = script(site, 'read -r x; eval "$x"', "echo a; { sleep .05; echo b; } &",
+                           "while sleep .05; do echo c; done &", code=1)
+    assert late["output"] == "a\nb\n"
+    assert "still writing its output" in endless["error"]
 
 
 @each_confinement
@@ -200,8 +208,10 @@ def test_a_manifest_is_the_whole_program(supervisor):
 def test_a_manifest_that_cannot_work_says_why(supervisor):
     program = add(supervisor, "no-such-tool", max_failures=1)
     assert "is not found" in program.adm("start", code=None).stderr
-    for keys, words in [({"command": "cat -n"}, "list of words"), ({"command": []}, "list of words"),
-                        ({"command": ["{}"]}, "must start with"), ({"args": ["x"]}, "no use for args"),
+    for keys, words in [({"command": "cat -n"}, "list of words"),
+                        ({"command": []}, "list of words"),
+                        ({"command": ["{}"]}, "must start with"),
+                        ({"args": ["x"]}, "no use for args"),
                         ({"isolation": "thread"}, "remove isolation")]:
         program.keys = {"backends": ["native"], "command": ["cat"]}
         done = supervisor.adm("check", program.revise(**keys).folder, code=1)

@@ -130,6 +130,14 @@ def test_a_forged_stream_misleads_nobody(supervisor):
         client.call(order(0, 0, "feign"))
 
 
+@needs_landlock
+def test_a_keeper_passes_on_no_forged_stream(supervisor):
+    client = connect(emitter.run(supervisor, sandbox=True, max_tasks=1))
+    for ending in "huge", "part", "beyond":
+        _, error = read_until(meshvisor.Failed, client.stream(order(1, 8, ending)))
+        assert "wrote over its pieces" in error.message
+
+
 def test_async_streams_run_side_by_side_and_cancel_with_their_tasks(supervisor):
     program = emitter.run(supervisor, nodes=2)
     client = connect(program)
@@ -180,12 +188,14 @@ def test_a_reader_that_goes_frees_the_node(supervisor, how):
 
 def test_map_writes_pieces_to_files_that_have_no_name_until_they_are_whole(supervisor):
     program, folder = emitter.run(supervisor, nodes=2), supervisor.folder
-    orders = {"long": order(50, 65531, "tail"), "cut": order(50, 65531, "crash"), "none": order(1, 0)}
+    orders = {"long": order(50, 65531, "tail"), "cut": order(50, 65531, "crash"),
+              "none": order(1, 0)}
     for name, request in orders.items():
         (folder / name).write_bytes(request)
 
     def run(*flags):
-        program.adm("map", "--files", "--out-dir", "out", *flags, input=batches.lines(*orders), code=1)
+        program.adm("map", "--files", "--out-dir", "out", *flags, input=batches.lines(*orders),
+                    code=1)
         return batches.statuses(batches.recorded(program))
 
     assert run(*batches.RESULTS) == ["ok", "crashed", "ok"]

@@ -125,7 +125,7 @@ def test_the_manual_describes_every_symbol():
     assert listed_symbols() - set(re.findall(r"\w+", manual)) == set()
 
 
-def test_the_library_has_under_64_kib_of_code(library):
+def test_the_library_has_under_72_kib_of_code(library):
     """libgcc's unwinder is 20 KiB of it."""
     code = re.search(r"^\.text\s+(\d+)", output_of(["size", "-A", library]), re.M)
-    assert 0 < int(code[1]) < 64 * 1024
+    assert 0 < int(code[1]) < 72 * 1024

@@ -48,7 +48,8 @@ def test_a_wrapped_worker_is_gone_before_its_call_gets_a_verdict(supervisor, wor
     assert real != program.pid
     os.kill(program.pid, signal.SIGKILL)
     assert caller.reply().status == "crashed"
-    assert not processes.proc_file(real, "maps")  # it can write nothing more, though it may not be reaped
+    # It can write nothing more, though it may not be reaped.
+    assert not processes.proc_file(real, "maps")
     wait_until(lambda: not exists(real))
 
 
