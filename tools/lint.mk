@@ -20,7 +20,7 @@ lint: $(linters)
 lint-circles: $(circle_linters)
 client_objects = $(libclient_la_OBJECTS) $(libproto_la_OBJECTS) $(libabi_la_OBJECTS)
 daemon_objects = $(meshvisord_OBJECTS) $(libdaemon_a_OBJECTS) $(libmanifest_a_OBJECTS) \
-	$(libsandbox_a_OBJECTS) $(libstacks_a_OBJECTS) \
+	$(libcommand_a_OBJECTS) $(libsandbox_a_OBJECTS) $(libstacks_a_OBJECTS) \
 	$(libbase_a_OBJECTS) $(libproto_la_OBJECTS) $(libabi_la_OBJECTS)
 worker_objects = $(libworker_la_OBJECTS) $(libabi_la_OBJECTS)
 

@@ -7,6 +7,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <glob.h>
+#include <link.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -142,6 +143,19 @@ static bool add_system(struct grants *grants, bool network, const struct grant_p
     return ok;
 }
 
+static int add_library(struct dl_phdr_info *library, size_t size, void *grants)
+{
+    (void)size;
+    return library->dlpi_name[0] == '/' &&
+           !add(grants, (struct grant){library->dlpi_name, GRANT_READ, false});
+}
+
+/* A command's worker is our own executable, which in a wheel has its libraries beside it. */
+static bool add_own_libraries(struct grants *grants)
+{
+    return dl_iterate_phdr(add_library, grants) == 0;
+}
+
 static bool add_asked(struct grants *grants, const struct manifest_list *paths,
                       enum grant_access access, const char *folder)
 {
@@ -165,6 +179,7 @@ bool grants_list(struct grants *grants, const struct manifest *manifest,
             (manifest->hides_folder ||
              add(grants, (struct grant){places->folder, GRANT_READ, false})) &&
             (!places->image || add(grants, (struct grant){places->image, GRANT_READ, true})) &&
+            (!manifest_has_command(manifest) || add_own_libraries(grants)) &&
             add_asked(grants, &manifest->read_paths, GRANT_READ, places->folder) &&
             add_asked(grants, &manifest->write_paths, GRANT_WRITE, places->folder)) ||
            error_errno(error, "cannot list the paths of its sandbox");

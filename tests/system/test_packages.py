@@ -233,6 +233,16 @@ def test_a_sandboxed_program_is_refused_every_attempt_under_the_unit(system):
         python3 -B intrusion.py intruder"""))
 
 
+@needs_landlock
+def test_a_manifest_alone_makes_a_service_of_a_command(system):
+    system.run(f"mkdir {CATALOG}/upper")
+    system.write(f"{CATALOG}/upper/program.toml",
+                 'backends = ["native"]\ncommand = ["sed", "s/a/A/", "{}"]\n')
+    system.run("meshadm start upper")
+    assert system.output("echo abc | meshadm call upper") == "Abc"
+    system.run(f"meshadm unload upper; rm -r {CATALOG}/upper")
+
+
 def test_the_watchdog_restarts_a_paused_daemon(system):
     assert unit(system, "WatchdogUSec") == "30s"
     with overridden(system, "[Service]\nWatchdogSec=6\n"):

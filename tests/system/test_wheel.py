@@ -72,3 +72,8 @@ def test_a_sandboxed_pool_runs_from_a_virtual_environment_in_a_home(run):
 with meshvisor.Executor(sandbox=True) as pool:
     print(type(pool.submit(lambda: open("secret")).exception()).__name__)'
 """) == "PermissionError\n"
+
+
+@pytest.mark.skipif(ABI < 1, reason="this kernel has no Landlock")
+def test_its_meshadm_runs_a_command_in_the_sandbox(run):
+    assert run("echo abc | venv/bin/meshadm map --raw -- tr a-z A-Z") == "ABC"
