@@ -90,10 +90,14 @@ done:
     skip
 }
 
+/* It may also spare the writer: a kill that could still come would hide a lost wake. */
 active proctype killer()
 {
 end:
-    kill!1
+    if
+    :: kill!1
+    :: skip
+    fi
 }
 
 inline read_ring()
