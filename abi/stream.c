@@ -62,10 +62,10 @@ static bool await_room(struct stream_writer *writer, struct waiter waiter)
         struct timespec until = clock_timespec(clock_now() + WRITERS_NAP_NS);
 
         STORE_ORDERED(&tail->writer_waits, 1);
-        uint32_t consumed = LOAD_ORDERED(&tail->consumed);
         if (find_room(writer) || !waiter.is_wanted(waiter.argument))
             break;
-        futex_wait(&tail->consumed, consumed, FUTEX_BITSET_MATCH_ANY, &until);
+        /* On the flag, which a reader may take for room that has been filled since. */
+        futex_wait(&tail->writer_waits, 1, FUTEX_BITSET_MATCH_ANY, &until);
     }
     STORE_RELAXED(&tail->writer_waits, 0);
     writer->spin.slept_ns = clock_now() - start;
@@ -182,7 +182,7 @@ enum stream_outcome mesh_stream_read(struct stream_reader *reader, struct stream
     /* ORDERED, as for `produced`. */
     STORE_ORDERED(&ring.tail->consumed, reader->consumed = produced);
     if (LOAD_ORDERED(&ring.tail->writer_waits) && SWAP_ORDERED(&ring.tail->writer_waits, 0))
-        futex_wake(&ring.tail->consumed, FUTEX_BITSET_MATCH_ANY);
+        futex_wake(&ring.tail->writer_waits, FUTEX_BITSET_MATCH_ANY);
     return find_whole(pieces, largest) ? STREAM_READ : STREAM_DAMAGED;
 }
 

@@ -6,7 +6,7 @@
  * what it has produced, and the reader what it has consumed. Both start each call at 0, and wrap.
  *
  *     writer   copy in, store `produced`, and wake the reader if that is waiting
- *              while the ring is full: set `writer_waits`, and sleep on `consumed`
+ *              while the ring is full: set `writer_waits`, look again, and sleep on it
  *     reader   load `produced`, copy all of it out, store `consumed`, and wake the writer
  *
  * The reader looks only at its own copy, and hands out only whole pieces. So a writer may die at

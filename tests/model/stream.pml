@@ -11,7 +11,7 @@
 byte ring[RING];
 byte produced, consumed;
 bit reader_waits, writer_waits;
-byte bell;                         /* the reader's futex; the writer's is `consumed` */
+byte bell;                         /* the reader's futex; the writer's is `writer_waits` */
 bit reader_sleeps, writer_sleeps;  /* a wake clears one */
 bit wanted = 1;
 bit ended, succeeded;              /* the page's state */
@@ -38,14 +38,13 @@ inline await_room()
     publish();
     do
     :: writer_waits = 1;
-       seen = consumed;
 #ifndef BUG_WRITER_NO_LAST_LOOK
        if
-       :: written - seen < RING || !wanted -> break
+       :: written - consumed < RING || !wanted -> break
        :: else
        fi;
 #endif
-       atomic { writer_sleeps = (consumed == seen) };
+       atomic { writer_sleeps = writer_waits };
        (!writer_sleeps || !wanted);
        if
        :: written - consumed < RING || !wanted -> break
@@ -57,7 +56,7 @@ inline await_room()
 
 active proctype writer()
 {
-    byte written, seen;
+    byte written;
 
     {
         do
