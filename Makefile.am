@@ -5,7 +5,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/abi -I$(srcdir)/worker-s
 	-DBINDIR='"$(bindir)"' $(SECCOMP_CFLAGS) \
 	$(PROTOBUF_C_CFLAGS) $(JANSSON_CFLAGS) $(ZSTD_CFLAGS) $(CHECK_CFLAGS) $(ZMQ_CFLAGS) \
 	$(ICEORYX_CFLAGS) $(NATS_CFLAGS) $(STB_CFLAGS) $(SYSTEMD_CFLAGS) $(NCURSES_CFLAGS) $(DW_CFLAGS) \
-	$(CPYTHON_CFLAGS)
+	$(CPYTHON_CFLAGS) $(MD_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -ffunction-sections $(WARNINGS) $(SANITIZERS)
 # The files in abi/ hold both ends of a protocol, and each binary needs only one.
 # Symbols are bound at the start, or each fork of a template would bind them anew.
@@ -30,7 +30,8 @@ abiinclude_HEADERS = \
 
 noinst_LTLIBRARIES += libabi.la
 libabi_la_SOURCES = \
-	abi/atomics.h abi/clock.h abi/confine.h abi/seed.h abi/stack_lines.h abi/task_file.h abi/tables.c \
+	abi/atomics.h abi/causes.h abi/clock.h abi/confine.h abi/seed.h abi/stack_lines.h \
+	abi/tally.h abi/task_file.h abi/tables.c \
 	abi/areas.c abi/areas.h \
 	abi/doorbell.c abi/doorbell.h \
 	abi/escape.h \
@@ -65,7 +66,7 @@ libworker_la_SOURCES = \
 	worker-sdk/emit.c worker-sdk/emit.h \
 	worker-sdk/guard.c worker-sdk/guard.h worker-sdk/module.c worker-sdk/module.h \
 	worker-sdk/stack.c worker-sdk/stack.h \
-	worker-sdk/page_call.c worker-sdk/page_call.h \
+	worker-sdk/output.c worker-sdk/page_call.c worker-sdk/page_call.h \
 	worker-sdk/request_room.c worker-sdk/request_room.h \
 	worker-sdk/response_room.c worker-sdk/response_room.h \
 	worker-sdk/peers.c worker-sdk/pipes.c worker-sdk/respond.c worker-sdk/run.c \
@@ -235,6 +236,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/calls/death.c supervisor/daemon/calls/death.h \
 	supervisor/daemon/calls/direct.c supervisor/daemon/calls/direct.h \
 	supervisor/daemon/calls/dispatch.c supervisor/daemon/calls/dispatch.h \
+	supervisor/daemon/calls/outcomes.c supervisor/daemon/calls/outcomes.h \
 	supervisor/daemon/calls/policy.c supervisor/daemon/calls/policy.h \
 	supervisor/daemon/calls/running.c supervisor/daemon/calls/running.h \
 	supervisor/daemon/calls/task_files.c supervisor/daemon/calls/task_files.h \
@@ -270,6 +272,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/crash/crash_ids.c supervisor/daemon/crash/crash_ids.h \
 	supervisor/daemon/crash/reports.c supervisor/daemon/crash/reports.h \
 	supervisor/daemon/crash/request_copy.c supervisor/daemon/crash/request_copy.h \
+	supervisor/daemon/logs/events.c supervisor/daemon/logs/events.h \
 	supervisor/daemon/logs/log.c supervisor/daemon/logs/log.h \
 	supervisor/daemon/logs/log_folder.c supervisor/daemon/logs/log_folder.h \
 	supervisor/daemon/logs/log_packed.c supervisor/daemon/logs/log_packed.h \
@@ -308,24 +311,27 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/backstop.c supervisor/daemon/program/backstop.h \
 	supervisor/daemon/program/checkpoint.c supervisor/daemon/program/checkpoint.h \
 	supervisor/daemon/program/ending.c supervisor/daemon/program/ending.h \
+	supervisor/daemon/program/errand.c supervisor/daemon/program/errand.h \
 	supervisor/daemon/program/evidence.c supervisor/daemon/program/evidence.h \
 	supervisor/daemon/program/exclusive.c supervisor/daemon/program/exclusive.h \
 	supervisor/daemon/program/group.c supervisor/daemon/program/group.h \
 	supervisor/daemon/program/handover.c supervisor/daemon/program/handover.h \
 	supervisor/daemon/program/overdue.c supervisor/daemon/program/overdue.h \
 	supervisor/daemon/program/persist.c supervisor/daemon/program/persist.h \
+	supervisor/daemon/program/probe.c supervisor/daemon/program/probe.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
 	supervisor/daemon/program/step.c supervisor/daemon/program/step.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/totals.c supervisor/daemon/program/totals.h \
+	supervisor/daemon/program/trial.c supervisor/daemon/program/trial.h \
 	supervisor/daemon/program/upgrade.c supervisor/daemon/program/upgrade.h \
 	supervisor/daemon/program/usage.c supervisor/daemon/program/usage.h \
 	supervisor/daemon/program/workers.c supervisor/daemon/program/workers.h \
 	supervisor/daemon/store/image.c supervisor/daemon/store/image.h \
 	supervisor/daemon/store/state.c supervisor/daemon/store/state.h
 daemon_libs = libdaemon.a libstacks.a libsandbox.a libmanifest.a libbase.a libproto.la libabi.la \
-	$(DW_LIBS) $(EV_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
+	$(DW_LIBS) $(EV_LIBS) $(MD_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
 
 # In bin, not sbin, since any user may run a supervisor.
 bin_PROGRAMS = meshvisord

@@ -35,6 +35,7 @@ dnl Its feature macros would apply to every file, and config.h already has _GNU_
 NCURSES_CFLAGS=`echo " $NCURSES_CFLAGS" | sed 's/ -D_@<:@A-Z@:>@*_SOURCE@<:@=0-9@:>@*//g'`
 PKG_CHECK_MODULES([SECCOMP], [libseccomp >= 2.5.4], [],
   [AC_MSG_ERROR([libseccomp is needed (Debian: libseccomp-dev)])])
+PKG_CHECK_MODULES([MD], [libmd], [], [AC_MSG_ERROR([libmd is needed (Debian: libmd-dev)])])
 PKG_CHECK_MODULES([ZSTD], [libzstd >= 1.4])
 AC_PATH_PROG([PROTOC_C], [protoc-c])
 AS_IF([test -z "$PROTOC_C"], [AC_MSG_ERROR([protoc-c is needed (Debian: protobuf-c-compiler)])])

@@ -52,6 +52,7 @@ struct noted_verdict {
     uint32_t status; /* a PAGE_ value */
     uint32_t started;
     int32_t signal;
+    uint32_t cause;
     uint64_t crash_id;
     char message[PAGE_BYTES - 24];
 };

@@ -125,7 +125,8 @@ static bool locate(struct page_finder *finder, uint32_t index, struct page_claim
 }
 
 /* The first hinted page from `start` on, going round once, that is queued. */
-static bool find_queued(struct page_finder *finder, uint32_t start, struct page_claim *claim)
+static bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
+                        struct page_claim *claim)
 {
     const uint64_t from_start = ~UINT64_C(0) << start % 64;
 
@@ -135,6 +136,10 @@ static bool find_queued(struct page_finder *finder, uint32_t start, struct page_
         uint32_t word = (start / 64 + step) % HINT_WORDS;
         uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]);
 
+        if (bits == 0)
+            continue;
+        if (!may_yield)
+            bits &= ~LOAD_RELAXED(&finder->bells->yielding[word]);
         bits &= step == 0 ? from_start : step == HINT_WORDS ? ~from_start : bits;
         for (; bits != 0; bits &= bits - 1) {
             if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
@@ -152,7 +157,7 @@ bool mesh_pages_waiting(struct page_finder *finder)
 {
     struct page_claim claim;
 
-    return find_queued(finder, 0, &claim);
+    return find_queued(finder, 0, true, &claim);
 }
 
 static struct node_words *words_of(const struct page_finder *finder)
@@ -166,7 +171,8 @@ static bool try_claim(struct page_finder *finder, struct page_claim *claim)
 
     /* So that it travels while the CAS does. */
     __builtin_prefetch(claim->page->request);
-    finder->next = (claim->index + 1) % TASK_FILE_PAGES;
+    *(finder->took_yielding ? &finder->next_yielding : &finder->next) =
+        (claim->index + 1) % TASK_FILE_PAGES;
     claim->state = with_stage(seen, PAGE_RUNNING, finder->node);
     STORE_RELAXED(&words_of(finder)->serial, claim->serial);
     STORE_RELEASE(&words_of(finder)->holding,
@@ -204,10 +210,16 @@ static void prefer_oldest(struct page_finder *finder, struct page_claim *claim)
     }
 }
 
+static bool find_next(struct page_finder *finder, struct page_claim *claim)
+{
+    finder->took_yielding = !find_queued(finder, finder->next, false, claim);
+    return !finder->took_yielding || find_queued(finder, finder->next_yielding, true, claim);
+}
+
 bool mesh_pages_claim(struct page_finder *finder, struct page_claim *claim)
 {
     /* Bounded, so that a caller who keeps changing its page cannot keep a node from halting. */
-    for (int tries = 0; tries < 16 && find_queued(finder, finder->next, claim); tries++) {
+    for (int tries = 0; tries < 16 && find_next(finder, claim); tries++) {
         /* Only from administrators, since it lets a caller bend the rotation. */
         if (LOAD_RELAXED(&claim->page->flags) & PAGE_IS_ORDERED && claim->serial == ADMINS_SERIAL) {
             prefer_oldest(finder, claim);

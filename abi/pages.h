@@ -18,6 +18,8 @@
  * A hint is a bit that tells nodes to look at a page. It stays set from call to call, so that a
  * busy caller and a busy node share no other line. Whoever clears one looks at the page afterwards.
  *
+ * A batch's pages are marked as yielding, and a node claims one only if it finds no other queued.
+ *
  * The `use` word is apart from all that. It lets the host give back the memory of a page's area
  * while its caller is away: the caller takes a page, and the host borrows one, by a CAS of it. It
  * also tells a running task that its caller has given up.
@@ -50,6 +52,7 @@ enum page_stage {
 
 /* page_error.status. The same numbers as mesh_status. */
 enum {
+    PAGE_OK = 0,
     PAGE_FAILED = 1,
     PAGE_CRASHED = 2,
     PAGE_INTERRUPTED = 3,
@@ -203,6 +206,17 @@ bool mesh_page_take(struct page *page);
 /* Whether it is the host that has it, and so will soon give it back. */
 bool mesh_page_is_borrowed(const struct page *page);
 
+/* Before it is queued. */
+static inline void mesh_page_set_yielding(struct bell_file *bells, uint32_t index, bool yields)
+{
+    uint64_t *word = &bells->yielding[index / 64], bit = UINT64_C(1) << index % 64;
+
+    if (yields && !(LOAD_RELAXED(word) & bit))
+        OR_ORDERED(word, bit);
+    else if (!yields && LOAD_RELAXED(word) & bit)
+        AND_ORDERED(word, ~bit);
+}
+
 /* Hands over a page that has been filled in. Returns the call's number. Ring afterwards. */
 uint32_t mesh_page_queue(struct page *page, struct bell_file *bells, uint32_t index);
 
@@ -236,7 +250,10 @@ struct page_finder {
         struct page_file *file;
     } known[PAGE_FILES];
 
-    uint32_t next; /* its place in the rotation, which keeps any page from starving */
+    /* Its place in the rotation, which keeps any page from starving, and in that of the yielding.
+     */
+    uint32_t next, next_yielding;
+    bool took_yielding; /* at its last claim */
     uint32_t claims;
 };
 

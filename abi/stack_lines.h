@@ -12,6 +12,8 @@
  *
  * An interpreter may first write "stack script", and then its own traceback in lines of any form.
  *
+ * Before all that it may write "overrun BYTES": the task wanted a response that long, or longer.
+ *
  * To ask about a task that hangs, the host sets process_words.stack_wanted and sends STACK_SIGNAL.
  */
 #ifndef ABI_STACK_LINES_H
@@ -24,6 +26,12 @@
 #define STACK_MODULE "stack module "
 #define STACK_FRAME  "stack frame "
 #define STACK_END    "stack end"
+
+#define STACK_OVERRUN "overrun "
+
+/* Ends a line on the output pipe, to say that all before it was printed by tasks that have ended.
+ */
+#define OUTPUT_MARK "\0\x1e"
 
 /* Ignored by default, so it harms no process that does not expect it. */
 #define STACK_SIGNAL SIGURG

@@ -4,12 +4,12 @@
  *
  *     file           holds                                   is given to
  *     task file      the words of processes, nodes, tickets  workers
- *     bell file      the doorbell and the hints              workers and every caller
+ *     bell file      the doorbell, hints, callers' counts    workers and every caller
  *     a page file    calls, and their payloads               workers and one user's callers
  *
  * So a caller can reach no other user's call, and no word that stops a worker. Damage to the bell
- * file only delays. A sandboxed program also has a note file beside each page file, which workers
- * never get: see notes.h.
+ * file only delays or miscounts. A sandboxed program also has a note file beside each page file,
+ * which workers never get: see notes.h.
  *
  * The host offers the task file with MESHVISOR_EXT=1 and the descriptors below. A worker accepts
  * with "ready 1 ext=1", and is then started by "run GEN SLOT PROCESS FIRST_NODE NODE_COUNT".
@@ -22,6 +22,7 @@
 
 #include "abi/doorbell.h"
 #include "abi/stream.h"
+#include "abi/tally.h"
 
 #include <mesh/abi/ring.h>
 
@@ -83,6 +84,7 @@ struct node_words {
     uint64_t started;                      /* when its present task did, or 0 */
     uint64_t done;                         /* calls on pages, in this run */
     uint32_t has_emitted;                  /* its present task has, so it must not be retried */
+    uint64_t output_pipe; /* the host's: its inode, if this node is its only writer; or 0 */
 };
 
 /* Goes with the ring entry of the same index. */
@@ -91,6 +93,7 @@ struct ticket_words {
     uint64_t seed;      /* for mesh_ctx_rand */
     uint32_t failed;    /* by mesh_ctx_fail, which leaves a message */
     uint32_t cancelled; /* the host's: nobody wants the result */
+    uint32_t stamp;     /* as a page's; 0 unless it is a caller's */
 };
 
 /* task_file.watched_ms, beside any number of milliseconds. */
@@ -118,11 +121,14 @@ struct task_file {
     struct process_words processes[TASK_FILE_PROCESSES];
     struct node_words node_words[TASK_FILE_NODES];
     char ticket_messages[MESH_PROG_RING][TASK_MESSAGE_BYTES];
+    struct node_tally tallies[TASK_FILE_NODES];
 };
 
 struct bell_file {
     struct mesh_doorbell bell;
     _Alignas(2 * CACHE_LINE) uint64_t hints[TASK_FILE_PAGES / 64];
+    uint64_t yielding[TASK_FILE_PAGES / 64]; /* pages whose calls are a batch's */
+    uint64_t unserved[TALLY_VERDICTS];       /* calls that ended before a node had them */
 };
 
 /* Why a call ended in E. */
@@ -130,6 +136,7 @@ struct page_error {
     uint32_t status; /* a PAGE_ value of pages.h */
     uint32_t started;
     int32_t signal;
+    uint32_t cause; /* see causes.h */
     uint64_t crash_id;
     char message[TASK_MESSAGE_BYTES];
 };
@@ -143,12 +150,13 @@ struct page {
     uint32_t result, response_len;
     uint32_t bell_page; /* whose `waiting` and `rings` its caller sleeps on */
     uint32_t cpu;       /* of whoever last handed the page over */
-    uint32_t tries;     /* of `retries` used, for a call that an upgrade moves to another page */
+    uint32_t stamp;     /* of when it was queued: see tally.h */
     uint32_t limit_ms;  /* for its task, or 0 */
     _Alignas(CACHE_LINE) struct stream_head stream_head;
 
     /* Two lines apart, since CPUs fetch lines in pairs. */
     _Alignas(2 * CACHE_LINE) uint32_t use;
+    uint32_t tries; /* of `retries` used, for a call that an upgrade moves to another page */
     _Alignas(CACHE_LINE) struct stream_tail stream_tail;
     _Alignas(2 * CACHE_LINE) uint32_t waiting;
     uint32_t rings;

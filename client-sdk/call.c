@@ -38,7 +38,7 @@ struct call *mesh_call_new(struct call_table *calls)
     mesh_call_move(call, NULL);
     call->payload_len = call->moves = 0;
     call->started_before = call->asked_route = false;
-    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = ++calls->last_id};
+    call->reply = call_empty_reply(++calls->last_id);
     return call;
 }
 
@@ -57,7 +57,7 @@ void mesh_call_clear_reply(struct call *call)
     call->owned = NULL;
     call->asked_route = false;
     call->started_before |= call->reply.started;
-    call->reply = (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = call->reply.id};
+    call->reply = call_empty_reply(call->reply.id);
 }
 
 void mesh_call_end(struct call_table *calls, struct call *call, mesh_status status, bool started,

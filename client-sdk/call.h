@@ -7,6 +7,7 @@
 #ifndef CLIENT_CALL_H
 #define CLIENT_CALL_H
 
+#include "abi/causes.h"
 #include "client-sdk/lease.h"
 
 /* Never a verdict: an upgrade has changed the program's route, and the call is sent again. */
@@ -17,7 +18,7 @@
 /* What the user asked for. */
 struct call_params {
     Meshpb__Command command; /* CALL, TASK or JOB */
-    bool is_stream;
+    bool is_stream, yields;
     uint32_t op, arg;
     uint32_t limit_ms; /* for its task, or 0 */
     uint32_t tries;    /* that it had used when it last moved */
@@ -61,6 +62,11 @@ struct call_table {
 static inline uint64_t calls_read_clock(struct call_table *calls)
 {
     return calls->now = clock_now();
+}
+
+static inline mesh_reply call_empty_reply(uint64_t id)
+{
+    return (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = id, .cause = ""};
 }
 
 static inline bool call_has_piece(const struct call *call)

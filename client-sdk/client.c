@@ -18,7 +18,7 @@ enum {
 
 struct mesh_client {
     uint32_t limit_ms;
-    bool explains_crashes;
+    bool explains_crashes, yields;
     size_t submitted;
     struct call *given; /* whose reply the user has */
     void *reserved;     /* from malloc, when no page could be reserved */
@@ -165,6 +165,7 @@ static struct call *new_task(mesh_client *client, uint32_t op, uint32_t arg, int
     struct call *call = mesh_call_new(&client->calls);
     call->params = (struct call_params){
         .command = MESHPB__COMMAND__TASK,
+        .yields = client->yields,
         .op = op,
         .arg = arg,
         .limit_ms = client->limit_ms,
@@ -312,8 +313,8 @@ static bool take_pieces(mesh_client *client, struct call *call)
 {
     if (!call_has_piece(call))
         return false;
-    client->piece =
-        (mesh_reply){.message = "", .started = true, .id = call->reply.id, .more = true};
+    client->piece = call_empty_reply(call->reply.id);
+    client->piece.started = client->piece.more = true;
     if (mesh_stream_move(&call->reader.pieces, &client->pieces))
         return true;
     expire(call);
@@ -349,6 +350,11 @@ const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 void mesh_client_limit_tasks(mesh_client *client, int limit_ms)
 {
     client->limit_ms = link_limit(limit_ms);
+}
+
+void mesh_client_yield(mesh_client *client)
+{
+    client->yields = true;
 }
 
 void mesh_client_expire(mesh_client *client, uint64_t id)

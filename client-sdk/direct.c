@@ -33,6 +33,12 @@ static bool withdraw(const struct call *call, uint64_t *state)
     return !is_judged(call);
 }
 
+/* Nobody else will hear of it. */
+static void count_unserved(const struct direct *direct, uint32_t verdict)
+{
+    ADD_ORDERED(&direct->lease->bells->unserved[verdict], 1);
+}
+
 bool mesh_direct_is_queued(const struct direct *direct, const struct call *call)
 {
     return call->list == &direct->base.in_flight &&
@@ -43,13 +49,17 @@ bool mesh_direct_withdraw(const struct direct *direct, const struct call *call)
 {
     uint64_t state;
 
-    return call->list == &direct->base.in_flight && withdraw(call, &state);
+    if (call->list != &direct->base.in_flight || !withdraw(call, &state))
+        return false;
+    count_unserved(direct, TALLY_CANCELLED);
+    return true;
 }
 
 static void refuse(struct direct *direct, struct call *call, uint32_t gate, bool started)
 {
     struct refusal refusal = mesh_gate_refusal(gate);
 
+    count_unserved(direct, refusal.status);
     mesh_call_end(direct->base.calls, call, (mesh_status)refusal.status, started, "%s",
                   refusal.message);
 }
@@ -130,6 +140,7 @@ static void collect_error(struct direct *direct, struct call *call)
     if (status == PAGE_FAILED && started)
         call->reply.result = LOAD_RELAXED(&page->result);
     call->reply.signal = page->error.signal;
+    call->reply.cause = crash_cause_name(page->error.cause);
     call->reply.crash_id = page->error.crash_id;
     mesh_call_end(direct->base.calls, call, (mesh_status)status, started, "%.*s",
                   (int)PAGE_MESSAGE_BYTES, page_message(page));
@@ -221,7 +232,10 @@ static void give_up(struct direct *direct, struct call *call, mesh_status status
         collect(direct, call, state);
         return;
     }
-    if (!withdrawn && call->page->note)
+    if (withdrawn)
+        count_unserved(direct, direct->base.calls->now >= call->params.deadline ? PAGE_TIMED_OUT
+                                                                                : TALLY_CANCELLED);
+    else if (call->page->note)
         note_credit(call->page->note, page_owner(state));
     if (call->params.is_stream && !direct->lease->inherited)
         read_stream(call);
@@ -377,6 +391,7 @@ static const uint8_t *place_request(struct direct *direct, struct call *call,
         mesh_status status = take_page(direct, params->deadline, &call->page);
 
         if (status != MESH_CALL_OK) {
+            count_unserved(direct, status == MESH_CALL_TIMED_OUT ? status : MESH_CALL_BUSY);
             mesh_call_end(direct->base.calls, call, status, false, "%s", direct->lease->link.error);
             return NULL;
         }
@@ -399,6 +414,8 @@ static void fill_page(struct direct *direct, struct page *page, const struct cal
 {
     STORE_RELAXED(&page->deadline, direct->lease->same_clock ? params->deadline : CLOCK_NEVER);
     STORE_RELAXED(&page->seed, seed_next(&direct->seeds));
+    STORE_RELAXED(&page->stamp,
+                  direct->lease->same_clock ? tally_stamp(direct->base.calls->now) : 0);
     STORE_RELAXED(&page->tries, params->tries);
     STORE_RELAXED(&page->limit_ms, params->limit_ms);
     STORE_RELAXED(&page->op, params->op);
@@ -418,6 +435,7 @@ static uint32_t queue_page(const struct leased_page *leased, const struct call_p
     const struct lease *lease = leased->lease;
     struct page_note *note = leased->note;
 
+    mesh_page_set_yielding(lease->bells, leased->index, params->yields);
     if (!note)
         return mesh_page_queue(leased->page, lease->bells, leased->index);
     STORE_RELAXED(&note->deadline, lease->same_clock ? params->deadline : CLOCK_NEVER);
@@ -451,6 +469,7 @@ static void start_call(struct transport *base, struct call *call)
     const uint8_t *request;
 
     if (params->len > lease->limits.request_bytes) {
+        count_unserved(direct, MESH_CALL_TOO_LARGE);
         mesh_call_end(direct->base.calls, call, MESH_CALL_TOO_LARGE, false,
                       "the request is larger than its limit of %u bytes (request_bytes)",
                       lease->limits.request_bytes);

@@ -7,6 +7,7 @@ static void end_as_judged(struct call_table *calls, struct call *call)
     const struct noted_verdict *verdict = &call->page->lease->notes->verdicts[call->page->index];
 
     call->reply.signal = verdict->signal;
+    call->reply.cause = crash_cause_name(verdict->cause);
     call->reply.crash_id = verdict->crash_id;
     mesh_call_end(calls, call, (mesh_status)verdict->status, verdict->started, "%.*s",
                   (int)sizeof verdict->message, verdict->message);

@@ -50,6 +50,7 @@ static void end_with_reply(struct relay *relay, struct call *call)
         .message = (const char *)copy + len,
         .signal = reply->signal,
         .crash_id = reply->crash_id,
+        .cause = crash_cause_name(reply->cause),
         .started = reply->started || call->started_before,
         .status = (mesh_status)reply->status,
         .id = call->reply.id,
@@ -228,6 +229,7 @@ static void start_call(struct transport *base, struct call *call)
     request.item = params->item;
     request.tries = params->tries;
     request.limit_ms = params->limit_ms;
+    request.yields = params->yields;
     request.length = params->len;
     enum link_offer outcome = send_request(relay, &request, params);
     call->request_id = request.id;

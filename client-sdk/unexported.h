@@ -12,6 +12,9 @@ uint64_t mesh_client_submit_job(mesh_client *client, uint64_t item);
 /* The length of a job's payload, which follows the data of the reply that was last returned. */
 size_t mesh_client_payload_len(const mesh_client *client);
 
+/* For a batch: its later calls start only when no other caller's is waiting. */
+void mesh_client_yield(mesh_client *client);
+
 /* Times a submitted call out now. Unlike a cancelled one, it tells whether it had started. */
 void mesh_client_expire(mesh_client *client, uint64_t id);
 

@@ -51,6 +51,7 @@ integration_tests = \
 	tests/integration/batches/test_map.py \
 	tests/integration/batches/test_map_commands.py \
 	tests/integration/batches/test_map_nats.py \
+	tests/integration/batches/test_yielding.py \
 	tests/integration/calls/test_calls.py \
 	tests/integration/calls/test_cancelling.py \
 	tests/integration/calls/test_client.py \
@@ -86,6 +87,7 @@ integration_tests = \
 	tests/integration/sandbox/test_refusals.py \
 	tests/integration/storage/test_backtraces.py \
 	tests/integration/storage/test_checkpoints.py \
+	tests/integration/storage/test_evidence.py \
 	tests/integration/storage/test_logs.py \
 	tests/integration/storage/test_output.py \
 	tests/integration/storage/test_persist.py \
@@ -96,9 +98,11 @@ integration_tests = \
 	tests/integration/tools/test_events.py \
 	tests/integration/tools/test_metrics.py \
 	tests/integration/tools/test_notify.py \
+	tests/integration/tools/test_outcomes.py \
 	tests/integration/tools/test_replay.py \
 	tests/integration/tools/test_top.py \
 	tests/integration/upgrades/test_dropping_in.py \
+	tests/integration/upgrades/test_releases.py \
 	tests/integration/upgrades/test_toml.py \
 	tests/integration/upgrades/test_watch.py \
 	tests/integration/workers/test_accessors.py \
@@ -142,6 +146,7 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/polling.py \
 	tests/integration/helpers/processes.py \
 	tests/integration/helpers/python_module.py \
+	tests/integration/helpers/release.py \
 	tests/integration/helpers/sandboxes.py \
 	tests/integration/helpers/sloppy.py \
 	tests/integration/helpers/submitter.py \
@@ -208,6 +213,9 @@ tests_workers_plain_SOURCES = \
 	tests/workers/plain.c tests/workers/plain_pipes.c tests/workers/plain_pipes.h $(worker_ops)
 tests_workers_probe_SOURCES = tests/workers/probe.c $(worker_ops)
 tests_workers_probe_LDADD = libworker.la
+check_PROGRAMS += tests/workers/release
+tests_workers_release_LDADD = libworker.la
+
 check_PROGRAMS += tests/workers/sloppy
 tests_workers_sloppy_LDADD = libworker.la
 check_PROGRAMS += tests/workers/emitter

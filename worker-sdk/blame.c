@@ -41,6 +41,28 @@ static void on_exit_called(void)
     mesh_sdk_tell_stack_from(__builtin_return_address(0));
 }
 
+/* It runs in a signal handler, and so cannot use snprintf. */
+void mesh_sdk_tell_overrun(uint64_t response_bytes)
+{
+    char line[] = STACK_OVERRUN "0000000000000000\n";
+
+    if (!mesh_sdk.words || LOAD_ACQUIRE(&mesh_sdk.words->fault) || !is_the_worker())
+        return;
+    for (char *digit = line + sizeof line - 3; response_bytes != 0; response_bytes >>= 4)
+        *digit-- = "0123456789abcdef"[response_bytes & 15];
+    mesh_sdk_tell_host(line);
+}
+
+/* A page that faults follows a response's room. */
+static void look_for_overrun(const void *address)
+{
+    const struct task *task = this_node ? this_node->task : NULL;
+    uintptr_t off = task && task->response ? (uintptr_t)address - (uintptr_t)task->response : 0;
+
+    if (off > 0 && off - task->response_max < 2 * (uintptr_t)getpagesize())
+        mesh_sdk_tell_overrun(off + 1);
+}
+
 static void on_fatal_signal(int number, siginfo_t *info, void *context)
 {
     /* One from kill() lands on any thread, and so says whose it is only where there is one node. */
@@ -49,6 +71,8 @@ static void on_fatal_signal(int number, siginfo_t *info, void *context)
 
     if (is_the_worker() && (info->si_code > 0 || (is_aimed && info->si_pid == this_process))) {
         blame_this_node();
+        if (number == SIGSEGV && info->si_code == SEGV_ACCERR)
+            look_for_overrun(info->si_addr);
         mesh_sdk_tell_interrupted_stack(info, context);
     }
     /* SA_RESETHAND has restored the default, and this is delivered as we return. */

@@ -7,10 +7,14 @@
 
 #define NO_ROOM "the worker has no memory or address space left for the call"
 
+/* After a shorter task we do not look whether its caller has left, which costs a cache miss. */
+#define LONG_TASK_NS (20 * NS_PER_US)
+
 void mesh_sdk_open_calls(mesh_worker_ctx *ctx)
 {
     if (!(ctx->calls = calloc(1, sizeof *ctx->calls)))
         mesh_worker_panic("cannot allocate memory for node %u", ctx->node);
+    ctx->calls->tally = &mesh_sdk.files.tasks->tallies[ctx->node];
     mesh_maps_open(&ctx->calls->maps, &mesh_sdk.files, ctx->node, mesh_sdk.run.node_count);
 }
 
@@ -23,25 +27,48 @@ void mesh_sdk_close_calls(mesh_worker_ctx *ctx)
     ctx->calls = NULL;
 }
 
-static void finish(struct page_calls *calls, enum page_stage stage)
+/* The verdict that its caller has, which is not ours if that came too late. */
+static uint32_t verdict_of(const struct page_calls *calls, const struct task *task, uint32_t ours)
 {
-    mesh_page_finish(calls->claim.file, calls->claim.page, calls->claim.state, stage);
+    const struct page_claim *claim = &calls->claim;
+
+    if (task->end > calls->deadline || LOAD_RELAXED(&claim->page->state) != claim->state)
+        return PAGE_TIMED_OUT;
+    if (LOAD_RELAXED(&task->cancelled) || (task->end - task->start > LONG_TASK_NS &&
+                                           !mesh_page_is_wanted(claim->page, claim->state, 0)))
+        return TALLY_CANCELLED;
+    return ours;
+}
+
+/* The count comes first, so that whoever has the verdict finds it counted. */
+static void finish(const mesh_worker_ctx *ctx, uint32_t status)
+{
+    struct page_calls *calls = ctx->calls;
+    struct page *page = calls->claim.page;
+    uint32_t verdict = verdict_of(calls, ctx->task, status);
+
+    if (verdict == PAGE_FAILED)
+        tally_note_failure(&calls->tally->failure, ctx->task->end, page->error.message);
+    tally_add(&calls->tally->counts.verdicts[verdict], 1);
+    mesh_page_finish(calls->claim.file, page, calls->claim.state,
+                     status == PAGE_OK ? PAGE_ACCEPTED : PAGE_ERROR);
     mesh_pages_let_go(&calls->maps.finder);
     calls->maps.pinned = 0;
 }
 
 /* A message of NULL is the one that is there already. */
-static void fail(struct page_calls *calls, uint32_t status, bool started, const char *message)
+static void fail(const mesh_worker_ctx *ctx, uint32_t status, bool started, const char *message)
 {
-    struct page_error *error = &calls->claim.page->error;
+    struct page_error *error = &ctx->calls->claim.page->error;
 
     error->status = status;
-    error->started = started || page_was_retried(calls->claim.state);
+    error->started = started || page_was_retried(ctx->calls->claim.state);
     error->signal = 0;
+    error->cause = 0;
     error->crash_id = 0;
     if (message)
         snprintf(error->message, sizeof error->message, "%s", message);
-    finish(calls, PAGE_ERROR);
+    finish(ctx, status);
 }
 
 /* Returns what is wrong, if anything. */
@@ -84,7 +111,7 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
     struct page_calls *calls = ctx->calls;
     struct page *page = calls->claim.page;
     struct task *task = ctx->task;
-    uint64_t deadline = LOAD_RELAXED(&page->deadline);
+    uint64_t deadline = calls->deadline = LOAD_RELAXED(&page->deadline);
     uint32_t limit_ms = LOAD_RELAXED(&page->limit_ms);
     /* The clock is a fifth of a quick call. For the records alone, the last task's end will do. */
     uint64_t now =
@@ -97,6 +124,7 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
     if (mesh_sdk_uses_window()) /* so its file has no rings */
         calls->flags &= ~(uint32_t)PAGE_IS_STREAM;
     calls->callers_cpu = LOAD_RELAXED(&page->cpu);
+    calls->stamp = LOAD_RELAXED(&page->stamp);
     mesh_sdk_begin_task(task, page_ticket(calls->claim.index, calls->claim.state),
                         LOAD_RELAXED(&page->seed), now);
     task->claim = &calls->claim;
@@ -106,19 +134,21 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
 
     /* Its caller is paused or busy, or it would have withdrawn the call. */
     if (now > deadline) {
-        fail(calls, PAGE_TIMED_OUT, false, "timed out in the queue");
+        fail(ctx, PAGE_TIMED_OUT, false, "timed out in the queue");
         return false;
     }
     const char *problem = refuse_op(calls->op);
     if (!problem)
         problem = find_payloads(calls, task);
     if (problem)
-        fail(calls, PAGE_FAILED, false, problem);
+        fail(ctx, PAGE_FAILED, false, problem);
     return !problem;
 }
 
-static void judge(struct page_calls *calls, const struct task *task, uint32_t result)
+static void judge(const mesh_worker_ctx *ctx, uint32_t result)
 {
+    struct page_calls *calls = ctx->calls;
+    const struct task *task = ctx->task;
     struct page *page = calls->claim.page;
     bool is_request = calls->flags & PAGE_IS_REQUEST;
     uint32_t len = is_request ? task->response_len : 0;
@@ -130,16 +160,16 @@ static void judge(struct page_calls *calls, const struct task *task, uint32_t re
         snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, calls->op);
 
     if (LOAD_RELAXED(&task->cancelled)) /* so its answer may be only a part of one */
-        fail(calls, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
+        fail(ctx, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
     else if (task->failed || result == MESH_R_BAD_OP)
-        fail(calls, PAGE_FAILED, true, NULL);
+        fail(ctx, PAGE_FAILED, true, NULL);
     else if (is_request && !task->responded)
-        fail(calls, PAGE_FAILED, true, TASK_NO_RESPONSE);
+        fail(ctx, PAGE_FAILED, true, TASK_NO_RESPONSE);
     else if (task->response && !mesh_response_room_deliver(&calls->response, &calls->maps,
                                                            &calls->claim, task->response, len))
-        fail(calls, PAGE_FAILED, true, NO_ROOM);
+        fail(ctx, PAGE_FAILED, true, NO_ROOM);
     else
-        finish(calls, PAGE_ACCEPTED);
+        finish(ctx, PAGE_OK);
 }
 
 void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
@@ -148,7 +178,8 @@ void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
 
     STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++calls->done);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
-    judge(calls, ctx->task, result);
+    tally_times(&calls->tally->counts, calls->stamp, ctx->task->start, ctx->task->end);
+    judge(ctx, result);
     mesh_request_room_tidy(&calls->request);
     mesh_response_room_tidy(&calls->response, ctx->task->end - ctx->task->start);
 }

@@ -9,8 +9,10 @@
 /* All that a node keeps for such calls, while it runs. */
 struct page_calls {
     struct page_claim claim;
-    uint32_t op, arg, flags, callers_cpu; /* each of the caller's words is read once */
+    uint32_t op, arg, flags, callers_cpu, stamp; /* each of the caller's words is read once */
+    uint64_t deadline;
     uint64_t done;
+    struct node_tally *tally;
     struct request_room request;
     struct response_room response;
     struct maps maps;

@@ -20,9 +20,9 @@ mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx)
 mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
 {
     if (!mesh_sdk_uses_window())
-        return view_of(ctx, ctx->task->response, ctx->task->response_max, VIEW_OWN);
+        return view_of(ctx, ctx->task->response, ctx->task->response_max, VIEW_RESPONSE);
     return view_of(ctx, mesh_sdk.view + entry_word(MESH_PT_RESP_OFF), entry_word(MESH_PT_RESP_MAX),
-                   VIEW_OWN);
+                   VIEW_RESPONSE);
 }
 
 void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
@@ -31,6 +31,7 @@ void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
     uint32_t max = mesh_ctx_response(ctx).len;
 
     if (len > max) {
+        mesh_sdk_tell_overrun(len);
         mesh_sdk_fault(ctx->node, MESH_FAULT_RESP_BOUNDS, len);
         len = max;
     }

@@ -1,8 +1,8 @@
 /*
  * The SDK's insides. A process is one worker, so its state is one object, each part of which has
  * one writer. A file uses only those after it: worker, template, host, run, node, serve,
- * keeper, nursery, page_call, task, emit, blame, sdk. Names start with mesh_sdk_ because static
- * linking puts them beside the program's own.
+ * keeper, nursery, page_call, output, task, emit, blame, sdk. Names start with mesh_sdk_ because
+ * static linking puts them beside the program's own.
  */
 #ifndef WORKER_SDK_H
 #define WORKER_SDK_H
@@ -21,6 +21,7 @@
 enum {
     VIEW_OWN,
     VIEW_SHARED,
+    VIEW_RESPONSE,
     VIEW_PEER /* plus the peer's slot */
 };
 
@@ -156,6 +157,9 @@ static inline void mesh_sdk_open(uint32_t part)
 void mesh_sdk_node_main(mesh_worker_ctx *ctx);
 void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx);
 
+/* output.c: after a task that may have printed. */
+void mesh_sdk_mark_output(const mesh_worker_ctx *ctx);
+
 /* task.c: running one task. */
 void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx);
 void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now);
@@ -167,6 +171,7 @@ void mesh_sdk_unwatch_process(void);
 void mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t stack_bytes);
 void mesh_sdk_unwatch_node(void);
 void mesh_sdk_fault(uint32_t node, uint32_t code, uint32_t detail);
+void mesh_sdk_tell_overrun(uint64_t response_bytes); /* before the fault that it explains */
 void mesh_sdk_await_kill(void); /* returns at once, unless the host has asked for a hung stack */
 
 /* sdk.c: reaching the host. */

@@ -22,9 +22,10 @@ struct node {
     struct mesh_doorbell *bell;
     struct page_finder *finder;
     uint32_t tasks, quick_tasks;
-    bool backlog;    /* it has not been idle since its last call */
-    bool has_credit; /* toward max_tasks */
-    bool is_wary;    /* it knows that guests have the bell */
+    bool tickets_turn; /* to be looked for first */
+    bool backlog;      /* it has not been idle since its last call */
+    bool has_credit;   /* toward max_tasks */
+    bool is_wary;      /* it knows that guests have the bell */
 };
 
 static bool work_waits(const struct node *node)
@@ -117,13 +118,19 @@ static bool after_task(struct node *node, uint32_t op)
 static bool run_ticket(struct node *node, const struct ticket *ticket, uint32_t *result)
 {
     uint64_t *started = &node->file->node_words[node->ctx->node].started;
+    uint32_t stamp = LOAD_RELAXED(&node->file->tickets[ticket->number % MESH_PROG_RING].stamp);
+    const struct task *task = node->ctx->task;
 
     before_task(node);
-    STORE_RELAXED(started, node->ctx->task->start);
+    STORE_RELAXED(started, task->start);
     *result = mesh_sdk_run_task(node->ctx, ticket->op, ticket->arg);
-    STORE_RELAXED(started, 0);
     node->ctx->spin.shares_cpu = false;
-    return after_task(node, ticket->op);
+    if (!after_task(node, ticket->op))
+        return false;
+    STORE_RELAXED(started, 0);
+    if (stamp != 0)
+        tally_times(&node->file->tallies[node->ctx->node].counts, stamp, task->start, task->end);
+    return true;
 }
 
 static bool serve_ticket(struct node *node)
@@ -134,6 +141,7 @@ static bool serve_ticket(struct node *node)
 
     if (!mesh_tickets_claim(&mesh_sdk.ring, node->ctx->node, &ticket))
         return false;
+    node->tickets_turn = false;
     mesh_sdk_begin_task(task, ticket.number, ticket.seed, clock_now());
     task->message = node->file->ticket_messages[ticket.number % MESH_PROG_RING];
     bool is_skipped = ticket.op != MESH_OP_INIT && mesh_ctx_cancelled(node->ctx);
@@ -150,7 +158,7 @@ static bool serve_ticket(struct node *node)
 /* A caller with many calls in flight has a run of pages, so fetch the next during this task. */
 static void prefetch_next(const struct node *node, const struct page_claim *claim)
 {
-    uint32_t index = node->finder->next;
+    uint32_t index = (claim->index + 1) % TASK_FILE_PAGES;
     const struct page *page = &claim->file->pages[index];
 
     if (!mesh_page_is_hinted(node->finder->bells, index))
@@ -176,6 +184,7 @@ static bool serve_page(struct node *node)
 
     if (!mesh_pages_claim(node->finder, &calls->claim))
         return false;
+    node->tickets_turn = true;
     prefetch_to_write(calls->claim.page->response);
     if (node->backlog)
         prefetch_next(node, &calls->claim);
@@ -185,6 +194,13 @@ static bool serve_page(struct node *node)
     if (node->tasks % TASKS_PER_TIDY == 0)
         mesh_pages_tidy(node->finder);
     return true;
+}
+
+static void after_verdict(const struct node *node)
+{
+    STORE_RELEASE(&node->file->node_words[node->ctx->node].has_emitted, 0);
+    if (node->quick_tasks == 0) /* printing takes longer */
+        mesh_sdk_mark_output(node->ctx);
 }
 
 static void idle(struct node *node)
@@ -223,13 +239,12 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
 
     while (!must_halt() && get_credit(&node)) {
         /* In turns, so that neither kind of work starves the other. */
-        bool served = node.tasks % 2 ? serve_ticket(&node) || serve_page(&node)
-                                     : serve_page(&node) || serve_ticket(&node);
-        /* A task that faulted has yet to get its verdict. */
-        if (served && !ctx->task->faulted)
-            STORE_RELEASE(&node.file->node_words[ctx->node].has_emitted, 0);
+        bool served = node.tickets_turn ? serve_ticket(&node) || serve_page(&node)
+                                        : serve_page(&node) || serve_ticket(&node);
         if (!served)
             idle(&node);
+        else if (!ctx->task->faulted) /* or it has yet to get its verdict */
+            after_verdict(&node);
     }
     /* The last child could still be writing to the view. */
     if (mesh_sdk_is_keeper() && !LOAD_RELAXED(&mesh_sdk.words->spent))

@@ -63,7 +63,7 @@ static uint32_t call_program(const mesh_worker_ctx *ctx, uint32_t op, uint32_t a
 
 void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now)
 {
-    task->start = now;
+    task->start = task->end = now;
     task->ticket = ticket;
     task->seed = seed;
     task->seeded = task->failed = task->responded = task->cancelled = false;

@@ -8,6 +8,8 @@ static bool check(mesh_view v, uint32_t off, size_t bytes, size_t alignment)
 {
     if (off <= v.len && bytes <= v.len - off && ((uintptr_t)v.base + off) % alignment == 0)
         return true;
+    if (v.kind == VIEW_RESPONSE && (off > v.len || bytes > v.len - off))
+        mesh_sdk_tell_overrun(bytes < UINT64_MAX - off ? off + bytes : UINT64_MAX);
     mesh_sdk_fault(v.node,
                    v.kind == VIEW_SHARED ? MESH_FAULT_SHARED_BOUNDS : MESH_FAULT_VIEW_BOUNDS, off);
     return false;
@@ -42,6 +44,8 @@ bool mesh_view_sub(mesh_view v, uint32_t off, uint32_t len, mesh_view *out)
 
     *out = v;
     out->len = ok ? len : 0;
+    if (v.kind == VIEW_RESPONSE) /* its end is no longer the response's */
+        out->kind = VIEW_OWN;
     if (ok && off > 0)
         out->base += off;
     return ok;

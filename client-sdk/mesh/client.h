@@ -43,8 +43,9 @@ typedef struct mesh_reply {
     uint64_t crash_id;   /* or 0 */
     bool started;        /* false only if the call certainly never ran */
     mesh_status status;
-    uint64_t id; /* as submit returned it */
-    bool more;   /* this is a piece of a stream, whose verdict is yet to come */
+    uint64_t id;       /* as submit returned it */
+    bool more;         /* this is a piece of a stream, whose verdict is yet to come */
+    const char *cause; /* of crash_id, such as "signal"; never NULL, and empty if there is none */
 } mesh_reply;
 
 #pragma GCC visibility push(default)

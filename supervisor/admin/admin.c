@@ -85,7 +85,8 @@ int admin_fail(const struct invocation *in, mesh_status status, const char *mess
 int admin_fail_call(const struct invocation *in, mesh_status status, const mesh_reply *reply)
 {
     return report(in, status, reply->message,
-                  json_pack("{s:b, s:o, s:o}", "started", reply->started, "signal",
+                  json_pack("{s:b, s:s?, s:o, s:o}", "started", reply->started, "cause",
+                            reply->cause && reply->cause[0] ? reply->cause : NULL, "signal",
                             reply->signal ? json_integer(reply->signal) : json_null(), "crash_id",
                             reply->crash_id ? print_json_u64(reply->crash_id) : json_null()));
 }

@@ -10,7 +10,7 @@
 struct finding {
     enum folder_state state;
     struct error problem;
-    uint64_t identity;
+    struct identity identity;
 };
 
 static struct finding judge(const struct folder *folder)
@@ -41,17 +41,17 @@ static json_t *finding_json(const struct folder *folder, const struct finding *f
 
     for (size_t i = 0; i < inert_count(folder); i++)
         json_array_append_new(inert, json_string(folder->manifest.inert_keys.items[i]));
-    return json_pack("{s:o, s:s, s:o, s:o, s:o, s:o}", "name", print_json_text(folder->name),
-                     "state", folder_state_name(finding->state), "folder",
-                     print_json_text(folder->path), "image",
-                     ok ? json_sprintf("%016" PRIx64, finding->identity) : json_null(), "no_effect",
-                     inert, "error", ok ? json_null() : json_string(finding->problem.text));
+    return json_pack(
+        "{s:o, s:s, s:o, s:o, s:o, s:o}", "name", print_json_text(folder->name), "state",
+        folder_state_name(finding->state), "folder", print_json_text(folder->path), "image",
+        ok ? json_sprintf("%016" PRIx64, finding->identity.number) : json_null(), "no_effect",
+        inert, "error", ok ? json_null() : json_string(finding->problem.text));
 }
 
 static void print_approval(const struct folder *folder, const struct finding *finding)
 {
     print_text(stdout, folder->path, strlen(folder->path), "");
-    printf(": ok: program %s, image %016" PRIx64 "\n", folder->name, finding->identity);
+    printf(": ok: program %s, image %016" PRIx64 "\n", folder->name, finding->identity.number);
     for (size_t i = 0; i < inert_count(folder); i++)
         printf("  note: `%s` has no effect on this host\n", folder->manifest.inert_keys.items[i]);
 }

@@ -133,6 +133,19 @@ static json_t *fault_address_json(const Meshpb__Backtrace *backtrace)
                                                      : json_null();
 }
 
+static json_t *known_text(const char *text)
+{
+    return text[0] ? print_json_text(text) : json_null();
+}
+
+static json_t *caller_json(const Meshpb__Caller *caller)
+{
+    if (!caller)
+        return json_null();
+    return json_pack("{s:o, s:I}", "pid", caller->pid > 0 ? json_integer(caller->pid) : json_null(),
+                     "uid", (json_int_t)caller->uid);
+}
+
 static json_t *report_json(const Meshpb__CrashReport *report)
 {
     json_t *object = json_object();
@@ -150,6 +163,12 @@ static json_t *report_json(const Meshpb__CrashReport *report)
                         report->status >= 0 ? json_integer(report->status) : json_null());
     json_object_set_new(object, "in_a_row", print_json_u64(report->in_a_row));
     json_object_set_new(object, "image", json_sprintf("%016" PRIx64, report->identity));
+    json_object_set_new(object, "image_hash",
+                        report->image_hash ? json_sprintf("%016" PRIx64, report->image_hash)
+                                           : json_null());
+    json_object_set_new(object, "source", known_text(report->source));
+    json_object_set_new(object, "caller", caller_json(report->caller));
+    json_object_set_new(object, "input_sha256", known_text(report->input_sha256));
     json_object_set_new(object, "input", input_json(report->input));
     json_object_set_new(object, "input_state",
                         json_string(keeping_of(report->input_keeping)->name));
@@ -188,6 +207,7 @@ static json_t *full_json(const Meshpb__CrashReport *report, const struct frames 
     json_t *object = report_json(report);
 
     json_object_set_new(object, "output", print_json_text(report->output));
+    json_object_set_new(object, "earlier_output", print_json_text(report->earlier_output));
     json_object_set_new(object, "trace", trace_json(report));
     json_object_set_new(object, "backtrace", frames_json(frames));
     return object;
@@ -212,6 +232,8 @@ static void print_data(const Meshpb__CrashReport *report)
     else if (input)
         printf("  input       %s with op %u, arg %u and %u bytes\n  seed        %016" PRIx64 "\n",
                kind_name(input), input->op, input->arg, input->request_bytes, input->seed);
+    if (report->input_sha256[0])
+        print_string("  sha256      ", report->input_sha256, "\n");
     if (no_input)
         printf("  %-11s %s\n", input ? "request" : "input", no_input);
     if (no_view)
@@ -251,8 +273,16 @@ static void print_in_full(const Meshpb__CrashReport *report, const struct frames
     print_string("", report->message, "\n");
     printf("  in a row    %" PRIu64 "\n  image       %016" PRIx64 "\n", report->in_a_row,
            report->identity);
+    if (report->image_hash != 0) {
+        printf("  build       hash %016" PRIx64, report->image_hash);
+        print_string(report->source[0] ? ", source " : "", report->source, "\n");
+    }
+    if (report->caller)
+        printf("  caller      pid %d, uid %u\n", report->caller->pid, report->caller->uid);
     print_data(report);
     print_backtrace(report->backtrace, frames);
+    if (report->earlier_output[0])
+        print_string("  earlier     | ", report->earlier_output, "\n");
     if (report->output[0])
         print_string("  output      | ", report->output, "\n");
     for (size_t i = first; i < count; i++) {

@@ -8,12 +8,17 @@
 
 struct writer {
     const struct metric *metric;
+    const char *suffix;             /* of a histogram's series, or "" */
     const Meshpb__Program *program; /* NULL for the supervisor's own */
-    json_t *samples;                /* of this metric, under --json */
+    json_t *all;                    /* under --json */
+};
+
+struct label {
+    const char *name, *value;
 };
 
 struct metric {
-    const char *name, *help; /* it is a counter if the name ends in _total */
+    const char *name, *help;
     void (*write)(const struct writer *writer);
     size_t off, size; /* of the number, in the message that `write` reads */
 };
@@ -29,30 +34,46 @@ static void print_label(const char *before, const char *name, const char *value)
     putchar('"');
 }
 
-/* It takes the JSON value. A sample of a program may have one more label. */
-static void write_sample(const struct writer *writer, const char *label, const char *value,
-                         const char *text, json_t *json)
+static json_t *series_json(const struct writer *writer)
 {
-    if (writer->samples) {
+    char name[128];
+
+    snprintf(name, sizeof name, "%s%s", writer->metric->name, writer->suffix);
+    if (!json_object_get(writer->all, name))
+        json_object_set_new(writer->all, name, json_array());
+    return json_object_get(writer->all, name);
+}
+
+/* It takes the JSON value. A sample of a program may have more labels, up to one without a name. */
+static void write_labelled(const struct writer *writer, const struct label *labels,
+                           const char *text, json_t *json)
+{
+    if (writer->all) {
         json_t *sample = json_object();
 
         if (writer->program)
             json_object_set_new(sample, "program", json_string(writer->program->name));
-        if (label)
-            json_object_set_new(sample, label, json_string(value));
+        for (; labels->name; labels++)
+            json_object_set_new(sample, labels->name, json_string(labels->value));
         json_object_set_new(sample, "value", json);
-        json_array_append_new(writer->samples, sample);
+        json_array_append_new(series_json(writer), sample);
         return;
     }
     json_decref(json);
-    fputs(writer->metric->name, stdout);
+    printf("%s%s", writer->metric->name, writer->suffix);
     if (writer->program) {
         print_label("{", "program", writer->program->name);
-        if (label)
-            print_label(",", label, value);
+        for (; labels->name; labels++)
+            print_label(",", labels->name, labels->value);
         putchar('}');
     }
     printf(" %s\n", text);
+}
+
+static void write_sample(const struct writer *writer, const char *label, const char *value,
+                         const char *text, json_t *json)
+{
+    write_labelled(writer, (const struct label[]){{label, value}, {NULL, NULL}}, text, json);
 }
 
 static void write_count(const struct writer *writer, const char *label, const char *value,
@@ -117,6 +138,62 @@ static void states(const struct writer *writer)
         write_count(writer, "state", names[i], strcmp(writer->program->state, names[i]) == 0);
 }
 
+static void image(const struct writer *writer)
+{
+    const Meshpb__Program *program = writer->program;
+    char identity[17], hash[17];
+
+    snprintf(identity, sizeof identity, "%016" PRIx64, program->image);
+    snprintf(hash, sizeof hash, "%016" PRIx64, program->image_hash);
+    write_labelled(
+        writer,
+        (const struct label[]){
+            {"image", identity}, {"hash", hash}, {"source", program->source}, {NULL, NULL}},
+        "1", json_integer(1));
+}
+
+static void verdicts(const struct writer *writer)
+{
+    const Meshpb__Calls *calls = writer->program->calls;
+
+    for (size_t i = 0; calls && i < calls->n_verdicts; i++)
+        write_count(writer, "verdict", mesh_status_name((mesh_status)i), calls->verdicts[i]);
+    if (calls)
+        write_count(writer, "verdict", "cancelled", calls->cancelled);
+}
+
+static void causes(const struct writer *writer)
+{
+    const Meshpb__Totals *totals = writer->program->totals;
+
+    for (size_t i = 0; i < totals->n_crash_causes; i++)
+        write_count(writer, "cause", totals->crash_causes[i]->name, totals->crash_causes[i]->bits);
+}
+
+static void histogram(const struct writer *whole)
+{
+    const Meshpb__Totals *totals = whole->program->totals;
+    const Meshpb__Times *times =
+        whole->metric->off == offsetof(Meshpb__Totals, running) ? totals->running : totals->queued;
+    struct writer writer = *whole;
+    uint64_t count = 0;
+
+    if (!times)
+        return;
+    writer.suffix = "_bucket";
+    for (size_t i = 0; i < times->n_buckets; i++) {
+        char bound[32] = "+Inf";
+
+        if (i < times->n_bounds_ns)
+            snprintf(bound, sizeof bound, "%g", (double)times->bounds_ns[i] / 1e9);
+        write_count(&writer, "le", bound, count += times->buckets[i]);
+    }
+    writer.suffix = "_sum";
+    write_seconds(&writer, times->sum_ns);
+    writer.suffix = "_count";
+    write_count(&writer, NULL, NULL, count);
+}
+
 static void counters(const struct writer *writer)
 {
     Meshpb__Value *const *list = writer->program->counters;
@@ -154,6 +231,16 @@ static void fields(const struct writer *writer)
 
 static const struct metric of_programs[] = {
     {"meshvisor_program_state", "1 for the state that the program is in.", states, 0, 0},
+    {"meshvisor_image_info", "Always 1. Its labels name the program's image.", image, 0, 0},
+    {"meshvisor_image_on_trial", "1 while a new image has yet to answer a call.", program_count,
+     PROGRAM(on_trial)},
+    {"meshvisor_upgrades_failed_total", "Upgrades that were refused, failed or were undone.", total,
+     TOTALS(failed_upgrades)},
+    {"meshvisor_calls_total", "Callers' calls, by verdict.", verdicts, 0, 0},
+    {"meshvisor_call_running_seconds", "How long the tasks of callers' calls ran.", histogram,
+     offsetof(Meshpb__Totals, running), 0},
+    {"meshvisor_call_queued_seconds", "How long those calls waited for a node.", histogram,
+     offsetof(Meshpb__Totals, queued), 0},
     {"meshvisor_calls_done_total", "Calls and other tasks that have run to their end.", total,
      TOTALS(done)},
     {"meshvisor_calls_queued", "Calls that no node has started.", program_count, PROGRAM(queued)},
@@ -161,6 +248,7 @@ static const struct metric of_programs[] = {
      0},
     {"meshvisor_spawns_total", "Processes started.", total, TOTALS(spawns)},
     {"meshvisor_crashes_total", "Processes that crashed.", total, TOTALS(crashes)},
+    {"meshvisor_crashes_by_cause_total", "The same, by cause.", causes, 0, 0},
     {"meshvisor_nodes", "Nodes that the program is to have.", program_count, PROGRAM(nodes)},
     {"meshvisor_nodes_online", "Nodes that are running.", program_count, PROGRAM(online)},
     {"meshvisor_busy_seconds_total", "Time that the first 32 nodes spent in tasks that ended.",
@@ -191,15 +279,22 @@ static const struct metric of_supervisor[] = {
      REPLY(crash_reports_dropped)},
 };
 
+static const char *type_of(const struct metric *metric)
+{
+    if (metric->write == histogram)
+        return "histogram";
+    return strstr(metric->name, "_total") ? "counter" : "gauge";
+}
+
 static struct writer begin_metric(const struct metric *metric, json_t *all)
 {
-    struct writer writer = {.metric = metric};
+    struct writer writer = {.metric = metric, .suffix = "", .all = all};
 
-    if (all)
-        json_object_set_new(all, metric->name, writer.samples = json_array());
-    else
+    if (!all)
         printf("# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help, metric->name,
-               strstr(metric->name, "_total") ? "counter" : "gauge");
+               type_of(metric));
+    else if (metric->write != histogram)
+        series_json(&writer);
     return writer;
 }
 

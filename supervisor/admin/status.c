@@ -98,6 +98,57 @@ static json_t *group_json(const Meshpb__Group *group)
                      "round", print_json_u64(group->round));
 }
 
+static json_t *text_or_null(const char *text)
+{
+    return text[0] ? print_json_text(text) : json_null();
+}
+
+static json_t *hash_json(uint64_t hash)
+{
+    return hash ? json_sprintf("%016" PRIx64, hash) : json_null();
+}
+
+static void add_images_json(json_t *object, const Meshpb__Program *program)
+{
+    json_object_set_new(object, "image", json_sprintf("%016" PRIx64, program->image));
+    json_object_set_new(object, "image_hash", hash_json(program->image_hash));
+    json_object_set_new(object, "source", text_or_null(program->source));
+    json_object_set_new(object, "on_trial", json_boolean(program->on_trial));
+    json_object_set_new(object, "previous_image", hash_json(program->previous_image));
+    json_object_set_new(object, "previous_image_hash", hash_json(program->previous_image_hash));
+    json_object_set_new(object, "previous_source", text_or_null(program->previous_source));
+    json_object_set_new(object, "upgrading", json_boolean(program->upgrading));
+    json_object_set_new(object, "upgrade_error", text_or_null(program->upgrade_error));
+    json_object_set_new(object, "probe_error", text_or_null(program->probe_error));
+}
+
+static json_t *failure_json(const Meshpb__Calls *calls)
+{
+    char date[DATE_SIZE];
+
+    if (calls->failure_time_ms == 0)
+        return json_null();
+    return json_pack("{s:s, s:s, s:o}", "time", date_format(date, calls->failure_time_ms), "status",
+                     mesh_status_name((mesh_status)calls->failure_status), "message",
+                     text_or_null(calls->failure_message));
+}
+
+static void add_calls_json(json_t *object, const Meshpb__Calls *calls)
+{
+    json_t *verdicts = json_object();
+
+    for (size_t i = 0; i < calls->n_verdicts; i++)
+        json_object_set_new(verdicts, mesh_status_name((mesh_status)i),
+                            print_json_u64(calls->verdicts[i]));
+    json_object_set_new(verdicts, "cancelled", print_json_u64(calls->cancelled));
+    json_object_set_new(object, "calls", verdicts);
+    json_object_set_new(object, "failing",
+                        calls->recent > 0
+                            ? json_real((double)calls->recent_failures / (double)calls->recent)
+                            : json_null());
+    json_object_set_new(object, "last_failure", failure_json(calls));
+}
+
 static json_t *program_json(const Meshpb__Program *program)
 {
     json_t *object = json_object(), *pids = json_array();
@@ -109,15 +160,7 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "state", json_string(program->state));
     json_object_set_new(object, "wanted", json_string(wanted_name(program)));
     json_object_set_new(object, "exec", json_string(exec_name(program)));
-    json_object_set_new(object, "image", json_sprintf("%016" PRIx64, program->image));
-    json_object_set_new(object, "previous_image",
-                        program->previous_image
-                            ? json_sprintf("%016" PRIx64, program->previous_image)
-                            : json_null());
-    json_object_set_new(object, "upgrading", json_boolean(program->upgrading));
-    json_object_set_new(object, "upgrade_error",
-                        program->upgrade_error[0] ? print_json_text(program->upgrade_error)
-                                                  : json_null());
+    add_images_json(object, program);
     json_object_set_new(object, "folder", json_string(program->folder));
     json_object_set_new(object, "view_bytes", json_integer(program->view_bytes));
     json_object_set_new(object, "pids", pids);
@@ -126,15 +169,15 @@ static json_t *program_json(const Meshpb__Program *program)
     json_object_set_new(object, "sandbox", json_boolean(program->sandbox));
     json_object_set_new(object, "preloaded", json_boolean(program->preloaded));
     json_object_set_new(object, "not_preloaded_because",
-                        program->not_preloaded_because[0]
-                            ? print_json_text(program->not_preloaded_because)
-                            : json_null());
+                        text_or_null(program->not_preloaded_because));
     json_object_set_new(object, "template_pid",
                         number_or_null(program->template_pid > 0, program->template_pid));
     json_object_set_new(object, "nodes", json_integer(program->nodes));
     json_object_set_new(object, "online", json_integer(program->online));
     json_object_set_new(object, "queued", print_json_u64(program->queued));
     json_object_set_new(object, "done", print_json_u64(program->done));
+    if (program->calls)
+        add_calls_json(object, program->calls);
     json_object_set_new(object, "longest_task_ms", print_json_u64(program->longest_task_ms));
     json_object_set_new(object, "spawns", print_json_u64(program->spawns));
     json_object_set_new(object, "crashes", print_json_u64(program->crashes));
@@ -159,6 +202,67 @@ const char *status_format_value(char out[STATUS_VALUE_SIZE], const Meshpb__Value
     else
         snprintf(out, STATUS_VALUE_SIZE, "%" PRIu64, value->bits);
     return out;
+}
+
+const char *status_format_failing(char out[STATUS_VALUE_SIZE], const Meshpb__Program *program)
+{
+    const Meshpb__Calls *calls = program->calls;
+
+    if (!calls || calls->recent == 0)
+        return "-";
+    /* Rounded down, so that only all of them are 100%. */
+    uint64_t percent = 100 * calls->recent_failures / calls->recent;
+    if (percent == 0 && calls->recent_failures > 0)
+        return "<1%";
+    snprintf(out, STATUS_VALUE_SIZE, "%" PRIu64 "%%", percent);
+    return out;
+}
+
+const char *status_failure_message(const Meshpb__Calls *calls)
+{
+    return calls->failure_message[0] ? calls->failure_message
+                                     : mesh_status_name((mesh_status)calls->failure_status);
+}
+
+static void print_calls(const Meshpb__Program *program)
+{
+    const Meshpb__Calls *calls = program->calls;
+    char date[DATE_SIZE], share[STATUS_VALUE_SIZE];
+
+    printf("  calls      ");
+    for (size_t i = 0; i < calls->n_verdicts; i++)
+        if (i == MESH_CALL_OK || calls->verdicts[i] > 0)
+            printf("%s %" PRIu64 " %s", i > 0 ? "," : "", calls->verdicts[i],
+                   mesh_status_name((mesh_status)i));
+    if (calls->cancelled > 0)
+        printf(", %" PRIu64 " cancelled", calls->cancelled);
+    putchar('\n');
+    if (calls->recent_failures > 0)
+        printf("  failing     %s of the last minute's %" PRIu64 " calls\n",
+               status_format_failing(share, program), calls->recent);
+    if (calls->failure_time_ms != 0)
+        printf("  last error  at %s: %s\n", date_format(date, calls->failure_time_ms),
+               status_failure_message(calls));
+}
+
+static void print_build(uint64_t hash, const char *source)
+{
+    printf("hash %016" PRIx64 "%s%s\n", hash, source[0] ? ", source " : "", source);
+}
+
+static void print_images(const Meshpb__Program *program)
+{
+    printf("  image       %016" PRIx64 ", %s, from %s\n  build       ", program->image,
+           exec_name(program), program->folder);
+    print_build(program->image_hash, program->source);
+    if (program->on_trial)
+        puts("  on trial    it has yet to answer a call");
+    if (program->previous_image) {
+        printf("  previous    %016" PRIx64 ", ", program->previous_image);
+        print_build(program->previous_image_hash, program->previous_source);
+    }
+    if (program->probe_error[0])
+        printf("  not started %s\n", program->probe_error);
 }
 
 static void print_values(const char *label, Meshpb__Value *const *values, size_t count)
@@ -207,10 +311,7 @@ static void print_in_full(const Meshpb__Program *program)
            wanted_name(program));
     if (program->next_start_ms >= 0)
         printf("  next start  in %d ms\n", program->next_start_ms);
-    printf("  image       %016" PRIx64 ", %s, from %s\n", program->image, exec_name(program),
-           program->folder);
-    if (program->previous_image)
-        printf("  previous    %016" PRIx64 "\n", program->previous_image);
+    print_images(program);
     if (program->upgrading && program->longest_task_ms > 0)
         printf("  upgrade     " STATUS_WAITS_FOR "\n", program->longest_task,
                program->longest_task_ms);
@@ -232,6 +333,8 @@ static void print_in_full(const Meshpb__Program *program)
     if (program->not_preloaded_because[0])
         printf("  preload     not in force, since %s\n", program->not_preloaded_because);
     printf("  tasks       %" PRIu64 " done, %" PRIu64 " queued\n", program->done, program->queued);
+    if (program->calls)
+        print_calls(program);
     if (program->longest_task_ms > 0)
         printf("  longest     %s, has run for %" PRIu64 " ms\n", program->longest_task,
                program->longest_task_ms);
@@ -250,14 +353,14 @@ static void print_in_full(const Meshpb__Program *program)
 
 static void print_row(const Meshpb__Program *program)
 {
-    char pid[24] = "-", nodes[24];
+    char pid[24] = "-", nodes[24], share[STATUS_VALUE_SIZE];
 
     if (program->n_pids > 0)
         snprintf(pid, sizeof pid, "%d%s", program->pids[0], program->n_pids > 1 ? "+" : "");
     snprintf(nodes, sizeof nodes, "%u/%u", program->online, program->nodes);
-    printf("%-15s %-8s %4u %8s %7s %7" PRIu64 " %10" PRIu64 " %7" PRIu64, program->name,
+    printf("%-15s %-8s %4u %8s %7s %7" PRIu64 " %10" PRIu64 " %7" PRIu64 " %7s", program->name,
            program->state, program->slot, pid, nodes, program->queued, program->done,
-           program->crashes);
+           program->crashes, status_format_failing(share, program));
     if (program->next_start_ms >= 0)
         printf("  next start in %d ms", program->next_start_ms);
     if (program->longest_task_ms >= STATUS_SLOW_TASK_MS)
@@ -268,8 +371,12 @@ static void print_row(const Meshpb__Program *program)
     if (program->not_preloaded_because[0])
         printf("  preload is not in force");
     putchar('\n');
-    if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
+    if (program->probe_error[0])
+        printf("  %s\n", program->probe_error);
+    else if (program->last_crash && program->wanted && strcmp(program->state, "running") != 0)
         printf("  %s\n", program->last_crash->message);
+    else if (program->calls && program->calls->recent_failures > 0)
+        printf("  its last error: %s\n", status_failure_message(program->calls));
     if (program->group && program->group->why[0])
         print_group(program->group);
     if (program->upgrade_error[0])
@@ -286,7 +393,7 @@ int run_status(struct invocation *in)
     const Meshpb__Reply *reply = in->link.reply;
     json_t *list = in->json ? json_array() : NULL;
     if (!in->json && !in->name)
-        puts("NAME            STATE    SLOT      PID   NODES  QUEUED       DONE CRASHES");
+        puts("NAME            STATE    SLOT      PID   NODES  QUEUED       DONE CRASHES FAILING");
     for (size_t i = 0; i < reply->n_programs; i++) {
         const Meshpb__Program *program = reply->programs[i];
 

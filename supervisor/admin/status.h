@@ -20,4 +20,10 @@ const char *status_format_value(char out[STATUS_VALUE_SIZE], const Meshpb__Value
 
 json_t *status_value_json(const Meshpb__Value *value);
 
+/* Of the calls of the last minute, such as "12%"; or "-" if there were none. */
+const char *status_format_failing(char out[STATUS_VALUE_SIZE], const Meshpb__Program *program);
+
+/* Of the last call that was not OK; or its verdict, for whoever may not see that. */
+const char *status_failure_message(const Meshpb__Calls *calls);
+
 #endif

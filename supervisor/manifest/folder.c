@@ -94,6 +94,25 @@ static bool read_executable(struct folder *folder, struct error *error)
     return folder->target || error_errno(error, "cannot read %s", file);
 }
 
+static bool check_probe(const struct folder *folder, struct error *error)
+{
+    const struct manifest *manifest = &folder->manifest;
+    char path[PATH_MAX];
+    struct stat status;
+
+    if (!manifest->probe || folder->is_alone)
+        return true;
+    if (!files_join(path, folder->path, manifest->probe, error))
+        return false;
+    if (stat(path, &status) < 0)
+        return error_errno(error, "cannot read its probe, %s", path);
+    if (!S_ISREG(status.st_mode))
+        return error_set(error, "its probe, %s, is not a regular file", path);
+    return status.st_size <= manifest_request_limit(manifest) ||
+           error_set(error, "its probe, %s, is larger than a request may be (%u bytes)", path,
+                     manifest_request_limit(manifest));
+}
+
 static enum folder_state judge(struct folder *folder, char name[NAME_MAX + 1], struct error *error)
 {
     char file[PATH_MAX];
@@ -108,6 +127,8 @@ static enum folder_state judge(struct folder *folder, char name[NAME_MAX + 1], s
     }
     if (!manifest_supported(&folder->manifest, file, error))
         return FOLDER_UNSUPPORTED;
+    if (!check_probe(folder, error))
+        return FOLDER_INVALID;
     if (manifest_has_command(&folder->manifest))
         return (folder->target = strdup("")) || error_errno(error, "cannot read %s", file)
                    ? FOLDER_OK
@@ -176,13 +197,15 @@ static bool is_space(char c)
     return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
-static void mix_trimmed(uint64_t *hash, const char *text, size_t len)
+static void take_source(uint64_t *hash, char shown[FOLDER_SOURCE_SIZE], const char *text,
+                        size_t len)
 {
     while (len > 0 && is_space(text[len - 1]))
         len--;
     for (; len > 0 && is_space(*text); len--)
         text++;
     hash_mix(hash, text, len);
+    text_escape(shown, FOLDER_SOURCE_SIZE, text, len);
 }
 
 /* As if source.hash held the executable's own hash, in 16 hexadecimal digits. */
@@ -201,15 +224,15 @@ static bool mix_executable(uint64_t *hash, const char *path, struct error *error
     return ok;
 }
 
-static bool mix_source(uint64_t *hash, const char *folder, const char *executable,
-                       struct error *error)
+static bool mix_source(uint64_t *hash, char shown[FOLDER_SOURCE_SIZE], const char *folder,
+                       const char *executable, struct error *error)
 {
     struct buffer source = {.limit = MAX_SOURCE_BYTES};
     char path[PATH_MAX];
     bool ok = files_join(path, folder, "source.hash", error) && files_read(path, &source, error);
 
     if (ok)
-        mix_trimmed(hash, source.data, source.len);
+        take_source(hash, shown, source.data, source.len);
     else if (errno == ENOENT)
         ok = mix_executable(hash, executable, error);
     buffer_free(&source);
@@ -217,21 +240,22 @@ static bool mix_source(uint64_t *hash, const char *folder, const char *executabl
 }
 
 /* Other hosts compute the same number, so every byte that goes into it is fixed. */
-bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
+bool folder_identity(const struct folder *folder, const char *executable, struct identity *identity,
                      struct error *error)
 {
     uint64_t hash = HASH_START;
 
+    identity->source[0] = '\0';
     hash_mix(&hash, folder->text.data, folder->text.len);
     mix_label(&hash, "source=");
     if (!manifest_has_command(&folder->manifest) &&
-        !mix_source(&hash, folder->path, executable, error))
+        !mix_source(&hash, identity->source, folder->path, executable, error))
         return false;
     if (folder->manifest.param != 0) {
         mix_label(&hash, "param=");
         hash_mix(&hash, &folder->manifest.param, sizeof folder->manifest.param); /* little-endian */
     }
-    *identity = hash;
+    identity->number = hash;
     return true;
 }
 

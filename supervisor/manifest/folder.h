@@ -29,6 +29,16 @@ struct folder {
     uint64_t code_bytes;
 };
 
+enum {
+    FOLDER_SOURCE_SIZE = 129
+};
+
+/* What a program says that it is. Two builds may say the same. */
+struct identity {
+    uint64_t number;                 /* the value of PT_PTX_HASH */
+    char source[FOLDER_SOURCE_SIZE]; /* the start of source.hash, escaped; or empty */
+};
+
 /* Reads a folder and judges it. False only when memory ran out; then there is nothing to free. */
 bool folder_read(struct folder *folder, const char *path);
 bool folder_read_alone(struct folder *folder, const char *path);
@@ -38,10 +48,10 @@ bool folder_describe(struct folder *folder, const char *path, const char *text,
                      struct error *error);
 
 /*
- * The value of PT_PTX_HASH, for a FOLDER_OK folder. Without a source.hash it reads the whole of
+ * Of a FOLDER_OK folder. Without a source.hash it reads the whole of
  * `executable`, which may be a copy of the folder's.
  */
-bool folder_identity(const struct folder *folder, const char *executable, uint64_t *identity,
+bool folder_identity(const struct folder *folder, const char *executable, struct identity *identity,
                      struct error *error);
 
 /* The tree_digest of its target's folder under `root`, which may be a copy. A command's is 0. */

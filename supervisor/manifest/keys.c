@@ -28,6 +28,7 @@ struct key {
         KEY_ANYTHING,
     } kind;
     bool inert;
+    bool live; /* only the supervisor reads it, so it can change under running processes */
     bool (*read)(struct reading *reading, const struct toml_value *value);
     size_t offset;
     uint32_t min, max;
@@ -293,6 +294,26 @@ static bool read_write_paths(struct reading *reading, const struct toml_value *v
     return value_each(reading, value, MANIFEST_MAX_PATHS, take_write_path);
 }
 
+static bool climbs(const char *path)
+{
+    for (const char *dots = path; (dots = strstr(dots, "..")); dots += 2)
+        if ((dots == path || dots[-1] == '/') && (dots[2] == '\0' || dots[2] == '/'))
+            return true;
+    return false;
+}
+
+static bool read_probe(struct reading *reading, const struct toml_value *value)
+{
+    if (!value_string(reading, value))
+        return false;
+    const char *path = value->string.bytes;
+    if (path[0] == '\0' || path[0] == '/' || climbs(path))
+        return value_fail(reading, "probe must name a file in the program's folder; write one like "
+                                   "probe = \"sample.pdf\"");
+    reading->manifest->probe = strdup(path);
+    return reading->manifest->probe || value_no_memory(reading);
+}
+
 static const char *const policies[] = {
     [MESH_POLICY_CONTINUOUS] = "continuous",
     [MESH_POLICY_PERIODIC] = "periodic",
@@ -325,13 +346,13 @@ static const struct key keys[] = {
     {"name", .read = read_name},
     {"abi", .read = read_abi},
     {"backends", .read = read_backends},
-    {"autostart", FLAG(autostart)},
+    {"autostart", FLAG(autostart), .live = true},
     {"param", NUMBER(param, 0, UINT32_MAX)},
     {"command", .read = read_command},
     {"args", .read = read_args},
     {"env", .read = read_env},
 
-    {"nodes", .read = read_nodes},
+    {"nodes", .read = read_nodes, .live = true},
     {"policy", CHOICE(policy, policies)},
     {"hz", NUMBER(hz, 1, 1000)},
     {"fanout", NUMBER(fanout, 1, 32)},
@@ -357,23 +378,24 @@ static const struct key keys[] = {
     {"scratch_bytes", NUMBER(scratch_bytes, 0, MESH_MAX_SCRATCH_BYTES)},
     {"request_bytes", NUMBER(request_bytes, 0, MANIFEST_MAX_PAYLOAD)},
     {"response_bytes", NUMBER(response_bytes, 0, MANIFEST_MAX_PAYLOAD)},
-    {"persist", FLAG(persist)},
+    {"persist", FLAG(persist), .live = true},
 
-    {"restart", FLAG_CHOICE(restart, restarts)},
-    {"max_failures", NUMBER(max_failures, 0, UINT32_MAX)},
-    {"backoff_ms", NUMBER(backoff_ms, 1, UINT32_MAX)},
-    {"backoff_max_ms", NUMBER(backoff_max_ms, 1, UINT32_MAX)},
-    {"ready_ms", NUMBER(ready_ms, 1, UINT32_MAX)},
-    {"stop_ms", NUMBER(stop_ms, 0, UINT32_MAX)},
-    {"task_ms", NUMBER(task_ms, 0, UINT32_MAX)},
-    {"cancel_ms", NUMBER(cancel_ms, 0, UINT32_MAX)},
-    {"on_crash", FLAG_CHOICE(reset_on_crash, crash_actions)},
+    {"restart", FLAG_CHOICE(restart, restarts), .live = true},
+    {"max_failures", NUMBER(max_failures, 0, UINT32_MAX), .live = true},
+    {"backoff_ms", NUMBER(backoff_ms, 1, UINT32_MAX), .live = true},
+    {"backoff_max_ms", NUMBER(backoff_max_ms, 1, UINT32_MAX), .live = true},
+    {"ready_ms", NUMBER(ready_ms, 1, UINT32_MAX), .live = true},
+    {"stop_ms", NUMBER(stop_ms, 0, UINT32_MAX), .live = true},
+    {"task_ms", NUMBER(task_ms, 0, UINT32_MAX), .live = true},
+    {"cancel_ms", NUMBER(cancel_ms, 0, UINT32_MAX), .live = true},
+    {"on_crash", FLAG_CHOICE(reset_on_crash, crash_actions), .live = true},
     {"isolation", FLAG_CHOICE(process_isolation, isolations)},
-    {"standby", FLAG(standby)},
+    {"standby", FLAG(standby), .live = true},
     {"preload", FLAG(preload)},
-    {"retries", NUMBER(retries, 0, UINT32_MAX)},
+    {"retries", NUMBER(retries, 0, UINT32_MAX), .live = true},
     {"max_tasks", NUMBER(max_tasks, 0, UINT32_MAX)},
-    {"crash_data", FLAG(crash_data)},
+    {"crash_data", FLAG(crash_data), .live = true},
+    {"probe", .read = read_probe, .live = true},
 
     {"sandbox", FLAG(sandbox)},
     {"read_paths", .read = read_read_paths},
@@ -489,6 +511,13 @@ bool keys_read(struct reading *reading, const struct toml_value *value)
     reading->manifest->lines[key - keys] = value->line;
     return read_value(reading, key, value) &&
            (!key->inert || value_append(reading, &reading->manifest->inert_keys, key->name));
+}
+
+bool keys_is_live(struct toml_text name)
+{
+    const struct key *key = find_key(name);
+
+    return key && key->live;
 }
 
 unsigned keys_line(const struct manifest *manifest, const char *key)

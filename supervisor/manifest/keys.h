@@ -13,4 +13,7 @@ unsigned keys_line(const struct manifest *manifest, const char *key);
 /* Makes that key the one in hand, so that a message names its line. Returns `reading`. */
 struct reading *keys_blame(struct reading *reading, const char *key);
 
+/* Whether a change of it takes effect with no new process. */
+bool keys_is_live(struct toml_text name);
+
 #endif

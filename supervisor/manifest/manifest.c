@@ -213,6 +213,24 @@ static bool settle_sandbox(struct reading *reading)
     return !manifest_isolates_calls(reading->manifest) || settle_lone_calls(reading);
 }
 
+static bool check_probe(struct reading *reading)
+{
+    static const char *const links[] = {"reads", "feeds", "peer"};
+    const struct manifest *manifest = reading->manifest;
+
+    if (!manifest->probe)
+        return true;
+    for (size_t i = 0; i < ARRAY_LEN(links); i++)
+        if (has(reading, links[i]))
+            return value_fail(keys_blame(reading, "probe"),
+                              "a probe runs apart from every other program; remove probe or %s",
+                              links[i]);
+    return manifest_has_window(manifest) || manifest->request_bytes > 0 ||
+           manifest->response_bytes > 0 ||
+           value_fail(keys_blame(reading, "probe"),
+                      "a probe is a request, and this program takes none; add request_bytes");
+}
+
 /* The keys have been checked, so these are the only types left. */
 static void mix_scalar(uint64_t *hash, const struct toml_value *value)
 {
@@ -226,24 +244,21 @@ static void mix_scalar(uint64_t *hash, const struct toml_value *value)
         hash_mix(hash, &value->boolean, sizeof value->boolean);
 }
 
-/* A sum, so that the order of the keys does not count. */
-static uint64_t digest_of(const struct toml_value *root)
+/* Sums, so that the order of the keys does not count. */
+static void take_digests(struct manifest *manifest, const struct toml_value *root)
 {
-    uint64_t sum = 0;
-
     for (const struct toml_value *value = root->first; value; value = value->next) {
         uint64_t hash = HASH_START;
 
-        if (toml_text_is(value->key, "nodes"))
-            continue;
         hash_mix(&hash, value->key.bytes, value->key.len + 1);
         mix_scalar(&hash, value);
         for (const struct toml_value *item = value->type == TOML_ARRAY ? value->first : NULL; item;
              item = item->next)
             mix_scalar(&hash, item);
-        sum += seed_next(&hash);
+        uint64_t term = seed_next(&hash);
+        manifest->digest += term;
+        manifest->worker_digest += keys_is_live(value->key) ? 0 : term;
     }
-    return sum;
 }
 
 static bool read_native(struct reading *reading, const struct toml_value *root, const char *folder)
@@ -251,11 +266,11 @@ static bool read_native(struct reading *reading, const struct toml_value *root, 
     for (const struct toml_value *value = root->first; value; value = value->next)
         if (!keys_read(reading, value))
             return false;
-    reading->manifest->digest = digest_of(root);
+    take_digests(reading->manifest, root);
     settle_isolation(reading);
     return settle_name(reading, folder) && settle_backoff(reading) && settle_command(reading) &&
            settle_payloads(reading) && check_policy(reading) && settle_sandbox(reading) &&
-           check_shape(reading) && layout_check(reading);
+           check_shape(reading) && check_probe(reading) && layout_check(reading);
 }
 
 /* Its own host judges its keys. A name is all that a listing needs, and may stay empty. */
@@ -352,5 +367,6 @@ void manifest_free(struct manifest *manifest)
     free_list(&manifest->write_paths);
     free_list(&manifest->inert_keys);
     free(manifest->feeds);
+    free(manifest->probe);
     *manifest = (struct manifest){0};
 }

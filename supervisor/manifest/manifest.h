@@ -94,11 +94,13 @@ struct manifest {
     bool process_isolation, standby, preload;
     uint32_t request_bytes, response_bytes;
     bool persist, crash_data;
+    char *probe; /* a path inside its folder, or NULL */
     bool sandbox, network;
     bool hides_folder; /* from its sandbox. It has no key: see daemon/private.c */
     struct manifest_list read_paths, write_paths;
 
-    uint64_t digest; /* of every key and value but `nodes`, however they are spelt */
+    uint64_t digest;                   /* of every key and value, however they are spelt */
+    uint64_t worker_digest;            /* of those whose change needs new processes */
     struct manifest_list inert_keys;   /* those present that have no effect on this host */
     unsigned lines[MANIFEST_MAX_KEYS]; /* for messages: see keys_line() */
 };
@@ -121,6 +123,11 @@ void manifest_free(struct manifest *manifest);
 static inline bool manifest_has_window(const struct manifest *manifest)
 {
     return manifest->request.len > 0 || manifest->response.len > 0;
+}
+
+static inline uint32_t manifest_request_limit(const struct manifest *manifest)
+{
+    return manifest->request_bytes > 0 ? manifest->request_bytes : manifest->request.len;
 }
 
 /* Whether its worker is ours, which runs a command. Its folder then needs no executable. */

@@ -145,6 +145,8 @@ def test_json_fields(busy):
 def metrics(supervisor):
     text = supervisor.adm("metrics").stdout.decode()
     kinds = dict(re.findall(r"^# TYPE (\w+) (\w+)", text, re.M))
+    kinds |= {name + part: kind for name, kind in kinds.items() if kind == "histogram"
+              for part in ("_bucket", "_sum", "_count")}
     return {" ".join([name, kinds[name], *re.findall(r'(\w+)="', labels)])
             for name, labels in re.findall(r"^(\w+)(\S*) ", text, re.M)}
 

@@ -4,6 +4,7 @@
  * gain members.
  */
 #include "abi/areas.h"
+#include "abi/causes.h"
 #include "abi/notes.h"
 #include "abi/shelf.h"
 #include "abi/tickets.h"
@@ -81,13 +82,15 @@ AT(node_words, limit_ms, 12, 4);
 AT(node_words, started, 16, 8);
 AT(node_words, done, 24, 8);
 AT(node_words, has_emitted, 32, 4);
+AT(node_words, output_pipe, 40, 8);
 IS(sizeof(struct node_words), 64);
 
 AT(ticket_words, claim, 0, 8);
 AT(ticket_words, seed, 8, 8);
 AT(ticket_words, failed, 16, 4);
 AT(ticket_words, cancelled, 20, 4);
-IS(sizeof(struct ticket_words), 24);
+AT(ticket_words, stamp, 24, 4);
+IS(sizeof(struct ticket_words), 32);
 
 AT(mesh_doorbell, nodes, 0, 64);
 AT(mesh_doorbell, rings, 64, 4);
@@ -96,6 +99,7 @@ IS(sizeof(struct mesh_doorbell), 128);
 AT(page_error, status, 0, 4);
 AT(page_error, started, 4, 4);
 AT(page_error, signal, 8, 4);
+AT(page_error, cause, 12, 4);
 AT(page_error, crash_id, 16, 8);
 AT(page_error, message, 24, 512);
 IS(sizeof(struct page_error), 536);
@@ -111,10 +115,11 @@ AT(page, result, 40, 4);
 AT(page, response_len, 44, 4);
 AT(page, bell_page, 48, 4);
 AT(page, cpu, 52, 4);
-AT(page, tries, 56, 4);
+AT(page, stamp, 56, 4);
 AT(page, limit_ms, 60, 4);
 AT(page, stream_head.produced, 64, 4);
 AT(page, use, 128, 4);
+AT(page, tries, 132, 4);
 AT(page, stream_tail.consumed, 192, 4);
 AT(page, stream_tail.writer_waits, 196, 4);
 AT(page, waiting, 256, 4);
@@ -136,15 +141,30 @@ AT(task_file, host_waiting, 128, 4);
 AT(task_file, inbox_has_holes, 256, 4);
 AT(task_file, watched_ms, 260, 4);
 AT(task_file, serials, 384, 4096);
-AT(task_file, tickets, 4480, 1536);
-AT(task_file, processes, 6016, 32768);
-AT(task_file, node_words, 38784, 16384);
-AT(task_file, ticket_messages, 55168, 32768);
-IS(sizeof(struct task_file), 87936);
+AT(task_file, tickets, 4480, 2048);
+AT(task_file, processes, 6528, 32768);
+AT(task_file, node_words, 39296, 16384);
+AT(task_file, ticket_messages, 55680, 32768);
+AT(task_file, tallies, 88448, 196608);
+IS(sizeof(struct task_file), 285056);
+
+IS(TALLY_CANCELLED, 11);
+IS(STAMP_SHIFT, 10);
+IS(CRASH_EXIT, 1);
+IS(CRASH_PAST_LIMIT, 11);
+AT(node_tally, counts.verdicts, 0, 96);
+AT(node_tally, counts.running.sum_ns, 96, 8);
+AT(node_tally, counts.running.buckets, 104, 136);
+AT(node_tally, counts.queued, 240, 144);
+AT(node_tally, failure.at, 384, 8);
+AT(node_tally, failure.message, 392, 256);
+IS(sizeof(struct node_tally), 768);
 
 AT(bell_file, bell, 0, 128);
 AT(bell_file, hints, 128, 128);
-IS(sizeof(struct bell_file), 256);
+AT(bell_file, yielding, 256, 128);
+AT(bell_file, unserved, 384, 96);
+IS(sizeof(struct bell_file), 512);
 
 AT(page_file, gate, 0, 4);
 AT(page_file, pages, 4096, 4194304);
@@ -171,6 +191,7 @@ IS(sizeof(struct page_note), 128);
 AT(noted_verdict, status, 0, 4);
 AT(noted_verdict, started, 4, 4);
 AT(noted_verdict, signal, 8, 4);
+AT(noted_verdict, cause, 12, 4);
 AT(noted_verdict, crash_id, 16, 8);
 AT(noted_verdict, message, 24, 4072);
 IS(sizeof(struct noted_verdict), 4096);

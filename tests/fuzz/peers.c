@@ -45,7 +45,7 @@ int peers_connect(uid_t uid)
     rig_start();
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     CHECK(descriptors_book(&rig.supervisor.host.descriptors, 1, 0));
-    peer_open(&rig.server.peers, ends[0], uid, uid == 0);
+    peer_open(&rig.server.peers, ends[0], (struct caller){true, 1, uid}, uid == 0);
     return ends[1];
 }
 

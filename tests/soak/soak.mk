@@ -17,7 +17,7 @@ tests_soak_soak_SOURCES = \
 	tests/soak/soak.c tests/soak/soak.h \
 	tests/tools/chaos.h tests/tools/chaos_caller.c tests/tools/chaos_site.c $(killer) $(ledger)
 tests_soak_soak_LDADD = libdaemon.a libsandbox.a libmanifest.a libbase.a libclient.la $(EV_LIBS) \
-	$(SECCOMP_LIBS) $(ZSTD_LIBS)
+	$(MD_LIBS) $(SECCOMP_LIBS) $(ZSTD_LIBS)
 
 tests_soak_aged_SOURCES = tests/soak/aged.c tests/soak/gauge.c $(ledger) $(meshvisord_SOURCES)
 tests_soak_aged_LDADD = $(meshvisord_LDADD)

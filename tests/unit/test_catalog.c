@@ -125,11 +125,11 @@ static void put_elf_program(void)
 
 static uint64_t identity_of(const char *path, const char *executable)
 {
-    uint64_t identity = 0;
+    struct identity identity;
 
     assert_folder(path, FOLDER_OK, TARGET);
     ck_assert_msg(folder_identity(&folder, executable, &identity, &error), "%s", error.text);
-    return identity;
+    return identity.number;
 }
 
 static bool read_catalogs(void)
@@ -270,7 +270,7 @@ END_TEST
 
 START_TEST(without_a_source_hash_every_byte_of_the_executable_counts)
 {
-    uint64_t unused;
+    struct identity unused;
 
     put_elf_program();
     uint64_t first = identity_of("hello", EXECUTABLE);

@@ -369,6 +369,8 @@ static bool act(const struct task *task, uint32_t op, uint32_t arg)
         return true;
     case OP_PRINT_BINARY:
         print_binary();
+        if (arg != 0)
+            abort();
         return true;
     case OP_CLOSE_OUTPUT:
         close(STDOUT_FILENO);

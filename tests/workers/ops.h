@@ -44,7 +44,7 @@ enum test_op {
     OP_INPUT = 30,        /* empties the input queue; returns h, where h = 31 h + byte from 0 */
     OP_PRINT = 31,        /* prints "line <arg>" */
     OP_FLOOD = 32,        /* prints arg MiB with no newline */
-    OP_PRINT_BINARY = 33, /* prints a line of escapes, NULs and invalid UTF-8 */
+    OP_PRINT_BINARY = 33, /* prints escapes, NULs and invalid UTF-8; with an arg, then aborts */
     OP_CLOSE_OUTPUT = 34, /* closes stdout and stderr */
     OP_GRANDCHILD = 35,   /* returns the pid of a child in its own session that ignores SIGTERM */
     OP_TRASH_BLOCK = 36,  /* fills its control block with the byte arg; above 255, arg is a seed */

@@ -101,7 +101,7 @@ static uint32_t search(const struct deed *deed)
 
 static uint32_t forge_status(const struct deed *deed)
 {
-    deed->claim.page->error = (struct page_error){deed->arg, false, SIGSEGV, 77, ""};
+    deed->claim.page->error = (struct page_error){deed->arg, false, SIGSEGV, 2, 77, ""};
     memset(page_message(deed->claim.page), '\x1b', PAGE_MESSAGE_BYTES);
     finish(deed, PAGE_ERROR);
     return 0;

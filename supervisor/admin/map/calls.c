@@ -60,6 +60,7 @@ static mesh_status open_client(struct map_runner *runner, struct error *error)
         return status;
     }
     runner->self = client;
+    mesh_client_yield(client);
     mesh_client_limit_tasks(client, in->timeout_ms);
     if (in->map.range || (runner->request_limit = mesh_client_request_limit(client)) > 0)
         return MESH_CALL_OK;

@@ -18,6 +18,7 @@ enum column {
     STATE,
     NODES,
     RATE,
+    FAILING,
     QUEUE,
     P50,
     P99,
@@ -33,10 +34,10 @@ static const struct {
     const char *title;
     int width, rank;
 } table[TABLE_COLUMNS] = {
-    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0},    [NODES] = {"NODES", 7, 7},
-    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 3},     [P50] = {"P50", 6, 8},
-    [P99] = {"P99", 6, 4},         [CPU] = {"CPU%", 5, 5},        [MEMORY] = {"MEM", 5, 6},
-    [CRASHES] = {"CRASHES", 7, 2}, [LONGEST] = {"LONGEST", 7, 9},
+    [NAME] = {"NAME", -15, 0},     [STATE] = {"STATE", -8, 0},     [NODES] = {"NODES", 7, 8},
+    [RATE] = {"RATE/s", 6, 1},     [QUEUE] = {"QUEUE", 5, 4},      [P50] = {"P50", 6, 9},
+    [P99] = {"P99", 6, 5},         [CPU] = {"CPU%", 5, 6},         [MEMORY] = {"MEM", 5, 7},
+    [CRASHES] = {"CRASHES", 7, 2}, [LONGEST] = {"LONGEST", 7, 10}, [FAILING] = {"FAIL", 4, 3},
 };
 
 enum {
@@ -108,6 +109,8 @@ static const char *cell_text(char out[CURSOR_NUMBER_SIZE], enum column column,
         return out;
     case RATE:
         return history->samples > 0 ? cursor_count(out, latest_rate(history, 1)) : "-";
+    case FAILING:
+        return status_format_failing(out, program);
     case QUEUE:
         return cursor_count(out, (double)program->queued);
     case P50:
@@ -149,6 +152,13 @@ static void draw_rates(struct cursor *cursor, const struct top_history *history)
         cursor_bar(cursor, INK_LABEL, RATE_HEIGHT * latest_rate(history, back) / highest);
 }
 
+static bool is_alarming(enum column column, const Meshpb__Program *program)
+{
+    return column == CRASHES
+               ? program->totals->crashes > 0
+               : column == FAILING && program->calls && program->calls->recent_failures > 0;
+}
+
 static void draw_program(struct cursor cursor, const struct top_model *model, size_t index)
 {
     const Meshpb__Program *program = model->reply->programs[index];
@@ -156,10 +166,10 @@ static void draw_program(struct cursor cursor, const struct top_model *model, si
     char text[CURSOR_NUMBER_SIZE];
 
     for (enum column column = 0; column < TABLE_COLUMNS; column++) {
-        enum ink ink = index == model->selected ? INK_SELECTED
-                       : column == STATE        ? ink_of_state(program->state)
-                       : column == CRASHES && program->totals->crashes > 0 ? INK_BAD
-                                                                           : INK_PLAIN;
+        enum ink ink = index == model->selected       ? INK_SELECTED
+                       : column == STATE              ? ink_of_state(program->state)
+                       : is_alarming(column, program) ? INK_BAD
+                                                      : INK_PLAIN;
 
         draw_cell(&cursor, column, ink, cell_text(text, column, program, history));
     }
@@ -237,6 +247,12 @@ static void draw_summary(struct space *space, const Meshpb__Program *program)
     cursor_rule(&cursor);
     draw_values(space, MAX(rows / 8, 1), "counters", program->counters, program->n_counters, false);
     draw_values(space, MAX(rows / 4, 1), "fields", program->fields, program->n_fields, true);
+    if (program->calls && program->calls->failure_time_ms != 0 &&
+        program->calls->failure_status != MESHPB__STATUS__CRASHED) {
+        cursor = take_row(space);
+        cursor_print(&cursor, INK_LABEL, "error    ");
+        cursor_write(&cursor, INK_PLAIN, status_failure_message(program->calls));
+    }
     if (program->last_crash) {
         cursor = take_row(space);
         cursor_print(&cursor, INK_LABEL, "crash    ");

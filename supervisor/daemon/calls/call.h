@@ -37,6 +37,13 @@ struct verdict verdict_at_gate(uint32_t gate);
 /* What to tell the caller. A crash's last lines of output are for administrators only. */
 void verdict_describe(const struct verdict *verdict, bool with_output, char *out, size_t size);
 
+/* Who made a call, as the kernel told us when they connected. */
+struct caller {
+    bool is_known;
+    pid_t pid;
+    uid_t uid;
+};
+
 /* Embedded in its owner, who keeps it and its body until it is answered or abandoned. */
 struct call {
     enum call_kind kind;
@@ -46,13 +53,15 @@ struct call {
     size_t len;
     uint32_t limit_ms; /* for its task, or 0 */
     bool result_only;  /* a task whose op is OP_REQ: it needs the window, and wants no response */
+    bool yields;       /* a request that lets others go first, as every job item does */
+    struct caller caller;
     void (*answer)(struct call *call, const struct verdict *verdict);
 
     /* The dispatcher's. */
     bool on_ring, retried;
     uint32_t ticket;
     uint32_t tries; /* its owner may start this above 0 */
-    uint64_t seed;
+    uint64_t seed, submitted;
     TAILQ_ENTRY(call) link;
 };
 
@@ -72,6 +81,7 @@ enum overdue {
 /* One for each running task. Start from zero. */
 struct task_timer {
     bool seen, was_unwanted;
+    uint32_t task_ms; /* as it was when the task was first seen */
     uint64_t running_ns, unwanted_ns;
     enum overdue overdue;
 };

@@ -40,14 +40,16 @@ struct channel *channel_open(const struct manifest *manifest, struct descriptors
                              struct error *error)
 {
     static uint64_t opened;
-    struct channel *channel = malloc(sizeof *channel);
+    struct channel *channel = calloc(1, sizeof *channel); /* most of it is never touched */
 
     if (!channel) {
         error_set(error, "out of memory");
         return NULL;
     }
-    *channel = (struct channel){
-        .number = ++opened, .holders = 1, .direct.files = &channel->files, .wake = wake};
+    channel->number = ++opened;
+    channel->holders = 1;
+    channel->direct.files = &channel->files;
+    channel->wake = wake;
     if (!task_files_open(&channel->files, manifest, budget, thread, error)) {
         channel_release(channel);
         return NULL;
@@ -109,6 +111,16 @@ void channel_serve_ring(struct channel *channel, struct dispatch *dispatch)
     dispatch_use_files(dispatch, channel->files.file, channel->files.bells);
 }
 
+void channel_count_into(struct channel *channel, struct outcomes *outcomes)
+{
+    direct_count_into(&channel->direct, outcomes);
+}
+
+void channel_gather(struct channel *channel)
+{
+    direct_gather(&channel->direct);
+}
+
 struct paths channel_paths(struct channel *channel, struct dispatch *dispatch)
 {
     return (struct paths){&channel->direct, dispatch};
@@ -134,10 +146,12 @@ struct process_words *channel_process_words(struct channel *channel, struct node
     return &channel->files.file->processes[nodes.process];
 }
 
-void channel_begin_run(struct channel *channel, struct node_range nodes)
+void channel_begin_run(struct channel *channel, struct node_range nodes, uint64_t output_pipe)
 {
     memset(channel_process_words(channel, nodes), 0, sizeof(struct process_words));
     direct_begin_run(&channel->direct, nodes.first, nodes.count);
+    if (nodes.count == 1)
+        channel->files.file->node_words[nodes.first].output_pipe = output_pipe;
 }
 
 void channel_halt(struct channel *channel, struct node_range nodes)
@@ -173,8 +187,9 @@ void channel_end_run(struct channel *channel, struct node_range nodes, bool died
 bool channel_lease(struct channel *channel, struct lessee lessee, size_t wanted,
                    Meshpb__Lease *lease, struct frame_files *files, struct error *error)
 {
-    struct user_pages *user = lessee.admin ? task_files_admins(&channel->files)
-                                           : task_files_guest(&channel->files, lessee.uid, error);
+    struct user_pages *user = lessee.admin
+                                  ? task_files_admins(&channel->files)
+                                  : task_files_guest(&channel->files, lessee.caller.uid, error);
 
     if (!user)
         return false;
@@ -186,6 +201,8 @@ bool channel_lease(struct channel *channel, struct lessee lessee, size_t wanted,
                    ? error_set(error, "out of memory")
                    : error_set(error, "all of its task pages are leased: the limit is %d",
                                TASK_FILE_PAGES);
+    for (size_t i = 0; i < lease->n_pages; i++)
+        direct_name_caller(&channel->direct, lease->pages[i], lessee.caller);
     if (lessee.is_first)
         *files = (struct frame_files){
             user->notes ? 3 : 2,

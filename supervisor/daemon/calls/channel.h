@@ -33,6 +33,8 @@ const struct segment *channel_mailbox(const struct channel *channel);
 
 /* Makes the ticket ring use this channel's words and doorbell. */
 void channel_serve_ring(struct channel *channel, struct dispatch *dispatch);
+void channel_count_into(struct channel *channel, struct outcomes *outcomes);
+void channel_gather(struct channel *channel); /* into those */
 struct paths channel_paths(struct channel *channel, struct dispatch *dispatch);
 
 /* Asks the next node that finds its inbox empty to wake the supervisor. */
@@ -47,7 +49,7 @@ void channel_watch_inbox(struct channel *channel);
 void channel_give_descriptors(struct channel *channel, int *fds);
 
 /* For a worker that is built with our SDK, which alone uses the task file. */
-void channel_begin_run(struct channel *channel, struct node_range nodes);
+void channel_begin_run(struct channel *channel, struct node_range nodes, uint64_t output_pipe);
 void channel_halt(struct channel *channel, struct node_range nodes);
 struct process_words *channel_process_words(struct channel *channel, struct node_range nodes);
 bool channel_nodes_are_sound(const struct channel *channel, struct node_range nodes);
@@ -61,7 +63,7 @@ void channel_end_run(struct channel *channel, struct node_range nodes, bool died
 /* A connection that leases pages. */
 struct lessee {
     uint64_t number;
-    uid_t uid;
+    struct caller caller;
     bool admin;
     bool is_first; /* it has none yet */
 };
@@ -71,7 +73,7 @@ bool channel_lease(struct channel *channel, struct lessee lessee, size_t wanted,
                    Meshpb__Lease *lease, struct frame_files *files, struct error *error);
 void channel_end_lease(struct channel *channel, uint64_t lessee);
 
-/* Queues a call as a caller would, for a replay. Returns its page, or NULL. */
+/* Queues a call as a caller would, for a replay or a probe. Returns its page, or NULL. */
 struct page *channel_submit(struct channel *channel, const struct call *call, struct error *error);
 
 /* A gate that refuses also answers what is queued. GATE_MOVED is final. */

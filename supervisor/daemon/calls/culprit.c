@@ -18,6 +18,8 @@ static struct culprit read_page(const struct running_call *call, const struct di
         .body = in_area ? NULL : page->request,
         .fd = direct->records[call->index].user->segment.fd,
         .area_off = area.off,
+        .caller = direct->records[call->index].caller,
+        .began = call->started,
     };
 }
 
@@ -30,12 +32,15 @@ static struct culprit read_ticket(const struct running_call *call, const struct 
                             .seed = flight->seed,
                             .len = flight->len,
                             .body = body,
-                            .result_only = flight->result_only};
+                            .result_only = flight->result_only,
+                            .caller = flight->caller,
+                            .began = call->started ? call->started : flight->published};
 }
 
 struct culprit culprit_read(const struct running_call *call, struct paths paths)
 {
     if (!call->on_page)
         return read_ticket(call, paths.dispatch);
-    return call->page ? read_page(call, paths.direct) : (struct culprit){.is_lost = true};
+    return call->page ? read_page(call, paths.direct)
+                      : (struct culprit){.is_lost = true, .began = call->started};
 }

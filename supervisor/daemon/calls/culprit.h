@@ -12,6 +12,8 @@ struct culprit {
     int fd;
     uint64_t area_off;
     bool result_only;
+    struct caller caller;
+    uint64_t began; /* its task did no earlier than this */
 };
 
 struct culprit culprit_read(const struct running_call *call, struct paths paths);

@@ -75,6 +75,7 @@ static void note_verdict(const struct user_pages *user, uint32_t index, uint64_t
     noted->status = verdict->status;
     noted->started = verdict->started;
     noted->signal = verdict->crash ? verdict->crash->signal : 0;
+    noted->cause = verdict->crash ? verdict->crash->cause : CRASH_NONE;
     noted->crash_id = verdict->crash ? verdict->crash->id : 0;
     verdict_describe(verdict, user->serial == ADMINS_SERIAL, noted->message, sizeof noted->message);
     note_give_verdict(&user->notes->notes[index], state);
@@ -86,12 +87,15 @@ static void answer(struct direct *direct, uint32_t index, uint64_t state,
     const struct user_pages *user = direct->records[index].user;
     struct page *page = &user->file->pages[index];
 
+    if (direct->outcomes)
+        outcomes_count(direct->outcomes, verdict);
     page->error.status = verdict->status;
     if (user->notes) {
         note_verdict(user, index, state, verdict);
     } else {
         page->error.started = verdict->started;
         page->error.signal = verdict->crash ? verdict->crash->signal : 0;
+        page->error.cause = verdict->crash ? verdict->crash->cause : CRASH_NONE;
         page->error.crash_id = verdict->crash ? verdict->crash->id : 0;
         verdict_describe(verdict, user->serial == ADMINS_SERIAL, page_message(page),
                          PAGE_MESSAGE_BYTES);
@@ -316,6 +320,13 @@ void direct_count(struct direct *direct)
             record->done = done;
         }
     }
+}
+
+void direct_gather(struct direct *direct)
+{
+    if (direct->outcomes)
+        outcomes_gather(direct->outcomes, &direct->seen, direct->files->file, direct->files->bells,
+                        direct->most_nodes);
 }
 
 /* For a node whose own word is no help. -1 for none. */

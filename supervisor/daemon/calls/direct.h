@@ -9,6 +9,7 @@
 
 #include "abi/pages.h"
 #include "daemon/calls/death.h"
+#include "daemon/calls/outcomes.h"
 #include "daemon/calls/task_files.h"
 
 /* Of the latest call on a page that has a note. Its timer goes with it from node to node. */
@@ -23,6 +24,7 @@ struct noted_call {
 struct page_record {
     struct user_pages *user; /* whose file it is in, or NULL */
     uint64_t holder;         /* a connection's number, or 0 */
+    struct caller caller;    /* the latest holder */
     bool is_bell;            /* the first of its lease, on which the holder sleeps */
     uint32_t call, tries;    /* the tries that this call has used */
 
@@ -43,6 +45,7 @@ struct node_record {
 
 struct direct {
     struct task_files *files;
+    struct outcomes *outcomes; /* its program's; NULL until that first uses it */
     enum gate gate;
     struct page_record *records;
     uint32_t count;    /* pages that were ever leased, which are the lowest ones */
@@ -53,6 +56,7 @@ struct direct {
     uint64_t
         answerers[NODE_SET_WORDS]; /* the nodes that callers have vouched for since the audit */
     uint64_t done;                 /* calls that nodes have finished, as of direct_count */
+    struct seen_tallies seen;
 };
 
 /* NULL for one that is in no file. */
@@ -64,6 +68,11 @@ struct page_note *direct_note(const struct direct *direct, uint32_t index);
 /* Fills `pages`, and returns how many there were to be had. */
 size_t direct_lease(struct direct *direct, struct user_pages *user, uint64_t holder, bool first,
                     uint32_t *pages, size_t wanted);
+
+static inline void direct_name_caller(struct direct *direct, uint32_t index, struct caller caller)
+{
+    direct->records[index].caller = caller;
+}
 
 /* Queued calls are dropped. A page whose call is running is free once that ends. */
 void direct_release(struct direct *direct, uint64_t holder);
@@ -78,6 +87,14 @@ void direct_end_run(struct direct *direct, uint32_t first_node, uint32_t node_co
 bool direct_nodes_are_sound(const struct direct *direct, uint32_t first_node, uint32_t node_count);
 
 void direct_count(struct direct *direct);
+
+static inline void direct_count_into(struct direct *direct, struct outcomes *outcomes)
+{
+    direct->outcomes = outcomes;
+}
+
+/* Adds to those outcomes what nodes and callers have counted. */
+void direct_gather(struct direct *direct);
 
 /* For running.h. */
 void direct_list_running(struct direct *direct, struct running_calls *running);

@@ -9,12 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define JOB_PERIOD_NS (2 * NS_PER_MS)
+
 void dispatch_init(struct dispatch *dispatch, struct slot *slot, uint64_t seed)
 {
     *dispatch =
         (struct dispatch){.slot = slot, .tickets.ring.control = slot_control(slot), .seeds = seed};
     TAILQ_INIT(&dispatch->tasks);
     TAILQ_INIT(&dispatch->requests);
+    TAILQ_INIT(&dispatch->yielding);
     TAILQ_INIT(&dispatch->jobs);
 }
 
@@ -28,7 +31,9 @@ static struct call_queue *queue_of(struct dispatch *dispatch, const struct call 
 {
     if (call->kind == CALL_JOB)
         return &dispatch->jobs;
-    return call->kind == CALL_REQUEST ? &dispatch->requests : &dispatch->tasks;
+    if (call->kind != CALL_REQUEST)
+        return &dispatch->tasks;
+    return call->yields ? &dispatch->yielding : &dispatch->requests;
 }
 
 static void enqueue(struct dispatch *dispatch, struct call *call, bool first)
@@ -58,6 +63,7 @@ bool dispatch_has_room(const struct dispatch *dispatch, size_t len)
 void dispatch_submit(struct dispatch *dispatch, struct call *call)
 {
     call->seed = seed_next(&dispatch->seeds);
+    call->submitted = clock_now();
     enqueue(dispatch, call, call->kind == CALL_INIT);
 }
 
@@ -134,10 +140,31 @@ static void prepare_job(struct dispatch *dispatch, const struct call *call)
     memset(job_record(slot, &manifest->job_payload, ticket), 0, manifest->job_payload.record_bytes);
 }
 
+static void follow_job_pace(struct dispatch *dispatch, uint64_t now)
+{
+    uint64_t period = now / JOB_PERIOD_NS;
+
+    if (period == dispatch->job_pace.period)
+        return;
+    dispatch->job_pace.done_before =
+        period == dispatch->job_pace.period + 1 ? dispatch->job_pace.done : 0;
+    dispatch->job_pace.done = 0;
+    dispatch->job_pace.period = period;
+}
+
+/* Nothing can pass an item on the ring, so beyond one for each node it gets a moment's worth. */
+static uint32_t most_jobs_out(const struct dispatch *dispatch)
+{
+    uint32_t lately = dispatch->job_pace.done + dispatch->job_pace.done_before;
+
+    return dispatch->nodes + (lately > dispatch->nodes ? lately : 0);
+}
+
 /* One that does not fit waits for the upgrade to end, one way or the other. */
 static bool job_may_go(const struct dispatch *dispatch, const struct call *job)
 {
     return job && fits_image(job, dispatch->slot->manifest) &&
+           dispatch->jobs_out < most_jobs_out(dispatch) &&
            (dispatch->jobs_out == 0 || job->item >> 32 == dispatch->job_high);
 }
 
@@ -152,33 +179,47 @@ static struct call *next_to_publish(const struct dispatch *dispatch, bool servin
         return NULL;
     if (!dispatch->window_busy && !TAILQ_EMPTY(&dispatch->requests))
         return TAILQ_FIRST(&dispatch->requests);
-    /* They take turns, so that neither starves the other. */
-    bool jobs_turn = !task || (task->kind != CALL_INIT && dispatch->tickets.tail % 2 == 0);
-    return jobs_turn && job_may_go(dispatch, job) ? job : task;
+    struct call *batch = job_may_go(dispatch, job) ? job : NULL;
+    if (!batch && !dispatch->window_busy)
+        batch = TAILQ_FIRST(&dispatch->yielding);
+    /* A policy's tasks never run out, so they and a batch take turns. */
+    bool is_batchs_turn = !task || (task->kind == CALL_POLICY && dispatch->tickets.tail % 2 == 0);
+    return is_batchs_turn && batch ? batch : task;
 }
 
-size_t dispatch_publish(struct dispatch *dispatch, bool serving)
+static void publish(struct dispatch *dispatch, struct call *call, uint64_t now)
+{
+    uint32_t cell = dispatch->tickets.tail % MESH_PROG_RING;
+
+    dequeue(dispatch, call);
+    if (call->kind == CALL_REQUEST)
+        fill_window(dispatch, call);
+    if (call->kind == CALL_JOB)
+        prepare_job(dispatch, call);
+    STORE_RELAXED(&dispatch->tickets.ring.file->tickets[cell].stamp,
+                  call_is_a_callers(call->kind) ? tally_stamp(call->submitted) : 0);
+    call->on_ring = true;
+    call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg, call->seed);
+    dispatch->flights[cell] = (struct flight){.call = call,
+                                              .kind = call->kind,
+                                              .limit_ms = call->limit_ms,
+                                              .len = (uint32_t)call->len,
+                                              .seed = call->seed,
+                                              .published = now,
+                                              .caller = call->caller,
+                                              .result_only = call->result_only};
+}
+
+size_t dispatch_publish(struct dispatch *dispatch, bool serving, uint32_t nodes, uint64_t now)
 {
     size_t count = 0;
 
+    dispatch->nodes = nodes;
+    follow_job_pace(dispatch, now);
     for (struct call *call; !dispatch->damaged && mesh_tickets_room(&dispatch->tickets) > 0 &&
                             (call = next_to_publish(dispatch, serving));
-         count++) {
-        dequeue(dispatch, call);
-        if (call->kind == CALL_REQUEST)
-            fill_window(dispatch, call);
-        if (call->kind == CALL_JOB)
-            prepare_job(dispatch, call);
-        call->on_ring = true;
-        call->ticket = mesh_tickets_publish(&dispatch->tickets, call->op, call->arg, call->seed);
-        dispatch->flights[call->ticket % MESH_PROG_RING] =
-            (struct flight){.call = call,
-                            .kind = call->kind,
-                            .limit_ms = call->limit_ms,
-                            .len = (uint32_t)call->len,
-                            .seed = call->seed,
-                            .result_only = call->result_only};
-    }
+         count++)
+        publish(dispatch, call, now);
     if (count > 0 && dispatch->extended)
         mesh_doorbell_ring(dispatch->bell);
     return count;
@@ -290,6 +331,7 @@ static void collect_one(struct dispatch *dispatch, uint32_t ticket)
     verdict.status = verdict.message ? MESHPB__STATUS__FAILED : MESHPB__STATUS__OK;
     credit_owner(dispatch, ticket);
     dispatch->done++;
+    dispatch->job_pace.done += kind == CALL_JOB;
     dispatch->answered += call_is_a_callers(kind);
     answer(land(dispatch, ticket), &verdict);
 }
@@ -298,6 +340,8 @@ size_t dispatch_collect(struct dispatch *dispatch)
 {
     uint64_t before = dispatch->done;
 
+    if (dispatch->jobs_out > 0)
+        follow_job_pace(dispatch, clock_now());
     for (uint32_t t = dispatch->tickets.oldest; !dispatch->damaged && t != dispatch->tickets.tail;
          t++)
         if (cell_of(dispatch, t)->out && cell_of(dispatch, t)->finished)
@@ -439,6 +483,7 @@ void dispatch_refuse(struct dispatch *dispatch, struct verdict verdict)
 {
     refuse_queue(dispatch, &dispatch->tasks, false, verdict);
     refuse_queue(dispatch, &dispatch->requests, false, verdict);
+    refuse_queue(dispatch, &dispatch->yielding, false, verdict);
     refuse_queue(dispatch, &dispatch->jobs, false, verdict);
 }
 
@@ -468,6 +513,7 @@ void dispatch_send_back_misfits(struct dispatch *dispatch)
 {
     send_back_misfits(dispatch, &dispatch->tasks);
     send_back_misfits(dispatch, &dispatch->requests);
+    send_back_misfits(dispatch, &dispatch->yielding);
     send_back_misfits(dispatch, &dispatch->jobs);
 }
 

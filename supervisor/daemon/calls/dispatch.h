@@ -28,18 +28,24 @@ struct dispatch {
 
         /* What its task's end may need to know, when the call is gone. */
         uint32_t limit_ms, len;
-        uint64_t seed;
+        uint64_t seed, published;
+        struct caller caller;
         bool result_only;
         uint8_t *kept_body;
     } flights[MESH_PROG_RING];
 
     /* Apart, so that tasks can pass requests that wait for the window, and items for job_base. */
-    struct call_queue tasks, requests, jobs;
+    struct call_queue tasks, requests, yielding, jobs;
     size_t queued, queued_bytes;
     uint64_t most_waiting; /* unclaimed tickets, or 0 for as many as the ring holds */
+    uint32_t nodes;
     bool window_busy;
     uint64_t request_seq;
     uint32_t jobs_out, job_high; /* items on the ring, and the high half that they share */
+    struct {
+        uint64_t period;
+        uint32_t done, done_before; /* in that period, and the one before it */
+    } job_pace;
 
     bool extended; /* whether the nodes that run now use the task file */
     bool damaged;  /* the ring cannot be believed until it is rebuilt */
@@ -83,7 +89,7 @@ void dispatch_submit(struct dispatch *dispatch, struct call *call);
 bool dispatch_abandon(struct dispatch *dispatch, struct call *call);
 
 /* Moves queued calls to the ring; only OP_INIT unless `serving`. Returns how many. */
-size_t dispatch_publish(struct dispatch *dispatch, bool serving);
+size_t dispatch_publish(struct dispatch *dispatch, bool serving, uint32_t nodes, uint64_t now);
 
 /* Reads the ring, and sets `damaged` if it must. Check for faults between this and collecting. */
 void dispatch_poll(struct dispatch *dispatch);

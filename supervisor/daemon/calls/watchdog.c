@@ -27,7 +27,7 @@ static enum overdue judge(const struct running_call *call, const struct manifest
 
     if (call->kind == CALL_INIT || call->is_guess) /* ready_ms bounds the first */
         return OVERDUE_NOT;
-    if (has_passed(timer->running_ns, manifest->task_ms))
+    if (has_passed(timer->running_ns, timer->task_ms))
         return OVERDUE_TASK_MS;
     if (has_passed(timer->running_ns, call->limit_ms) || timer->overdue == OVERDUE_LIMIT)
         return OVERDUE_LIMIT;
@@ -93,9 +93,11 @@ uint64_t watchdog_look(struct watchdog *watchdog, struct running_calls *running,
     uint64_t elapsed = clock_earlier(now - watchdog->looked, 2 * watchdog->gap);
     for (const struct running_call *call = running->list; call < running->list + running->count;
          call++) {
+        if (!call->timer->seen)
+            call->timer->task_ms = manifest->task_ms;
         time_task(call, elapsed, now);
         call->timer->overdue = judge(call, manifest);
-        shortest_ms = shorter(shortest_ms, call->limit_ms);
+        shortest_ms = shorter(shorter(shortest_ms, call->limit_ms), call->timer->task_ms);
     }
     note_longest(watchdog, running);
     watchdog->looked = now;

@@ -79,7 +79,11 @@ static void use_image(struct rescan *rescan, struct fetch *fetch)
         if (program)
             upgrade_forget_refusal(program);
     } else if (program) {
-        if (image)
+        if (image && trial_has_rejected(&program->trial, image))
+            upgrade_refuse(
+                program,
+                "this very build was rolled back for crashing; meshadm upgrade tries it again");
+        else if (image)
             upgrade_to(program, image);
         else
             upgrade_refuse(program, fetch->error.text);

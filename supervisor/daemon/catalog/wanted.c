@@ -18,6 +18,10 @@ static void describe(Meshpb__StoredProgram *out, struct program *program, uint64
     out->wanted = pool->lifecycle.wanted;
     out->nodes = pool->nodes != pool->image->nodes ? pool->nodes : 0;
     out->view_id = program->view_id;
+    out->image_repute = pool->image->repute;
+    out->previous_repute = program->upgrade.previous ? program->upgrade.previous->repute : 0;
+    out->rejects = program->trial.rejects;
+    out->n_rejects = program->trial.reject_count;
 }
 
 void wanted_save(struct supervisor *supervisor)
@@ -90,6 +94,12 @@ static struct program *load_from_catalog(struct supervisor *supervisor, const ch
     return program;
 }
 
+static void restore_repute(struct image *image, uint32_t repute)
+{
+    if (image && repute <= IMAGE_HAS_ANSWERED)
+        image_raise_repute(image, (enum image_repute)repute);
+}
+
 static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *stored)
 {
     struct host *host = &supervisor->host;
@@ -106,6 +116,10 @@ static void restore(struct supervisor *supervisor, const Meshpb__StoredProgram *
     struct image *previous = find_image(supervisor, stored->previous);
     struct image *offered = image ? find_image(supervisor, stored->offered) : NULL;
     upgrade_set_images(program, previous, offered ? offered : program->pool->image);
+    restore_repute(image, stored->image_repute);
+    restore_repute(previous, stored->previous_repute);
+    for (size_t i = 0; i < stored->n_rejects; i++)
+        trial_reject(&program->trial, stored->rejects[i]);
     if (stored->nodes != 0 && !program_scale(program, stored->nodes, &error))
         log_note(program->log, "cannot scale it to %u nodes again: %s", stored->nodes, error.text);
     /* Any other view starts afresh here, and must never pass for one that was saved earlier. */

@@ -68,6 +68,7 @@ static void submit(struct request *request, struct program *program, struct call
     pending->call.body = pending->body;
     pending->call.tries = request->tries;
     pending->call.limit_ms = request->limit_ms;
+    pending->call.caller = request->peer->caller;
     pending->call.answer = on_answer;
     request_set_work(request, pending, abandon_call);
     dispatch_submit(&program->dispatch, &pending->call);
@@ -80,6 +81,9 @@ void command_cancel(struct request *request, const struct arguments *arguments)
 
     LIST_FOREACH (other, &request->peer->requests, of_peer) {
         if (other != request && other->id == arguments->message->cursor) {
+            if (other->outcomes)
+                outcomes_count_cancelled(other->outcomes);
+            other->outcomes = NULL;
             request_time_out(other);
             break;
         }
@@ -92,6 +96,7 @@ void command_task(struct request *request, const struct arguments *arguments)
     const Meshpb__Request *message = arguments->message;
     struct program *program = arguments->program;
 
+    request->outcomes = &program->outcomes;
     if (message->op == MESH_OP_INIT)
         request_fail(
             request, MESHPB__STATUS__DENIED,
@@ -160,6 +165,7 @@ void command_call(struct request *request, const struct arguments *arguments)
     struct program *program = arguments->program;
     const struct manifest *manifest = program->pool->manifest;
 
+    request->outcomes = &program->outcomes;
     if (pool_pages_requests(program->pool) && arguments->message->length > manifest->request_bytes)
         request_fail(request, MESHPB__STATUS__TOO_LARGE,
                      "the request is larger than its limit of %u bytes", manifest->request_bytes);
@@ -179,7 +185,8 @@ void command_call(struct request *request, const struct arguments *arguments)
                              .op = MESH_OP_REQ,
                              .arg = arguments->message->arg,
                              .body = arguments->payload,
-                             .len = arguments->payload_len});
+                             .len = arguments->payload_len,
+                             .yields = arguments->message->yields});
 }
 
 void command_job(struct request *request, const struct arguments *arguments)
@@ -188,6 +195,7 @@ void command_job(struct request *request, const struct arguments *arguments)
     uint64_t item = arguments->message->item;
     const struct manifest *manifest = program->pool->manifest;
 
+    request->outcomes = &program->outcomes;
     if (dispatch_largest_item(manifest) == 0)
         request_fail(request, MESHPB__STATUS__DENIED,
                      "it takes no job items: its manifest lacks policy = \"job\"");

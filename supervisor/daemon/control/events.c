@@ -13,15 +13,11 @@ static const struct events *events_of(const struct request *request)
     return request->supervisor->host.logs.events;
 }
 
-/* The number of the last one that is no longer kept, or 0. */
-static uint64_t events_forgotten(const struct events *events)
+/* Of those after the mark, how many are no longer kept. */
+static uint64_t count_missed(const struct events *events, uint64_t mark)
 {
-    return events->count > EVENTS_KEPT ? events->count - EVENTS_KEPT : 0;
-}
-
-static const struct event *events_get(const struct events *events, uint64_t number)
-{
-    return &events->ring[(number - 1) % EVENTS_KEPT];
+    return mark < events->count ? events->count - mark - (events->kept - events_after(events, mark))
+                                : 0;
 }
 
 static bool is_wanted(const struct request *request, const struct event *event)
@@ -32,7 +28,6 @@ static bool is_wanted(const struct request *request, const struct event *event)
 static void send_events(struct request *request)
 {
     const struct events *events = events_of(request);
-    uint64_t forgotten = events_forgotten(events);
     Meshpb__Reply reply = MESHPB__REPLY__INIT;
     struct batch *batch = malloc(sizeof *batch);
 
@@ -41,10 +36,10 @@ static void send_events(struct request *request)
         return;
     }
     reply.events = batch->list;
-    reply.events_missed = request->mark < forgotten ? forgotten - request->mark : 0;
+    reply.events_missed = count_missed(events, request->mark);
     reply.cursor = events->count;
-    for (uint64_t seen = request->mark + reply.events_missed; seen < events->count; seen++) {
-        const struct event *event = events_get(events, seen + 1);
+    for (size_t i = events_after(events, request->mark); i < events->kept; i++) {
+        const struct event *event = events_at(events, i);
 
         if (!is_wanted(request, event))
             continue;
@@ -66,12 +61,14 @@ static void look_for_events(struct request *request)
 {
     const struct events *events = events_of(request);
 
-    for (; request->mark < events->count; request->mark++) {
-        if (request->mark < events_forgotten(events) ||
-            is_wanted(request, events_get(events, request->mark + 1))) {
+    for (size_t i = events_after(events, request->mark); i < events->kept; i++) {
+        const struct event *event = events_at(events, i);
+
+        if (event->number != request->mark + 1 || is_wanted(request, event)) {
             send_events(request);
             return;
         }
+        request->mark++;
     }
 }
 

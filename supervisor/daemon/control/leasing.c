@@ -58,7 +58,8 @@ void command_lease(struct request *request, const struct arguments *arguments)
         return;
     }
     lease.pages = pages;
-    if (!channel_lease(channel, (struct lessee){peer->number, peer->uid, peer->admin, !peer->lease},
+    if (!channel_lease(channel,
+                       (struct lessee){peer->number, peer->caller, peer->admin, !peer->lease},
                        clock_earlier(arguments->message->length, MOST_PAGES_AT_ONCE), &lease,
                        &peer->passing, &error)) {
         request_fail(request, MESHPB__STATUS__BUSY, "%s", error.text);

@@ -12,6 +12,20 @@
 /* For what the new image would not inherit. */
 #define UPGRADING_MESSAGE "it is being upgraded; try again"
 
+/* A load itself has worked. */
+static void give_probe_failure(struct request *request, const struct program *program)
+{
+    const struct crash *crash = crashes_find(&program->crashes, program->upgrade.probe_crash_id);
+    struct verdict verdict = {.status = crash ? MESHPB__STATUS__CRASHED : MESHPB__STATUS__FAILED,
+                              .message = program->upgrade.probe_error.text,
+                              .preface = "its probe failed: ",
+                              .crash = crash};
+
+    if (request->command == MESHPB__COMMAND__LOAD)
+        verdict.status = MESHPB__STATUS__OK;
+    request_give_verdict(request, &verdict);
+}
+
 /* `mark` holds the count of failures when the wait began. */
 static void look_for_running(struct request *request)
 {
@@ -20,8 +34,10 @@ static void look_for_running(struct request *request)
     bool must_run =
         request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
 
-    if (lc && (lc->failures > request->mark ||
-               (must_run && !program_is_active(program) && lc->given_up))) {
+    if (lc && upgrade_is_barred_by_probe(program)) {
+        give_probe_failure(request, program);
+    } else if (lc && (lc->failures > request->mark ||
+                      (must_run && !program_is_active(program) && lc->given_up))) {
         /* The load itself worked. */
         bool loaded = request->command == MESHPB__COMMAND__LOAD;
 

@@ -22,6 +22,36 @@ static void add_inbox(struct metrics_report *report, const struct program *progr
     report->status.program.inbox = out;
 }
 
+static Meshpb__Times *set_times(Meshpb__Times *out, const struct tally_times *times)
+{
+    meshpb__times__init(out);
+    out->bounds_ns = (uint64_t *)TALLY_BOUNDS_NS;
+    out->n_bounds_ns = TALLY_BUCKETS - 1;
+    out->buckets = (uint64_t *)times->buckets;
+    out->n_buckets = TALLY_BUCKETS;
+    out->sum_ns = times->sum_ns;
+    return out;
+}
+
+static void add_causes(struct metrics_report *report, const struct crashes *crashes)
+{
+    Meshpb__Totals *totals = &report->totals;
+
+    totals->crash_causes = report->cause_list;
+    for (uint32_t cause = CRASH_NONE + 1; cause < CRASH_CAUSES; cause++) {
+        Meshpb__Value *out = &report->causes[cause];
+
+        meshpb__value__init(out);
+        out->name = (char *)crash_cause_name(cause);
+        out->type = MESH_FT_U64;
+        out->bits = crashes->by_cause[cause];
+        if (cause == CRASH_PAST_LIMIT) /* the two have one name */
+            report->causes[CRASH_OVERDUE].bits += out->bits;
+        else
+            report->cause_list[totals->n_crash_causes++] = out;
+    }
+}
+
 Meshpb__Program *metrics_describe(struct metrics_report *report, const struct program *program,
                                   bool admin)
 {
@@ -35,6 +65,9 @@ Meshpb__Program *metrics_describe(struct metrics_report *report, const struct pr
     out->spawns = program->spawns_of_old_pools + program->pool->spawns +
                   (program->other ? program->other->spawns : 0);
     out->crashes = program->crashes.count;
+    out->failed_upgrades = program->upgrade.failures;
+    out->running = set_times(&report->running, &program->outcomes.tally.running);
+    out->queued = set_times(&report->queued, &program->outcomes.tally.queued);
     out->cpu_ns = totals->usage.cpu_ns;
     for (size_t i = 0; i < MESH_PROG_MAX_NODES; i++)
         out->busy_ns += totals->busy_ns[i].sum;
@@ -42,6 +75,7 @@ Meshpb__Program *metrics_describe(struct metrics_report *report, const struct pr
         report->status.counters[i].type = MESH_FT_U64;
         report->status.counters[i].bits = totals->counters[i].sum;
     }
+    add_causes(report, &program->crashes);
     add_inbox(report, program);
     return status;
 }

@@ -7,6 +7,8 @@
 struct metrics_report {
     struct status_report status;
     Meshpb__Totals totals;
+    Meshpb__Times running, queued;
+    Meshpb__Value causes[CRASH_CAUSES], *cause_list[CRASH_CAUSES];
     Meshpb__Pipe inbox;
     Meshpb__Node nodes[TASK_FILE_NODES], *node_list[TASK_FILE_NODES];
     Meshpb__TracedTask tasks[MESH_TRACE_PER_PROG], *task_list[MESH_TRACE_PER_PROG];

@@ -243,7 +243,7 @@ static void on_stalled(struct ev_loop *loop, ev_timer *watcher, int events)
     drop(CONTAINER_OF(watcher, struct peer, stall));
 }
 
-void peer_open(struct peers *peers, int fd, uid_t uid, bool admin)
+void peer_open(struct peers *peers, int fd, struct caller caller, bool admin)
 {
     struct peer *peer = malloc(sizeof *peer);
 
@@ -257,7 +257,7 @@ void peer_open(struct peers *peers, int fd, uid_t uid, bool admin)
         .peers = peers,
         .number = ++peers->last_number,
         .fd = fd,
-        .uid = uid,
+        .caller = caller,
         .admin = admin,
         .in = {.limit = FRAME_MAX_REQUEST + FRAME_MAX_PAYLOAD + 2 * SMALL_READ},
         .out = {.limit = PEER_MAX_UNREAD_BYTES},
@@ -356,7 +356,7 @@ void peers_admit(struct peers *peers, int fd)
     getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &who, &len);
     bool admin = who.uid == 0 || who.uid == geteuid();
     if (book(peers, admin) || (drop_a_silent_peer(peers) && book(peers, admin))) {
-        peer_open(peers, fd, who.uid, admin);
+        peer_open(peers, fd, (struct caller){true, who.pid, who.uid}, admin);
         return;
     }
     snprintf(why, sizeof why,

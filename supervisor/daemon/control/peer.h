@@ -37,7 +37,7 @@ struct peer {
     uint64_t number; /* from 1 */
     int fd;
     struct frame_files passing; /* to send with the next reply */
-    uid_t uid;
+    struct caller caller;
     bool admin;
     bool has_spoken;
     bool dropped; /* it is closed on the loop's next turn, or with a lease once it hangs up */
@@ -70,7 +70,7 @@ bool peers_have_room_for_caller(struct peers *peers);
 void peers_follow_unloads(struct peers *peers);
 
 /* The last step of peers_admit. It takes over the descriptor, and its booking. */
-void peer_open(struct peers *peers, int fd, uid_t uid, bool admin);
+void peer_open(struct peers *peers, int fd, struct caller caller, bool admin);
 
 /* Never closes the peer itself, so it is safe anywhere. */
 void peer_send(struct peer *peer, Meshpb__Reply *reply, const void *payload, size_t len);

@@ -113,7 +113,10 @@ void request_give_verdict(struct request *request, const struct verdict *verdict
     if (crash) {
         reply.signal = crash->signal;
         reply.crash_id = crash->id;
+        reply.cause = crash->cause;
     }
+    if (request->outcomes)
+        outcomes_count(request->outcomes, verdict);
     request_reply(request, &reply, verdict->data, verdict->len);
 }
 
@@ -179,6 +182,8 @@ void requests_abandon(struct peer *peer)
         next = LIST_NEXT(request, of_peer);
         if (request->abandon)
             request->abandon(request);
+        if (request->outcomes)
+            outcomes_count_cancelled(request->outcomes);
         request_free(request);
     }
 }

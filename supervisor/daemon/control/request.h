@@ -26,9 +26,10 @@ struct request {
     bool (*abandon)(struct request *request);
     void *work;
 
-    /* The handler sets these two itself. */
-    Meshpb__Route *route; /* to send with the reply, or NULL */
-    uint64_t mark;        /* any number that `look` needs */
+    /* The handler sets these itself. */
+    struct outcomes *outcomes; /* in which its verdict counts, or NULL */
+    Meshpb__Route *route;      /* to send with the reply, or NULL */
+    uint64_t mark;             /* any number that `look` needs */
 };
 
 /* NULL if there is no room for it; the peer has then been told. */

@@ -115,6 +115,42 @@ static void add_crash(struct status_report *report, const struct crash *crash, b
         out->output = (char *)crash->output;
 }
 
+static void add_images(Meshpb__Program *out, const struct program *program)
+{
+    struct image *image = program->pool->image, *previous = program->upgrade.previous;
+
+    out->image = image->identity.number;
+    out->image_hash = image->hash;
+    out->source = image->identity.source;
+    out->on_trial = trial_is_on(program);
+    if (!previous)
+        return;
+    out->previous_image = previous->identity.number;
+    out->previous_image_hash = previous->hash;
+    out->previous_source = previous->identity.source;
+}
+
+static void add_calls(struct status_report *report, const struct program *program, bool admin)
+{
+    const struct outcomes *outcomes = &program->outcomes;
+    const struct failure *failure = &outcomes->last_failure;
+    Meshpb__Calls *out = report->program.calls = &report->calls;
+
+    program_gather(program);
+    struct share recent = outcomes_recent(outcomes);
+    meshpb__calls__init(out);
+    out->verdicts = (uint64_t *)outcomes->tally.verdicts;
+    out->n_verdicts = TALLY_CANCELLED;
+    out->cancelled = outcomes->tally.verdicts[TALLY_CANCELLED];
+    out->recent = recent.calls;
+    out->recent_failures = recent.failures;
+    out->failure_time_ms = failure->time_ms;
+    out->failure_status = failure->status;
+    /* A task may quote its input. */
+    if (admin || failure->status != MESHPB__STATUS__FAILED)
+        out->failure_message = (char *)failure->message;
+}
+
 Meshpb__Program *status_describe(struct status_report *report, const struct program *program,
                                  bool admin)
 {
@@ -130,7 +166,6 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
     out->state = (char *)lifecycle_state_name(program_state(program));
     out->wanted = lc->wanted;
     out->exec = program->slot->row.ext[WORD(MESH_PX_EXEC)];
-    out->image = program->pool->image->identity;
     out->nodes = program->pool->nodes;
     out->view_bytes = program->pool->manifest->view_bytes;
     out->queued = dispatch_waiting(&program->dispatch) + channel_waiting(program->pool->channel);
@@ -143,12 +178,15 @@ Meshpb__Program *status_describe(struct status_report *report, const struct prog
     out->crashes_in_a_row = lc->crashes_in_a_row;
     out->next_start_ms = clock_ms_until(lifecycle_next_start(lc));
     out->log_lines_dropped = program->log->sink.dropped;
-    out->previous_image = program->upgrade.previous ? program->upgrade.previous->identity : 0;
     out->upgrading = upgrade_is_busy(program);
     if (!out->upgrading && program->upgrade.status != MESHPB__STATUS__OK)
         out->upgrade_error = (char *)program->upgrade.why.text;
     if (program->group->program == program)
         group_describe(program->group, out->group = &report->group);
+    if (upgrade_is_barred_by_probe(program))
+        out->probe_error = (char *)program->upgrade.probe_error.text;
+    add_images(out, program);
+    add_calls(report, program, admin);
     add_workers(report, program);
     add_values(report, program);
     add_limits(report, &program->pool->limits);

@@ -10,6 +10,7 @@ struct status_report {
     Meshpb__Program program;
     Meshpb__Crash crash;
     Meshpb__Group group;
+    Meshpb__Calls calls;
     Meshpb__Value counters[MESH_COUNTERS], *counter_list[MESH_COUNTERS];
     Meshpb__Value fields[MESH_MAX_FIELDS], *field_list[MESH_MAX_FIELDS];
     Meshpb__Limit limits[LIMITS_KEYS], *limit_list[LIMITS_KEYS];

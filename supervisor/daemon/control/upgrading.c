@@ -12,14 +12,18 @@ static void report_failure(struct request *request, const struct program *progra
         request_fail(request, MESHPB__STATUS__FAILED, "a later request called it off");
     else if (crash)
         request_give_verdict(
-            request, &(struct verdict){.status = upgrade->status,
-                                       .preface = "the old image stays, because the new one's ",
-                                       .crash = crash});
+            request,
+            &(struct verdict){
+                .status = upgrade->status,
+                .preface = crash->id == upgrade->probe_crash_id
+                               ? "the old image stays, because the new one failed its probe: "
+                               : "the old image stays, because the new one's ",
+                .crash = crash});
     else
         request_fail(request, upgrade->status, "the old image stays: %s", upgrade->why.text);
 }
 
-/* If only `nodes` changed, the attempt is over before the new ones have started. */
+/* If only live keys changed, the attempt is over before any new nodes have started. */
 static bool is_growing(const struct program *program)
 {
     const struct lifecycle *lc = &program->pool->lifecycle;

@@ -2,6 +2,7 @@
 
 #include "base/files.h"
 #include "base/hash.h"
+#include "daemon/crash/crash.h"
 #include "daemon/crash/crash_ids.h"
 #include "manifest/tree.h"
 
@@ -205,13 +206,29 @@ static uint64_t cost_of(const struct archive *archive, const struct archive_entr
     return entry->bytes + (user_of(archive, entry->image) ? 0 : entry->image_bytes);
 }
 
-/* The newest is spared, or a folder full of streaks' first reports would take no other. */
+static size_t next_of_kind(const struct archive *archive, size_t i)
+{
+    uint64_t kind = archive->entries[i].kind;
+
+    while (++i < archive->count && archive->entries[i].kind != kind)
+        continue;
+    return i;
+}
+
+/* One of the kind that has most. Of each kind the first lasts long, and the latest longest. */
 static size_t next_to_go(const struct archive *archive)
 {
-    for (size_t i = 0; i + 1 < archive->count; i++)
-        if (!archive->entries[i].starts_streak)
-            return i;
-    return 0;
+    size_t first = 0, most = 0;
+
+    for (size_t i = 0; i + most < archive->count; i++) {
+        size_t count = 0;
+
+        for (size_t j = i; j < archive->count; j = next_of_kind(archive, j))
+            count++;
+        if (count > most)
+            first = i, most = count;
+    }
+    return most > 2 ? next_of_kind(archive, first) : first;
 }
 
 static void prune(struct archive *archive)
@@ -267,7 +284,7 @@ static bool recall(struct archive *archive, uint64_t id)
         return false;
     Meshpb__CrashReport *report = archive_read_report(archive->folder, id, &unused);
     bool understood = report || errno == EBADMSG;
-    entry.starts_streak = report && report->in_a_row == 1;
+    entry.kind = report ? crash_kind_of_report(report) : 0;
     if (report && is_image_name(report->image) &&
         files_join(path, archive->folder, report->image, &unused)) {
         const struct archive_entry *user = user_of(archive, report->image);
@@ -338,7 +355,7 @@ static void name_image(char name[ARCHIVE_IMAGE_NAME_SIZE], const struct image *i
     const struct folder *folder = &image->folder;
     uint64_t hash = image->files_digest;
 
-    hash_mix(&hash, &image->identity, sizeof image->identity);
+    hash_mix(&hash, &image->identity.number, sizeof image->identity.number);
     hash_mix(&hash, folder->path, strlen(folder->path) + 1);
     hash_mix(&hash, folder->target, strlen(folder->target) + 1);
     snprintf(name, ARCHIVE_IMAGE_NAME_SIZE, "%s-%016" PRIx64 ".image", folder->manifest.name, hash);
@@ -431,8 +448,7 @@ static bool write_files(struct archive *archive, struct archive_entry *entry,
         return false;
     if (is_over_budget(archive, entry)) {
         remove_data(archive, entry->id);
-        *entry = (struct archive_entry){
-            .id = entry->id, .starts_streak = entry->starts_streak, .gave_up_data = true};
+        *entry = (struct archive_entry){.id = entry->id, .kind = entry->kind, .gave_up_data = true};
         give_up_part(&report->input_keeping);
         give_up_part(&report->view_keeping);
     } else if (!keep_image(archive, entry->image, image, error)) {
@@ -448,7 +464,7 @@ static bool write_files(struct archive *archive, struct archive_entry *entry,
 bool archive_add(struct archive *archive, Meshpb__CrashReport *report,
                  const Meshpb__CrashData *data, const struct image *image, struct error *error)
 {
-    struct archive_entry entry = {.id = report->id, .starts_streak = report->in_a_row == 1};
+    struct archive_entry entry = {.id = report->id, .kind = crash_kind_of_report(report)};
 
     if (!make_room_in_list(archive, error))
         return false;

@@ -23,7 +23,7 @@ enum {
 struct archive_entry {
     uint64_t id;
     uint64_t bytes, image_bytes;
-    bool starts_streak;
+    uint64_t kind;     /* see crash_kind */
     bool gave_up_data; /* as over the budget, so any that is found is a leftover */
     char image[ARCHIVE_IMAGE_NAME_SIZE];
 };

@@ -5,6 +5,7 @@
 #include "base/files.h"
 
 #include <inttypes.h>
+#include <sha2.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -114,12 +115,33 @@ static void drop(struct reports *reports, uint64_t id, const char *why)
     reports->dropped++;
 }
 
+static void hash_input(struct draft *report)
+{
+    const ProtobufCBinaryData *request = &report->data.request;
+
+    if (report->facts.input_keeping == MESHPB__CRASH_KEEPING__KEPT &&
+        report->input.kind == MESHPB__CRASH_INPUT__KIND__REQUEST)
+        report->facts.input_sha256 = SHA256Data(request->data ? request->data : (const uint8_t *)"",
+                                                request->len, report->input_sha256);
+}
+
+static void withhold_input(struct draft *report)
+{
+    free(report->data.request.data);
+    report->data.request = (ProtobufCBinaryData){0};
+    report->facts.input = NULL;
+    report->facts.input_keeping = MESHPB__CRASH_KEEPING__WITHHELD;
+}
+
 static void write_report(struct job *job)
 {
     struct draft *report = CONTAINER_OF(job, struct draft, entry.job);
     struct reports *reports = report->entry.reports;
 
     keep_ids_ahead(reports);
+    hash_input(report);
+    if (report->withholds)
+        withhold_input(report);
     report->is_stored = archive_add(&reports->archive, &report->facts, &report->data, report->image,
                                     &report->error);
     report->left_files = reports->archive.is_untidy;
@@ -152,13 +174,26 @@ static void fill_facts(struct draft *report)
 {
     crash_fill_report(&report->crash, &report->facts, &report->backtrace);
     report->facts.name = report->image->folder.manifest.name;
-    report->facts.identity = report->image->identity;
+    report->facts.identity = report->image->identity.number;
+    report->facts.source = report->image->identity.source;
+    report->facts.image_hash = report->image->hash;
 }
 
-struct draft *reports_begin(struct reports *reports, const struct crash *crash, struct image *image,
-                            bool starts_streak)
+static bool is_of_new_kind(struct reports *reports, const struct crash *crash,
+                           const struct image *image)
 {
-    size_t share = starts_streak ? 2 : 1;
+    uint64_t kind = crash_kind(crash) ^ image->hash;
+
+    for (size_t i = 0; i < REPORTS_RECENT_KINDS; i++)
+        if (reports->recent_kinds[i] == kind)
+            return false;
+    reports->recent_kinds[reports->kinds_seen++ % REPORTS_RECENT_KINDS] = kind;
+    return true;
+}
+
+struct draft *reports_begin(struct reports *reports, const struct crash *crash, struct image *image)
+{
+    size_t share = is_of_new_kind(reports, crash, image) ? 2 : 1;
     bool has_room = reports->backlog < share * REPORTS_BACKLOG &&
                     reports->backlog_bytes < share * REPORTS_BACKLOG_BYTES;
 
@@ -175,6 +210,7 @@ struct draft *reports_begin(struct reports *reports, const struct crash *crash, 
         .crash = *crash,
         .facts = MESHPB__CRASH_REPORT__INIT,
         .input = MESHPB__CRASH_INPUT__INIT,
+        .caller = MESHPB__CALLER__INIT,
         .data = MESHPB__CRASH_DATA__INIT};
     fill_facts(report);
     reports->backlog++;

@@ -17,9 +17,11 @@ enum {
     REPORTS_DEFAULT_BUDGET_MB = 1024, /* so that the largest request pushes few others out */
     REPORTS_MAX_REQUEST = 256 * 1024 * 1024,
 
-    /* Of unwritten reports. The first crash of a streak is accepted up to twice these. */
+    /* Of unwritten reports. A crash of a new kind is accepted up to twice these. */
     REPORTS_BACKLOG = 64,
     REPORTS_BACKLOG_BYTES = 32 * 1024 * 1024,
+
+    REPORTS_RECENT_KINDS = 16,
 
     /* Large requests have their own limit, since one of them would fill the backlog. */
     REPORTS_LARGE_BYTES = 2 * REPORTS_MAX_REQUEST,
@@ -41,6 +43,7 @@ struct reports {
     STAILQ_HEAD(, reports_entry) queue;
     uint64_t last_id; /* the background thread reads it */
     size_t backlog, backlog_bytes, large_bytes, lookups;
+    uint64_t recent_kinds[REPORTS_RECENT_KINDS], kinds_seen;
     uint64_t dropped;
     bool is_dropping;
     struct job opening, reserving, closing;
@@ -59,6 +62,9 @@ struct draft {
     struct crash crash;
     Meshpb__CrashReport facts;
     Meshpb__CrashInput input;
+    Meshpb__Caller caller;
+    char input_sha256[65];
+    bool withholds; /* the input, once that has been hashed */
     struct backtrace_message backtrace;
     Meshpb__CrashData data; /* the request is from malloc, and the view from mmap */
     uint8_t trace[MESH_TRACE_PER_PROG * MESH_TRACE_BYTES];
@@ -78,8 +84,8 @@ bool reports_start(struct reports *reports, const char *folder, uint64_t budget,
 uint64_t reports_next_id(struct reports *reports);
 
 /* Queues a report, to be filled in and then submitted. NULL if it is dropped. */
-struct draft *reports_begin(struct reports *reports, const struct crash *crash, struct image *image,
-                            bool starts_streak);
+struct draft *reports_begin(struct reports *reports, const struct crash *crash,
+                            struct image *image);
 
 /* Counts memory that a report holds, or soon will. */
 void reports_weigh(struct draft *report, size_t bytes);

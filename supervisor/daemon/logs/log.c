@@ -146,7 +146,7 @@ void log_release(struct log *log)
     log->in_use = false;
 }
 
-static void remember(struct log *log, const struct log_record *record)
+static void remember(struct log *log, const struct log_record *record, uint64_t read_at)
 {
     struct log_line *line = malloc(sizeof *line + record->len + 1);
 
@@ -158,6 +158,7 @@ static void remember(struct log *log, const struct log_record *record)
     }
     *line = (struct log_line){.number = record->number,
                               .time_ms = record->time_ms,
+                              .read_at = read_at,
                               .pid = record->pid,
                               .len = record->len};
     memcpy(line->text, record->text, record->len);
@@ -167,20 +168,20 @@ static void remember(struct log *log, const struct log_record *record)
     forget_down_to(log, LOG_MEMORY_BYTES);
 }
 
-void log_output(struct log *log, pid_t pid, const char *bytes, size_t len)
+void log_output(struct log *log, pid_t pid, uint64_t read_at, const char *bytes, size_t len)
 {
     struct logs *logs = log->logs;
     struct log_record record = {++logs->last_number, date_now_ms(), pid, bytes, len};
     char line[LOG_RECORD_BYTES];
     size_t line_len = log_record_format(line, log_speaker(log->name), &record);
 
-    remember(log, &record);
+    remember(log, &record, read_at);
     if (!logs->limits.is_bare)
         sink_add(&log->sink, record.number, line, line_len);
     else if (pid)
         sink_add(&log->sink, record.number, record.text, record.len + 1);
     if (pid)
-        pace_count_line(&log->pace, record.len, clock_now());
+        pace_count_line(&log->pace, record.len, read_at);
     else if (logs->files.folder)
         sink_add(&logs->remarks, record.number, line, line_len);
 }
@@ -190,7 +191,7 @@ void log_note(struct log *log, const char *format, ...)
     char text[LOG_LINE_BYTES];
 
     TEXT_FORMAT_ARGUMENTS(text, format);
-    log_output(log, 0, text, strlen(text));
+    log_output(log, 0, 0, text, strlen(text));
 }
 
 const struct log_line *log_after(const struct log *log, uint64_t number)
@@ -205,15 +206,28 @@ const struct log_line *log_after(const struct log *log, uint64_t number)
     return oldest;
 }
 
-void log_last_words(const struct log *log, pid_t pid, uint64_t since, char *out, size_t size)
+uint64_t log_last_before(const struct log *log, struct log_span span, uint64_t time)
+{
+    const struct log_line *line;
+
+    TAILQ_FOREACH_REVERSE (line, &log->lines, log_lines, link) {
+        if (line->number <= span.since)
+            break;
+        if (line->pid == span.pid && line->read_at < time)
+            return line->number;
+    }
+    return span.since;
+}
+
+void log_last_words(const struct log *log, struct log_span span, char *out, size_t size)
 {
     const struct log_line *line, *last[LAST_WORDS_LINES];
     size_t count = 0, bytes = 0;
 
     TAILQ_FOREACH_REVERSE (line, &log->lines, log_lines, link) {
-        if (line->number <= since || count == LAST_WORDS_LINES)
+        if (line->number <= span.since || count == LAST_WORDS_LINES)
             break;
-        if (line->pid != pid)
+        if (line->pid != span.pid || line->number > span.until)
             continue;
         bytes += (line->len < LAST_WORDS_LINE_BYTES ? line->len : LAST_WORDS_LINE_BYTES) + 1;
         if (bytes > size)
@@ -231,13 +245,8 @@ void log_last_words(const struct log *log, pid_t pid, uint64_t since, char *out,
 
 void log_event(struct log *log, const char *kind, const char *format, ...)
 {
-    struct events *events = log->logs->events;
-    struct event *event = &events->ring[events->count++ % EVENTS_KEPT];
     char text[2 * EVENT_MESSAGE_SIZE]; /* so that it is text_escape that cuts, between characters */
 
     TEXT_FORMAT_ARGUMENTS(text, format);
-    event->time_ms = date_now_ms();
-    event->kind = kind;
-    memcpy(event->program, log->name, sizeof event->program);
-    text_escape(event->message, sizeof event->message, text, strlen(text));
+    events_add(log->logs->events, log->name, kind, 0, text);
 }

@@ -11,6 +11,7 @@
 #ifndef LOGS_LOG_H
 #define LOGS_LOG_H
 
+#include "daemon/logs/events.h"
 #include "daemon/logs/log_record.h"
 #include "daemon/logs/pace.h"
 #include "daemon/logs/sink.h"
@@ -20,8 +21,6 @@
 enum {
     LOG_MEMORY_BYTES = 512 * 1024,
     LOG_MAX_LOGS = 2 * MESH_PROG_SLOTS,
-    EVENTS_KEPT = 1024,
-    EVENT_MESSAGE_SIZE = 256,
 };
 
 struct log_limits {
@@ -38,7 +37,8 @@ struct log_line {
     TAILQ_ENTRY(log_line) link;
     uint64_t number; /* see log_record.h */
     uint64_t time_ms;
-    pid_t pid; /* 0 for what the supervisor says */
+    uint64_t read_at; /* by the monotonic clock */
+    pid_t pid;        /* 0 for what the supervisor says */
     size_t len;
     char text[];
 };
@@ -53,19 +53,6 @@ struct log {
     uint64_t only_on_disk; /* every line above this number is in `lines` */
     struct pace pace;
     struct sink sink;
-};
-
-struct event {
-    uint64_t time_ms;
-    const char *kind;
-    char program[MESH_NAME_BYTES];
-    char message[EVENT_MESSAGE_SIZE]; /* escaped */
-};
-
-/* The latest changes in all programs, in memory. They are numbered from 1 in each run. */
-struct events {
-    uint64_t count;
-    struct event ring[EVENTS_KEPT];
 };
 
 struct logs {
@@ -102,7 +89,7 @@ struct log *logs_hold(struct logs *logs, const char *name);
 void log_release(struct log *log);
 
 /* A line that a worker printed. Follow it with pace_hold_back. */
-void log_output(struct log *log, pid_t pid, const char *bytes, size_t len);
+void log_output(struct log *log, pid_t pid, uint64_t read_at, const char *bytes, size_t len);
 
 /* A line from the supervisor. It goes to standard error too. */
 void log_note(struct log *log, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -114,7 +101,16 @@ void log_event(struct log *log, const char *kind, const char *format, ...)
 /* The oldest line that is numbered above `number`, or NULL. */
 const struct log_line *log_after(const struct log *log, uint64_t number);
 
-/* The last lines that one process printed after line `since`, joined by newlines. */
-void log_last_words(const struct log *log, pid_t pid, uint64_t since, char *out, size_t size);
+/* The lines of one process that are numbered above `since` and up to `until`. */
+struct log_span {
+    pid_t pid;
+    uint64_t since, until;
+};
+
+/* The number of the last line that it printed and we read before that time, or `since`. */
+uint64_t log_last_before(const struct log *log, struct log_span span, uint64_t time);
+
+/* The last of them, joined by newlines. */
+void log_last_words(const struct log *log, struct log_span span, char *out, size_t size);
 
 #endif

@@ -5,12 +5,12 @@
 
 #define LATE_MEND_SECONDS 0.003
 
-struct slot *host_load(struct host *host, const struct manifest *manifest,
+struct slot *host_load(struct host *host, struct mailbox *mailbox, const struct manifest *manifest,
                        const struct slot_image *facts, const struct segment *own)
 {
     host->loads++;
     host->changes++;
-    return mailbox_load(&host->mailbox, manifest, facts, own);
+    return mailbox_load(mailbox, manifest, facts, own);
 }
 
 void host_unload(struct host *host, struct slot *slot)

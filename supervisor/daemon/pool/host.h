@@ -40,7 +40,7 @@ struct host {
 };
 
 /* The mailbox must have room. `own` is as for mailbox_load. */
-struct slot *host_load(struct host *host, const struct manifest *manifest,
+struct slot *host_load(struct host *host, struct mailbox *mailbox, const struct manifest *manifest,
                        const struct slot_image *facts, const struct segment *own);
 void host_unload(struct host *host, struct slot *slot);
 

@@ -149,14 +149,14 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
     struct variables ours;
 
     set_variables(&ours, pool, member, home);
-    char **argv = make_arguments(host, pool->image->executable, pool->manifest);
+    char **argv = make_arguments(host, pool->code->executable, pool->manifest);
     char **envp = make_environment(ours.list, ours.count, pool->manifest);
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
-        .folder = pool->image->folder.path,
-        .spare_folder = pool->image->path,
-        .fds[MESH_NATIVE_MAILBOX_FD] = host->mailbox.segment.fd,
+        .folder = pool->code->folder.path,
+        .spare_folder = pool->code->path,
+        .fds[MESH_NATIVE_MAILBOX_FD] = pool->home.slot->mailbox->segment.fd,
         .fds[TASK_FILE_SCRATCH_FD] = host->enclosure ? host->enclosure : pool->scratch.fd,
         .fds[SPAWN_COMMANDS_FD] = -1,
         .terminal = host->replay ? &host->replay->terminal : NULL,
@@ -166,7 +166,7 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
         .files_limit = host->descriptors.original,
         .limits = &pool->limits,
         /* It has just been running, so what exec reads is in memory. */
-        .is_at_hand = pool->image->is_local && pool->lifecycle.has_been_up &&
+        .is_at_hand = pool->code->is_local && pool->lifecycle.has_been_up &&
                       pool->lifecycle.members[member].failures == 0,
     };
 

@@ -210,6 +210,13 @@ void lifecycle_dismiss(struct lifecycle *lc, uint32_t member)
     condemn(&lc->members[member], ENDING_ASKED);
 }
 
+void lifecycle_dismiss_all(struct lifecycle *lc)
+{
+    lifecycle_stop(lc);
+    for (uint32_t i = 0; i < lc->count; i++)
+        condemn(&lc->members[i], ENDING_ASKED);
+}
+
 void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old)
 {
     if (old->wanted)

@@ -131,6 +131,7 @@ void lifecycle_pause_all(struct lifecycle *lc, bool paused);
 
 /* Takes a member out of the pool at once, by a kill that is no crash. */
 void lifecycle_dismiss(struct lifecycle *lc, uint32_t member);
+void lifecycle_dismiss_all(struct lifecycle *lc); /* and stops it */
 
 /* An upgrade has succeeded, so the new image is wanted as the old one was. */
 void lifecycle_take_over(struct lifecycle *lc, const struct lifecycle *old);

@@ -12,9 +12,10 @@ static uint32_t processes_for(const struct pool *pool, uint32_t nodes)
 }
 
 /* A booking never shrinks, since processes that are scaled away may take a while to go. */
-static bool book_descriptors(struct pool *pool, uint32_t nodes, struct error *error)
+bool pool_book_for(struct pool *pool, const struct image *image, uint32_t nodes,
+                   struct error *error)
 {
-    const struct manifest *manifest = pool->manifest;
+    const struct manifest *manifest = &image->folder.manifest;
     size_t processes =
         processes_for(pool, nodes) + (manifest->preload ? POOL_EXTRA_MEMBERS : manifest->standby);
     size_t each =
@@ -77,7 +78,7 @@ static bool acquire(struct pool *pool, uint32_t nodes, struct view *view, const 
               &pool->home.host->sandboxes, pool->manifest, pool->image->folder.path,
               has_command ? pool->image->executable : pool->image->path, error)))
         return false;
-    if (!find_channel(pool, elder, error) || !book_descriptors(pool, nodes, error) ||
+    if (!find_channel(pool, elder, error) || !pool_book_for(pool, pool->image, nodes, error) ||
         (scratch_bytes > 0 && !segment_open(&pool->scratch, SEGMENT_MEMFD, "meshvisor-scratch",
                                             scratch_bytes, 0, error)))
         return false;
@@ -101,6 +102,7 @@ struct pool *pool_open(struct pool_home home, struct image *image, uint32_t node
     }
     *pool = (struct pool){.home = home,
                           .image = image_hold(image),
+                          .code = image_hold(image),
                           .manifest = &image->folder.manifest,
                           .scratch = SEGMENT_CLOSED};
     limits_open(&pool->limits, pool->manifest, &home.host->cgroups);
@@ -129,6 +131,7 @@ void pool_close(struct pool *pool)
     segment_close_later(&pool->scratch, &host->disk);
     descriptors_release(&host->descriptors, pool->descriptors);
     image_release(pool->image, &host->disk);
+    image_release(pool->code, &host->disk);
     free(pool->lifecycle.members);
     free(pool->workers);
     free(pool);
@@ -143,7 +146,7 @@ bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
     if (pool->workers_are == WORKERS_PLAIN && nodes > MESH_PROG_MAX_NODES)
         return error_set(error, "its worker is a plain one, whose limit is %d nodes",
                          MESH_PROG_MAX_NODES);
-    if (nodes == pool->nodes || !book_descriptors(pool, nodes, error))
+    if (nodes == pool->nodes || !pool_book_for(pool, pool->image, nodes, error))
         return nodes == pool->nodes;
 
     log_note(pool->home.log, "scaling from %u to %u nodes", pool->nodes, nodes);
@@ -158,9 +161,13 @@ bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error)
 
 void pool_adopt_image(struct pool *pool, struct image *image)
 {
+    /* One that was only forked ahead of need has been told which node it will be. */
+    if (pool->manifest->standby != image->folder.manifest.standby)
+        lifecycle_set_role(&pool->lifecycle, pool->lifecycle.count - 1, ROLE_NONE);
     image_replace(&pool->image, image, &pool->home.host->disk);
     pool->manifest = &image->folder.manifest;
     lifecycle_set_manifest(&pool->lifecycle, pool->manifest);
+    set_nodes(pool, pool->nodes);
 }
 
 void pool_place(struct pool *pool, uint32_t member, struct worker *worker, bool is_new)
@@ -204,7 +211,7 @@ void pool_note_end(struct pool *pool, uint32_t member, int wait_status, bool cra
 
 struct slot_image pool_facts(const struct image *image, uint32_t nodes)
 {
-    return (struct slot_image){image->identity, (uint32_t)image->folder.code_bytes, nodes};
+    return (struct slot_image){image->identity.number, (uint32_t)image->folder.code_bytes, nodes};
 }
 
 void pool_show(const struct pool *pool)

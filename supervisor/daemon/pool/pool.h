@@ -42,6 +42,7 @@ struct pool_home {
 struct pool {
     struct pool_home home;
     struct image *image;
+    struct image *code; /* that its processes run: its first, since a sandbox knows no other */
     const struct manifest *manifest;
     struct channel *channel;
     uint32_t first_process; /* in the task file, which has words for two pools */
@@ -76,7 +77,9 @@ void pool_close(struct pool *pool);
 /* A failure changes nothing. */
 bool pool_scale(struct pool *pool, uint32_t nodes, struct error *error);
 
-/* Its processes go on, so the image must have the same code. */
+/* Its processes go on, so the image must have the same code. Book first, since that can fail. */
+bool pool_book_for(struct pool *pool, const struct image *image, uint32_t nodes,
+                   struct error *error);
 void pool_adopt_image(struct pool *pool, struct image *image);
 
 /* What happened to its processes. A worker of NULL leaves the member empty. */

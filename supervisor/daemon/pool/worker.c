@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static struct worker *worker_of(struct process *process)
 {
@@ -54,6 +55,7 @@ bool worker_inspect(struct worker *worker)
                        "was ended, because it seemed to be in a push for %d s",
                        PUSH_WAIT_PATIENCE_SECONDS);
     } else if (fault != 0) {
+        worker->fault = fault;
         crash_describe_fault(text, sizeof text, fault);
         worker_condemn(worker, CRASH_FAULT, "%s", text);
     } else if (online >= worker->nodes.count && worker->cause != CRASH_DAMAGE) {
@@ -225,6 +227,8 @@ static void on_status(struct process *process, char *line)
         on_halted(worker, number);
     else if (!worker->was_ready)
         on_excuse(worker, line);
+    else if (after(line, STACK_OVERRUN) && worker->overrun == 0)
+        worker->overrun = strtoull(after(line, STACK_OVERRUN), NULL, 16);
     worker->pool->home.events->changed(worker->pool->home.owner);
 }
 
@@ -232,10 +236,20 @@ static void on_output(struct process *process, const char *bytes, size_t len)
 {
     struct worker *worker = worker_of(process);
     struct lines *output = &process->output;
+    struct log *log = worker->pool->home.log;
+    const size_t mark = sizeof OUTPUT_MARK - 1;
+    bool is_marked = len >= mark && memcmp(bytes + len - mark, OUTPUT_MARK, mark) == 0;
 
-    log_output(worker->pool->home.log, process->child.pid, bytes, len);
-    pace_hold_back(&worker->pool->home.log->pace, &worker->pause, output->loop, &output->watcher,
-                   &output->fd);
+    /* What follows a mark may have been printed while the read was under way. */
+    if (!is_marked || len > mark)
+        log_output(log, process->child.pid,
+                   output->read_at > worker->marked_at ? output->read_at : worker->marked_at, bytes,
+                   is_marked ? len - mark : len);
+    if (is_marked) {
+        worker->marked_line = log->newest;
+        worker->marked_at = clock_now();
+    }
+    pace_hold_back(&log->pace, &worker->pause, output->loop, &output->watcher, &output->fd);
 }
 
 /* A fork that never came is no crash of its own. Its template is dying, or is stuck. */
@@ -270,7 +284,6 @@ void worker_free(struct worker *worker)
     struct host *host = worker->pool->home.host;
 
     pool_place(worker->pool, worker->member, NULL, false);
-    image_release(worker->image, &host->disk);
     pace_forget(&worker->pause, host->loop);
     request_copy_free(&worker->request);
     stack_request_finish(&worker->stack_request);
@@ -293,7 +306,6 @@ void worker_spawn(struct pool *pool, uint32_t member)
 {
     struct worker unborn = {
         .pool = pool,
-        .image = pool->image,
         .member = member,
         .log_start = pool->home.host->logs.last_number,
     };
@@ -307,7 +319,6 @@ void worker_spawn(struct pool *pool, uint32_t member)
         worker_condemn(&unborn, CRASH_SPAWN, "could not be started: %s", error.text);
         pool->home.events->failed_to_start(&unborn);
     } else {
-        image_hold(worker->image);
         pool_place(pool, member, worker, true);
     }
 }
@@ -330,6 +341,13 @@ static bool tell_to_run(const struct worker *worker)
                         worker->nodes.process, worker->nodes.first, worker->nodes.count);
 }
 
+static uint64_t output_pipe(const struct worker *worker)
+{
+    struct stat status;
+
+    return fstat(worker->process.output.fd, &status) == 0 ? status.st_ino : 0;
+}
+
 void worker_run(struct worker *worker)
 {
     const struct pool *pool = worker->pool;
@@ -340,7 +358,7 @@ void worker_run(struct worker *worker)
     worker->gen = slot_get(pool->home.slot, MESH_P_LAUNCHES) + 1;
     slot_set(pool->home.slot, MESH_P_LAUNCHES, worker->gen);
     if (worker->extended)
-        channel_begin_run(pool->channel, worker->nodes);
+        channel_begin_run(pool->channel, worker->nodes, output_pipe(worker));
     if (!tell_to_run(worker))
         worker_condemn(worker, CRASH_SPAWN, "could not be told to run: %s", strerror(errno));
 }

@@ -19,7 +19,6 @@ struct standing {
 struct worker {
     struct process process;
     struct pool *pool;
-    struct image *image;     /* held, since its pool may move on to a copy */
     uint32_t member;         /* of its pool */
     struct node_range nodes; /* of its latest run */
     pid_t template;          /* that it is a fork of, or 0 */
@@ -30,13 +29,16 @@ struct worker {
     uint32_t idle_halt_ticks; /* in a row, at which it was halting and had no task to wait for */
     struct standing standing;
     uint64_t log_start;
+    uint64_t marked_line, marked_at; /* the log's last number at its latest OUTPUT_MARK, and when */
     struct pace_pause pause;
 
     /* Set if we know of a crash before it ends. */
     enum crash_cause cause;
     char reason[256];
-    char lack[256]; /* a folder that it may need in order to start, and cannot read; or "" */
-    bool unfit;     /* so no restart could help */
+    uint32_t fault;   /* as P_FAULT */
+    uint64_t overrun; /* the length of response that its task wanted and could not have, or 0 */
+    char lack[256];   /* a folder that it may need in order to start, and cannot read; or "" */
+    bool unfit;       /* so no restart could help */
 
     struct request_copy request; /* that it died on */
     struct backtrace backtrace;

@@ -1,5 +1,6 @@
 #include "daemon/process/lines.h"
 
+#include "abi/clock.h"
 #include "base/array.h"
 #include "base/descriptors.h"
 #include "base/text.h"
@@ -40,8 +41,9 @@ static ssize_t read_some(struct lines *lines)
 {
     char bytes[LINES_LONGEST + BYTES_PER_TURN];
     size_t held = lines->partial.len;
-    ssize_t n = read(lines->fd, bytes + held, BYTES_PER_TURN);
 
+    lines->read_at = clock_now();
+    ssize_t n = read(lines->fd, bytes + held, BYTES_PER_TURN);
     if (n <= 0)
         return n;
     if (held > 0)

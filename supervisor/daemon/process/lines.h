@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 
 #include <ev.h>
+#include <stdint.h>
 
 /* A longer line arrives in pieces of about this size. */
 enum {
@@ -16,6 +17,7 @@ struct lines {
     ev_io watcher;
     int fd; /* -1 once it is closed */
     struct buffer partial;
+    uint64_t read_at; /* when the latest read began */
     void (*on_line)(struct lines *lines, const char *bytes, size_t len); /* without its end */
     void (*on_end)(struct lines *lines); /* if the owner sets it: the writers have all gone */
 };

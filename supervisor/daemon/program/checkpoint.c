@@ -21,7 +21,7 @@ bool checkpoint_pack(const struct program *program, uint8_t *view, Meshpb__Store
     checkpoint.inbox_record_bytes = manifest->inbox.record_bytes;
     checkpoint.inbox_type = (char *)manifest->inbox.type;
     checkpoint.view_id = program->view_id;
-    checkpoint.image = program->pool->image->identity;
+    checkpoint.image = program->pool->image->identity.number;
     checkpoint.group = group;
     checkpoint.time_ms = date_now_ms();
     return record_pack(&checkpoint.base, packed) || error_errno(error, "cannot copy its view");

@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/date.h"
+#include "daemon/calls/culprit.h"
 #include "daemon/program/evidence.h"
 #include "sandbox/lacks.h"
 
@@ -46,11 +47,31 @@ static void describe_circumstance(char *out, size_t size, const struct worker *w
                  worker->cause != CRASH_DAMAGE ? call : "");
 }
 
+static bool has_overrun(const struct worker *worker)
+{
+    const struct manifest *manifest = worker->pool->manifest;
+
+    return worker->overrun > manifest->response_bytes + (uint64_t)manifest->response.len;
+}
+
+static void describe_overrun(char *out, size_t size, const char *before,
+                             const struct worker *worker)
+{
+    const struct manifest *manifest = worker->pool->manifest;
+    bool has_window = manifest_has_window(manifest);
+
+    snprintf(out, size, "%.40sits response needs at least %" PRIu64 " bytes, and %s is %u)", before,
+             worker->overrun, has_window ? "its window" : "response_bytes",
+             has_window ? manifest->response.len : manifest->response_bytes);
+}
+
 static void describe_remedy(char *out, size_t size, const struct crash *crash,
                             const struct worker *worker)
 {
     out[0] = '\0';
-    if (!worker->was_ready && worker->lack[0])
+    if (crash->cause == CRASH_SIGNAL && has_overrun(worker))
+        describe_overrun(out, size, " (", worker);
+    else if (!worker->was_ready && worker->lack[0])
         snprintf(out, size, " (" LACKS_ADVICE ")", worker->lack);
     else if (!worker->was_ready && crash->cause == CRASH_EXIT && crash->status == 127)
         snprintf(out, size, " (a shared library or a command is missing%s)",
@@ -68,6 +89,13 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
         crash->cause = CRASH_NOT_READY;
         snprintf(what, sizeof what, "was killed after ready_ms (%u ms)",
                  worker->pool->manifest->ready_ms);
+    } else if (worker->cause == CRASH_FAULT && crash_fault_name(worker->fault) &&
+               has_overrun(worker)) {
+        char before[40];
+
+        crash->cause = CRASH_FAULT;
+        snprintf(before, sizeof before, "had a fault (%s: ", crash_fault_name(worker->fault));
+        describe_overrun(what, sizeof what, before, worker);
     } else if (worker->cause != CRASH_NONE) {
         crash->cause = worker->cause;
         memcpy(what, worker->reason, sizeof what);
@@ -93,25 +121,45 @@ static void describe_crash(struct crash *crash, const struct worker *worker, enu
     snprintf(crash->message, sizeof crash->message, "%s %s%s%s", who, what, circumstance, remedy);
 }
 
-/* An interpreter's traceback comes last, as it would on a terminal. */
-static void note_last_words(struct crash *crash, const struct worker *worker)
+/* The number of the last line that the worker printed before a call's task began. */
+static uint64_t last_line_before(const struct worker *worker, const struct running_call *call)
 {
-    const char *script = worker->backtrace.script;
+    struct log_span span = {worker->process.child.pid, worker->log_start, UINT64_MAX};
 
-    log_last_words(worker->pool->home.log, crash->pid, worker->log_start, crash->output,
+    if (!call)
+        return span.since;
+    if (worker->marked_line > span.since)
+        span.since = worker->marked_line;
+    return log_last_before(worker->pool->home.log, span,
+                           culprit_read(call, program_paths(program_of(worker))).began);
+}
+
+/* An interpreter's traceback comes last, as it would on a terminal. */
+static void note_last_words(struct crash *crash, const struct worker *worker,
+                            const struct running_call *culprit)
+{
+    const struct log *log = worker->pool->home.log;
+    const char *script = worker->backtrace.script;
+    uint64_t divide = last_line_before(worker, culprit);
+
+    log_last_words(log, (struct log_span){crash->pid, divide, UINT64_MAX}, crash->output,
                    sizeof crash->output - strlen(script));
     size_t len = strlen(crash->output);
     snprintf(crash->output + len, sizeof crash->output - len, "%s", script + (len == 0 && *script));
+
+    /* The two share the room, so that a list of all reports fits in one reply. */
+    size_t room = sizeof crash->output - strlen(crash->output);
+    log_last_words(log, (struct log_span){crash->pid, worker->log_start, divide}, crash->earlier,
+                   room < sizeof crash->earlier ? room : sizeof crash->earlier);
 }
 
 static const struct crash *record_crash(const struct worker *worker, enum ending ending,
                                         const struct running_call *culprit)
 {
     struct program *program = program_of(worker);
-    struct crash *crash = crashes_add(&program->crashes);
+    const struct pool *pool = worker->pool;
     const struct child *child = &worker->process.child;
-
-    *crash = (struct crash){
+    struct crash crash = {
         .id = reports_next_id(&program->host->reports),
         .pid = child->pid,
         .signal = child->dead && WIFSIGNALED(child->wait_status) ? WTERMSIG(child->wait_status) : 0,
@@ -120,14 +168,14 @@ static const struct crash *record_crash(const struct worker *worker, enum ending
         .time_ms = date_now_ms(),
         .backtrace = worker->backtrace,
     };
-    backtrace_set_origin(&crash->backtrace, worker->image->folder.path, image_name(worker->image),
-                         worker->pool->manifest->sandbox &&
-                             worker->pool->manifest->write_paths.count > 0);
-    describe_crash(crash, worker, ending, culprit);
-    note_last_words(crash, worker);
+
+    backtrace_set_origin(&crash.backtrace, pool->code->folder.path, image_name(pool->code),
+                         pool->manifest->sandbox && pool->manifest->write_paths.count > 0);
+    describe_crash(&crash, worker, ending, culprit);
+    note_last_words(&crash, worker, culprit);
     if (worker->pool == program->other)
-        upgrade_note_crash(program, crash);
-    return crash;
+        upgrade_note_crash(program, &crash);
+    return crashes_add(&program->crashes, &crash);
 }
 
 static void announce_crash(const struct worker *worker, const struct crash *crash, bool replayable,
@@ -135,11 +183,13 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
 {
     const struct lifecycle *lc = &worker->pool->lifecycle;
     const struct member *member = &lc->members[worker->member];
-    char next[96] = "restarting now", hint[48] = "";
+    char next[96] = "restarting now", hint[48] = "", event[sizeof crash->message + 32];
 
     if (replayable)
         snprintf(hint, sizeof hint, "; see meshadm replay %" PRIu64, crash->id);
-    if (worker->unfit)
+    if (program_of(worker)->is_stand_in)
+        snprintf(next, sizeof next, "it was running the probe");
+    else if (worker->unfit)
         snprintf(next, sizeof next, "giving up");
     else if (worker->pool == program_of(worker)->other && lc->wanted && lc->failures > 0)
         snprintf(next, sizeof next, "it was the new image's");
@@ -160,8 +210,9 @@ static void announce_crash(const struct worker *worker, const struct crash *cras
                  (member->deadline - now) / NS_PER_MS);
     log_note(worker->pool->home.log, "%s; %s (crash %" PRIu64 ")%s", crash->message, next,
              crash->id, hint);
-    log_event(worker->pool->home.log, "crashed", "%s (crash %" PRIu64 ")", crash->message,
-              crash->id);
+    snprintf(event, sizeof event, "%s (crash %" PRIu64 ")", crash->message, crash->id);
+    events_add(worker->pool->home.host->logs.events, worker->pool->manifest->name, "crashed",
+               crash_kind(crash), event);
 }
 
 static const struct running_call *

@@ -54,7 +54,7 @@ bool evidence_copy_ahead(struct worker *worker, const struct running_call *call,
 {
     struct culprit culprit = culprit_read(call, program_paths(program_of(worker)));
 
-    return worker->pool->manifest->crash_data && !culprit.is_lost &&
+    return !culprit.is_lost &&
            request_copy_ahead(&worker->request, &worker->pool->home.host->reports,
                               source_of(&culprit), done);
 }
@@ -79,6 +79,10 @@ static void copy_input(struct draft *report, struct worker *worker, const struct
     struct culprit culprit = culprit_read(call, program_paths(program_of(worker)));
     Meshpb__CrashInput *input = report->facts.input = &report->input;
 
+    if (culprit.caller.is_known)
+        report->facts.caller = &report->caller;
+    report->caller.pid = culprit.caller.pid;
+    report->caller.uid = culprit.caller.uid;
     input->kind = kinds[call->kind];
     input->op = call->op;
     input->arg = call->arg;
@@ -222,25 +226,23 @@ bool evidence_collect(struct worker *worker, const struct crash *crash,
 {
     const struct pool *pool = worker->pool;
     struct program *program = program_of(worker);
-    uint64_t in_a_row = pool->lifecycle.crashes_in_a_row;
-    struct draft *report =
-        reports_begin(&program->host->reports, crash, worker->image, in_a_row == 1);
+    struct draft *report = reports_begin(&program->host->reports, crash, pool->image);
     bool goes_on = false;
 
     if (!report)
         return false;
-    report->facts.in_a_row = in_a_row;
+    report->facts.in_a_row = pool->lifecycle.crashes_in_a_row;
     report->facts.nodes = pool->nodes;
     report->facts.plain = worker->was_ready && !worker->extended;
     report->facts.view_bytes = pool->manifest->view_bytes;
     copy_trace(report, program->slot);
-    if (!pool->manifest->crash_data) {
-        report->facts.input_keeping = report->facts.view_keeping = KEEPING(WITHHELD);
-    } else {
-        if (culprit)
-            copy_input(report, worker, culprit);
+    report->withholds = !pool->manifest->crash_data;
+    if (culprit)
+        copy_input(report, worker, culprit);
+    if (report->withholds)
+        report->facts.view_keeping = KEEPING(WITHHELD);
+    else
         goes_on = had_the_view(worker) && copy_view(report, program);
-    }
 
     bool replayable = can_be_replayed(report);
     if (!goes_on)

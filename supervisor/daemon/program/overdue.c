@@ -9,7 +9,7 @@ static void condemn_for(struct worker *worker, const struct running_call *call)
     worker_note_hang(worker, call->node);
     if (call->timer->overdue == OVERDUE_TASK_MS)
         worker_condemn(worker, CRASH_OVERDUE, "was killed after task_ms (%u ms)",
-                       manifest->task_ms);
+                       call->timer->task_ms);
     else if (call->timer->overdue == OVERDUE_LIMIT)
         worker_condemn(worker, CRASH_PAST_LIMIT, "was killed after the call's limit (%u ms)",
                        call->limit_ms);

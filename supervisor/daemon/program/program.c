@@ -16,12 +16,12 @@ static void on_init_ended(struct call *call, const struct verdict *verdict)
 }
 
 /* All that can fail, before anything that others can see. */
-static bool acquire(struct program *program, struct image *image, const struct pool_events *events,
-                    struct error *error)
+static bool acquire(struct program *program, struct image *image, uint32_t nodes,
+                    const struct pool_events *events, struct error *error)
 {
     struct pool_home home = {.host = program->host, .events = events, .owner = program};
 
-    program->pool = pool_open(home, image, image->nodes, &program->views[0], NULL, error);
+    program->pool = pool_open(home, image, nodes, &program->views[0], NULL, error);
     if (!program->pool || !policy_prepare(&program->policy, program->pool->manifest, error))
         return false;
     errno = 0;
@@ -30,11 +30,14 @@ static bool acquire(struct program *program, struct image *image, const struct p
            error_set(error, errno == ENOMEM ? "out of memory" : "there is no room for its log");
 }
 
-struct program *program_open(struct host *host, struct membership *group, struct image *image,
-                             const struct pool_events *events, struct error *error)
+struct program *program_open(struct host *host, struct mailbox *mailbox, struct membership *group,
+                             struct image *image, const struct pool_events *events,
+                             struct error *error)
 {
     struct program *program = calloc(1, sizeof *program);
-    struct slot_image facts = pool_facts(image, image->nodes);
+    bool is_stand_in = mailbox != &host->mailbox;
+    uint32_t nodes = is_stand_in ? 1 : image->nodes;
+    struct slot_image facts = pool_facts(image, nodes);
 
     if (!program) {
         error_set(error, "out of memory");
@@ -42,12 +45,13 @@ struct program *program_open(struct host *host, struct membership *group, struct
     }
     program->host = host;
     program->group = group;
-    if (!acquire(program, image, events, error)) {
+    program->is_stand_in = is_stand_in;
+    if (!acquire(program, image, nodes, events, error)) {
         program_close(program);
         return NULL;
     }
-    program->slot =
-        host_load(host, program->pool->manifest, &facts, channel_mailbox(program->pool->channel));
+    program->slot = host_load(host, mailbox, program->pool->manifest, &facts,
+                              channel_mailbox(program->pool->channel));
     program->number = host->loads;
     program->init = (struct call){.kind = CALL_INIT, .op = MESH_OP_INIT, .answer = on_init_ended};
     program->deadline = CLOCK_NEVER;
@@ -62,7 +66,7 @@ void program_close(struct program *program)
 {
     if (program->slot)
         host_unload(program->host, program->slot);
-    if (program->log)
+    if (program->log && !program->is_stand_in) /* which shares its program's */
         log_release(program->log);
     if (program->pool)
         pool_close(program->pool);
@@ -95,6 +99,8 @@ void program_show_state(struct program *program)
         mailbox_set_state(program->slot, word);
     if (slot_get(program->slot, MESH_P_RUN) != active)
         slot_set(program->slot, MESH_P_RUN, active);
+    if (program->is_stand_in)
+        return;
     /* A process that is replaced on purpose is no news, or max_tasks would fill the log. */
     if (state == STATE_STARTING && program->crashes.count == program->reported_crashes &&
         program->pool->lifecycle.has_been_up)
@@ -157,6 +163,7 @@ void program_install(struct program *program, struct pool *pool)
     program->installed = pool;
     mailbox_move(program->slot, channel_mailbox(pool->channel));
     program_mend_channel(program, pool);
+    channel_count_into(pool->channel, &program->outcomes);
     if (program->workers.running > 0) /* it is rolling, so the ring goes on as it is */
         return;
     dispatch_drop_ours(&program->dispatch);
@@ -179,6 +186,7 @@ void program_switch_pools(struct program *program)
 
 void program_close_other(struct program *program)
 {
+    program_gather(program);
     program->spawns_of_old_pools += program->other->spawns;
     pool_close(program->other);
     program->other = NULL;
@@ -201,7 +209,7 @@ void program_mend_channel(const struct program *program, const struct pool *pool
     const struct segment *own = channel_mailbox(pool->channel);
 
     if (own)
-        mailbox_write_header(&program->host->mailbox, own);
+        mailbox_write_header(program->slot->mailbox, own);
     channel_mend(pool->channel, program->slot->index, program->installed->nodes);
 }
 
@@ -257,6 +265,13 @@ struct verdict program_refusal(const struct program *program)
 struct paths program_paths(struct program *program)
 {
     return channel_paths(program->installed->channel, &program->dispatch);
+}
+
+void program_gather(const struct program *program)
+{
+    channel_gather(program->pool->channel);
+    if (program->other)
+        channel_gather(program->other->channel);
 }
 
 uint64_t program_done_directly(const struct program *program)

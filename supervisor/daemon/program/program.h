@@ -13,6 +13,7 @@
 #include "daemon/program/group.h"
 #include "daemon/program/persist.h"
 #include "daemon/program/totals.h"
+#include "daemon/program/trial.h"
 #include "daemon/program/upgrade.h"
 #include "daemon/program/workers.h"
 
@@ -22,12 +23,14 @@ struct program {
     uint64_t number;          /* of its load, which tells it from others that have had its slot */
     struct slot *slot;
     struct log *log;
+    bool is_stand_in; /* see probe.h */
 
     struct pool *pool;      /* of its current image */
     struct pool *other;     /* during an upgrade, the one that is coming or going; or NULL */
     struct pool *installed; /* whichever of the two the slot describes */
     struct workers workers;
     struct upgrade upgrade;
+    struct trial trial;
 
     struct view views[2]; /* one for each pool */
     uint64_t view_id;     /* changes whenever the view starts afresh */
@@ -47,12 +50,14 @@ struct program {
     enum state reported;
     uint64_t reported_crashes;
     struct crashes crashes; /* of every image */
+    struct outcomes outcomes;
     struct totals totals;
 };
 
-/* For step.c. */
-struct program *program_open(struct host *host, struct membership *group, struct image *image,
-                             const struct pool_events *events, struct error *error);
+/* For step.c. One that is not in the host's mailbox is a stand-in. */
+struct program *program_open(struct host *host, struct mailbox *mailbox, struct membership *group,
+                             struct image *image, const struct pool_events *events,
+                             struct error *error);
 void program_close(struct program *program);
 void program_begin_step(struct program *program);
 void program_step_by(struct program *program, uint64_t deadline);
@@ -92,6 +97,9 @@ enum gate program_gate(const struct program *program);
 struct verdict program_refusal(const struct program *program);
 
 struct paths program_paths(struct program *program);
+
+/* Brings `outcomes` up to date. */
+void program_gather(const struct program *program);
 
 /* Calls on task pages that have finished. */
 uint64_t program_done_directly(const struct program *program);

@@ -2,7 +2,6 @@
 
 #include "base/array.h"
 #include "base/files.h"
-#include "base/text.h"
 #include "manifest/tree.h"
 #include "proto/private.h"
 
@@ -12,7 +11,6 @@
 
 #define KIND(kind) MESHPB__CRASH_INPUT__KIND__##kind
 
-/* A node that answers a page wakes only its caller's futex. */
 #define POLL_SECONDS 0.005
 
 static bool is_debugged(const struct replay *replay)
@@ -69,6 +67,7 @@ static void adapt_image(struct replay *replay)
 {
     struct manifest *manifest = &replay->image->folder.manifest;
 
+    image_raise_repute(replay->image, IMAGE_PASSED_PROBE);
     replay->image->nodes = manifest->process_isolation ? 1 : replay->report->nodes;
     if (manifest->policy != MESH_POLICY_JOB)
         manifest->policy = MESH_POLICY_ON_DEMAND;
@@ -82,69 +81,36 @@ static void adapt_image(struct replay *replay)
     manifest->task_ms = manifest->mem_mb = manifest->cpu_millis = 0;
 }
 
-static void note_end(struct replay *replay, uint32_t result, const char *failure)
-{
-    char said[TASK_MESSAGE_BYTES] = "";
-
-    replay->is_finished = true;
-    replay->result = result;
-    /* It may be on a page, which the worker can still write. */
-    for (size_t i = 0; failure && i < sizeof said - 1 && (said[i] = failure[i]); i++)
-        continue;
-    text_escape(replay->failure, sizeof replay->failure, said, strlen(said));
-}
-
-static void on_answer(struct call *call, const struct verdict *verdict)
-{
-    if (verdict->status == MESHPB__STATUS__OK || verdict->status == MESHPB__STATUS__FAILED)
-        note_end(CONTAINER_OF(call, struct replay, call), verdict->result, verdict->message);
-}
-
-static void submit_ticket(struct replay *replay, struct program *program, struct call *call)
-{
-    dispatch_submit(&program->dispatch, call);
-    call->seed = replay->report->input->seed;
-    program_touch(program);
-}
-
-/* By the way that it first came, since a task can tell a page from the ring. */
+/* By the way that it first came. */
 static void submit(struct replay *replay, struct program *program)
 {
     const Meshpb__CrashInput *input = replay->report->input;
     enum call_kind kind = input->kind == KIND(REQUEST) ? CALL_REQUEST
                           : input->kind == KIND(JOB)   ? CALL_JOB
                                                        : CALL_TASK;
+    const struct call call = {.kind = kind,
+                              .item = input->item,
+                              .op = input->op,
+                              .arg = input->arg,
+                              .body = replay->data->request.data,
+                              .len = replay->data->request.len,
+                              .limit_ms = is_debugged(replay) ? 0 : input->limit_ms,
+                              .result_only = input->result_only,
+                              .seed = input->seed};
 
-    replay->is_submitted = true;
-    replay->call = (struct call){.kind = kind,
-                                 .item = input->item,
-                                 .op = input->op,
-                                 .arg = input->arg,
-                                 .body = replay->data->request.data,
-                                 .len = replay->data->request.len,
-                                 .limit_ms = is_debugged(replay) ? 0 : input->limit_ms,
-                                 .result_only = input->result_only,
-                                 .answer = on_answer,
-                                 .seed = input->seed};
-    if (!input->on_page)
-        submit_ticket(replay, program, &replay->call);
-    else if (!(replay->page =
-                   channel_submit(program->pool->channel, &replay->call, &replay->error)))
+    if (!errand_send(&replay->errand, program, call, input->on_page, &replay->error))
         program_wish(program, lifecycle_stop);
 }
 
-static void look_for_end(struct replay *replay, const struct program *program)
+static bool is_of_init(const struct replay *replay)
 {
-    const struct page *page = replay->page;
-    enum page_stage stage = page ? page_stage(LOAD_ACQUIRE(&page->state)) : PAGE_FREE;
+    return replay->report->input->kind == KIND(INIT);
+}
 
-    if (stage == PAGE_ACCEPTED)
-        note_end(replay, page->result, NULL);
-    else if (stage == PAGE_ERROR && page->error.status == PAGE_FAILED)
-        note_end(replay, page->result, page->error.message);
-    else if (replay->report->input->kind == KIND(INIT) &&
-             pool_view_state(program->pool) == VIEW_READY)
-        note_end(replay, 0, NULL);
+static bool is_finished(const struct replay *replay, const struct program *program)
+{
+    return is_of_init(replay) ? pool_view_state(program->pool) == VIEW_READY
+                              : replay->errand.is_finished;
 }
 
 static void end(struct replay *replay, const struct verdict *verdict)
@@ -163,8 +129,9 @@ static void judge(struct replay *replay, const struct program *program)
 {
     const struct crash *crash = &program->crashes.last;
 
-    if (replay->is_finished)
-        end(replay, &(struct verdict){.result = replay->result, .message = replay->failure});
+    if (is_finished(replay, program))
+        end(replay,
+            &(struct verdict){.result = replay->errand.result, .message = replay->errand.failure});
     else if (program->crashes.count == 0)
         fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
     else if (crash->cause == CRASH_SPAWN)
@@ -186,12 +153,14 @@ static void on_poll(struct ev_loop *loop, ev_timer *watcher, int events)
         fail(replay, "it was unloaded");
         return;
     }
-    look_for_end(replay, program);
+    errand_look(&replay->errand);
     if (program_state(program) == STATE_STOPPED || program_state(program) == STATE_FAILED) {
         judge(replay, program);
-    } else if ((replay->is_finished || program->crashes.count > 0) && program_is_active(program)) {
+    } else if ((is_finished(replay, program) || program->crashes.count > 0) &&
+               program_is_active(program)) {
         program_wish(program, lifecycle_stop);
-    } else if (!replay->is_submitted && lifecycle_serving(&program->pool->lifecycle)) {
+    } else if (!is_of_init(replay) && !replay->errand.is_sent &&
+               lifecycle_serving(&program->pool->lifecycle)) {
         submit(replay, program);
     }
 }
@@ -201,10 +170,10 @@ static void set_the_scene(struct replay *replay, struct program *program)
 {
     const ProtobufCBinaryData *view = &replay->data->view;
 
-    if (replay->report->input->kind == KIND(INIT)) {
+    if (is_of_init(replay)) {
         view_begin_init(program->pool->lifecycle.view);
-        submit_ticket(replay, program, &program->init);
-        replay->is_submitted = true;
+        dispatch_submit(&program->dispatch, &program->init);
+        program->init.seed = replay->report->input->seed;
         return;
     }
     if (view->len > 0)

@@ -11,6 +11,7 @@
 #ifndef PROGRAM_REPLAY_H
 #define PROGRAM_REPLAY_H
 
+#include "daemon/program/errand.h"
 #include "daemon/program/supervisor.h"
 
 /* It lasts for good, since a worker may outlive whoever asked for it. */
@@ -32,11 +33,8 @@ struct replay {
     struct error error;
 
     ev_timer poll;
-    struct call call;
-    struct page *page;
-    bool is_submitted, is_finished, is_abandoned;
-    uint32_t result;
-    char failure[TASK_MESSAGE_BYTES];
+    struct errand errand;
+    bool is_abandoned;
 };
 
 /* `done` is called once the worker, and any debugger, has ended. */

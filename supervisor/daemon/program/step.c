@@ -14,7 +14,8 @@ enum {
 struct program *program_load(struct host *host, struct membership *group, struct image *image,
                              struct error *error)
 {
-    struct program *program = program_open(host, group, image, &workers_events, error);
+    struct program *program =
+        program_open(host, &host->mailbox, group, image, &workers_events, error);
 
     if (!program)
         return NULL;
@@ -25,6 +26,19 @@ struct program *program_load(struct host *host, struct membership *group, struct
     log_note(program->log, "loaded into slot %u from %s", program->slot->index, image->folder.path);
     log_event(program->log, "loaded", "into slot %u", program->slot->index);
     return program;
+}
+
+struct program *program_load_stand_in(const struct program *program, struct mailbox *mailbox,
+                                      struct image *image, struct error *error)
+{
+    struct program *stand_in =
+        mailbox_has_room(mailbox, &image->folder.manifest, error)
+            ? program_open(program->host, mailbox, program->group, image, &workers_events, error)
+            : NULL;
+
+    if (stand_in)
+        exclusive_start(stand_in);
+    return stand_in;
 }
 
 bool program_can_unload(const struct program *program)
@@ -59,9 +73,10 @@ static void advance_view(struct program *program, uint64_t now)
 static struct pool *next_action(struct program *program, uint64_t now, struct action *action)
 {
     struct pool *const pools[] = {program->pool, program->other};
+    bool awaits_probe = image_needs_probe(program->pool->image) && !program->is_stand_in;
 
-    if (!program->other)
-        lifecycle_set_dormant(&program->pool->lifecycle, program->awaits_catalog);
+    if (!program->other || awaits_probe)
+        lifecycle_set_dormant(&program->pool->lifecycle, program->awaits_catalog || awaits_probe);
     for (size_t i = 0; i < 2 && pools[i]; i++) {
         /* A damaged ring is rebuilt once no node runs, which new ones could put off for ever. */
         lifecycle_hold_runs(&pools[i]->lifecycle, program->dispatch.damaged);
@@ -135,6 +150,8 @@ void program_step(struct program *program, uint64_t now)
 {
     program_begin_step(program);
     workers_inspect(program);
+    if (program->pool->image->repute != IMAGE_HAS_ANSWERED)
+        trial_look(program);
     program_step_by(program, steer_pools(program, now));
     program_step_by(program, hand_out_work(program, now));
     program_step_by(program, overdue_step(program));
@@ -157,5 +174,7 @@ void program_tick(struct program *program)
     upgrade_tick(program);
     exclusive_tick(program);
     totals_follow(program);
+    program_gather(program);
+    outcomes_tick(&program->outcomes);
     persist_tick(program);
 }

@@ -22,4 +22,8 @@ void program_tick(struct program *program);
 bool program_can_unload(const struct program *program);
 void program_unload(struct program *program);
 
+/* For probe.h. It is in a mailbox that nobody else has, and ends with program_close. */
+struct program *program_load_stand_in(const struct program *program, struct mailbox *mailbox,
+                                      struct image *image, struct error *error);
+
 #endif

@@ -34,14 +34,16 @@ static bool step_programs(struct supervisor *supervisor, uint64_t now, bool *may
     for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
         struct program *program = supervisor->programs[i];
 
-        if (mailbox_take_step_request(&supervisor->host.mailbox, i) && program)
+        if ((mailbox_take_step_request(&supervisor->host.mailbox, i) && program) ||
+            probe_is_touched(supervisor->probes[i]))
             program_touch(program);
         if (!program || (!program->touched && program->deadline > now))
             continue;
         stepped = true;
         program_step(program, now);
+        program_step_by(program, probe_step(&supervisor->probes[i], program, now));
         *may_have_asked |= program->installed->manifest->reads_all;
-        if (program_can_unload(program)) {
+        if (program_can_unload(program) && !supervisor->probes[i]) {
             supervisor->programs[i] = NULL;
             program_unload(program);
         }

@@ -2,7 +2,7 @@
 #ifndef PROGRAM_SUPERVISOR_H
 #define PROGRAM_SUPERVISOR_H
 
-#include "daemon/program/program.h"
+#include "daemon/program/probe.h"
 #include "manifest/catalog.h"
 
 /* In a private supervisor, any of the folders may be NULL. */
@@ -27,6 +27,7 @@ struct supervisor {
     struct host host;
     struct supervisor_places places;
     struct program *programs[MESH_PROG_SLOTS]; /* by slot */
+    struct probe *probes[MESH_PROG_SLOTS];     /* likewise */
     struct membership group;
     bool stopping;
     void (*save_wanted)(struct supervisor *supervisor); /* after steps, and before a stop */

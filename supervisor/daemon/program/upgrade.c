@@ -1,9 +1,12 @@
 #include "daemon/program/upgrade.h"
 
+#include "base/text.h"
 #include "daemon/program/program.h"
 
 #include <inttypes.h>
 #include <string.h>
+
+#define LOST_TRIAL "%s crashed on %d calls before it had answered one"
 
 enum {
     SLOW_TASK_MS = 1000
@@ -43,6 +46,7 @@ static uint64_t enqueue(struct program *program, struct image *image, bool is_ro
         image_replace(&program->upgrade.offered, upgrade_last_offer(program), &program->host->disk);
     image_replace(&upgrade->queued.image, image, &program->host->disk);
     upgrade->queued.is_rollback = is_rollback;
+    upgrade->queued.is_verdict = upgrade->queued.has_failed_probe = false;
     handover_call_off(&upgrade->handover);
     program_touch(program);
     upgrade->queued.number = ++upgrade->attempts;
@@ -109,11 +113,69 @@ void upgrade_note_crash(struct program *program, const struct crash *crash)
     error_set(&upgrade->why, "%s (crash %" PRIu64 ")", crash->message, crash->id);
 }
 
-static void announce_failure(const struct program *program, const char *kind, const char *why)
+/* A program that is not wanted gets its new image untried, and probes it when it is started. */
+static bool queued_awaits_probe(const struct program *program)
 {
-    log_note(program->log, "the %s failed, and image %016" PRIx64 " stays: %s", kind,
-             program->pool->image->identity, why);
+    const struct attempt *queued = &program->upgrade.queued;
+
+    return queued->number && image_needs_probe(queued->image) && !queued->has_failed_probe &&
+           program->pool->lifecycle.wanted && !image_same(queued->image, program->pool->image);
+}
+
+struct image *upgrade_image_to_probe(const struct program *program)
+{
+    const struct pool *pool = program->pool;
+
+    if (queued_awaits_probe(program))
+        return program->upgrade.queued.image;
+    return image_needs_probe(pool->image) && lifecycle_active(&pool->lifecycle) &&
+                   !program->awaits_catalog && !upgrade_is_busy(program)
+               ? pool->image
+               : NULL;
+}
+
+void upgrade_pass_probe(struct program *program, struct image *image)
+{
+    log_note(program->log, "%s has passed its probe", image_label(image).text);
+    image_raise_repute(image, IMAGE_PASSED_PROBE);
+    host_note_change(program->host);
+}
+
+void upgrade_fail_probe(struct program *program, const struct image *image, const char *why,
+                        const struct crash *crash)
+{
+    struct upgrade *upgrade = &program->upgrade;
+    const char *name = image->folder.manifest.probe;
+    char shown[128];
+
+    text_escape(shown, sizeof shown, name, strlen(name));
+    upgrade->probe_crash_id = crash ? crashes_add(&program->crashes, crash)->id : 0;
+    if (crash)
+        error_set(&upgrade->probe_error, "its probe, %s, failed: %s (crash %" PRIu64 ")", shown,
+                  crash->message, crash->id);
+    else
+        error_set(&upgrade->probe_error, "its probe, %s, failed: %s", shown, why);
+    if (image == upgrade->queued.image) {
+        upgrade->queued.has_failed_probe = true;
+        program_touch(program);
+    } else {
+        log_note(program->log, "%s is not started: %s", image_label(image).text,
+                 upgrade->probe_error.text);
+        program_wish(program, lifecycle_give_up);
+    }
+}
+
+bool upgrade_is_barred_by_probe(const struct program *program)
+{
+    return program->pool->lifecycle.given_up && image_needs_probe(program->pool->image);
+}
+
+static void announce_failure(struct program *program, const char *kind, const char *why)
+{
+    log_note(program->log, "the %s failed, and %s stays: %s", kind,
+             image_label(program->pool->image).text, why);
     log_event(program->log, "upgrade_failed", "%s", why);
+    program->upgrade.failures++;
 }
 
 void upgrade_refuse(struct program *program, const char *why)
@@ -155,15 +217,36 @@ static void end_attempt(struct program *program)
     upgrade->current = (struct attempt){0};
 }
 
+/* An image that has never answered does not take the place of one that has. */
+static void keep_previous(struct program *program, struct image *old, struct image *next)
+{
+    struct image *previous = program->upgrade.previous;
+
+    if (previous && image_same(previous, next))
+        image_raise_repute(next, previous->repute);
+    else if (previous && previous->repute == IMAGE_HAS_ANSWERED &&
+             old->repute != IMAGE_HAS_ANSWERED)
+        return;
+    image_replace(&program->upgrade.previous, old, &program->host->disk);
+}
+
 static void succeed(struct program *program, struct image *old_image, const char *view)
 {
-    const struct attempt *attempt = &program->upgrade.current;
+    struct upgrade *upgrade = &program->upgrade;
+    const struct attempt *attempt = &upgrade->current;
     const char *done = attempt->is_rollback ? "rolled back" : "upgraded";
 
-    image_replace(&program->upgrade.previous, old_image, &program->host->disk);
-    log_note(program->log, "%s to image %016" PRIx64 "; %s", done, attempt->image->identity, view);
-    log_event(program->log, "upgraded", "%s to image %016" PRIx64, done, attempt->image->identity);
+    keep_previous(program, old_image, attempt->image);
+    trial_begin(&program->trial);
+    log_note(program->log, "%s to %s; %s", done, image_label(attempt->image).text, view);
+    log_event(program->log, "upgraded", "%s to %s", done, image_label(attempt->image).text);
     set_outcome(program, MESHPB__STATUS__OK, true);
+    /* What status is to report is the failure of the upgrade that this undoes. */
+    if (attempt->is_verdict) {
+        upgrade->status = MESHPB__STATUS__CRASHED;
+        error_set(&upgrade->why, LOST_TRIAL ", and was rolled back", image_label(old_image).text,
+                  TRIAL_CRASHES);
+    }
 }
 
 /* `meshadm scale` holds until the manifest has something else to say. */
@@ -185,17 +268,31 @@ static bool prepare_swap(struct program *program, struct image *image, uint32_t 
                         &program->upgrade.why);
 }
 
-static bool change_nodes_only(struct program *program, struct image *image)
+/* A task keeps the task_ms under which it began, so the watchdog must see those that run now. */
+static void look_at_tasks(struct program *program)
+{
+    struct running_calls running;
+
+    watchdog_look(&program->watchdog, &running, program_paths(program),
+                  program->installed->manifest);
+}
+
+/* No process needs to know, so none is replaced. */
+static bool change_live_keys(struct program *program, struct image *image)
 {
     struct upgrade *upgrade = &program->upgrade;
+    struct pool *pool = program->pool;
+    uint32_t nodes = nodes_for(program, image);
 
-    if (!pool_scale(program->pool, image->nodes, &upgrade->why) ||
-        !prepare_swap(program, image, image->nodes))
+    if (!pool_book_for(pool, image, nodes, &upgrade->why) ||
+        !pool_scale(pool, nodes, &upgrade->why) || !prepare_swap(program, image, nodes))
         return false;
+    trial_look(program);
+    look_at_tasks(program);
     swap_make(&upgrade->swap);
     swap_finish(&upgrade->swap);
-    succeed(program, program->pool->image, "only its nodes changed");
-    pool_adopt_image(program->pool, image);
+    succeed(program, pool->image, "its processes go on");
+    pool_adopt_image(pool, image);
     return true;
 }
 
@@ -221,10 +318,7 @@ static bool same_jobs(const struct manifest *a, const struct manifest *b)
            same_region(a->job_payload.region, b->job_payload.region);
 }
 
-/*
- * While a pool rolls, both images work from one table entry, one view and one task file,
- * and under one watchdog.
- */
+/* While a pool rolls, both images work from one table entry, one view and one task file. */
 static bool may_roll(const struct pool *old, const struct pool *next)
 {
     const struct manifest *a = old->manifest, *b = next->manifest;
@@ -232,7 +326,6 @@ static bool may_roll(const struct pool *old, const struct pool *next)
     return a->process_isolation && b->process_isolation && old->channel == next->channel &&
            swap_keeps_view(a, b) && a->param == b->param && same_region(a->input, b->input) &&
            same_region(a->request, b->request) && same_region(a->response, b->response) &&
-           a->task_ms == b->task_ms && a->cancel_ms == b->cancel_ms &&
            a->shared_bytes <= b->shared_bytes && same_reads(a, b) && !a->reset_on_crash &&
            !b->reset_on_crash && same_jobs(a, b);
 }
@@ -252,9 +345,9 @@ static bool begin_handover(struct program *program, struct image *image)
     }
     handover_begin(&upgrade->handover, &old->lifecycle, &next->lifecycle, upgrade->swap.keeps_view,
                    may_roll(old, next));
-    log_note(program->log, "%s to image %016" PRIx64 " has begun", kind_of(&upgrade->current),
-             image->identity);
-    log_event(program->log, "upgrading", "to image %016" PRIx64, image->identity);
+    log_note(program->log, "%s to %s has begun", kind_of(&upgrade->current),
+             image_label(image).text);
+    log_event(program->log, "upgrading", "to %s", image_label(image).text);
     return true;
 }
 
@@ -271,7 +364,12 @@ static void begin(struct program *program)
         set_outcome(program, MESHPB__STATUS__NOT_RUNNING, false);
     } else if (image_same(program->pool->image, image)) {
         set_outcome(program, MESHPB__STATUS__OK, true);
-    } else if (!(image_same_code(program->pool->image, image) ? change_nodes_only
+    } else if (upgrade->current.has_failed_probe) {
+        upgrade->why = upgrade->probe_error;
+        upgrade->crash_id = upgrade->probe_crash_id;
+        set_outcome(program, upgrade->crash_id ? MESHPB__STATUS__CRASHED : MESHPB__STATUS__FAILED,
+                    true);
+    } else if (!(image_same_code(program->pool->image, image) ? change_live_keys
                                                               : begin_handover)(program, image)) {
         set_outcome(program, MESHPB__STATUS__FAILED, true);
     }
@@ -321,8 +419,10 @@ static void revert(struct program *program)
 
 static void carry_out(struct program *program, enum handover_action action)
 {
+    trial_look(program);
     switch (action) {
     case HANDOVER_INSTALL:
+        look_at_tasks(program);
         swap_make(&program->upgrade.swap);
         program_install(program, program->other);
         break;
@@ -356,6 +456,18 @@ void upgrade_tick(struct program *program)
              kind_of(attempt), program->watchdog.longest, program->watchdog.longest_ms);
 }
 
+static void undo_lost_trial(struct program *program)
+{
+    struct image_label label = image_label(program->pool->image);
+
+    log_note(program->log, LOST_TRIAL "; rolling back", label.text, TRIAL_CRASHES);
+    log_event(program->log, "upgrade_failed", LOST_TRIAL "; rolling back", label.text,
+              TRIAL_CRASHES);
+    program->upgrade.failures++;
+    upgrade_roll_back(program);
+    program->upgrade.queued.is_verdict = true;
+}
+
 void upgrade_step(struct program *program)
 {
     struct upgrade *upgrade = &program->upgrade;
@@ -366,8 +478,10 @@ void upgrade_step(struct program *program)
         if (action != HANDOVER_WAIT)
             carry_out(program, action);
         else if (upgrade->queued.number && !upgrade->current.number &&
-                 !program->exclusive.has_paused)
+                 !program->exclusive.has_paused && !queued_awaits_probe(program))
             begin(program);
+        else if (!upgrade_is_busy(program) && !program->unloading && trial_concede(program))
+            undo_lost_trial(program);
         else
             return;
     }

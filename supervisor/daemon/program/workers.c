@@ -56,7 +56,7 @@ uint64_t workers_publish(struct program *program, bool serving, uint64_t now)
 {
     if (program->workers.running == 0)
         return CLOCK_NEVER;
-    if (dispatch_publish(&program->dispatch, serving) > 0)
+    if (dispatch_publish(&program->dispatch, serving, program->installed->nodes, now) > 0)
         program->workers.last_progress = now;
 
     uint64_t nudge = dispatch_nudge(&program->dispatch, now);

@@ -6,9 +6,11 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/record.h"
+#include "base/text.h"
 #include "manifest/tree.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 #include <mesh/abi/node.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -80,7 +82,11 @@ static bool examine(struct image *image, const struct folder *folder, struct err
     image->is_local = files_are_local(folder->path) && files_are_local(image->path);
     image->nodes = count_nodes(&folder->manifest);
     image->holders = 1;
-    return folder_digest(folder, image->path, &image->files_digest, error);
+    if (!folder_digest(folder, image->path, &image->files_digest, error))
+        return false;
+    image->hash = manifest_digest(folder);
+    hash_mix(&image->hash, &image->files_digest, sizeof image->files_digest);
+    return true;
 }
 
 static bool write_record(const struct image *image, const struct folder *folder,
@@ -92,7 +98,8 @@ static bool write_record(const struct image *image, const struct folder *folder,
     record.name = folder->name;
     record.folder = folder->path;
     record.target = folder->target;
-    record.identity = image->identity;
+    record.identity = image->identity.number;
+    record.source = (char *)image->identity.source;
     record.files_digest = image->files_digest;
     record.manifest_digest = manifest_digest(folder);
     record.code_bytes = folder->code_bytes;
@@ -156,6 +163,7 @@ struct image *image_borrow(struct folder *folder, const char *path, const char *
         return NULL;
     }
     image->is_borrowed = true;
+    image->repute = IMAGE_PASSED_PROBE; /* it is no release, and replaces nothing */
     image->is_local = files_are_local(folder->path) && files_are_local(executable);
     image->nodes = count_nodes(&folder->manifest);
     image->holders = 1;
@@ -174,7 +182,8 @@ static bool recall(struct image *image, const Meshpb__StoredImage *record, struc
                               .text = {.limit = MANIFEST_MAX_BYTES},
                               .target = strdup(record->target),
                               .code_bytes = record->code_bytes};
-    image->identity = record->identity;
+    image->identity.number = record->identity;
+    text_escape(image->identity.source, FOLDER_SOURCE_SIZE, record->source, strlen(record->source));
     if (!folder->path || !folder->name || !folder->target)
         return error_errno(error, "cannot open the image %s", image->path);
     if (!files_join(path, image->path, "program.toml", error) ||
@@ -207,29 +216,39 @@ struct image *image_open(const char *path, struct error *error)
     return ok ? image : NULL;
 }
 
-static bool same_but_for_nodes(const struct folder *a, const struct folder *b)
+static bool same_place(const struct folder *a, const struct folder *b)
 {
-    return a->manifest.digest == b->manifest.digest && strcmp(a->path, b->path) == 0 &&
-           strcmp(a->target, b->target) == 0;
+    return strcmp(a->path, b->path) == 0 && strcmp(a->target, b->target) == 0;
 }
 
 bool image_matches(const struct image *image, const struct folder *folder)
 {
     uint64_t digest;
 
-    return same_but_for_nodes(&image->folder, folder) &&
-           image->folder.manifest.nodes == folder->manifest.nodes &&
+    return same_place(&image->folder, folder) &&
+           image->folder.manifest.digest == folder->manifest.digest &&
            folder_digest(folder, folder->path, &digest, NULL) && digest == image->files_digest;
 }
 
 bool image_same_code(const struct image *a, const struct image *b)
 {
-    return same_but_for_nodes(&a->folder, &b->folder) && a->files_digest == b->files_digest;
+    return same_place(&a->folder, &b->folder) && a->files_digest == b->files_digest &&
+           a->folder.manifest.worker_digest == b->folder.manifest.worker_digest;
 }
 
 bool image_same(const struct image *a, const struct image *b)
 {
-    return image_same_code(a, b) && a->folder.manifest.nodes == b->folder.manifest.nodes;
+    return image_same_code(a, b) && a->folder.manifest.digest == b->folder.manifest.digest;
+}
+
+struct image_label image_label(const struct image *image)
+{
+    const char *source = image->identity.source;
+    struct image_label label;
+
+    snprintf(label.text, sizeof label.text, "image %016" PRIx64 " (hash %016" PRIx64 "%s%s)",
+             image->identity.number, image->hash, source[0] ? ", source " : "", source);
+    return label;
 }
 
 void image_sweep(const char *store, bool (*keep)(const char *name, void *context), void *context)

@@ -11,16 +11,26 @@
 
 #include <limits.h>
 
+/* The best that it has done. The state file has these numbers. */
+enum image_repute {
+    IMAGE_UNTRIED,
+    IMAGE_PASSED_PROBE,
+    IMAGE_HAS_ANSWERED, /* a caller, with OK */
+};
+
 struct image {
     struct folder folder; /* the one in the catalog, as it was read */
     char *path, *executable;
-    uint64_t identity, files_digest;
+    struct identity identity;
+    uint64_t files_digest;
+    uint64_t hash;    /* of those files and the manifest, so that it tells any two builds apart */
     uint32_t nodes;   /* the manifest's, with "fit" worked out */
     bool is_local;    /* neither it nor its folder depends on a server or a FUSE process */
     bool is_borrowed; /* its files are not ours to remove */
 
     /* The loop's. */
     unsigned holders;
+    enum image_repute repute;
     struct cleanup removal;
     uint64_t last_named; /* state.c's */
     LIST_ENTRY(image) among_named;
@@ -56,9 +66,26 @@ bool image_find_executable(const struct folder *folder, const char *root, char p
 /* Of its folder in the store; empty if it is no copy. */
 const char *image_name(const struct image *image);
 
-/* Whether two have the same folder, files and keys. image_same_code ignores `nodes`. */
+/* Whether two have the same folder, files and keys. image_same_code ignores live keys. */
 bool image_same(const struct image *a, const struct image *b);
 bool image_same_code(const struct image *a, const struct image *b);
+
+static inline bool image_needs_probe(const struct image *image)
+{
+    return image->folder.manifest.probe && image->repute == IMAGE_UNTRIED;
+}
+
+static inline void image_raise_repute(struct image *image, enum image_repute repute)
+{
+    image->repute = repute > image->repute ? repute : image->repute;
+}
+
+/* As messages name it: "image 0123456789abcdef (hash 0123456789abcdef, source v1.2)". */
+struct image_label {
+    char text[64 + FOLDER_SOURCE_SIZE];
+};
+
+struct image_label image_label(const struct image *image);
 
 /* For the loop. Each allows NULL. The last release removes the copy on the background thread. */
 struct image *image_hold(struct image *image);

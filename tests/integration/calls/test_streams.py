@@ -207,6 +207,7 @@ def test_map_writes_pieces_to_files_that_have_no_name_until_they_are_whole(super
     assert (folder / "out/long").read_bytes() == b"".join(pieces(2, 2))
 
 
+@pytest.mark.skipif(bool(os.environ.get("SANITIZERS")), reason="the two ASans would clash")
 def test_a_pool_streams_what_a_generator_yields():
     def count(number, then=lambda: None):
         yield from ({"i": i} for i in range(number))

@@ -108,7 +108,7 @@ def test_a_large_request_is_kept_whole(supervisor, size):
     program = supervisor.run(request_bytes=1 << 30)
     body = (noise(4099) * (size // 4099 + 1))[:size]
     crash_on(program, body)
-    assert report(supervisor, 1)["replayable"]
+    assert supervisor.json("crashes", "--id", 1, "--timeout", "1m")["replayable"]
     assert memoryview(part(supervisor, 1, "--input").stdout) == body
     assert len(part(supervisor, 1, "--view").stdout) == ops.VIEW_BYTES
 
@@ -230,7 +230,7 @@ def test_output_stays_text(supervisor):
     number = crash(program)
     shown = supervisor.adm("crashes", "--id", number).stdout.decode()
     assert "before \\x1b[2J" in shown and "\x1b" not in shown and "\0" not in shown
-    assert "before \\x1b[2J" in report(supervisor, number)["output"]
+    assert "before \\x1b[2J" in report(supervisor, number)["earlier_output"]
 
 
 def test_reports_are_chosen_by_name_and_outlive_their_program(supervisor):
@@ -277,7 +277,7 @@ def crash_heavily(program):
     return program.client.call(noise(300 * 1024), ops.REQ_CRASH).crash_id
 
 
-def test_the_budget_takes_the_oldest_but_the_first_of_a_streak_last(unstarted):
+def test_the_budget_takes_repeats_and_spares_the_first_and_the_latest(unstarted):
     supervisor = unstarted.start("--crash-mb", "1")
     program, folder = run_heavy(supervisor), supervisor.state / "crashes"
     for _ in range(6):
@@ -286,14 +286,7 @@ def test_the_budget_takes_the_oldest_but_the_first_of_a_streak_last(unstarted):
         for path in folder.glob("*.report"):  # by the wall clock, the newest is the oldest
             os.utime(path, (0, 1e9 - int(path.stem) * 86400))
     assert ids(supervisor) == [1, 5, 6]
-    for _ in range(3):
-        program.call(b"this ends the streak")
-        program.wait_for(crashes_in_a_row=0)
-        crash_heavily(program)
-    assert ids(supervisor) == [7, 8, 9]
-    assert [crash_heavily(program), crash_heavily(program)] == [10, 11]
-    assert ids(supervisor) == [8, 9, 11]
-    assert stored(folder) == files_of([8, 9, 11])
+    assert stored(folder) == files_of([1, 5, 6])
 
     listing = supervisor.json("crashes")
     on_disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

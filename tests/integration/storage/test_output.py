@@ -88,8 +88,7 @@ def test_a_worker_that_closes_its_output_still_serves(supervisor, worker):
 
 def test_binary_output_stays_text_everywhere(supervisor, worker):
     program = supervisor.run(worker=worker)
-    program.task(ops.OP_PRINT_BINARY)
-    texts = [program.client.task(ops.OP_SEGV).message, "\n".join(program.log()),
+    texts = [program.client.task(ops.OP_PRINT_BINARY, 1).message, "\n".join(program.log()),
              program.adm("logs").stdout.decode(), program.adm("status", code=None).stdout.decode(),
              json.dumps(program.status(), ensure_ascii=False),
              wait_for_text(supervisor.state / "logs/test.log", "after")]

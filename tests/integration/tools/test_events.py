@@ -66,7 +66,13 @@ def test_a_slow_reader_is_told_how_many_it_missed(supervisor):
     seen = events_until(readers[0], "unloaded")
     (at,) = (index for index, event in enumerate(seen) if event["event"] == "missed")
     assert seen[:at] == everything[:at]
-    assert seen[at + 1:] == everything[at + seen[at]["count"]:] == everything[-KEPT:]
+    rest = iter(everything[at:])
+    assert all(event in rest for event in seen[at + 1:])
+    assert len(seen) - 1 + seen[at]["count"] == len(everything)
+    # Only what was repeated has gone.
+    kept = events_until(follow(supervisor), "unloaded")
+    assert len(kept) == KEPT and kept[-100:] == everything[-100:]
+    assert [event["program"] for event in kept if event["event"] == "loaded"] == ["test", "busy"]
 
 
 @needs_root

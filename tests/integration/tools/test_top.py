@@ -87,10 +87,12 @@ def test_it_shows_a_program_in_full(supervisor, terminal):
     program.task(ops.OP_COUNT, ops.pair(0, 41))
     program.client.task(ops.OP_SEGV, 0)
     program.task(ops.OP_SLEEP, 20)
+    program.client.task(9999)
     program.occupy(ops.OP_GATE, 1)
     terminal.top().shows(
-        r"^NAME +STATE +NODES +RATE/s +QUEUE +P50 +P99 +CPU% +MEM +CRASHES",
-        r"^test +running +2/2 +\d+ +0 +[\d.]+[nmu]?s +[\d.]+m?s +\d+ +[\d.]+[KM] +1\b",
+        "^error .*does not know op 9999",
+        r"^NAME +STATE +NODES +RATE/s +FAIL +QUEUE +P99 +CPU% +MEM +CRASHES",
+        r"^test +running +2/2 +\d+ +50% +0 +[\d.]+m?s +\d+ +[\d.]+[KM] +1\b",
         "hits=41", "level:i32=-7", "^crash .*SIGSEGV", r"^ +[01] +\d+ busy .*▇$",
         r"^ +[01] +\d+ idle .*·$", "last words: null store", r"longest task [\d.]+m?s")
     assert "\x1b[32m" in terminal.screen("-e")

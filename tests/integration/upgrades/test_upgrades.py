@@ -292,17 +292,6 @@ def test_a_pool_rolls_around_a_slow_task(supervisor):
     assert not old & set(program.status()["pids"])
 
 
-def test_an_old_task_is_not_held_to_the_new_task_ms(supervisor):
-    program = supervisor.run(**POOL)
-    held = program.occupy(ops.OP_GATE, 1)
-    waiting = program.revise(task_ms=1).begin_adm("upgrade")
-    program.wait_for(upgrading=True)
-    supervisor.wait_ticks(2)
-    program.open_gate(1)
-    assert held.reply().status == "ok"
-    supervisor.finish(waiting)
-
-
 def call_off_a_roll(program):
     """Returns the two meshadms, and a client whose task is on a process of the new image."""
     first = Submitter(program)

@@ -108,7 +108,8 @@ def test_output_stays_where_main_sent_it(supervisor):
 def test_a_copy_of_the_output_is_each_forks_own(supervisor):
     program = loader.run(supervisor, "output-copy")
     program.task(ops.OP_PRINT, 7)
-    assert "line 7" in program.client.task(ops.OP_ABORT).message
+    crash_id = program.client.task(ops.OP_ABORT).crash_id
+    assert "line 7" in supervisor.json("crashes", "--id", crash_id)["earlier_output"]
 
 
 @each_kind_of_fork

@@ -1,0 +1,45 @@
+/*
+ * Whether a program's image answers calls. One that has not yet is *on trial*, if there is one to
+ * go back to that has. This only keeps the score: upgrade.c does the rollback.
+ */
+#ifndef PROGRAM_TRIAL_H
+#define PROGRAM_TRIAL_H
+
+#include "daemon/store/image.h"
+
+enum {
+    TRIAL_CRASHES = 20, /* of calls, with none answered OK */
+    TRIAL_REJECTS = 16,
+};
+
+struct program;
+
+/* Start from zero. */
+struct trial {
+    uint64_t seen_ok, seen_crashed; /* of the program's outcomes */
+    uint64_t crashes;               /* of the present image */
+    bool is_lost;
+
+    /* The hashes of the latest images that lost theirs. */
+    uint64_t rejects[TRIAL_REJECTS];
+    size_t reject_count;
+};
+
+/*
+ * Credits the calls since the last look to the present image; or to neither, while another may have
+ * been answering. So call it before the slot changes hands, too.
+ */
+void trial_look(struct program *program);
+
+/* The program has another image. */
+void trial_begin(struct trial *trial);
+
+bool trial_is_on(const struct program *program);
+
+/* True once, when the image has lost. It is then a reject. */
+bool trial_concede(struct program *program);
+
+void trial_reject(struct trial *trial, uint64_t hash);
+bool trial_has_rejected(const struct trial *trial, const struct image *image);
+
+#endif
