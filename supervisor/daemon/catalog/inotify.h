@@ -1,6 +1,7 @@
 /*
  * The inotify watches that cover the catalogs: on each catalog, each program's folder, its manifest
- * and its targets. The rest of a folder is its worker's data, and is left alone.
+ * and its targets, and on each folder and link on the way to those. The rest of a folder is its
+ * worker's data, and is left alone.
  */
 #ifndef CATALOG_INOTIFY_H
 #define CATALOG_INOTIFY_H
@@ -12,7 +13,8 @@
 #include <sys/inotify.h>
 
 enum watch_kind {
-    WATCH_ANCESTOR, /* of a catalog that is missing, or is a link */
+    WATCH_ANCESTOR, /* a folder on the way, which may be moved */
+    WATCH_NAME,     /* in such a folder: of a link, or of what is missing */
     WATCH_CATALOG,
     WATCH_FOLDER,
     WATCH_CONTENTS,
@@ -22,6 +24,7 @@ struct inotify_watch {
     int wd;
     enum watch_kind kind;
     char *subject; /* the catalog, or the program's folder, that it tells of */
+    char *name;    /* for WATCH_NAME */
 };
 
 struct inotify_watches {
@@ -31,7 +34,8 @@ struct inotify_watches {
     struct error why; /* if it is */
 };
 
-/* Fills an empty list with the watches that are needed now, adding any that are new. It blocks. */
+/* Fills an empty list with the watches that are needed now, adding any that are new. It blocks.
+ * The catalogs are absolute paths. */
 void inotify_watches_place(struct inotify_watches *watches, int inotify_fd,
                            const char *const *catalogs, size_t count);
 

@@ -11,6 +11,7 @@ import pytest
 import ops
 from interceptor import HOLD, Interceptor
 from polling import wait_until
+from supervisor import Program
 
 PT_LOADS = 0x7C
 
@@ -244,6 +245,44 @@ def test_a_catalog_that_is_made_later_or_made_again_is_watched(watching):
         supervisor.add(name, autostart=True).adm("wait")
         shutil.rmtree(watching.folder / "not")
         wait_until(lambda: not supervisor.status(), "the unload")
+
+
+def test_every_link_and_folder_on_the_way_to_a_program_is_watched(watching):
+    """Each program is reached in a way of its own, and all are switched at once."""
+    top = watching.folder
+    names = ["link", "chain", "inner", "moved", "folder"]
+    for release in 1, 2:
+        for name in names:
+            watching.add(name, folder=top / f"{name}-{release}/programs/{name}", param=release,
+                         autostart=True)
+
+    def point(link, target):
+        (top / "new").symlink_to(target)
+        (top / "new").rename(top / link)
+
+    (top / "links").mkdir()
+    switches = {"link": "link-{}", "links/last": "../chain-{}", "links/up": f"{top}/inner-{{}}",
+                "links/folder": "../folder-{}"}
+    for link, target in switches.items():
+        point(link, target.format(1))
+    point("chain", "links/middle")
+    point("links/middle", "last")
+    point("inner", "links/up/programs")
+    point("catalog/folder", "../links/folder/programs/folder")
+    (top / "moved-1").rename(top / "moved")
+    catalogs = "link/programs", top / "chain/programs/", top / "inner", top / "moved/programs"
+    watching.start(*(word for catalog in catalogs for word in ("--catalog", catalog)))
+    programs = [Program(watching, name, top) for name in names]
+    for program in programs:
+        program.adm("wait")
+        assert program.task(ops.OP_FACT, ops.FACT_PARAM) == 1
+
+    for link, target in switches.items():
+        point(link, target.format(2))
+    (top / "moved").rename(top / "moved-1")
+    (top / "moved-2").rename(top / "moved")
+    for program in programs:
+        await_param(program, 2)
 
 
 def test_a_linked_executable_is_watched(watching):
