@@ -39,9 +39,7 @@ static natsStatus add_stream(const struct batch_queue *queue, jsCtx *jetstream, 
     config.Retention = js_WorkQueuePolicy;
     config.Storage = js_MemoryStorage;
     config.MaxAge = MAX_AGE_NS;
-    natsStatus status = js_AddStream(NULL, jetstream, &config, NULL, code);
-    /* An operator may have made it, with replicas or limits. */
-    return *code == JSStreamNameExistErr ? NATS_OK : status;
+    return js_AddStream(NULL, jetstream, &config, NULL, code);
 }
 
 static natsStatus add_consumer(const struct batch_queue *queue, jsCtx *jetstream, jsErrCode *code)
@@ -53,18 +51,49 @@ static natsStatus add_consumer(const struct batch_queue *queue, jsCtx *jetstream
     config.AckPolicy = js_AckExplicit;
     config.AckWait = BATCH_LOST_MS * NS_PER_MS;
     config.MaxWaiting = config.MaxAckPending = MOST_THREADS;
+    natsStatus status = js_AddConsumer(NULL, jetstream, queue->names.stream, &config, NULL, code);
+    if (*code != JSConsumerMaxPendingAckExcessErr)
+        return status;
+    config.MaxAckPending =
+        0; /* for the server to choose, within its own and the account's limits */
+    *code = 0;
     return js_AddConsumer(NULL, jetstream, queue->names.stream, &config, NULL, code);
 }
 
+static bool has_stream(const struct batch_queue *queue, jsCtx *jetstream)
+{
+    jsStreamInfo *info = NULL;
+    natsStatus status = js_GetStreamInfo(&info, jetstream, queue->names.stream, NULL, NULL);
+
+    jsStreamInfo_Destroy(info);
+    return status == NATS_OK;
+}
+
+static bool has_consumer(const struct batch_queue *queue, jsCtx *jetstream)
+{
+    jsConsumerInfo *info = NULL;
+    natsStatus status =
+        js_GetConsumerInfo(&info, jetstream, queue->names.stream, CONSUMER, NULL, NULL);
+
+    jsConsumerInfo_Destroy(info);
+    return status == NATS_OK;
+}
+
+/*
+ * What is there is left as it is. An operator may have made it, with replicas or limits, and an
+ * account that has all the streams that it may is refused even one that exists.
+ */
 static bool make(const struct batch_queue *queue, struct error *error)
 {
     jsCtx *jetstream = NULL;
     jsErrCode code = 0;
-    natsStatus status;
+    natsStatus status = natsConnection_JetStream(&jetstream, queue->bridge->nats, NULL);
 
-    if ((status = natsConnection_JetStream(&jetstream, queue->bridge->nats, NULL)) != NATS_OK ||
-        (status = add_stream(queue, jetstream, &code)) != NATS_OK ||
-        (status = add_consumer(queue, jetstream, &code)) != NATS_OK)
+    if (status == NATS_OK && !has_stream(queue, jetstream))
+        status = add_stream(queue, jetstream, &code);
+    if (status == NATS_OK && !has_consumer(queue, jetstream))
+        status = add_consumer(queue, jetstream, &code);
+    if (status != NATS_OK)
         batch_explain(status, code, error);
     jsCtx_Destroy(jetstream);
     return status == NATS_OK;

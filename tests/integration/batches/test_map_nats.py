@@ -339,3 +339,14 @@ def test_without_jetstream_calls_go_on():
         assert "JetStream is off" in run(network, program, input=b"a\n", code=1).stderr
         assert program.adm("call", "--nats", network.server.url, input=b"ab").stdout == b"ba"
         program.supervisor.adm("map", "./test", "--nats", network.server.url, code=2)
+
+
+@pytest.mark.parametrize("limit", ["max_ack_pending: 5", "max_streams: 1"])
+def test_every_machine_takes_batches_within_an_accounts_limits(limit):
+    with Network() as network:
+        account = f"users = [{{user: me, password: pw}}], jetstream {{ {limit} }}"
+        network.server.start_with(f"accounts {{ ours {{ {account} }} }}\nno_auth_user: me")
+        first, second = serve(network), serve(network)
+        await_queue(network, waiting=2)
+        assert statuses(parse(run(network, first, input=lines(*range(9))).stdout)) == ["ok"] * 9
+        assert "no batches" not in first.supervisor.stderr + second.supervisor.stderr
