@@ -353,7 +353,10 @@ libremote_a_SOURCES += \
 	supervisor/remote/batch.c supervisor/remote/batch.h \
 	supervisor/remote/batch_ledger.c supervisor/remote/batch_ledger.h \
 	supervisor/remote/connect.c supervisor/remote/connect.h \
-	supervisor/remote/headers.c supervisor/remote/headers.h
+	supervisor/remote/creds.c supervisor/remote/creds.h \
+	supervisor/remote/headers.c supervisor/remote/headers.h \
+	supervisor/remote/options.c supervisor/remote/options.h \
+	supervisor/remote/watchdog.c supervisor/remote/watchdog.h
 endif
 
 ## supervisor/admin/

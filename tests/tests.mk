@@ -72,6 +72,7 @@ integration_tests = \
 	tests/integration/install/test_thumbnail.py \
 	tests/integration/network/test_remote.py \
 	tests/integration/network/test_remote_access.py \
+	tests/integration/network/test_remote_faults.py \
 	tests/integration/network/test_remote_streams.py \
 	tests/integration/python/test_executor.py \
 	tests/integration/python/test_executor_hosts.py \
@@ -139,6 +140,7 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/nats_client.py \
 	tests/integration/helpers/nats_keys.py \
 	tests/integration/helpers/nats_path.py \
+	tests/integration/helpers/nats_relay.py \
 	tests/integration/helpers/ops.py \
 	tests/integration/helpers/pdfs.py \
 	tests/integration/helpers/pipes.py \
@@ -248,6 +250,8 @@ tests_tools_submitter_LDFLAGS = -Wl,--wrap=clock_gettime,--wrap=malloc,--wrap=ca
 
 # test_logs.py compiles it, as a shared object without sanitizers.
 EXTRA_DIST += tests/tools/wall_clock.c
+# And test_remote_faults.py this one.
+EXTRA_DIST += tests/tools/held_reader.c
 
 ## The kill test. `make check` has a short run of it.
 

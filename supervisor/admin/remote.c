@@ -39,10 +39,11 @@ static int dial(const struct invocation *in, struct remote_call *call)
         return admin_fail(in, MESH_CALL_FAILED, call->error.text);
 
     signal(SIGPIPE, SIG_IGN);
-    /* The answer may come while we are away, and then we would wait for ever. */
-    natsOptions_SetAllowReconnect(options, false);
     natsOptions_SetPingInterval(options, PING_MS);
-    mesh_status status = remote_connect(&call->nats, options, &in->remote, &call->error);
+    /* It is not made again: the answer may come while we are away, and we would wait for ever. */
+    struct remote_connection connection = {.url = in->remote.url};
+    mesh_status status = remote_connect(&connection, options, &call->error);
+    call->nats = connection.nats;
     natsOptions_Destroy(options);
     return status == MESH_CALL_OK ? EXIT_DONE : admin_fail(in, status, call->error.text);
 }
@@ -170,6 +171,7 @@ static void send_call(const struct invocation *in, struct remote_call *call,
             explain(call, status, subject);
     }
     natsMsg_Destroy(request);
+    natsConnection_Close(call->nats); /* first: see remote_unsubscribe */
     natsSubscription_Destroy(answers);
     natsInbox_Destroy(inbox);
 }

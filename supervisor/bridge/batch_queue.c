@@ -87,7 +87,7 @@ static bool make(const struct batch_queue *queue, struct error *error)
 {
     jsCtx *jetstream = NULL;
     jsErrCode code = 0;
-    natsStatus status = natsConnection_JetStream(&jetstream, queue->bridge->nats, NULL);
+    natsStatus status = natsConnection_JetStream(&jetstream, queue->bridge->main.nats, NULL);
 
     if (status == NATS_OK && !has_stream(queue, jetstream))
         status = add_stream(queue, jetstream, &code);
@@ -132,14 +132,15 @@ static void doubt(struct batch_queue *queue)
     pthread_mutex_unlock(&queue->lock);
 }
 
-/* A number that changes with each connection to the server, and is 0 while there is none. */
+/* A number that changes with each connection to the server, and is 0 while we are cut off. */
 static uint64_t session_of(const struct bridge *bridge)
 {
     natsStatistics *statistics = NULL;
     uint64_t reconnects = 0;
     bool is_known =
-        bridge_is_connected(bridge) && natsStatistics_Create(&statistics) == NATS_OK &&
-        natsConnection_GetStats(bridge->nats, statistics) == NATS_OK &&
+        bridge_is_connected(bridge) && bridge->claims.state == REMOTE_UP &&
+        natsStatistics_Create(&statistics) == NATS_OK &&
+        natsConnection_GetStats(bridge->main.nats, statistics) == NATS_OK &&
         natsStatistics_GetCounts(statistics, NULL, NULL, NULL, NULL, &reconnects) == NATS_OK;
 
     natsStatistics_Destroy(statistics);
@@ -149,14 +150,14 @@ static uint64_t session_of(const struct bridge *bridge)
 /* The server forgets a pull whose inbox has gone. */
 void batch_queue_leave(struct batch_puller *puller)
 {
-    natsSubscription_Destroy(puller->subscription);
+    remote_unsubscribe(&puller->queue->bridge->main, puller->subscription);
     natsInbox_Destroy(puller->inbox);
     *puller = (struct batch_puller){.queue = puller->queue};
 }
 
 static bool ask(struct batch_puller *puller)
 {
-    natsConnection *nats = puller->queue->bridge->nats;
+    natsConnection *nats = puller->queue->bridge->main.nats;
     char subject[2 * REMOTE_SUBJECT_SIZE], body[64];
 
     if (!puller->subscription &&
@@ -215,5 +216,5 @@ natsMsg *batch_queue_pull(struct batch_puller *puller)
 
 void batch_queue_answer(const struct bridge *bridge, const natsMsg *item, const char *answer)
 {
-    natsConnection_PublishString(bridge->nats, natsMsg_GetReply(item), answer);
+    natsConnection_PublishString(bridge->main.nats, natsMsg_GetReply(item), answer);
 }

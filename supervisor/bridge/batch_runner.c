@@ -73,8 +73,8 @@ static bool claim(struct batch_runner *runner)
     natsMsg *answer = NULL;
 
     if ((clock_now() >= runner->silent_until || batch_of(runner->item) != runner->silent_batch) &&
-        natsConnection_RequestString(&answer, runner->bridge->nats, runner->reply_to, BATCH_CLAIM,
-                                     CLAIM_MS) == NATS_TIMEOUT)
+        natsConnection_RequestString(&answer, runner->bridge->claims.nats, runner->reply_to,
+                                     BATCH_CLAIM, CLAIM_MS) == NATS_TIMEOUT)
         ignore_batch(runner);
     bool may_run = answer && batch_says(answer, BATCH_RUN);
     if (!may_run)
@@ -136,7 +136,7 @@ static void show_progress(const struct batch_runner *runner)
 {
     if (!bridge_is_connected(runner->bridge))
         return;
-    natsConnection_PublishString(runner->bridge->nats, runner->reply_to, BATCH_PROGRESS);
+    natsConnection_PublishString(runner->bridge->main.nats, runner->reply_to, BATCH_PROGRESS);
     batch_queue_answer(runner->bridge, runner->item, QUEUE_PROGRESS);
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "remote/batch.h"
-#include "remote/connect.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -18,7 +17,7 @@ bool bridge_exports(const struct bridge *bridge, const char *name)
 
 bool bridge_is_connected(const struct bridge *bridge)
 {
-    return natsConnection_Status(bridge->nats) == NATS_CONN_STATUS_CONNECTED;
+    return bridge->main.state == REMOTE_UP;
 }
 
 bool bridge_start_thread(void *(*run)(void *), void *argument)
@@ -75,7 +74,7 @@ static natsStatus publish_too_large(natsConnection *nats, const char *to, const 
 natsStatus bridge_send_verdict(const struct bridge *bridge, const char *to, const mesh_reply *reply,
                                struct verdict_counts counts)
 {
-    natsConnection *nats = bridge->nats;
+    natsConnection *nats = bridge->main.nats;
     natsStatus status = NATS_MAX_PAYLOAD;
 
     /* Before it is copied, since a response may have a gigabyte. */

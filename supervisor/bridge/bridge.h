@@ -1,30 +1,31 @@
 /*
- * What the parts of meshvisor-nats share. It does not change once they have started. To the
- * supervisor, the bridge is one more user of libmesh-client, and an administrator.
+ * What the parts of meshvisor-nats share. Only its connections change once they have started. To
+ * the supervisor, the bridge is one more user of libmesh-client, and an administrator.
  *
- * uplink.h keeps the connection to NATS. watch.h follows the supervisor, and decides which programs
- * take calls; calls.h subscribes for those, carries their calls and answers them, or has
+ * uplink.h keeps the connections to NATS. watch.h follows the supervisor, and decides which
+ * programs take calls; calls.h subscribes for those, carries their calls and answers them, or has
  * streams.h do so. An administrator's verdicts hold a worker's last output, which remote/headers.c
  * cuts off.
  */
 #ifndef BRIDGE_BRIDGE_H
 #define BRIDGE_BRIDGE_H
 
-#include "base/error.h"
+#include "remote/connect.h"
 
 #include <mesh/abi/base.h>
-#include <mesh/client.h>
-#include <nats/nats.h>
 
 struct bridge {
-    natsConnection *nats;
-    const char *socket; /* the supervisor's, or NULL for the usual search */
-    const char *prefix; /* of every subject */
+    struct remote_connection main;
+    struct remote_connection claims; /* whose answers must not wait behind large messages */
+    const char *socket;              /* the supervisor's, or NULL for the usual search */
+    const char *prefix;              /* of every subject */
     const char *exports[MESH_PROG_SLOTS];
     size_t export_count;
 };
 
 bool bridge_exports(const struct bridge *bridge, const char *name);
+
+/* It never waits. Until it has been true once, there is no connection to use. */
 bool bridge_is_connected(const struct bridge *bridge);
 
 struct verdict_counts {

@@ -233,7 +233,7 @@ static void subscribe(size_t export)
     char subject[REMOTE_SUBJECT_SIZE];
     natsSubscription *made = NULL;
     natsStatus status = natsConnection_QueueSubscribe(
-        &made, calls.bridge->nats, remote_subject(subject, calls.bridge->prefix, "call", name),
+        &made, calls.bridge->main.nats, remote_subject(subject, calls.bridge->prefix, "call", name),
         QUEUE_GROUP, on_call, &calls.forwarders[export]);
 
     if (status != NATS_OK ||
@@ -241,7 +241,7 @@ static void subscribe(size_t export)
             NATS_OK ||
         (status = natsSubscription_SetOnCompleteCB(made, on_drained, made)) != NATS_OK) {
         bridge_say("%s: cannot subscribe to %s: %s", name, subject, natsStatus_GetText(status));
-        natsSubscription_Destroy(made);
+        remote_unsubscribe(&calls.bridge->main, made);
         return;
     }
     calls.offers[export] = made;

@@ -9,13 +9,14 @@
 #include "manifest/manifest.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #define STOP_NS   (30 * NS_PER_S)
+#define LAST_NS   (5 * NS_PER_S) /* after that, for the last answers */
 #define GLANCE_NS (5 * NS_PER_MS)
-#define PROBE_NS  (5 * NS_PER_S)
 
 enum {
     EXIT_USAGE = 2,
@@ -25,6 +26,7 @@ enum {
 
 static struct bridge bridge;
 static struct remote_settings settings;
+static atomic_bool is_out_of_time;
 
 static int help(void)
 {
@@ -111,32 +113,60 @@ static int parse_options(int argc, char **argv)
     return bridge.export_count > 0 ? GO_ON : misused("--export NAME is needed");
 }
 
-static bool await_signal(const sigset_t *signals, uint64_t ns)
+__attribute__((noreturn)) static void quit(const struct error *error)
 {
-    struct timespec length = clock_timespec(ns);
-
-    return sigtimedwait(signals, NULL, &length) > 0;
+    bridge_say("%s", error->text);
+    _exit(EXIT_FAILURE);
 }
 
-/* A second signal cuts the wait short. Without a server there is nobody to answer. */
-static void wind_down(const sigset_t *stops)
+/* The relay comes first, to tell the supervisor why its group waits while there is no server. */
+static void *start_up(void *unused)
 {
-    uint64_t deadline = clock_now() + STOP_NS;
+    struct error error;
 
+    if (!relay_start(&bridge, &error) || !uplink_open(&bridge, &settings, &error) ||
+        !watch_start(&bridge, &error))
+        quit(&error);
+    return unused;
+}
+
+static void *wind_down(void *unused)
+{
+    (void)unused;
     batch_close();
     calls_close();
-    while ((calls_remain() || batch_remains()) && bridge_is_connected(&bridge) &&
-           clock_now() < deadline)
-        if (await_signal(stops, GLANCE_NS))
-            break;
+    while (!is_out_of_time && (calls_remain() || batch_remains()))
+        clock_sleep(GLANCE_NS);
     calls_abandon();
     uplink_flush(&bridge);
+    _exit(EXIT_SUCCESS);
+}
+
+/* Any call to libnats may wait for the server, so the thread that takes signals makes none. */
+static void run_aside(void *(*run)(void *))
+{
+    struct error error;
+
+    if (bridge_start_thread(run, NULL))
+        return;
+    error_errno(&error, "cannot start a thread");
+    quit(&error);
+}
+
+/* A signal cuts it short, and so does the loss of the server, which leaves nobody to answer. */
+static void allow_time(const sigset_t *stops, uint64_t ns)
+{
+    const struct timespec glance = clock_timespec(GLANCE_NS);
+    uint64_t deadline = clock_now() + ns;
+
+    while (bridge_is_connected(&bridge) && clock_now() < deadline &&
+           sigtimedwait(stops, NULL, &glance) < 0)
+        continue;
 }
 
 int main(int argc, char **argv)
 {
     int code = descriptors_fill_standard(true) ? parse_options(argc, argv) : EXIT_FAILURE;
-    struct error error;
     sigset_t stops;
 
     if (code != GO_ON)
@@ -153,13 +183,14 @@ int main(int argc, char **argv)
     /* From here on it is _exit, since exit would tear OpenSSL down under libnats's threads. */
     calls_init(&bridge);
     batch_init(&bridge);
-    if (!uplink_open(&bridge, &settings, &error) || !relay_start(&bridge, &error) ||
-        !watch_start(&bridge, &error)) {
-        bridge_say("%s", error.text);
-        _exit(EXIT_FAILURE);
-    }
-    while (!await_signal(&stops, PROBE_NS))
-        uplink_probe(&bridge);
-    wind_down(&stops);
+    run_aside(start_up);
+    while (sigwaitinfo(&stops, NULL) < 0)
+        continue;
+    if (!bridge_is_connected(&bridge))
+        _exit(EXIT_SUCCESS);
+    run_aside(wind_down);
+    allow_time(&stops, STOP_NS);
+    is_out_of_time = true;
+    allow_time(&stops, LAST_NS);
     _exit(EXIT_SUCCESS);
 }

@@ -176,7 +176,7 @@ static void *send_for_ever(void *unused)
         prepare_dispatch(&out);
         /* libnats would keep it for later, when it would only be out of date. */
         if (out.len > 0 && bridge_is_connected(relay.bridge))
-            natsConnection_Publish(relay.bridge->nats, out.subject, out.bytes, (int)out.len);
+            natsConnection_Publish(relay.bridge->main.nats, out.subject, out.bytes, (int)out.len);
 
         uint64_t now = clock_now(), repeat_at = now + out.repeat_ns;
         for (; now < repeat_at && mesh_exchange_round(relay.box, out.rank) == out.round;
@@ -193,11 +193,11 @@ static void stand_down(void)
     pthread_mutex_lock(&relay.lock);
     relay.is_active = false;
     pthread_mutex_unlock(&relay.lock);
-    natsSubscription_Destroy(relay.subscription);
-    relay.subscription = NULL;
     if (relay.has_claimed)
         mesh_link_close(&relay.link);
     relay.has_claimed = false;
+    remote_unsubscribe(&relay.bridge->main, relay.subscription);
+    relay.subscription = NULL;
 }
 
 /* NULL unless the supervisor has a lockstep program that we are to relay. */
@@ -269,11 +269,19 @@ static const Meshpb__Group *stand_up(void)
     remote_subject(relay.subject, relay.bridge->prefix, "group", group->name);
     relay.roster = (struct roster){.rank = group->rank, .size = group->size};
     learn(group);
-    relay.is_active = natsConnection_Subscribe(&relay.subscription, relay.bridge->nats,
-                                               relay.subject, on_message, NULL) == NATS_OK;
+    relay.is_active = true;
     pthread_cond_signal(&relay.became_active);
     pthread_mutex_unlock(&relay.lock);
-    return relay.subscription ? group : NULL;
+    return group;
+}
+
+/* It subscribes when it first can, since we may have started before the server. */
+static bool is_listening(void)
+{
+    return bridge_is_connected(relay.bridge) &&
+           (relay.subscription ||
+            natsConnection_Subscribe(&relay.subscription, relay.bridge->main.nats, relay.subject,
+                                     on_message, NULL) == NATS_OK);
 }
 
 /* Judges what the supervisor last said, and tells it what follows. Returns what it says next. */
@@ -290,7 +298,7 @@ static const Meshpb__Group *confer(const Meshpb__Group *group)
     report.regroup_failed = relay.roster.regroup_failed;
     pthread_mutex_unlock(&relay.lock);
 
-    bool is_connected = bridge_is_connected(relay.bridge);
+    bool is_connected = is_listening();
     report.life = group->life;
     report.state = is_connected ? judgement.state : MESHPB__GROUP_STATE__WAITING;
     report.why = is_connected ? judgement.why : "the NATS server cannot be reached";

@@ -47,7 +47,7 @@ static const char *caller_of(const struct stream *stream)
 
 static natsStatus send_piece(struct stream *stream, const uint8_t *bytes, size_t len)
 {
-    natsConnection *nats = stream->bridge->nats;
+    natsConnection *nats = stream->bridge->main.nats;
     natsMsg *message = NULL;
     natsStatus status = NATS_MAX_PAYLOAD;
 
@@ -83,7 +83,8 @@ static natsStatus pass_checkpoint(struct stream *stream)
 
         if ((status = natsMsg_Create(&question, caller_of(stream), NULL, NULL, 0)) == NATS_OK &&
             (status = remote_put_number(question, REMOTE_PIECES, stream->pieces)) == NATS_OK)
-            status = natsConnection_RequestMsg(&answer, stream->bridge->nats, question, ANSWER_MS);
+            status =
+                natsConnection_RequestMsg(&answer, stream->bridge->main.nats, question, ANSWER_MS);
         natsMsg_Destroy(question);
         natsMsg_Destroy(answer);
     } while (status == NATS_TIMEOUT && clock_now() < until);
@@ -99,7 +100,7 @@ static mesh_reply cut_short(struct stream *stream, natsStatus status)
 
     if (status == NATS_MAX_PAYLOAD) {
         verdict.status = MESH_CALL_TOO_LARGE;
-        remote_too_large(stream->bridge->nats, "a piece", &stream->error);
+        remote_too_large(stream->bridge->main.nats, "a piece", &stream->error);
     } else if (status == NATS_TIMEOUT) {
         verdict.status = MESH_CALL_TIMED_OUT;
         error_set(&stream->error, "timed out, with its caller behind on its pieces");

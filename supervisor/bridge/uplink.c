@@ -1,45 +1,64 @@
 #include "bridge/uplink.h"
 
-#include "remote/connect.h"
+#include "abi/clock.h"
+#include "base/array.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#define RETRY_NS (100 * NS_PER_MS)
+
 enum {
-    RETRY_MS = 100,
     PING_MS = 10000, /* a server that has gone silent is given up after three of these */
     FLUSH_MS = 2000
 };
 
 static struct {
-    const struct remote_settings *settings;
-    natsOptions *for_probes;
-    struct error last_refusal;
-} uplink;
+    pthread_mutex_t lock;
+    struct error trouble; /* as last said, since we were last connected */
+} uplink = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void on_connected(natsConnection *nats, void *unused)
+/* Each trouble is said once. An empty one says nothing, and lets the last be said again. */
+static void report(const char *trouble)
 {
-    (void)nats, (void)unused;
-    bridge_say("connected to the NATS server at %s", uplink.settings->url);
+    pthread_mutex_lock(&uplink.lock);
+    if (trouble[0] && strcmp(trouble, uplink.trouble.text) != 0)
+        bridge_say("%s; trying again", trouble);
+    error_set(&uplink.trouble, "%s", trouble);
+    pthread_mutex_unlock(&uplink.lock);
 }
 
-static void on_lost(natsConnection *nats, void *unused)
+static void say_connected(const struct remote_connection *connection)
 {
-    (void)unused;
-    if (!natsConnection_IsClosed(nats))
-        bridge_say("lost the NATS server at %s; trying again", uplink.settings->url);
+    report("");
+    bridge_say("connected to the NATS server at %s", connection->url);
 }
 
-/* libnats gives up when it cannot sign in twice running, or the server reports an error. */
-static void on_closed(natsConnection *nats, void *unused)
+static void give_up(const struct remote_connection *connection)
 {
     const char *why = "";
 
-    (void)unused;
-    natsConnection_GetLastError(nats, &why);
-    bridge_say("the NATS server at %s will not have us: %s", uplink.settings->url, why);
+    natsConnection_GetLastError(connection->nats, &why);
+    bridge_say("the NATS server at %s will not have us: %s", connection->url, why);
     _exit(EXIT_FAILURE);
+}
+
+/* The two connections come and go together, so only one is spoken of. */
+static void on_change(struct remote_connection *connection, enum remote_state state,
+                      const char *refusal)
+{
+    const struct bridge *bridge = connection->owner;
+
+    if (state == REMOTE_CLOSED)
+        give_up(connection);
+    else if (refusal)
+        report(refusal);
+    else if (connection == &bridge->main && state == REMOTE_UP)
+        say_connected(connection);
+    else if (connection == &bridge->main && !natsConnection_IsClosed(connection->nats))
+        bridge_say("lost the NATS server at %s; trying again", connection->url);
 }
 
 static void on_error(natsConnection *nats, natsSubscription *subscription, natsStatus status,
@@ -56,65 +75,44 @@ static void on_error(natsConnection *nats, natsSubscription *subscription, natsS
     bridge_say("the NATS server says: %s", why[0] ? why : natsStatus_GetText(status));
 }
 
-static mesh_status try_once(struct error *error)
+static bool await_server(struct remote_connection *connection, natsOptions *options,
+                         struct error *error)
 {
-    natsConnection *nats = NULL;
-    mesh_status status = remote_connect(&nats, uplink.for_probes, uplink.settings, error);
+    mesh_status status;
 
-    natsConnection_Destroy(nats);
-    return status;
-}
-
-static natsStatus connect_for_good(struct bridge *bridge, natsOptions *options)
-{
-    natsOptions_SetName(options, "meshvisor-nats");
-    natsOptions_SetNoEcho(options, true); /* the relay would take itself for a twin */
-    natsOptions_SetPingInterval(options, PING_MS);
-    natsOptions_SetMaxReconnect(options, -1);
-    natsOptions_SetReconnectWait(options, RETRY_MS);
-    natsOptions_SetRetryOnFailedConnect(options, true, on_connected, NULL);
-    natsOptions_SetReconnectedCB(options, on_connected, NULL);
-    natsOptions_SetDisconnectedCB(options, on_lost, NULL);
-    natsOptions_SetClosedCB(options, on_closed, NULL);
-    natsOptions_SetErrorHandler(options, on_error, NULL);
-    return natsConnection_Connect(&bridge->nats, options);
+    while ((status = remote_connect(connection, options, error)) == MESH_CALL_DISCONNECTED) {
+        report(error->text);
+        clock_sleep(RETRY_NS);
+    }
+    return status == MESH_CALL_OK;
 }
 
 bool uplink_open(struct bridge *bridge, const struct remote_settings *settings, struct error *error)
 {
-    uplink.settings = settings;
-    if (!(uplink.for_probes = remote_options(settings, error)))
-        return false;
-    mesh_status first = try_once(error);
-    if (first == MESH_CALL_DENIED)
-        return false;
-    if (first != MESH_CALL_OK)
-        bridge_say("%s; trying again", error->text);
-
+    struct remote_connection *connections[] = {&bridge->claims, &bridge->main};
     natsOptions *options = remote_options(settings, error);
+    bool ok = true;
+
     if (!options)
         return false;
-    natsStatus status = connect_for_good(bridge, options);
+    natsOptions_SetName(options, "meshvisor-nats");
+    natsOptions_SetNoEcho(options, true); /* the relay would take itself for a twin */
+    natsOptions_SetPingInterval(options, PING_MS);
+    natsOptions_SetErrorHandler(options, on_error, NULL);
+    for (size_t i = 0; ok && i < ARRAY_LEN(connections); i++) {
+        connections[i]->url = settings->url;
+        connections[i]->on_change = on_change;
+        connections[i]->owner = bridge;
+        ok = await_server(connections[i], options, error);
+    }
     natsOptions_Destroy(options);
-    if (status == NATS_OK)
-        on_connected(bridge->nats, NULL);
-    return status == NATS_OK || status == NATS_NOT_YET_CONNECTED ||
-           error_set(error, "cannot use NATS: %s", natsStatus_GetText(status));
-}
-
-void uplink_probe(const struct bridge *bridge)
-{
-    struct error error;
-
-    if (bridge_is_connected(bridge) || try_once(&error) != MESH_CALL_DENIED)
-        error.text[0] = '\0';
-    else if (strcmp(error.text, uplink.last_refusal.text) != 0)
-        bridge_say("%s; trying again", error.text);
-    memcpy(uplink.last_refusal.text, error.text, strlen(error.text) + 1);
+    if (ok)
+        say_connected(&bridge->main);
+    return ok;
 }
 
 void uplink_flush(const struct bridge *bridge)
 {
     if (bridge_is_connected(bridge))
-        natsConnection_FlushTimeout(bridge->nats, FLUSH_MS);
+        natsConnection_FlushTimeout(bridge->main.nats, FLUSH_MS);
 }

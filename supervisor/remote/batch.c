@@ -1,6 +1,6 @@
 #include "remote/batch.h"
 
-#include "remote/connect.h"
+#include "remote/options.h"
 
 #include <string.h>
 

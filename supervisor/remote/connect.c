@@ -1,130 +1,19 @@
 #include "remote/connect.h"
 
-#include "base/files.h"
-#include "base/text.h"
+#include "abi/clock.h"
+#include "remote/creds.h"
+#include "remote/watchdog.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include <stdatomic.h>
+
+#define GLANCE_NS (10 * NS_PER_MS)
 
 enum {
-    MOST_SERVERS = 32,
-    LONGEST_SECRET = 4096,
-    LONGEST_CREDS = 65536
+    MOST_SIGNATURES = 8, /* one in 256 is of no use */
+    RETRY_MS = 100,
+    RETRY_TLS_MS = 1000 /* after a handshake that failed, which is dear to the server */
 };
-
-const char *remote_reason(natsStatus status)
-{
-    const char *text = nats_GetLastError(NULL);
-    const char *place_end = text ? strstr(text, "): ") : NULL;
-
-    return place_end ? place_end + 3 : natsStatus_GetText(status);
-}
-
-static bool took(natsStatus status, const char *what, struct error *error)
-{
-    return status == NATS_OK || error_set(error, "cannot use %s: %s", what, remote_reason(status));
-}
-
-static bool set_servers(natsOptions *options, const char *urls, struct error *error)
-{
-    const char *servers[MOST_SERVERS];
-    char *copy = strdup(urls), *rest = copy;
-    int count = 0;
-
-    if (!copy)
-        return error_set(error, "out of memory");
-    while (rest && count < MOST_SERVERS)
-        servers[count++] = strsep(&rest, ",");
-    bool ok = rest ? error_set(error, "--nats takes at most %d servers", MOST_SERVERS)
-                   : took(natsOptions_SetServers(options, servers, count), urls, error);
-    free(copy);
-    return ok;
-}
-
-/* Leaves the file's first line in `secret`, as a string. */
-static bool read_secret(const char *path, struct buffer *secret, struct error *error)
-{
-    /* getopt takes `--nats-token SECRET` for short, and then this is no path. */
-    if (access(path, F_OK) < 0)
-        return error_errno(error, "cannot find the file of the password or token");
-    if (!files_read(path, secret, error))
-        return false;
-    if (!buffer_append(secret, "", 1))
-        return error_errno(error, "cannot read %s", path);
-    if (strncmp(secret->data, TEXT_UTF8_MARK, strlen(TEXT_UTF8_MARK)) == 0)
-        buffer_consume(secret, strlen(TEXT_UTF8_MARK));
-    secret->data[strcspn(secret->data, "\r\n")] = '\0';
-    /* libnats puts it into JSON as it is. */
-    if (strpbrk(secret->data, "\"\\\t"))
-        return error_set(error, "%s: libnats cannot send a quote, a backslash or a tab", path);
-    return secret->data[0] != '\0' || error_set(error, "%s: its first line is empty", path);
-}
-
-static bool set_secret(natsOptions *options, const char *user, const char *path,
-                       struct error *error)
-{
-    struct buffer secret = {.limit = LONGEST_SECRET};
-    bool ok = read_secret(path, &secret, error) &&
-              took(user ? natsOptions_SetUserInfo(options, user, secret.data)
-                        : natsOptions_SetToken(options, secret.data),
-                   path, error);
-
-    buffer_free(&secret);
-    return ok;
-}
-
-/* libnats reads it at each connection, where a mistake would pass for a missing server. */
-static bool set_creds(natsOptions *options, const char *path, struct error *error)
-{
-    static const char mark[] = "BEGIN USER NKEY SEED";
-    struct buffer text = {.limit = LONGEST_CREDS};
-    bool ok = files_read(path, &text, error) &&
-              ((text.len > 0 && memmem(text.data, text.len, mark, strlen(mark))) ||
-               error_set(error, "%s is not a NATS credentials file", path));
-
-    buffer_free(&text);
-    return ok && took(natsOptions_SetUserCredentialsFromFiles(options, path, NULL), path, error);
-}
-
-static bool set_identity(natsOptions *options, const struct remote_settings *settings,
-                         struct error *error)
-{
-    const char *path = settings->user ? settings->password_file : settings->token_file;
-
-    if (settings->creds)
-        return set_creds(options, settings->creds, error);
-    return !path || set_secret(options, settings->user, path, error);
-}
-
-static bool set_tls(natsOptions *options, const struct remote_settings *settings,
-                    struct error *error)
-{
-    const char *ca = settings->ca, *cert = settings->cert;
-
-    /* Otherwise the server decides. */
-    if (!ca && !cert && !strcasestr(settings->url, "tls://"))
-        return true;
-    return took(natsOptions_SetSecure(options, true), "TLS", error) &&
-           (!ca || took(natsOptions_LoadCATrustedCertificates(options, ca), ca, error)) &&
-           (!cert ||
-            took(natsOptions_LoadCertificatesChain(options, cert, settings->key), cert, error));
-}
-
-natsOptions *remote_options(const struct remote_settings *settings, struct error *error)
-{
-    natsOptions *options = NULL;
-
-    /* Without SendAsap, a message may wait a millisecond for company. */
-    if (took(natsOptions_Create(&options), "NATS", error) &&
-        took(natsOptions_SetSendAsap(options, true), "NATS", error) &&
-        set_servers(options, settings->url, error) && set_identity(options, settings, error) &&
-        set_tls(options, settings, error))
-        return options;
-    natsOptions_Destroy(options);
-    return NULL;
-}
 
 static bool is_refusal(natsStatus status)
 {
@@ -133,21 +22,130 @@ static bool is_refusal(natsStatus status)
            status == NATS_SECURE_CONNECTION_REQUIRED;
 }
 
-mesh_status remote_connect(natsConnection **nats, natsOptions *options,
-                           const struct remote_settings *settings, struct error *error)
+static const char *reason_for(natsStatus status)
 {
-    natsStatus status = natsConnection_Connect(nats, options);
+    if (status == NATS_SECURE_CONNECTION_WANTED)
+        return "it does not require TLS; give it a certificate and no allow_non_tls, since "
+               "libnats 3.4 cannot use TLS where that is optional";
+    /* The first is for what the server or the credentials file had to say. */
+    return status == NATS_ERR || is_refusal(status) ? remote_reason(status)
+                                                    : natsStatus_GetText(status);
+}
 
-    if (status == NATS_OK)
-        return MESH_CALL_OK;
-    if (is_refusal(status)) {
-        error_set(error, "cannot sign in to the NATS server at %s: %s", settings->url,
-                  remote_reason(status));
+/* Why the attempt that this thread has just made failed. */
+static mesh_status explain(const struct remote_connection *connection, natsStatus status,
+                           struct error *error)
+{
+    bool has_stalled = watchdog_hang_ups() != connection->hang_ups;
+
+    if (is_refusal(status) && !has_stalled) {
+        error_set(error, "cannot sign in to the NATS server at %s: %s", connection->url,
+                  reason_for(status));
         return MESH_CALL_DENIED;
     }
-    error_set(error, "cannot reach the NATS server at %s: %s", settings->url,
-              natsStatus_GetText(status));
+    error_set(error, "cannot reach the NATS server at %s: %s", connection->url,
+              has_stalled ? "it stopped answering as we signed in" : reason_for(status));
     return MESH_CALL_DISCONNECTED;
+}
+
+static void change(struct remote_connection *connection, enum remote_state state)
+{
+    connection->state = state;
+    connection->on_change(connection, state, NULL);
+}
+
+static void on_lost(natsConnection *nats, void *connection)
+{
+    (void)nats;
+    change(connection, REMOTE_AWAY);
+}
+
+static void on_back(natsConnection *nats, void *connection)
+{
+    watchdog_note_sign_in(nats);
+    change(connection, REMOTE_UP);
+}
+
+static void on_closed(natsConnection *nats, void *connection)
+{
+    (void)nats;
+    change(connection, REMOTE_CLOSED);
+}
+
+/* The thread that makes the attempts calls it between them, and nothing else hears why they fail.
+ */
+static int64_t choose_delay(natsConnection *nats, int attempts, void *argument)
+{
+    struct remote_connection *connection = argument;
+    const char *unused;
+    natsStatus status = natsConnection_GetLastError(nats, &unused);
+    struct error error;
+
+    (void)attempts;
+    if (explain(connection, status, &error) == MESH_CALL_DENIED)
+        connection->on_change(connection, REMOTE_AWAY, error.text);
+    connection->hang_ups = watchdog_hang_ups();
+    /* A little more, so that not every machine comes back at once. */
+    return (status == NATS_SSL_ERROR ? RETRY_TLS_MS : RETRY_MS) + (int64_t)(clock_now() % RETRY_MS);
+}
+
+static void set_reconnecting(natsOptions *options, struct remote_connection *connection)
+{
+    natsOptions_SetAllowReconnect(options, connection->on_change != NULL);
+    if (!connection->on_change)
+        return;
+    natsOptions_SetMaxReconnect(options, -1);
+    natsOptions_SetCustomReconnectDelay(options, choose_delay, connection);
+    natsOptions_SetDisconnectedCB(options, on_lost, connection);
+    natsOptions_SetReconnectedCB(options, on_back, connection);
+    natsOptions_SetClosedCB(options, on_closed, connection);
+}
+
+static natsStatus attempt(struct remote_connection *connection, natsOptions *options)
+{
+    for (int signatures = 1;; signatures++) {
+        unsigned given_up = creds_given_up();
+
+        connection->hang_ups = watchdog_hang_ups();
+        natsStatus status = natsConnection_Connect(&connection->nats, options);
+        if (status == NATS_OK || creds_given_up() == given_up || signatures == MOST_SIGNATURES)
+            return status;
+    }
+}
+
+mesh_status remote_connect(struct remote_connection *connection, natsOptions *options,
+                           struct error *error)
+{
+    enum remote_state fresh = REMOTE_NEW;
+
+    if (!watchdog_start(error))
+        return MESH_CALL_FAILED;
+    set_reconnecting(options, connection);
+    natsStatus status = attempt(connection, options);
+    if (status != NATS_OK)
+        return explain(connection, status, error);
+    watchdog_note_sign_in(connection->nats);
+    /* It may have been lost already. */
+    atomic_compare_exchange_strong(&connection->state, &fresh, REMOTE_UP);
+    return MESH_CALL_OK;
+}
+
+/* It is the reader that ends a flush, and libnats tells of a loss only once the reader has gone. */
+static bool has_reader_moved_on(const struct remote_connection *connection)
+{
+    if (natsConnection_Status(connection->nats) == NATS_CONN_STATUS_CONNECTED)
+        return natsConnection_Flush(connection->nats) == NATS_OK;
+    return connection->state != REMOTE_UP;
+}
+
+void remote_unsubscribe(const struct remote_connection *connection, natsSubscription *subscription)
+{
+    if (!subscription)
+        return;
+    natsSubscription_Unsubscribe(subscription);
+    while (!has_reader_moved_on(connection))
+        clock_sleep(GLANCE_NS);
+    natsSubscription_Destroy(subscription);
 }
 
 bool remote_too_large(natsConnection *nats, const char *what, struct error *error)

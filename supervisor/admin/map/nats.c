@@ -22,7 +22,6 @@
 enum {
     STUCK_TIMEOUTS = 10, /* how many times --timeout a batch waits with nothing moving */
     ASK_MS = 1000,
-    RETRY_MS = 100,
     PING_MS = 5000,
     SUBJECT_SIZE = 2 * REMOTE_SUBJECT_SIZE
 };
@@ -35,7 +34,8 @@ struct item {
 
 struct spread {
     const struct invocation *in;
-    natsConnection *nats;
+    struct remote_connection inputs;   /* to the stream */
+    struct remote_connection machines; /* a claim's answer must not wait behind inputs */
     jsCtx *jetstream;
     natsInbox *inbox;
     natsSubscription *notes;
@@ -69,10 +69,20 @@ static char *note_subject(char out[SUBJECT_SIZE], const struct spread *spread, u
     return subject_of(out, "_INBOX", spread->inbox, id);
 }
 
-static void on_reconnected(natsConnection *nats, void *ledger)
+static void on_change(struct remote_connection *connection, enum remote_state state,
+                      const char *refusal)
 {
-    (void)nats;
-    ledger_forgive_silence(ledger);
+    struct spread *spread = connection->owner;
+
+    (void)refusal;
+    if (state == REMOTE_UP)
+        ledger_forgive_silence(&spread->ledger);
+}
+
+/* While it is not, a call to libnats may wait seconds for an attempt to connect. */
+static bool is_connected(const struct spread *spread)
+{
+    return spread->inputs.state == REMOTE_UP && spread->machines.state == REMOTE_UP;
 }
 
 /* We ask for the last error when we want it. Without a handler, libnats would print it. */
@@ -90,24 +100,32 @@ static mesh_status dial(struct spread *spread, struct error *error)
         return MESH_CALL_FAILED;
     natsOptions_SetName(options, "meshadm map");
     natsOptions_SetPingInterval(options, PING_MS);
-    natsOptions_SetMaxReconnect(options, -1);
-    natsOptions_SetReconnectWait(options, RETRY_MS);
-    natsOptions_SetReconnectedCB(options, on_reconnected, &spread->ledger);
     natsOptions_SetErrorHandler(options, on_error, NULL);
-    mesh_status status = remote_connect(&spread->nats, options, &spread->in->remote, error);
+    spread->inputs = spread->machines =
+        (struct remote_connection){spread->in->remote.url, on_change, .owner = spread};
+    mesh_status status = remote_connect(&spread->inputs, options, error);
+    if (status == MESH_CALL_OK)
+        status = remote_connect(&spread->machines, options, error);
     natsOptions_Destroy(options);
     return status;
 }
 
-static bool is_denied(const struct spread *spread, struct error *error)
+static bool is_denied_on(const struct remote_connection *connection, struct error *error)
 {
+    enum remote_state state = connection->state;
     const char *why = "";
 
-    if (natsConnection_GetLastError(spread->nats, &why) != NATS_NOT_PERMITTED &&
-        !natsConnection_IsClosed(spread->nats))
+    if (state == REMOTE_AWAY ||
+        (natsConnection_GetLastError(connection->nats, &why) != NATS_NOT_PERMITTED &&
+         state != REMOTE_CLOSED))
         return false;
     error_set(error, "the NATS server says: %s", why);
     return true;
+}
+
+static bool is_denied(const struct spread *spread, struct error *error)
+{
+    return is_denied_on(&spread->inputs, error) || is_denied_on(&spread->machines, error);
 }
 
 /* Marks the places of our items that the stream has. */
@@ -141,13 +159,16 @@ static mesh_status join(struct spread *spread, struct error *error)
     char notes[SUBJECT_SIZE];
     natsStatus status;
 
-    if ((status = natsConnection_JetStream(&spread->jetstream, spread->nats, NULL)) != NATS_OK ||
+    if ((status = natsConnection_JetStream(&spread->jetstream, spread->inputs.nats, NULL)) !=
+            NATS_OK ||
         (status = natsInbox_Create(&spread->inbox)) != NATS_OK ||
-        (status =
-             natsConnection_Subscribe(&spread->notes, spread->nats, note_subject(notes, spread, 0),
-                                      ledger_hear, &spread->ledger)) != NATS_OK ||
+        (status = natsConnection_Subscribe(&spread->notes, spread->machines.nats,
+                                           note_subject(notes, spread, 0), ledger_hear,
+                                           &spread->ledger)) != NATS_OK ||
         /* The items in flight bound it, and a verdict that was dropped would be run again. */
-        (status = natsSubscription_SetPendingLimits(spread->notes, -1, -1)) != NATS_OK) {
+        (status = natsSubscription_SetPendingLimits(spread->notes, -1, -1)) != NATS_OK ||
+        /* A machine drops an item whose claim finds nobody listening. */
+        (status = natsConnection_FlushTimeout(spread->machines.nats, MAP_OPEN_MS)) != NATS_OK) {
         error_set(error, "cannot use NATS: %s", remote_reason(status));
         return MESH_CALL_FAILED;
     }
@@ -165,10 +186,11 @@ static void close_spread(struct map_runner *runner)
     for (size_t i = 0; i < LEDGER_PLACES; i++)
         natsMsg_Destroy(spread->items[i].message);
     natsMsg_Destroy(spread->last_verdict);
+    natsConnection_Destroy(spread->machines.nats); /* first: see remote_unsubscribe */
     natsSubscription_Destroy(spread->notes);
     natsInbox_Destroy(spread->inbox);
     jsCtx_Destroy(spread->jetstream);
-    natsConnection_Destroy(spread->nats);
+    natsConnection_Destroy(spread->inputs.nats);
     /* Its threads use the ledger until they end. */
     if (nats_CloseAndWait(MAP_OPEN_MS) == NATS_TIMEOUT)
         return;
@@ -192,11 +214,17 @@ static mesh_status open_spread(struct map_runner *runner, struct error *error)
         close_spread(runner);
         return status;
     }
-    remote_too_large(spread->nats, "the request", &spread->too_large);
+    remote_too_large(spread->inputs.nats, "the request", &spread->too_large);
     runner->too_large = spread->too_large.text;
-    runner->request_limit = (size_t)natsConnection_GetMaxPayload(spread->nats);
+    runner->request_limit = (size_t)natsConnection_GetMaxPayload(spread->inputs.nats);
     spread->audit_at = clock_now() + AUDIT_NS;
     return MESH_CALL_OK;
+}
+
+static void refuse_too_large(struct spread *spread, uint64_t id)
+{
+    ledger_refuse(&spread->ledger, id,
+                  &(mesh_reply){.status = MESH_CALL_TOO_LARGE, .message = spread->too_large.text});
 }
 
 /* This time we wait for the stream's answer, to learn why if it will not have the item. */
@@ -207,7 +235,9 @@ static bool send_again(struct spread *spread, struct item *item, struct error *e
                                       &(jsPubOptions){.MaxWait = ASK_MS}, &code);
 
     item->sent_at = clock_now();
-    return status == NATS_OK || batch_explain(status, code, error);
+    if (status == NATS_MAX_PAYLOAD)
+        refuse_too_large(spread, item->id);
+    return status == NATS_OK || status == NATS_MAX_PAYLOAD || batch_explain(status, code, error);
 }
 
 /* False, with the reason, if the batch is not getting on. */
@@ -215,10 +245,12 @@ static bool audit(struct spread *spread, struct error *error)
 {
     bool queued[LEDGER_PLACES] = {false};
     uint64_t began = clock_now();
+    natsStatus status =
+        is_connected(spread) ? list_queued(spread, ASK_MS, queued, error) : NATS_IO_ERROR;
 
-    if (natsConnection_Status(spread->nats) != NATS_CONN_STATUS_CONNECTED)
+    /* We may be the first to find out. */
+    if (status == NATS_IO_ERROR || !is_connected(spread))
         return error_set(error, "lost the NATS server at %s", spread->in->remote.url);
-    natsStatus status = list_queued(spread, ASK_MS, queued, error);
     if (status != NATS_OK)
         return status == NATS_NOT_FOUND && ledger_quiet_ns(&spread->ledger) < REMAKE_NS;
     for (size_t i = 0; i < LEDGER_PLACES; i++) {
@@ -295,8 +327,9 @@ static natsStatus publish(struct spread *spread, struct item *item, const struct
         (input->is_item &&
          (status = remote_put_number(item->message, BATCH_JOB_ITEM, input->item)) != NATS_OK))
         return status;
-    /* The audit makes good any other failure. */
-    status = natsConnection_PublishMsg(spread->nats, item->message);
+    /* The audit makes good any other failure, and sends what we hold back. */
+    if (is_connected(spread))
+        status = natsConnection_PublishMsg(spread->inputs.nats, item->message);
     return status == NATS_MAX_PAYLOAD ? status : NATS_OK;
 }
 
@@ -310,8 +343,7 @@ static uint64_t submit(struct map_runner *runner, const struct map_input *input,
     *item = (struct item){.id = id, .sent_at = clock_now()};
     natsStatus status = publish(spread, item, input, bytes, len);
     if (status == NATS_MAX_PAYLOAD)
-        ledger_refuse(&spread->ledger, id,
-                      &(mesh_reply){.status = MESH_CALL_TOO_LARGE, .message = runner->too_large});
+        refuse_too_large(spread, id);
     else if (status != NATS_OK)
         ledger_refuse(
             &spread->ledger, id,

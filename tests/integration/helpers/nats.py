@@ -11,6 +11,7 @@ import pytest
 
 import processes
 from nats_path import SERVER
+from nats_relay import Relay
 from polling import wait_until
 from supervisor import Supervisor, built, die_with_parent
 
@@ -92,3 +93,6 @@ class Network(contextlib.ExitStack):
 
     def machine(self):
         return self.enter_context(Machine())
+
+    def relay(self, **rates):
+        return self.enter_context(contextlib.closing(Relay(self.server.port, **rates)))

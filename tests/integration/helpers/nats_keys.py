@@ -39,29 +39,33 @@ def _base64(data):
 
 
 class Key:
-    def __init__(self, folder, kind):
-        secret, prefix = os.urandom(32), PREFIXES[kind]
+    def __init__(self, folder, kind, secret=None):
+        secret, prefix = secret or os.urandom(32), PREFIXES[kind]
         self.kind, self.path = kind, folder / f"{kind}.der"
         self.path.write_bytes(ED25519_DER + secret)
         public = openssl("pkey", "-inform", "DER", "-in", self.path, "-pubout", "-outform", "DER")
         self.public = _nkey(bytes([prefix]) + public[-32:])
         self.seed = _nkey(bytes([SEED_PREFIX | prefix >> 5, (prefix & 31) << 3]) + secret)
 
+    def sign(self, text):
+        path = self.path.with_suffix(".txt")
+        path.write_text(text)
+        return openssl("pkeyutl", "-sign", "-rawin", "-keyform", "DER", "-inkey", self.path,
+                       "-in", path)
+
     def vouch_for(self, other, **claims):
         """Returns a JWT."""
         parts = ({"typ": "JWT", "alg": "ed25519-nkey"},
                  {"iat": 1, "iss": self.public, "sub": other.public, "name": other.kind,
                   "nats": {"type": other.kind, "version": 2, **claims}})
-        text = self.path.with_suffix(".txt")
-        text.write_text(".".join(_base64(json.dumps(part).encode()) for part in parts))
-        signature = openssl("pkeyutl", "-sign", "-rawin", "-keyform", "DER", "-inkey", self.path,
-                            "-in", text)
-        return f"{text.read_text()}.{_base64(signature)}"
+        text = ".".join(_base64(json.dumps(part).encode()) for part in parts)
+        return f"{text}.{_base64(self.sign(text))}"
 
 
-def credentials(folder):
+def credentials(folder, user=None):
     """Returns a server's configuration, and the credentials file of its one user."""
-    operator, account, user = (Key(folder, kind) for kind in PREFIXES)
+    operator, account = Key(folder, "operator"), Key(folder, "account")
+    user = user or Key(folder, "user")
     unlimited = dict.fromkeys(["subs", "data", "payload"], -1)
     path = folder / "user.creds"
     path.write_text(f"-----BEGIN NATS USER JWT-----\n{account.vouch_for(user, **unlimited)}\n"

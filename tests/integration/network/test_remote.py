@@ -224,10 +224,13 @@ def test_it_starts_before_both_and_outlives_both(network):
         return program.adm("task", ops.OP_NEXT, 1, "--nats", server.url, code=None).stdout == b"2\n"
 
     server.kill()
-    machine.start_bridge(server.url, "test").await_said("trying again", 2)
+    machine.start_bridge(server.url, "test").await_said("cannot reach the NATS server")
+    server.start()
+    machine.await_said("trying again", 2)
     for times in 1, 2:
         machine.start().await_said(TAKING, times)
-        server.start()
+        if times > 1:
+            server.start()
         wait_until(answers)
         server.kill()
         machine.await_said("lost the NATS server", times)

@@ -106,6 +106,26 @@ def test_a_credentials_file(network, machine):
     url = network.server.start_with(config, "--jetstream=false").url
     require_kept_out(machine, url, "--nats-creds", strangers)
     require_let_in(machine, url, "--nats-creds", ours)
+    network.server.kill()
+    network.server.start()  # which asks for no signature
+    machine.adm("call", "other", "--nats", url, "--nats-creds", ours, code=3)
+
+
+@needs_openssl
+def test_a_signature_that_starts_with_a_zero_is_no_refusal(network, machine):
+    user, nonce = nats_keys.Key(machine.folder, "user", bytes(32)), b"nonce43"
+    assert user.sign(nonce.decode())[0] == 0
+    config, creds = nats_keys.credentials(machine.folder, user)
+    network.server.start_with(config, "--jetstream=false")
+    relay, flags = network.relay(), ["--nats-creds", creds]
+    relay.nonces += [nonce] * 2
+    machine.adm("call", "test", "--nats", relay.url, *flags, code=3)
+    relay.nonces += [nonce] * 2
+    machine.start_bridge(relay.url, "test", flags=flags).await_said("taking calls")
+    relay.nonces += [nonce] * 4
+    relay.hang_up()
+    machine.await_said("connected to the NATS", 2)
+    assert not relay.nonces and "uthorization" not in machine.stderr
 
 
 @needs_openssl
@@ -123,6 +143,17 @@ def test_tls_checks_both_ends(network, machine):
 
 def test_tls_never_falls_back_to_plain_text(network, machine):
     require_kept_out(machine, network.server.start().url.replace("nats:", "tls:"))
+
+
+@needs_openssl
+def test_a_server_whose_tls_is_optional_is_named_as_the_cause(network, unstarted):
+    cert, key = nats_keys.certificate(unstarted.folder, "localhost")
+    server = network.server.start_with(
+        f'tls {{ cert_file: "{cert}", key_file: "{key}" }}\nallow_non_tls: true')
+    flags = "--nats", f"tls://localhost:{server.port}", "--nats-ca", cert
+    for said in (unstarted.adm("call", "test", *flags, code=4).stderr,
+                 run_bridge(unstarted, "--export", "test", *flags, code=1).stderr):
+        assert "does not require TLS" in said and "allow_non_tls" in said
 
 
 def test_a_subject_that_the_server_forbids_is_denied(network, unstarted):
