@@ -103,6 +103,7 @@ static bool begin_call(struct batch_runner *runner)
     if (!runner->client && mesh_client_open_within(&runner->client, runner->bridge->socket,
                                                    runner->program, OPEN_MS) != MESH_CALL_OK)
         return refuse(runner, MESH_CALL_DISCONNECTED, mesh_client_open_error());
+    mesh_client_yield(runner->client);
     mesh_client_limit_tasks(runner->client, params.timeout_ms);
     if (natsMsgHeader_Get(runner->item, BATCH_JOB_ITEM, &unused) == NATS_OK)
         runner->call_id = mesh_client_submit_job(runner->client, job);

@@ -1,5 +1,6 @@
 #include "remote/headers.h"
 
+#include "abi/causes.h"
 #include "base/array.h"
 #include "base/text.h"
 
@@ -18,6 +19,7 @@
 #define MESSAGE  "Mesh-Message"
 #define SIGNAL   "Mesh-Signal"
 #define CRASH_ID "Mesh-Crash-Id"
+#define CAUSE    "Mesh-Cause"
 #define STARTED  "Mesh-Started"
 
 static const char *get(natsMsg *message, const char *key)
@@ -160,6 +162,8 @@ static void put_failure(natsStatus *status, natsMsg *message, const mesh_reply *
         put_number(status, message, SIGNAL, (uint64_t)reply->signal);
     if (reply->crash_id != 0)
         put_number(status, message, CRASH_ID, reply->crash_id);
+    if (reply->cause && reply->cause[0])
+        put_text(status, message, CAUSE, reply->cause);
 }
 
 natsStatus remote_put_verdict(natsMsg *message, const mesh_reply *reply)
@@ -181,6 +185,16 @@ static bool find_status(const char *name, mesh_status *status)
     return false;
 }
 
+/* Our own copy of the name, so that a reply has no text that a stranger chose. */
+static const char *find_cause(const char *name)
+{
+    uint32_t cause = CRASH_NONE;
+
+    while (name && cause < CRASH_CAUSES && strcmp(name, crash_cause_name(cause)) != 0)
+        cause++;
+    return crash_cause_name(cause);
+}
+
 static bool get_failure(natsMsg *message, mesh_reply *reply)
 {
     const char *text = get(message, MESSAGE), *started = get(message, STARTED);
@@ -191,6 +205,7 @@ static bool get_failure(natsMsg *message, mesh_reply *reply)
     reply->message = text ? text : mesh_status_name(reply->status);
     reply->started = !started || strcmp(started, "false") != 0;
     reply->signal = (int)signal;
+    reply->cause = find_cause(get(message, CAUSE));
     return ok;
 }
 

@@ -6,10 +6,13 @@ import signal
 
 import pytest
 
+import ops
 import processes
 import release
+from nats import needs_nats
 from polling import wait_until
 from release import ROOM, each_shape
+from sloppy import open_way
 from test_crashes import MIB, ids, noise, report
 
 
@@ -77,6 +80,15 @@ def test_a_verdict_has_its_cause(supervisor, shape):
     causes = [supervisor.json("call", "test", input=request, code=None)["cause"]
               for request in (b"die", b"panic now", b"claim 99999", b"fail")]
     assert causes == ["signal", "exit", "fault", None]
+
+
+@needs_nats
+def test_the_cause_travels_over_nats():
+    with open_way("nats") as way:
+        way.run()
+        reply = way.supervisor.json("call", "test", "--nats", way.network.server.url, "--arg",
+                                    ops.SLOPPY_EDITS_AND_ABORTS, input=b"x", code=5)
+        assert reply["cause"] == "signal"
 
 
 def test_a_flood_of_one_crash_pushes_out_only_its_own_reports(unstarted):
