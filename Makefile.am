@@ -366,11 +366,13 @@ meshadm_SOURCES = \
 	supervisor/admin/admin.c supervisor/admin/admin.h \
 	supervisor/admin/bench.c \
 	supervisor/admin/calls.c \
+	supervisor/admin/capture.c supervisor/admin/capture.h \
 	supervisor/admin/check.c \
 	supervisor/admin/crash_groups.c supervisor/admin/crash_groups.h \
 	supervisor/admin/crashes.c supervisor/admin/crashes.h \
 	supervisor/admin/events.c \
 	supervisor/admin/histogram.c supervisor/admin/histogram.h \
+	supervisor/admin/libraries.c supervisor/admin/libraries.h \
 	supervisor/admin/load.c supervisor/admin/load.h \
 	supervisor/admin/logs.c \
 	supervisor/admin/main.c \
@@ -385,11 +387,13 @@ meshadm_SOURCES = \
 	supervisor/admin/map/options.h \
 	supervisor/admin/map/order.c supervisor/admin/map/order.h \
 	supervisor/admin/map/outputs.c supervisor/admin/map/outputs.h \
+	supervisor/admin/map/place.c supervisor/admin/map/place.h \
 	supervisor/admin/map/progress.c supervisor/admin/map/progress.h \
 	supervisor/admin/map/raw.c supervisor/admin/map/raw.h \
 	supervisor/admin/map/results.c supervisor/admin/map/results.h \
 	supervisor/admin/map/resume.c supervisor/admin/map/resume.h \
 	supervisor/admin/map/runner.h \
+	supervisor/admin/map/seal.c supervisor/admin/map/seal.h \
 	supervisor/admin/metrics.c \
 	supervisor/admin/new.c \
 	supervisor/admin/parse.c supervisor/admin/parse.h \
@@ -415,7 +419,8 @@ meshadm_SOURCES += supervisor/admin/map/nats.c
 endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
-	supervisor/admin/template/worker.c supervisor/admin/template/worker.py.txt
+	supervisor/admin/template/worker.c supervisor/admin/template/worker.cc \
+	supervisor/admin/template/worker.py.txt
 EXTRA_DIST += $(template)
 BUILT_SOURCES += supervisor/admin/template.inc
 CLEANFILES += supervisor/admin/template.inc

@@ -3,7 +3,7 @@
 bench_programs = bench/bench bench/socket-server bench/worker
 EXTRA_PROGRAMS = $(bench_programs)
 CLEANFILES += $(bench_programs)
-EXTRA_DIST += bench/caller.py bench/executors.py bench/pool.py
+EXTRA_DIST += bench/caller.py bench/event_loop.py bench/executors.py bench/pool.py
 
 bench_payload = bench/payload.c bench/payload.h
 bench_worker_SOURCES = bench/worker.c $(bench_payload)
@@ -32,6 +32,7 @@ bench_bench_SOURCES = $(bench_payload) \
 	bench/roudi.c bench/roudi.h \
 	bench/rounds.c bench/rounds.h \
 	bench/rows.h bench/row_calls.c bench/row_idle.c bench/row_restart.c \
+	bench/row_fairness.c \
 	bench/row_flood.c \
 	bench/row_folders.c \
 	bench/row_growth.c \

@@ -41,6 +41,10 @@ void row_map_files(unsigned nodes);
 void row_map_lines(unsigned nodes);
 void row_map_command(unsigned nodes);
 
+/* row_fairness.c */
+void row_beside_map(unsigned nodes);
+void row_asyncio(unsigned nodes);
+
 /* row_streams.c */
 void row_stream(unsigned nodes);
 void row_long_stream(unsigned nodes);

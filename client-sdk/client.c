@@ -22,6 +22,7 @@ struct mesh_client {
     size_t submitted;
     struct call *given; /* whose reply the user has */
     void *reserved;     /* from malloc, when no page could be reserved */
+    struct call_list kept;
 
     /* Of one stream, and apart from its call, whose end must not move what the user has. */
     struct stream_pieces pieces;
@@ -51,6 +52,7 @@ static mesh_status open_client(mesh_client **client, struct private_supervisor *
         return refuse_open(client, MESH_CALL_FAILED, NULL);
     }
     mesh_calls_init(&made->calls);
+    TAILQ_INIT(&made->kept);
     mesh_router_init(&made->router, &made->calls);
     open_error[0] = '\0';
     mesh_status status = mesh_router_open(&made->router, private, socket, program, deadline);
@@ -140,6 +142,8 @@ void mesh_client_close(mesh_client *client)
         return;
     mesh_router_check_fork(&client->router);
     mesh_router_close(&client->router);
+    while (!TAILQ_EMPTY(&client->kept))
+        mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->kept));
     while (!TAILQ_EMPTY(&client->calls.ended))
         mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->calls.ended));
     take_back_reply(client);
@@ -191,7 +195,8 @@ static void start(mesh_client *client, struct call *call)
         take_back_reply(client);
     mesh_router_send(&client->router, call);
     take_back_reply(client);
-    drop_reservation(client);
+    if (!client->router.direct.copies_in_steps)
+        drop_reservation(client);
 }
 
 static void explain_crash(const mesh_client *client, struct call *call)
@@ -431,6 +436,23 @@ void *mesh_client_reserve(mesh_client *client, size_t len)
     /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
     void *room = mesh_router_reserve(&client->router, len);
     return room ? room : (client->reserved = malloc(len > 0 ? len : 1));
+}
+
+void mesh_client_copy_in_steps(mesh_client *client)
+{
+    client->router.direct.copies_in_steps = true;
+}
+
+void mesh_client_unreserve(mesh_client *client)
+{
+    drop_reservation(client);
+}
+
+void mesh_client_keep_reply(mesh_client *client)
+{
+    mesh_call_move(client->given, &client->kept);
+    client->given = NULL;
+    client->submitted++;
 }
 
 int mesh_client_fd(mesh_client *client)

@@ -153,6 +153,12 @@ static const uint8_t *response_of(const struct leased_page *leased, uint32_t len
     return leased->area + mesh_page_area(&leased->lease->limits, leased->index).request_bytes;
 }
 
+/* Then the page stays taken until the call is recycled, or the supervisor might trim it. */
+static bool lends_response(const struct direct *direct, size_t len)
+{
+    return direct->copies_in_steps && len > LEASE_LARGE_PAYLOAD;
+}
+
 static void collect_response(struct direct *direct, struct call *call)
 {
     struct leased_page *leased = call->page;
@@ -164,7 +170,7 @@ static void collect_response(struct direct *direct, struct call *call)
         return;
     }
     call->reply.data = response_of(leased, len);
-    if (leased->note &&
+    if (leased->note && !lends_response(direct, len) &&
         !(call->reply.data = mesh_lease_copy_response(leased, call->reply.data, len))) {
         mesh_call_end(direct->base.calls, call, MESH_CALL_FAILED, true, CALL_NO_MEMORY);
         return;
@@ -210,7 +216,7 @@ static void collect(struct direct *direct, struct call *call, uint64_t state)
         end_damaged(direct, call);
     if (call->params.is_stream)
         finish_stream(direct, call);
-    if (call->page->note)
+    if (call->page->note && !lends_response(direct, call->reply.len))
         mesh_note_put(call->page->note);
     mesh_page_keep_response(page);
 }

@@ -26,7 +26,8 @@ struct direct {
     uint64_t seeds;
     bool keeps_order; /* see PAGE_IS_ORDERED */
     uint32_t turns;
-    bool woke_a_node; /* for the latest call */
+    bool copies_in_steps; /* see mesh_client_copy_in_steps */
+    bool woke_a_node;     /* for the latest call */
     struct mesh_spin spin;
 
     struct leased_page *reserved_page;

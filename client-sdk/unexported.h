@@ -18,6 +18,17 @@ void mesh_client_yield(mesh_client *client);
 /* Times a submitted call out now. Unlike a cancelled one, it tells whether it had started. */
 void mesh_client_expire(mesh_client *client, uint64_t id);
 
+/*
+ * For a caller that copies large payloads in steps, and makes other calls in between. A reservation
+ * then lasts until mesh_client_unreserve, and a sandboxed program's large response is not copied:
+ * its worker can still change it, so read each byte once.
+ */
+void mesh_client_copy_in_steps(mesh_client *client);
+void mesh_client_unreserve(mesh_client *client);
+
+/* Makes the verdict that was last returned last, as a call in flight, until it is cancelled. */
+void mesh_client_keep_reply(mesh_client *client);
+
 /* The rest is for a pool of tasks, whose calls all go direct. */
 
 /*

@@ -51,6 +51,7 @@ integration_tests = \
 	tests/integration/batches/test_map.py \
 	tests/integration/batches/test_map_commands.py \
 	tests/integration/batches/test_map_nats.py \
+	tests/integration/batches/test_map_places.py \
 	tests/integration/batches/test_yielding.py \
 	tests/integration/calls/test_calls.py \
 	tests/integration/calls/test_cancelling.py \
@@ -66,6 +67,7 @@ integration_tests = \
 	tests/integration/install/test_completion.py \
 	tests/integration/install/test_compress.py \
 	tests/integration/install/test_install.py \
+	tests/integration/install/test_libraries.py \
 	tests/integration/install/test_no_landlock.py \
 	tests/integration/install/test_pdftext.py \
 	tests/integration/install/test_public_api.py \

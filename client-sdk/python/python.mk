@@ -3,9 +3,10 @@
 
 python_sources = $(addprefix client-sdk/python/meshvisor/,$(python_names))
 python_names = \
-	__init__.py _access.py _arguments.py _boot.py _by_value.py _client.py _dispatcher.py \
-	_errors.py _executor.py _future.py _handles.py _library.py _manifest.py _mapping.py \
-	_native.pyi _pickling.py _plain.py _programs.py _serve.py _session.py _streams.py _worker.py py.typed
+	__init__.py _access.py _arguments.py _async_streams.py _boot.py _by_value.py _client.py \
+	_dispatcher.py _errors.py _executor.py _future.py _handles.py _library.py _manifest.py \
+	_mapping.py _native.pyi _pacing.py _pickling.py _plain.py _programs.py _serve.py _session.py \
+	_streams.py _worker.py py.typed
 EXTRA_DIST += $(python_sources) client-sdk/python/README.md client-sdk/python/backend.py \
 	client-sdk/python/examples/samples.py client-sdk/python/examples/thumbnails.py pyproject.toml
 
@@ -18,6 +19,7 @@ client_sdk_python_native_la_SOURCES = \
 	client-sdk/python/native/message.c \
 	client-sdk/python/native/module.c client-sdk/python/native/native.h \
 	client-sdk/python/native/queue.c \
+	client-sdk/python/native/response.c \
 	client-sdk/python/native/serve.c \
 	client-sdk/python/native/supervisor.c
 # Not libworker.la, which has libabi.la in it a second time.

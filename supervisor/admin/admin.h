@@ -46,7 +46,7 @@ struct invocation {
     struct map_options map;
     const char *crash_id;
     Meshpb__CrashPart crash_part;
-    bool lists_all, unconfined, in_python;
+    bool lists_all, unconfined, in_python, in_cpp;
     struct remote_settings remote; /* checked, if it has a URL */
 
     struct link link;
@@ -63,7 +63,7 @@ enum {
     TAKES_MAP = 64,
     TAKES_NO_SANDBOX = 128,
     TAKES_FOLDER = 256, /* in place of a name */
-    TAKES_PYTHON = 512,
+    TAKES_LANGUAGE = 512,
 };
 
 struct command {

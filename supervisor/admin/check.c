@@ -1,5 +1,6 @@
 /* check: judges folders as a load would, with no supervisor. */
 #include "admin/admin.h"
+#include "admin/libraries.h"
 #include "admin/print.h"
 #include "base/files.h"
 #include "manifest/folder.h"
@@ -24,7 +25,8 @@ static struct finding judge(const struct folder *folder)
     else if (!files_join(target, folder->path, folder->target, &finding.problem) ||
              !files_join(executable, target, folder->name, &finding.problem) ||
              !folder_digest(folder, folder->path, &unused, &finding.problem) ||
-             !folder_identity(folder, executable, &finding.identity, &finding.problem))
+             !folder_identity(folder, executable, &finding.identity, &finding.problem) ||
+             !libraries_check(folder, &finding.problem))
         finding.state = FOLDER_INVALID;
     return finding;
 }

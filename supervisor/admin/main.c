@@ -20,8 +20,8 @@ enum {
 #define ASKS(command) MESHPB__COMMAND__##command
 
 static const struct command commands[] = {
-    {"new", "FOLDER [--python]", "write a program, in C or in Python", run_new, 1, 1,
-     ASKS(NO_COMMAND), NO_LIMIT, TAKES_PYTHON},
+    {"new", "FOLDER [OPTION]", "write a program, in C, C++ or Python", run_new, 1, 1,
+     ASKS(NO_COMMAND), NO_LIMIT, TAKES_LANGUAGE},
     {"check", "FOLDER...", "validate programs", run_check, 1, INT_MAX, ASKS(NO_COMMAND), NO_LIMIT,
      0},
     {"sandbox", "FOLDER -- COMMAND...", "run a command under a program's rules", run_sandbox, 2,
@@ -77,6 +77,10 @@ static const struct command commands[] = {
      LOOK_MS, TAKES_ARG | TAKES_BENCH | TAKES_FOLDER},
 };
 
+static const char new_help[] = "\nOptions of new:\n"
+                               "  --cpp               write it in C++\n"
+                               "  --python            write it in Python\n";
+
 static const char bench_help[] =
     "\nOptions of bench:\n"
     "  --rate N            send N calls a second; the default is flat out\n"
@@ -115,6 +119,8 @@ static int help(const struct command *only)
              "programs.\n\nCommands:");
     for (const struct command *c = commands; !only && c < commands + ARRAY_LEN(commands); c++)
         printf("  %s %-*s %s\n", c->name, 24 - (int)strlen(c->name), c->synopsis, c->summary);
+    if (only && only->takes & TAKES_LANGUAGE)
+        fputs(new_help, stdout);
     if (only && only->takes & TAKES_MAP)
         fputs(map_help, stdout);
     if (only && only->takes & TAKES_BENCH)
@@ -247,10 +253,13 @@ static int parse_options(struct invocation *in, struct given *given, int argc, c
         {"id", TAKES_CRASH, .text = &in->crash_id},
         {"all", TAKES_CRASH, .flag = &in->lists_all},
         {"no-sandbox", TAKES_NO_SANDBOX, .flag = &in->unconfined},
-        {"python", TAKES_PYTHON, .flag = &in->in_python},
+        {"cpp", TAKES_LANGUAGE, .flag = &in->in_cpp},
+        {"python", TAKES_LANGUAGE, .flag = &in->in_python},
         {"null", TAKES_MAP, '0', .flag = &in->map.nul},
         {"files", TAKES_MAP, .flag = &in->map.files},
         {"out-dir", TAKES_MAP, .text = &in->map.out_dir},
+        {"suffix", TAKES_MAP, .text = &in->map.suffix},
+        {"overwrite", TAKES_MAP, .flag = &in->map.overwrites},
         {"range", TAKES_MAP, .text = &in->map.range},
         {"results", TAKES_MAP, .text = &in->map.results},
         {"resume", TAKES_MAP, .flag = &in->map.resume},

@@ -36,31 +36,52 @@ static bool is_empty(const char *path)
     return !entry;
 }
 
-static bool skip(const char **text, const char *mark)
-{
-    bool is_there = strncmp(*text, mark, strlen(mark)) == 0;
+struct language {
+    const char *source;
+    const char *compiler, *flags, *runtime; /* for the Makefile; NULL if it needs none */
+};
 
-    *text += is_there ? strlen(mark) : 0;
-    return is_there;
-}
+static const struct language in_c = {"worker.c", "$(CC)", "CFLAGS", "-static-libgcc "};
+/* libstdc++ throws with the shared libgcc, so a static one would be a second unwinder. */
+static const struct language in_cpp = {"worker.cc", "$(CXX) -std=gnu++17", "CXXFLAGS", ""};
+static const struct language in_python = {.source = SCRIPT};
 
 /* What a template's marks become. */
 struct fillings {
+    const struct language *language;
     const char *name, *sandbox;
-    const char *python; /* NULL for a program in C */
+    const char *python; /* NULL for a program that is compiled */
     const char *keys;
 };
+
+/* If the text starts with a mark, moves past it and returns its filling. Otherwise NULL. */
+static const char *take_mark(const char **text, const struct fillings *fillings)
+{
+    const struct language *language = fillings->language;
+    const struct {
+        const char *mark, *filling;
+    } marks[] = {
+        {"@NAME@", fillings->name},     {"@SANDBOX@", fillings->sandbox},
+        {"@PYTHON@", fillings->python}, {"@KEYS@", fillings->keys},
+        {"@SOURCE@", language->source}, {"@COMPILER@", language->compiler},
+        {"@FLAGS@", language->flags},   {"@RUNTIME@", language->runtime},
+    };
+
+    for (size_t i = 0; i < ARRAY_LEN(marks); i++) {
+        if (marks[i].filling && strncmp(*text, marks[i].mark, strlen(marks[i].mark)) == 0) {
+            *text += strlen(marks[i].mark);
+            return marks[i].filling;
+        }
+    }
+    return NULL;
+}
 
 static bool fill_in(struct buffer *text, const char *rest, const struct fillings *fillings)
 {
     bool ok = true;
 
     while (ok && *rest) {
-        const char *filling = skip(&rest, "@NAME@")      ? fillings->name
-                              : skip(&rest, "@SANDBOX@") ? fillings->sandbox
-                              : skip(&rest, "@PYTHON@")  ? fillings->python
-                              : skip(&rest, "@KEYS@")    ? fillings->keys
-                                                         : NULL;
+        const char *filling = take_mark(&rest, fillings);
 
         ok = filling ? buffer_append(text, filling, strlen(filling))
                      : buffer_append(text, rest++, 1);
@@ -85,7 +106,8 @@ static bool write_file(const char *folder, const struct template_file *file,
 static bool is_wanted(const struct template_file *file, const struct fillings *fillings)
 {
     return strcmp(file->name, "program.toml") == 0 ||
-           (strcmp(file->name, SCRIPT) == 0) == (fillings->python != NULL);
+           strcmp(file->name, fillings->language->source) == 0 ||
+           (strcmp(file->name, "Makefile") == 0 && fillings->language->compiler);
 }
 
 /* Where the supervisor looks for the executable. An image gets a copy of what the link leads to. */
@@ -140,6 +162,9 @@ static int write_and_tell(const struct invocation *in, const struct python *pyth
         snprintf(path, sizeof path, "%s", folder);
     const char *name = basename(path);
     const struct fillings fillings = {
+        in->in_python ? &in_python
+        : in->in_cpp  ? &in_cpp
+                      : &in_c,
         name,
         is_sandboxed ? "sandbox = true"
                      : "# The machine on which this was written could not have one.\n"
@@ -152,8 +177,8 @@ static int write_and_tell(const struct invocation *in, const struct python *pyth
     if (!is_sandboxed)
         warn_of_no_sandbox(name, why_not.text);
     if (!in->json) {
-        printf("Wrote the program %s. Edit %s", name,
-               python->path ? SCRIPT " in " : "worker.c, and build it with: make -C ");
+        printf("Wrote the program %s. Edit %s%s", name, fillings.language->source,
+               fillings.language->compiler ? ", and build it with: make -C " : " in ");
         print_text(stdout, folder, strlen(folder), "");
         putchar('\n');
     }
@@ -164,6 +189,9 @@ int run_new(struct invocation *in)
 {
     struct python python = {.keys = ""};
     struct error error;
+
+    if (in->in_python && in->in_cpp)
+        return admin_usage(in, "give --cpp or --python, not both");
     int code = !in->in_python || python_describe(&python, &error)
                    ? write_and_tell(in, &python)
                    : admin_fail(in, MESH_CALL_FAILED, error.text);

@@ -7,6 +7,7 @@
 #include "base/array.h"
 #include "base/descriptors.h"
 #include "base/files.h"
+#include "manifest/executable.h"
 #include "manifest/folder.h"
 #include "sandbox/lacks.h"
 #include "sandbox/signals.h"
@@ -31,10 +32,22 @@ enum {
 struct trial {
     char *const *command;
     char folder[PATH_MAX], home[PATH_MAX];
+    const char *target; /* that holds its executable, if it has one */
     const struct manifest *manifest;
     struct sandbox sandbox;
     sigset_t mask; /* as we found it */
 };
+
+static bool set_library_path(const struct trial *trial)
+{
+    char target[PATH_MAX], executable[PATH_MAX], *variable;
+
+    return !trial->target || !trial->target[0] ||
+           (files_join(target, trial->folder, trial->target, NULL) &&
+            files_join(executable, target, trial->manifest->name, NULL) &&
+            (variable = executable_library_path(executable, trial->manifest)) &&
+            putenv(variable) == 0);
+}
 
 static bool set_environment(const struct trial *trial)
 {
@@ -46,7 +59,8 @@ static bool set_environment(const struct trial *trial)
         ok = !sandbox_inherits(*inherited) || putenv(*inherited) == 0;
     for (size_t i = 0; ok && i < trial->manifest->env.count; i++)
         ok = putenv(trial->manifest->env.items[i]) == 0;
-    return ok && setenv("HOME", trial->home, 1) == 0 && setenv("TMPDIR", trial->home, 1) == 0;
+    return ok && set_library_path(trial) && setenv("HOME", trial->home, 1) == 0 &&
+           setenv("TMPDIR", trial->home, 1) == 0;
 }
 
 __attribute__((noreturn)) static void give_up(const char *message, int code)
@@ -161,6 +175,7 @@ int run_sandbox(struct invocation *in)
     else if (folder_read(&folder, trial.folder)) {
         /* It needs no executable: finding what one would lack may come before building it. */
         trial.manifest = &folder.manifest;
+        trial.target = folder.target;
         if (!folder.parsed || !folder.manifest.native) {
             error_set(&error, "%s", folder.problem);
         } else if (sandbox_open(&trial.sandbox, trial.manifest,

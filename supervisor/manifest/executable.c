@@ -11,6 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#define LIBRARY_PATH "LD_LIBRARY_PATH"
+
 typedef ElfW(Ehdr) elf_header;
 typedef ElfW(Phdr) elf_segment;
 
@@ -298,4 +300,77 @@ bool executable_check(const char *path, uint64_t *bytes, struct error *error)
     close(file.fd);
     *bytes = file.size;
     return ok;
+}
+
+static bool find_auditor(const struct file *file, const elf_segment *dynamic, bool *found)
+{
+    ElfW(Dyn) entry;
+
+    for (uint64_t at = 0; at < dynamic->p_filesz; at += sizeof entry) {
+        if (!read_exactly(file, &entry, sizeof entry, dynamic->p_offset + at))
+            return false;
+        *found |= entry.d_tag == DT_AUDIT || entry.d_tag == DT_DEPAUDIT;
+    }
+    return true;
+}
+
+static bool read_linking(const struct file *file, struct executable_linking *linking)
+{
+    elf_header header;
+    elf_segment segment;
+    bool ok = true;
+
+    if (pread(file->fd, &header, sizeof header, 0) != sizeof header ||
+        memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+        return true;
+    for (uint64_t i = 0; ok && i < header.e_phnum; i++) {
+        ok = read_exactly(file, &segment, sizeof segment, header.e_phoff + i * sizeof segment);
+        if (ok && segment.p_type == PT_INTERP && segment.p_filesz < sizeof linking->loader)
+            ok = read_exactly(file, linking->loader, segment.p_filesz, segment.p_offset);
+        if (ok && segment.p_type == PT_DYNAMIC)
+            ok = find_auditor(file, &segment, &linking->has_auditor);
+    }
+    return ok;
+}
+
+bool executable_read_linking(const char *path, struct executable_linking *linking,
+                             struct error *error)
+{
+    struct file file = {.path = path, .fd = executable_open(path, error), .error = error};
+
+    *linking = (struct executable_linking){0};
+    if (file.fd < 0)
+        return false;
+    file.size = (uint64_t)lseek(file.fd, 0, SEEK_END);
+    bool ok = read_linking(&file, linking);
+    close(file.fd);
+    return ok;
+}
+
+/* A sandbox does not inherit ours. */
+static const char *given_library_path(const struct manifest *manifest)
+{
+    const char *inherited = manifest->sandbox ? NULL : getenv(LIBRARY_PATH);
+
+    for (size_t i = manifest->env.count; i-- > 0;)
+        if (strncmp(manifest->env.items[i], LIBRARY_PATH "=", sizeof LIBRARY_PATH) == 0)
+            return manifest->env.items[i] + sizeof LIBRARY_PATH;
+    return inherited ? inherited : "";
+}
+
+char *executable_library_path(const char *path, const struct manifest *manifest)
+{
+    /*
+     * The list has no quoting, so a path with one of these goes by the loader's own name for it.
+     * That is second best: for a script it is the interpreter's folder.
+     */
+    const char *file = strpbrk(path, ":;$") ? "$ORIGIN/" : path;
+    const char *given = given_library_path(manifest);
+    char *variable;
+
+    /* An empty item would mean the current folder. */
+    return asprintf(&variable, LIBRARY_PATH "=%.*s%s%s", (int)(strrchr(file, '/') - file), file,
+                    given[0] ? ":" : "", given) < 0
+               ? NULL
+               : variable;
 }

@@ -12,13 +12,14 @@ else:
     Buffer = Any  # the standard library has no name for it before Python 3.12
 
 SocketPath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Request: TypeAlias = bytes | memoryview  # a view is contiguous, and of single bytes
 
 NO_TIMEOUT = -1
 _LONGEST_TIMEOUT_SECONDS = (2**31 - 1) // 1000
 _LONGEST_SOCKET_PATH = 107
 
-__all__ = ["Buffer", "NO_TIMEOUT", "SocketPath", "Timer", "milliseconds", "program_name",
-           "socket_path", "uint32", "view_of"]
+__all__ = ["Buffer", "NO_TIMEOUT", "Request", "SocketPath", "Timer", "milliseconds",
+           "program_name", "socket_path", "uint32", "view_of"]
 
 
 def uint32(what: str, number: int) -> int:

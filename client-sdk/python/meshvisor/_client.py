@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 from . import _streams
 from ._arguments import (
     Buffer,
+    Request,
     SocketPath,
     milliseconds,
     program_name,
@@ -17,6 +18,7 @@ from ._arguments import (
 )
 from ._errors import error_for
 from ._handles import REQUEST, Pool
+from ._native import LARGE_BUFFER
 
 if TYPE_CHECKING:
     from ._dispatcher import Dispatcher
@@ -27,6 +29,15 @@ _OPEN_TIMEOUT_MS = 30000
 def _snapshot(data: Buffer) -> bytes:
     """For a request that is not sent at once, and may change meanwhile."""
     return data if type(data) is bytes else view_of(data).tobytes()
+
+
+def _request_for_loop(data: Buffer) -> Request:
+    """A snapshot of a large buffer would hold the loop up, and double the memory."""
+    if type(data) is bytes:
+        return data
+    with view_of(data) as view:
+        is_lent = view.c_contiguous and view.nbytes > LARGE_BUFFER
+        return view.cast("B") if is_lent else view.tobytes()
 
 
 class Client:
@@ -93,8 +104,14 @@ class Client:
 
     async def call_async(self, data: Buffer, arg: int = 0, timeout: float | None = None) -> bytes:
         """As call(), for asyncio. Cancelling it gives the call up."""
-        response: bytes = await self._dispatcher().run(
-            REQUEST, uint32("arg", arg), _snapshot(data), milliseconds(timeout))
+        dispatcher = self._dispatcher()
+        arg, timeout_ms = uint32("arg", arg), milliseconds(timeout)
+        request = _request_for_loop(data)
+        try:
+            response: bytes = await dispatcher.run(REQUEST, arg, request, timeout_ms)
+        finally:
+            if isinstance(request, memoryview):  # as in call()
+                request.release()
         return response
 
     async def task_async(self, op: int, arg: int = 0, timeout: float | None = None) -> int:
@@ -113,9 +130,11 @@ class Client:
     def stream_async(self, data: Buffer, arg: int = 0,
                      timeout: float | None = None) -> AsyncGenerator[bytes, None]:
         """As stream(), for `async for`."""
+        from . import _async_streams  # only now, as in _dispatcher
+
         self._polled_pool.check_open()
-        return _streams.stream_async(self._polled_pool, uint32("arg", arg), _snapshot(data),
-                                     milliseconds(timeout))
+        return _async_streams.stream(self._polled_pool, self._dispatcher, uint32("arg", arg),
+                                     _request_for_loop(data), milliseconds(timeout))
 
     def _run(self, op: int, arg: int, data: Buffer, timeout_ms: int) -> Any:
         handle, timeout_ms = self._pool.take(timeout_ms)

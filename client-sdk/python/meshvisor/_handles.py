@@ -51,6 +51,17 @@ class Pool:
         except IndexError:
             pass
         self.check_open()
+        return self._connect(timeout_ms)
+
+    def take_for_accepted_call(self, timeout_ms: int) -> Handle:
+        """The client may have been closed while the call waited its turn."""
+        try:
+            return self.idle.pop()
+        except IndexError:
+            pass
+        return self._connect(timeout_ms)[0]
+
+    def _connect(self, timeout_ms: int) -> tuple[Handle, int]:
         timer = Timer(timeout_ms)
         if b"/" in self.name and not self._supervisor:
             with contextlib.suppress(OSError):  # opening it will say why

@@ -3,15 +3,14 @@
 A piece is bytes. The end is the response, which counts as a last piece if it has any bytes.
 """
 
-import os
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import Generator
 
 from ._errors import Verdict, error_for
 from ._handles import Pool
 from ._native import Handle
 
 
-def _data_of(outcome: bytes | Verdict) -> bytes:
+def data_of(outcome: bytes | Verdict) -> bytes:
     if isinstance(outcome, tuple):
         raise error_for(*outcome)
     return outcome
@@ -24,7 +23,7 @@ def read(handle: Handle, arg: int, data: bytes, timeout_ms: int) -> Generator[by
         more = True
         while more:
             more, outcome = handle.wait()
-            if (piece := _data_of(outcome)) or more:
+            if (piece := data_of(outcome)) or more:
                 yield piece
     finally:
         if not handle.is_closed():  # it may be collected before we are
@@ -37,39 +36,4 @@ def stream(pool: Pool, arg: int, data: bytes, timeout_ms: int) -> Generator[byte
         yield from read(handle, arg, data, timeout_ms)
     finally:
         if not handle.is_closed():
-            pool.put(handle)
-
-
-async def _become_readable(fd: int) -> None:
-    import asyncio
-
-    loop, pid = asyncio.get_running_loop(), os.getpid()
-    readable = asyncio.Event()
-    loop.add_reader(fd, readable.set)
-    try:
-        await readable.wait()
-    finally:
-        if pid == os.getpid() and not loop.is_closed():
-            loop.remove_reader(fd)
-
-
-async def stream_async(pool: Pool, arg: int, data: bytes,
-                       timeout_ms: int) -> AsyncGenerator[bytes, None]:
-    import asyncio
-
-    handle, timeout_ms = pool.take(timeout_ms)
-    fd = handle.fileno()
-    call_id = handle.submit_stream(arg, data, timeout_ms)
-    try:
-        more = True
-        while more:
-            await asyncio.sleep(0)  # or a quick stream would keep the loop to itself
-            while not (reply := handle.next()):
-                await _become_readable(fd)
-            _, _, outcome, more = reply
-            if (piece := _data_of(outcome)) or more:
-                yield piece
-    finally:
-        if not handle.is_closed():
-            handle.cancel(call_id)
             pool.put(handle)

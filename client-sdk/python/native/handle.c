@@ -1,9 +1,20 @@
 /* A mesh_client. Python lends each to one thread at a time, so they are used without the GIL. */
 #include "client-sdk/python/native/native.h"
 
+#include <string.h>
+#include <sys/param.h>
+
+/* A request that is copied to the client's reserved room ahead of its call. */
+struct staged {
+    const void *request;
+    uint8_t *room; /* or NULL */
+    size_t len, copied;
+};
+
 struct handle {
     PyObject base;
     mesh_client *client; /* NULL once it is closed */
+    struct staged staged;
 };
 
 /* What run and submit are given. */
@@ -50,18 +61,37 @@ static bool is_open(const struct handle *handle)
     return handle->client != NULL;
 }
 
+bool native_is_open(PyObject *handle)
+{
+    return is_open((const struct handle *)handle);
+}
+
 static bool take_order(const struct handle *handle, PyObject *args, struct order *order)
 {
     return is_open(handle) && PyArg_ParseTuple(args, "LIy*i", &order->op, &order->arg, &order->data,
                                                &order->timeout_ms);
 }
 
-static uint64_t send_order(mesh_client *client, const struct order *order)
+/* Where the library should take a request from. Its room serves one call. */
+static const void *take_request(struct handle *handle, const Py_buffer *data)
 {
+    const struct staged staged = handle->staged;
+
+    if (!staged.room || staged.request != data->buf || staged.copied != (size_t)data->len ||
+        staged.copied != staged.len)
+        return data->buf;
+    handle->staged = (struct staged){0};
+    return staged.room;
+}
+
+static uint64_t send_order(struct handle *handle, const struct order *order)
+{
+    mesh_client *client = handle->client;
+
     if (order->op >= 0)
         return mesh_client_submit_task(client, (uint32_t)order->op, order->arg, order->timeout_ms);
-    return mesh_client_submit_call(client, order->arg, order->data.buf, (size_t)order->data.len,
-                                   order->timeout_ms);
+    return mesh_client_submit_call(client, order->arg, take_request(handle, &order->data),
+                                   (size_t)order->data.len, order->timeout_ms);
 }
 
 static PyObject *response_of(const mesh_reply *reply)
@@ -95,7 +125,7 @@ static PyObject *run(struct handle *handle, PyObject *args)
     if (!take_order(handle, args, &order))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    uint64_t id = send_order(handle->client, &order);
+    uint64_t id = send_order(handle, &order);
     const mesh_reply *reply = mesh_client_next(handle->client, NATIVE_SLICE_MS);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&order.data);
@@ -119,7 +149,7 @@ static PyObject *submit(struct handle *handle, PyObject *args)
     if (!take_order(handle, args, &order))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    uint64_t id = send_order(handle->client, &order);
+    uint64_t id = send_order(handle, &order);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&order.data);
     return PyLong_FromUnsignedLongLong(id);
@@ -133,8 +163,9 @@ static PyObject *submit_stream(struct handle *handle, PyObject *args)
         !PyArg_ParseTuple(args, "Iy*i", &order.arg, &order.data, &order.timeout_ms))
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    uint64_t id = mesh_client_submit_stream(handle->client, order.arg, order.data.buf,
-                                            (size_t)order.data.len, order.timeout_ms);
+    uint64_t id =
+        mesh_client_submit_stream(handle->client, order.arg, take_request(handle, &order.data),
+                                  (size_t)order.data.len, order.timeout_ms);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&order.data);
     return PyLong_FromUnsignedLongLong(id);
@@ -148,6 +179,15 @@ static PyObject *wait_for_next(struct handle *handle, PyObject *unused)
     return reply ? Py_BuildValue("(NN)", PyBool_FromLong(reply->more), outcome_of(reply)) : NULL;
 }
 
+static PyObject *outcome_for_loop(struct handle *handle, const mesh_reply *reply)
+{
+    if (reply->status != MESH_CALL_OK || reply->len <= NATIVE_LARGE_BUFFER)
+        return outcome_of(reply);
+    if (!reply->more)
+        mesh_client_keep_reply(handle->client);
+    return native_wrap_response(&handle->base, reply);
+}
+
 static PyObject *next(struct handle *handle, PyObject *unused)
 {
     (void)unused;
@@ -158,8 +198,59 @@ static PyObject *next(struct handle *handle, PyObject *unused)
     PyEval_RestoreThread(thread);
     if (!reply)
         return Py_NewRef(Py_None);
-    return Py_BuildValue("(KINN)", (unsigned long long)reply->id, reply->result, outcome_of(reply),
-                         PyBool_FromLong(reply->more));
+    return Py_BuildValue("(KINN)", (unsigned long long)reply->id, reply->result,
+                         outcome_for_loop(handle, reply), PyBool_FromLong(reply->more));
+}
+
+static void begin_staging(struct handle *handle, const Py_buffer *data)
+{
+    size_t len = (size_t)data->len;
+
+    handle->staged = (struct staged){.request = data->buf, .len = len};
+    if (len > mesh_client_request_limit(handle->client)) /* it will be refused uncopied */
+        return;
+    PyThreadState *thread = PyEval_SaveThread();
+    handle->staged.room = mesh_client_reserve(handle->client, len);
+    PyEval_RestoreThread(thread);
+}
+
+static PyObject *stage_slice(struct handle *handle, PyObject *args)
+{
+    struct staged *staged = &handle->staged;
+    Py_buffer data;
+    Py_ssize_t start;
+
+    if (!is_open(handle) || !PyArg_ParseTuple(args, "y*n", &data, &start))
+        return NULL;
+    if (start == 0)
+        begin_staging(handle, &data);
+    bool has_room = staged->room && (size_t)data.len == staged->len;
+    if (has_room) {
+        size_t len = MIN(staged->len - staged->copied, (size_t)NATIVE_SLICE_BYTES);
+
+        memcpy(staged->room + staged->copied, (const uint8_t *)data.buf + staged->copied, len);
+        staged->copied += len;
+    }
+    PyBuffer_Release(&data);
+    return PyBool_FromLong(has_room);
+}
+
+static PyObject *unstage(struct handle *handle, PyObject *unused)
+{
+    (void)unused;
+    handle->staged = (struct staged){0};
+    if (handle->client)
+        mesh_client_unreserve(handle->client);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *is_queued(struct handle *handle, PyObject *args)
+{
+    unsigned long long id;
+
+    if (!PyArg_ParseTuple(args, "K", &id))
+        return NULL;
+    return PyBool_FromLong(handle->client && mesh_client_is_queued(handle->client, id));
 }
 
 static PyObject *cancel(struct handle *handle, PyObject *args)
@@ -177,6 +268,7 @@ static PyObject *descriptor(struct handle *handle, PyObject *unused)
     (void)unused;
     if (!is_open(handle))
         return NULL;
+    mesh_client_copy_in_steps(handle->client);
     int fd = mesh_client_fd(handle->client);
     return fd >= 0 ? PyLong_FromLong(fd) : PyErr_SetFromErrno(PyExc_OSError);
 }
@@ -221,11 +313,14 @@ static PyMethodDef methods[] = {{"cancel", NATIVE_METHOD(cancel), METH_VARARGS, 
                                 {"close", NATIVE_METHOD(close_handle), METH_NOARGS, NULL},
                                 {"fileno", NATIVE_METHOD(descriptor), METH_NOARGS, NULL},
                                 {"is_closed", NATIVE_METHOD(is_closed), METH_NOARGS, NULL},
+                                {"is_queued", NATIVE_METHOD(is_queued), METH_VARARGS, NULL},
                                 {"next", NATIVE_METHOD(next), METH_NOARGS, NULL},
                                 {"run", NATIVE_METHOD(run), METH_VARARGS, NULL},
                                 {"socket", NATIVE_METHOD(socket_path), METH_NOARGS, NULL},
+                                {"stage_slice", NATIVE_METHOD(stage_slice), METH_VARARGS, NULL},
                                 {"submit", NATIVE_METHOD(submit), METH_VARARGS, NULL},
                                 {"submit_stream", NATIVE_METHOD(submit_stream), METH_VARARGS, NULL},
+                                {"unstage", NATIVE_METHOD(unstage), METH_NOARGS, NULL},
                                 {"wait", NATIVE_METHOD(wait_for_next), METH_NOARGS, NULL},
                                 {0}};
 

@@ -2,7 +2,7 @@
 
 #include <signal.h>
 
-PyTypeObject *native_handle_type, *native_supervisor_type, *native_task_type;
+PyTypeObject *native_handle_type, *native_response_type, *native_supervisor_type, *native_task_type;
 
 PyObject *native_verdict(const mesh_reply *reply)
 {
@@ -53,11 +53,13 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
 
     if (module && (native_handle_type = add_type(module, &native_handle_spec)) &&
+        (native_response_type = add_type(module, &native_response_spec)) &&
         (native_supervisor_type = add_type(module, &native_supervisor_spec)) &&
         (native_task_type = add_type(module, &native_task_spec)) &&
         add_type(module, &native_queue_spec) &&
         PyModule_AddIntConstant(module, "MAX_CALLS", MESH_CLIENT_MAX_CALLS) == 0 &&
         PyModule_AddIntConstant(module, "LARGE_BUFFER", NATIVE_LARGE_BUFFER) == 0 &&
+        PyModule_AddIntConstant(module, "SLICE_BYTES", NATIVE_SLICE_BYTES) == 0 &&
         PyModule_AddIntConstant(module, "TRACEBACK_SIGNAL", NATIVE_TRACEBACK_SIGNAL) == 0)
         return module;
     Py_XDECREF(module);

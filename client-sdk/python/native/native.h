@@ -26,13 +26,15 @@
 enum {
     NATIVE_SLICE_MS = 50, /* Python runs signal handlers only between our waits */
     NATIVE_LARGE_BUFFER = 64 * 1024,
+    NATIVE_SLICE_BYTES = 256 * 1024, /* that an event loop copies at a time */
 };
 
 /* A worker that is dying raises it, to have faulthandler write where Python was. */
 #define NATIVE_TRACEBACK_SIGNAL (SIGRTMAX - 2)
 
 /* module.c */
-extern PyTypeObject *native_handle_type, *native_supervisor_type, *native_task_type;
+extern PyTypeObject *native_handle_type, *native_response_type, *native_supervisor_type,
+    *native_task_type;
 PyObject *native_verdict(const mesh_reply *reply);
 PyObject *native_refusal(mesh_status status, const char *message);
 void native_free(PyObject *self); /* the end of a dealloc */
@@ -41,6 +43,11 @@ void native_free(PyObject *self); /* the end of a dealloc */
 extern PyType_Spec native_handle_spec;
 PyObject *native_open(PyObject *module, PyObject *args);
 PyObject *native_wrap_client(mesh_client *client, mesh_status status); /* just after an open */
+bool native_is_open(PyObject *handle); /* if not, with an exception */
+
+/* response.c */
+extern PyType_Spec native_response_spec;
+PyObject *native_wrap_response(PyObject *handle, const mesh_reply *reply);
 
 /* supervisor.c */
 extern PyType_Spec native_supervisor_spec;

@@ -29,6 +29,7 @@ struct flight {
     struct map_input input;
     struct buffer text;
     uint64_t id, turn;
+    uint64_t place; /* the hash of its output's, under --out-dir */
     size_t bytes;
     struct map_draft draft;
     TAILQ_ENTRY(flight) link;
@@ -199,9 +200,25 @@ static bool take_input(struct loop *loop)
     return true;
 }
 
-/* OK, or the verdict of an input that cannot be sent. */
-static mesh_status prepare(struct loop *loop, struct map_input *input, struct error *error)
+/* An input in flight has no file yet to show that its place is taken. A repeat is no conflict. */
+static bool claim_place(struct loop *loop, struct flight *flight, struct error *error)
 {
+    const struct flight *other;
+    struct map_place place;
+
+    if (!map_place_find(&place, &loop->batch->outputs.places, &flight->input, error))
+        return false;
+    flight->place = map_place_hash(&place);
+    TAILQ_FOREACH (other, &loop->sent, link)
+        if (other->place == flight->place && other->input.hash != flight->input.hash)
+            return map_place_refuse_shared(&place, error);
+    return map_place_check(&place, error);
+}
+
+/* OK, or the verdict of an input that cannot be sent. */
+static mesh_status prepare(struct loop *loop, struct flight *flight, struct error *error)
+{
+    struct map_input *input = &flight->input;
     const struct map_options *options = &loop->batch->in->map;
 
     if (!options->files && input->is_cut) {
@@ -211,7 +228,7 @@ static mesh_status prepare(struct loop *loop, struct map_input *input, struct er
     }
     if (options->files && !map_inputs_read_file(input, &loop->file, error))
         return errno == EFBIG ? MESH_CALL_TOO_LARGE : MESH_CALL_FAILED;
-    return !options->out_dir || map_outputs_check(input, error) ? MESH_CALL_OK : MESH_CALL_FAILED;
+    return !options->out_dir || claim_place(loop, flight, error) ? MESH_CALL_OK : MESH_CALL_FAILED;
 }
 
 /* False if the runner wants it later. */
@@ -219,7 +236,7 @@ static bool send_input(struct loop *loop, struct flight *flight)
 {
     const struct buffer *body = loop->batch->in->map.files ? &loop->file : &flight->text;
     struct error error;
-    mesh_status status = prepare(loop, &flight->input, &error);
+    mesh_status status = prepare(loop, flight, &error);
 
     if (status == MESH_CALL_OK &&
         !(flight->id = loop->runner->submit(loop->runner, &flight->input, body->data, body->len)))

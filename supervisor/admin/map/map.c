@@ -20,6 +20,8 @@ const char map_help[] =
     "  -0, --null          inputs end in NUL, not in a newline\n"
     "  --files             each input names a file, whose contents are the request\n"
     "  --out-dir DIR       with --files: write each response at the input's path under DIR\n"
+    "  --suffix TEXT       add this to the name of each file under DIR, such as .txt\n"
+    "  --overwrite         replace files that are under DIR already\n"
     "  --range A-B         run the job items from A to B, inclusive; read no input\n"
     "  --arg N             each request's arg (0)\n"
     "  --results FILE      write the JSON lines to this new file\n"
@@ -60,6 +62,11 @@ static bool check_options(struct map_options *options, uint32_t arg, struct erro
         return error_set(error, "--range makes its own inputs, and takes no -0, --files or --arg");
     if (options->out_dir && !options->files)
         return error_set(error, "--out-dir needs --files");
+    if ((options->suffix || options->overwrites) && !options->out_dir)
+        return error_set(error, "--suffix and --overwrite need --out-dir");
+    if (options->suffix && (strchr(options->suffix, '/') || strlen(options->suffix) >= NAME_MAX))
+        return error_set(error, "--suffix takes the end of a file's name, such as .txt; not \"%s\"",
+                         options->suffix);
     if (options->resume && !options->results)
         return error_set(error, "--resume and --retry-failed need --results");
     if ((options->out_dir && !options->out_dir[0]) || (options->results && !options->results[0]))
@@ -99,7 +106,8 @@ static bool prepare(struct map_batch *batch, struct error *error)
 {
     const struct map_options *options = &batch->in->map;
 
-    return (!options->out_dir || map_outputs_open(&batch->outputs, options, error)) &&
+    return (!options->out_dir ||
+            map_outputs_open(&batch->outputs, options, batch->results.fd, error)) &&
            (!options->resume || map_resume_begin(&batch->resume, &batch->results, &batch->inputs,
                                                  &batch->outputs, error));
 }

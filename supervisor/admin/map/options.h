@@ -11,8 +11,8 @@ enum {
 };
 
 struct map_options {
-    bool nul, files, resume, retry_failed, keeps_order, is_raw;
-    const char *range, *out_dir, *results;
+    bool nul, files, resume, retry_failed, keeps_order, is_raw, overwrites;
+    const char *range, *out_dir, *suffix, *results;
     uint64_t first, last; /* of the range, once it is checked */
 
     /* If the operands are a command. */

@@ -12,70 +12,41 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
-#define SEAL     "user.meshadm"
 #define GROUP_NS (200 * NS_PER_MS)
 
-struct output {
-    char rooted[PATH_MAX + 1]; /* the input's path: a slash before each part, and no "." */
-    const char *name;          /* its last part */
-    uint64_t author;           /* the hash of the batch and the input's name, or 0 for no seal */
-};
+/* Runs that share a results file are one batch. */
+static uint64_t identify_batch(const struct map_options *options)
+{
+    char results[PATH_MAX];
+    const uint64_t run[] = {(uint64_t)getpid(), clock_now()};
 
-bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
+    if (options->results && realpath(options->results, results))
+        return hash_contents(results, strlen(results));
+    return hash_contents(run, sizeof run);
+}
+
+bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options, int results,
                       struct error *error)
 {
     const char *path = outputs->path = options->out_dir;
-    char results[PATH_MAX];
+    struct map_places *places = &outputs->places;
     struct stat status;
 
-    outputs->resumes = options->resume;
-    if (options->results && realpath(options->results, results))
-        outputs->batch = hash_contents(results, strlen(results));
+    places->options = options;
+    places->batch = identify_batch(options);
+    if (fstat(results, &places->results) < 0)
+        return error_errno(error, "cannot examine where the results go");
     if (!files_make_folder(path, 0777, error))
         return false;
-    if ((outputs->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||
-        fstat(outputs->root, &status) < 0)
+    if ((places->root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+        fstat(places->root, &status) < 0)
         return error_errno(error, "cannot open the folder %s", path);
     outputs->device = status.st_dev;
     /* Before any output is written, or a failure to store it could go unreported. */
-    outputs->sync_fd = openat(outputs->root, ".", O_RDONLY | O_CLOEXEC);
+    outputs->sync_fd = openat(places->root, ".", O_RDONLY | O_CLOEXEC);
     return true;
-}
-
-static bool place(const struct map_input *input, struct output *output, struct error *error)
-{
-    const char *end = input->text + input->len;
-    char *to = output->rooted;
-
-    output->name = "";
-    if (input->len >= PATH_MAX)
-        return error_set(error, "the name is too long");
-    for (const char *part = input->text; part < end;) {
-        const char *slash = memchr(part, '/', (size_t)(end - part));
-        size_t len = (size_t)((slash ? slash : end) - part);
-
-        if (len == 2 && memcmp(part, "..", 2) == 0)
-            return error_set(error, "a path with \"..\" has no place under --out-dir; give it "
-                                    "as realpath does");
-        if (len > 1 || (len == 1 && part[0] != '.')) {
-            *to++ = '/';
-            output->name = to;
-            to = mempcpy(to, part, len);
-        }
-        part += len + (slash != NULL);
-    }
-    *to = '\0';
-    return output->name[0] || error_set(error, "it names no file");
-}
-
-bool map_outputs_check(const struct map_input *input, struct error *error)
-{
-    struct output output;
-
-    return place(input, &output, error);
 }
 
 static int open_or_make(int parent, const char *name)
@@ -90,23 +61,23 @@ static int open_or_make(int parent, const char *name)
 
 static void leave_folder(struct map_outputs *outputs)
 {
-    if (outputs->folder >= 0 && outputs->folder != outputs->root)
+    if (outputs->folder >= 0 && outputs->folder != outputs->places.root)
         close(outputs->folder);
     outputs->folder = -1;
 }
 
-static bool enter_folder(struct map_outputs *outputs, const struct output *output,
+static bool enter_folder(struct map_outputs *outputs, const struct map_place *place,
                          struct error *error)
 {
     char name[PATH_MAX], *rest;
     struct stat status;
 
-    *(char *)mempcpy(name, output->rooted, (size_t)(output->name - 1 - output->rooted)) = '\0';
+    *(char *)mempcpy(name, place->rooted, (size_t)(place->name - 1 - place->rooted)) = '\0';
     if (outputs->folder >= 0 && strcmp(name, outputs->folder_name) == 0)
         return true;
     leave_folder(outputs);
     memcpy(outputs->folder_name, name, strlen(name) + 1);
-    outputs->folder = outputs->root;
+    outputs->folder = outputs->places.root;
     for (char *part = strtok_r(name, "/", &rest); part; part = strtok_r(NULL, "/", &rest)) {
         int inner = open_or_make(outputs->folder, part), code = errno;
 
@@ -114,55 +85,25 @@ static bool enter_folder(struct map_outputs *outputs, const struct output *outpu
         outputs->folder = inner;
         errno = code;
         if (inner < 0 && (errno == ENOTDIR || errno == ELOOP))
-            return error_set(error, "cannot write %s: \"%s\" there is a link or a file",
-                             outputs->written, part);
+            return map_place_refuse_parent(place, part, error);
         if (inner < 0)
-            return error_errno(error, "cannot write %s", outputs->written);
+            return error_errno(error, "cannot write %s", place->shown);
     }
     outputs->spans_devices |=
         fstat(outputs->folder, &status) < 0 || status.st_dev != outputs->device;
     return true;
 }
 
-/* With the file's time in it, so that any later write breaks it. */
-static uint64_t seal_of(const struct output *output, struct timespec written)
-{
-    return output->author ^ clock_ns(written);
-}
-
-/*
- * The time is ours, since the kernel's stands still for milliseconds. Where the file system cannot
- * hold a seal, the file counts as somebody else's until it has its line.
- */
-static void seal(int fd, const struct output *output)
-{
-    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}};
-
-    clock_gettime(CLOCK_REALTIME, &times[1]);
-    uint64_t value = seal_of(output, times[1]);
-    if (futimens(fd, times) == 0)
-        fsetxattr(fd, SEAL, &value, sizeof value, 0);
-}
-
-static bool is_sealed(int fd, const struct output *output)
-{
-    struct stat status;
-    uint64_t value;
-
-    return output->author != 0 && fgetxattr(fd, SEAL, &value, sizeof value) == sizeof value &&
-           fstat(fd, &status) == 0 && value == seal_of(output, status.st_mtim);
-}
-
-/* For file systems without O_TMPFILE, which machines may share. A kill can leave this name. */
-static int open_by_name(int folder, struct map_draft *draft)
+/* Machines may share the file system, so it is random. A kill can leave a file with this name. */
+static bool name_draft(int folder, struct map_draft *draft)
 {
     uint64_t number;
 
     if (getrandom(&number, sizeof number, 0) != sizeof number ||
         (draft->folder = fcntl(folder, F_DUPFD_CLOEXEC, 0)) < 0)
-        return -1;
+        return false;
     snprintf(draft->name, sizeof draft->name, ".meshadm-%016" PRIx64 FILES_UNFINISHED, number);
-    return openat(folder, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return true;
 }
 
 static bool open_draft(int folder, struct map_draft *draft)
@@ -170,8 +111,8 @@ static bool open_draft(int folder, struct map_draft *draft)
     *draft = (struct map_draft){.is_open = true,
                                 .fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666),
                                 .folder = -1};
-    if (draft->fd < 0 && errno == EOPNOTSUPP)
-        draft->fd = open_by_name(folder, draft);
+    if (draft->fd < 0 && errno == EOPNOTSUPP && name_draft(folder, draft))
+        draft->fd = openat(folder, draft->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     return draft->fd >= 0;
 }
 
@@ -189,28 +130,31 @@ void map_outputs_discard(struct map_draft *draft)
     errno = code;
 }
 
-/* Fails with EEXIST if anything has the name, even a link that leads nowhere. */
-static bool give_name(int folder, const struct map_draft *draft, const struct output *output)
+static bool link_unnamed(int fd, int folder, const char *name)
 {
     char self[32];
 
-    /* A file system that is shared reports a failed write when a descriptor is closed. */
-    if (draft->name[0])
-        return close(dup(draft->fd)) == 0 &&
-               (renameat2(draft->folder, draft->name, folder, output->name, RENAME_NOREPLACE) ==
-                    0 ||
-                (errno == EINVAL &&
-                 linkat(draft->folder, draft->name, folder, output->name, 0) == 0));
-    snprintf(self, sizeof self, "/proc/self/fd/%d", draft->fd);
-    return linkat(AT_FDCWD, self, folder, output->name, AT_SYMLINK_FOLLOW) == 0;
+    snprintf(self, sizeof self, "/proc/self/fd/%d", fd);
+    return linkat(AT_FDCWD, self, folder, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
-/* Opens what is at an output's place, if that is a regular file. */
-static int open_there(int folder, const struct output *output, struct stat *status)
+/* Fails with EEXIST if anything has the name, even a link that leads nowhere. */
+static bool give_name(int folder, const struct map_draft *draft, const char *name)
 {
-    if (fstatat(folder, output->name, status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status->st_mode))
-        return -1;
-    return openat(folder, output->name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (!draft->name[0])
+        return link_unnamed(draft->fd, folder, name);
+    /* A file system that is shared reports a failed write when a descriptor is closed. */
+    return close(dup(draft->fd)) == 0 &&
+           (renameat2(draft->folder, draft->name, folder, name, RENAME_NOREPLACE) == 0 ||
+            (errno == EINVAL && linkat(draft->folder, draft->name, folder, name, 0) == 0));
+}
+
+/* By a rename, so that the name has the old file or the new one, whatever fails. */
+static bool take_name(int folder, struct map_draft *draft, const char *name)
+{
+    return (draft->name[0] ||
+            (name_draft(folder, draft) && link_unnamed(draft->fd, folder, draft->name))) &&
+           renameat(draft->folder, draft->name, folder, name) == 0;
 }
 
 static bool hold_the_same(int one, int other)
@@ -227,67 +171,60 @@ static bool hold_the_same(int one, int other)
     }
 }
 
-static bool settle_clash(struct map_outputs *outputs, const struct map_draft *draft,
-                         const struct output *output, struct error *error)
+static bool is_sealed_as(int fd, const struct map_place *place)
 {
-    struct stat status;
-    int fd = open_there(outputs->folder, output, &status);
-    bool is_ours = fd >= 0 && is_sealed(fd, output);
-    bool is_same = fd >= 0 && hold_the_same(fd, draft->fd);
+    struct map_seal seal;
 
-    descriptors_close(&fd);
-    if (!is_ours)
-        outputs->written_hash = 0;
-    if (is_same)
-        return true;
-    if (is_ours && outputs->resumes)
-        return (unlinkat(outputs->folder, output->name, 0) == 0 &&
-                give_name(outputs->folder, draft, output)) ||
-               error_errno(error, "cannot write %s", outputs->written);
-    error_set(error,
-              "%s exists with other contents, which this batch is not known to have written, and "
-              "was kept; move it away, and run this input again",
-              outputs->written);
-    errno = EEXIST;
-    return false;
+    return map_seal_read(fd, &seal) && seal.author == map_place_seal(place).author;
 }
 
-static bool finish(struct map_outputs *outputs, const struct map_input *input,
-                   const struct map_draft *draft, struct output *output, struct error *error)
+static bool settle_clash(struct map_outputs *outputs, struct map_draft *draft,
+                         const struct map_place *place, struct error *error)
 {
-    /* The name as it was given, since "/a" and "a" can be two files with one place. */
-    output->author = outputs->batch;
-    if (output->author != 0) {
-        hash_mix(&output->author, input->text, input->len);
-        seal(draft->fd, output);
-    }
-    if (outputs->written_hash != 0 && give_name(outputs->folder, draft, output))
+    int fd = map_place_open(place, outputs->folder);
+    enum map_right right = map_place_judge(place, fd, error);
+    bool is_same = right != MAP_MAY_REPLACE && fd >= 0 && hold_the_same(fd, draft->fd);
+
+    if (is_same && !is_sealed_as(fd, place))
+        outputs->written_hash = 0;
+    descriptors_close(&fd);
+    if (right == MAP_MAY_REPLACE)
+        return take_name(outputs->folder, draft, place->name) ||
+               error_errno(error, "cannot write %s", place->shown);
+    errno = EEXIST;
+    return is_same;
+}
+
+static bool finish(struct map_outputs *outputs, struct map_draft *draft,
+                   const struct map_place *place, struct error *error)
+{
+    memcpy(outputs->written, place->shown, strlen(place->shown) + 1);
+    map_seal_write(draft->fd, map_place_seal(place));
+    if (outputs->written_hash != 0 && give_name(outputs->folder, draft, place->name))
         return true;
     if (outputs->written_hash != 0 && errno == EEXIST)
-        return settle_clash(outputs, draft, output, error);
-    return error_errno(error, "cannot write %s", outputs->written);
+        return settle_clash(outputs, draft, place, error);
+    return error_errno(error, "cannot write %s", place->shown);
 }
 
 static bool write_piece(struct map_outputs *outputs, const struct map_input *input,
                         struct map_draft *draft, const mesh_reply *piece, struct error *error)
 {
-    bool has_slash = outputs->path[strlen(outputs->path) - 1] == '/', is_first = !draft->is_open;
-    struct output output;
+    bool is_first = !draft->is_open;
+    struct map_place place;
 
-    if (!place(input, &output, error))
+    if (!map_place_find(&place, &outputs->places, input, error))
         return false;
-    snprintf(outputs->written, sizeof outputs->written, "%s%s", outputs->path,
-             output.rooted + has_slash);
-    if ((is_first || !piece->more) && !enter_folder(outputs, &output, error))
+    if ((is_first || !piece->more) && !enter_folder(outputs, &place, error))
         return false;
     if ((is_first && !open_draft(outputs->folder, draft)) ||
         files_write_all(draft->fd, piece->data, piece->len) != piece->len)
-        return error_errno(error, "cannot write %s", outputs->written);
+        return error_errno(error, "cannot write %s", place.shown);
     if (piece->more)
         return true;
     outputs->written_hash =
         is_first ? hash_contents(piece->data, piece->len) : hash_file_contents(draft->fd);
-    return finish(outputs, input, draft, &output, error);
+    return finish(outputs, draft, &place, error);
 }
 
 bool map_outputs_write(struct map_outputs *outputs, const struct map_input *input,
@@ -303,35 +240,26 @@ bool map_outputs_write(struct map_outputs *outputs, const struct map_input *inpu
 bool map_outputs_find(const struct map_outputs *outputs, const struct map_input *input,
                       struct stat *status)
 {
-    struct output output;
+    struct map_place place;
 
-    return place(input, &output, NULL) &&
-           fstatat(outputs->root, output.rooted + 1, status, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-/* As when a batch is resumed from inside the folder. */
-static bool is_the_input(const struct map_input *input, const struct stat *there)
-{
-    char path[PATH_MAX];
-    struct stat status;
-
-    return map_inputs_path(input, path, NULL) && stat(path, &status) == 0 &&
-           files_are_same(&status, there);
+    return map_place_find(&place, &outputs->places, input, NULL) &&
+           fstatat(outputs->places.root, place.rooted + 1, status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
 void map_outputs_remove(struct map_outputs *outputs, const struct map_input *input, uint64_t hash)
 {
-    struct output output;
+    struct map_place place;
     struct stat status;
 
-    if (!map_outputs_find(outputs, input, &status) || is_the_input(input, &status) ||
-        !place(input, &output, NULL) || !enter_folder(outputs, &output, NULL))
+    if (!map_outputs_find(outputs, input, &status) ||
+        !map_place_find(&place, &outputs->places, input, NULL) ||
+        map_place_is_input(&place, &status) || !enter_folder(outputs, &place, NULL))
         return;
-    int fd = open_there(outputs->folder, &output, &status);
+    int fd = map_place_open(&place, outputs->folder);
     if (fd < 0)
         return;
     if (hash != 0 && hash_file_contents(fd) == hash)
-        unlinkat(outputs->folder, output.name, 0);
+        unlinkat(outputs->folder, place.name, 0);
     close(fd);
 }
 
@@ -393,5 +321,5 @@ void map_outputs_close(struct map_outputs *outputs)
     end_sync(outputs, true);
     leave_folder(outputs);
     descriptors_close(&outputs->sync_fd);
-    descriptors_close(&outputs->root);
+    descriptors_close(&outputs->places.root);
 }

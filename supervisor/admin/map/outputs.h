@@ -1,9 +1,10 @@
 /*
  * --out-dir: each response as a file, at its input's path.
  *
- * No link under the folder is followed, and a file has its name only once it is whole. What is
- * there already is kept, unless it is known to be this batch's own and untouched: by the hash in
- * its line, or, if a kill came before the line, by its *seal*, an extended attribute.
+ * No link under the folder is followed, and a file has its name only once it is whole. Without
+ * --overwrite, what is there already is kept, unless it is known to be this batch's own and
+ * untouched: by the hash in its line, or, if a kill came before the line, by its seal. place.h
+ * decides that.
  *
  * A file is written unnamed, sealed and linked. Then it is synced, and only then is its line
  * written, so that a power cut cannot keep a line and lose its file. A resume runs an input again
@@ -15,7 +16,7 @@
 #ifndef ADMIN_MAP_OUTPUTS_H
 #define ADMIN_MAP_OUTPUTS_H
 
-#include "admin/map/inputs.h"
+#include "admin/map/place.h"
 
 #include <mesh/client.h>
 #include <pthread.h>
@@ -23,11 +24,9 @@
 
 struct map_outputs {
     const char *path;
-    int root;
+    struct map_places places;
     dev_t device;       /* the root's */
     bool spans_devices; /* a file has gone to another */
-    uint64_t batch;     /* the hash of the results file's path, or 0 if there is none */
-    bool resumes;
 
     /* The latest folder, since inputs mostly come folder by folder. */
     int folder;
@@ -46,20 +45,17 @@ struct map_outputs {
     int sync_failure;
 };
 
-#define MAP_OUTPUTS_CLOSED ((struct map_outputs){.root = -1, .folder = -1, .sync_fd = -1})
+#define MAP_OUTPUTS_CLOSED ((struct map_outputs){.places.root = -1, .folder = -1, .sync_fd = -1})
 
-/* After the results file. */
-bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options,
+/* `results` is the descriptor that the lines go to. */
+bool map_outputs_open(struct map_outputs *outputs, const struct map_options *options, int results,
                       struct error *error);
 
-/* Whether the name of a file that could be read has a place under the folder. */
-bool map_outputs_check(const struct map_input *input, struct error *error);
-
-/* A file that is being written, and has no name yet. Start from zero. */
+/* A file that is being written, and is not at its place yet. Start from zero. */
 struct map_draft {
     bool is_open;
     int fd;
-    int folder;    /* these two only where the file system has no unnamed files */
+    int folder;    /* these two only if it has a name of its own meanwhile */
     char name[48]; /* or empty */
 };
 

@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "command/worker.h"
+#include "manifest/executable.h"
 
 #include <mesh/abi/native.h>
 #include <stdio.h>
@@ -109,8 +110,9 @@ bool launch_fork(const struct pool *pool, uint32_t member, struct process *proce
 
 /* The variables that are the supervisor's to set. */
 struct variables {
-    char *list[8];
+    char *list[9];
     size_t count;
+    char *libraries; /* from malloc, or NULL */
     char name[32], system[32], node[32];
     char home[sizeof "HOME=" + PATH_MAX], temporary[sizeof "TMPDIR=" + PATH_MAX];
 };
@@ -141,6 +143,18 @@ static void set_variables(struct variables *ours, const struct pool *pool, uint3
     ours->list[ours->count++] = ours->temporary;
 }
 
+/* A command and a Python pool run an executable that is no part of the image. */
+static bool add_library_path(struct variables *ours, const struct pool *pool)
+{
+    const char *target = pool->code->folder.target;
+
+    if (!target || !target[0])
+        return true;
+    ours->libraries = executable_library_path(pool->code->executable, pool->manifest);
+    ours->list[ours->count++] = ours->libraries;
+    return ours->libraries != NULL;
+}
+
 bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                     const struct process_events *events, struct error *error)
 {
@@ -150,7 +164,9 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
 
     set_variables(&ours, pool, member, home);
     char **argv = make_arguments(host, pool->code->executable, pool->manifest);
-    char **envp = make_environment(ours.list, ours.count, pool->manifest);
+    char **envp = add_library_path(&ours, pool)
+                      ? make_environment(ours.list, ours.count, pool->manifest)
+                      : NULL;
     struct spawn_plan plan = {
         .argv = argv,
         .envp = envp,
@@ -176,5 +192,6 @@ bool launch_process(struct pool *pool, uint32_t member, struct process *process,
                            : error_set(error, "out of memory");
     free(argv);
     free(envp);
+    free(ours.libraries);
     return ok;
 }

@@ -96,8 +96,8 @@ def test_files_with_odd_names_land_under_the_folder(pool):
         path = here / os.fsdecode(name)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"\0\xff" * number)
-    for _ in range(2):  # the same files again are no clash
-        rows = run(pool, "-0", "--files", "--out-dir", "out", input=b"\0".join(names))
+    for flags in [], ["--overwrite"]:
+        rows = run(pool, "-0", "--files", "--out-dir", "out", *flags, input=b"\0".join(names))
     assert [member(row, "input") for row in rows] == names
     written = {path: path.read_bytes() for path in (here / "out").rglob("*") if path.is_file()}
     assert written == {here / "out" / os.fsdecode(name).lstrip("/"): b"\xff\0" * number
@@ -182,14 +182,14 @@ def test_resuming_lines_without_hashes_goes_by_time(pool):
     assert statuses(recorded(pool)) == ["ok", "failed"] and outputs(pool)["b"] == "dlo"
     (here / "out/b").unlink()
     pool.adm("map", *TO_FILES, *RESULTS, "--retry-failed", input=b"a\n\nb")
-    assert outputs(pool) == dict(a="ba", b="wen") and tasks_run(pool) == 2
+    assert outputs(pool) == dict(a="ba", b="wen") and tasks_run(pool) == 1
 
 
 def test_resuming_keeps_every_file_of_the_users(pool):
     mine = {"edited": "mine", "equal": "ba", "later": "mine"}
     (pool.supervisor.folder / "out").mkdir()
     write(pool, edited="ab", equal="ab", later="ab", **{"out/equal": "ba"})
-    pool.adm("map", *TO_FILES, *RESUME, input=lines("edited", "equal"))
+    pool.adm("map", *TO_FILES, *RESUME, input=lines("edited", "equal"), code=None)
     write(pool, edited="cd", equal="cd", **{"out/edited": "mine", "out/later": "mine"})
     for flag in "--resume", "--retry-failed":
         pool.adm("map", *TO_FILES, *RESULTS, flag, input=lines(*mine), code=1)

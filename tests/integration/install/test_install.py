@@ -102,6 +102,30 @@ def test_a_new_program_answers_calls_from_a_sandboxed_fork(installed, hello_sock
     assert (status["sandbox"], status["preloaded"]) == (sandboxes.ABI > 0, True)
 
 
+def test_a_new_cpp_program_fails_a_call_that_throws_and_goes_on(installed, hello_socket):
+    meshadm = [installed.bin / "meshadm", "--socket", hello_socket]
+    draft = Path(hello_socket).parent / ".drafts/plus"  # which the supervisor does not watch
+    installed.run(*meshadm, "new", "--cpp", draft)
+    source = draft / "worker.cc"
+    source.write_text(source.read_text().replace("    return std::string(", """
+        if (request == "what") throw std::runtime_error("100%s wrong");
+        if (request == "int") throw 1;
+        return std::string(""").replace("#include <string>", "#include <stdexcept>"))
+    installed.run("make", "-C", draft, CXXFLAGS=f"-Wall -Wextra -Werror {SANITIZERS}")
+    installed.run(*meshadm, "check", draft)
+    draft.rename(draft.parents[1] / "plus")
+    installed.run(*meshadm, "start", "plus")
+
+    done = subprocess.run([*meshadm, "map", "plus", "--keep-order"], input=b"what\nint\nyou",
+                          capture_output=True, timeout=PATIENCE_SECONDS)
+    what, other, you = map(json.loads, done.stdout.splitlines())
+    assert what["status"] == other["status"] == "failed" and "100%s wrong" in what["error"]
+    assert you["output"] == "hello, you"
+    [status] = json.loads(installed.run(*meshadm, "status", "plus", "--json"))["programs"]
+    assert (status["sandbox"], status["preloaded"]) == (sandboxes.ABI > 0, True)
+    assert status["crashes"] == 0
+
+
 @pytest.mark.parametrize("linkage", ["shared", "static"])
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_the_manuals_caller_builds_and_is_answered(installed, hello_socket, language, linkage,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import itertools
 import multiprocessing
@@ -16,6 +17,8 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import pytest
 
 import ops
+import sandboxes
+from batches import tasks_run
 from polling import PATIENCE_SECONDS, wait_until
 from python_module import (HELD, MARKS, MAX_CALLS, NAME, NEEDS_ASAN, PACKAGES, all_pages_taken,
                            bumps, descriptors, entered, meshvisor, node_held, program, run,
@@ -335,3 +338,126 @@ def test_a_loop_that_is_dropped_with_its_calls(direct, supervisor):
         gc.collect()
     assert run(direct.task_async(ops.OP_NEXT, 1)) == 2
     assert bumps(direct) == 0
+
+
+# Large payloads on an event loop
+
+MIB = 1 << 20
+
+
+async def joined(stream):
+    return b"".join([piece async for piece in stream])
+
+
+def ways_to_await(client):
+    return [client.call_async, lambda data, **options: joined(client.stream_async(data, **options))]
+
+
+async def turns_taken(awaitable):
+    task, turns = asyncio.ensure_future(awaitable), 0
+    while not task.done():
+        await asyncio.sleep(0)
+        turns += 1
+    return turns
+
+
+@pytest.mark.parametrize("sandbox", {False, sandboxes.ABI > 0})
+def test_large_and_small_payloads_share_a_loop_and_come_back_whole(supervisor, sandbox):
+    sizes = [2 * MIB, 1, 65536, 65537, 262144, 262145, MIB + 1, 1000, 2 * MIB]
+    requests = [os.urandom(size) for size in sizes]
+
+    async def main():
+        for way in ways_to_await(client):
+            buffers = list(map(bytearray, requests))
+            assert await asyncio.gather(*map(way, buffers)) == [data[::-1] for data in requests]
+            for buffer in buffers:
+                buffer.clear()  # which a view that was left would refuse
+            with pytest.raises(meshvisor.TooLarge):
+                await way(bytes(2 * MIB + 1))
+
+    with serve(supervisor, nodes=2, limit=2 * MIB, sandbox=sandbox,
+               env=["ASAN_OPTIONS=detect_leaks=0"]) as client:
+        run(main())
+
+
+def test_the_loop_and_small_calls_go_on_while_a_large_one_is_copied(supervisor):
+    async def main():
+        # The request cannot reach the node in fewer turns than it has slices.
+        [large] = await started([client.call_async(bytes(4 * MIB), ops.REQ_GATE)])
+        assert client.call(b"ab", timeout=PATIENCE_SECONDS) == b"ba" and entered(supervisor) == 0
+        [small] = await started([client.call_async(b"cd", ops.REQ_OBEY)])
+        wait_until(lambda: tasks_run(program(supervisor)) == 1, "the small call to pass")
+        assert await small == b"dc"
+        while entered(supervisor) == 0:
+            await asyncio.sleep(0.001)
+        program(supervisor).open_gate(ops.REQ_GATE)
+        client.call(b"", timeout=PATIENCE_SECONDS)  # so the response is there already
+        assert await turns_taken(large) >= 16 and large.result() == bytes(4 * MIB)
+
+    with serve(supervisor, limit=4 * MIB) as client:
+        run(main())
+
+
+@pytest.mark.parametrize("way", [0, 1], ids=["call", "stream"])
+def test_large_requests_wait_uncopied_and_can_time_out_or_be_cancelled(supervisor, way):
+    data = bytes(17 * MIB)  # two are more than may be queued
+
+    async def main():
+        send = functools.partial(ways_to_await(client)[way], arg=ops.REQ_OBEY)
+        first, cancelled, last = await started(send(each) for each in (data, data, data[:MIB]))
+        while program(supervisor).status()["queued"] == 0:
+            await asyncio.sleep(0.01)
+        [small] = await started([client.task_async(ops.OP_NEXT, 1)])
+        with pytest.raises(meshvisor.TimedOut) as caught:
+            await send(data, timeout=0.1)
+        assert not caught.value.started and program(supervisor).status()["queued"] == 2
+        cancelled.cancel()
+        client.close()
+        program(supervisor).open_gate(HELD)
+        assert [await first, await small, await last] == [data, 2, data[:MIB]]
+
+    with serve(supervisor, limit=len(data)) as client, ThreadPoolExecutor() as threads:
+        with node_held(supervisor, client, threads):
+            run(main())
+    assert tasks_run(program(supervisor)) == 2
+
+
+def test_a_large_call_that_is_cancelled_at_any_turn_harms_no_other(supervisor):
+    doomed, other = b"d" * MIB, os.urandom(MIB)
+
+    async def main():
+        for turns in range(0, 60, 3):
+            first, second = await started(map(client.call_async, [doomed, other]))
+            for _ in range(turns):
+                await asyncio.sleep(0)
+                client.call(b"")  # so that the node keeps step with the loop
+            first.cancel()
+            assert await second == other[::-1]
+
+    with serve(supervisor, limit=MIB) as client:
+        run(main())
+
+
+def test_a_large_call_takes_its_place_behind_more_small_ones_than_fit(supervisor):
+    async def main():
+        calls = await started(client.task_async(ops.OP_GATE, 1) for _ in range(MAX_CALLS + 1))
+        with pytest.raises(meshvisor.TimedOut):
+            await client.call_async(data, timeout=0.05)
+        calls += await started([client.call_async(data)])
+        program(supervisor).open_gate(1)
+        assert (await asyncio.gather(*calls))[-1] == data[::-1]
+
+    data = os.urandom(MIB)
+    with serve(supervisor, limit=MIB) as client:
+        run(main())
+
+
+def test_a_loop_that_is_dropped_with_large_calls(supervisor):
+    with serve(supervisor, limit=MIB) as client:
+        loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)
+        loop.run_until_complete(started(client.call_async(bytes(MIB)) for _ in range(3)))
+        loop.close()
+        del loop
+        gc.collect()
+        assert run(client.call_async(bytes(MIB))) == bytes(MIB)

@@ -126,7 +126,8 @@ def test_it_has_no_capability_and_little_of_the_environment(unstarted, shape):
     program = intruder.run(unstarted.start(env=given), shape=shape, env=["OWN=1"])
     seen = intruder.environment(program)
     names = {name for name in seen if not name.startswith(("MESH", "LC_"))}
-    assert names == {"PATH", "LANG", "TZ", "HOME", "TMPDIR", "OWN", "ASAN_OPTIONS"}
+    assert names == {"PATH", "LANG", "TZ", "HOME", "TMPDIR", "OWN", "ASAN_OPTIONS",
+                     "LD_LIBRARY_PATH"}
     assert seen["LC_TIME"] == "C" and "MESHVISOR_SOCKET" not in seen
     for pid in unstarted.processes() - {unstarted.pid}:
         status = processes.proc_status(pid)

@@ -264,6 +264,7 @@ def test_new_writes_a_program_that_lacks_only_its_executable(unstarted):
     assert "hello is missing; build it" in unstarted.adm("check", folder, code=1).stderr
     assert "not empty" in unstarted.adm("new", folder, code=1).stderr
     assert "cannot name a program" in unstarted.adm("new", "Hello", code=1).stderr
+    assert "not both" in unstarted.adm("new", "--cpp", "--python", "both", code=2).stderr
 
 
 def test_check_judges_every_folder_and_notes_keys_without_effect(unstarted):
