@@ -420,7 +420,7 @@ endif
 
 template = supervisor/admin/template/Makefile.txt supervisor/admin/template/program.toml \
 	supervisor/admin/template/worker.c supervisor/admin/template/worker.cc \
-	supervisor/admin/template/worker.py.txt
+	supervisor/admin/template/worker.py.txt supervisor/admin/template/sample.txt
 EXTRA_DIST += $(template)
 BUILT_SOURCES += supervisor/admin/template.inc
 CLEANFILES += supervisor/admin/template.inc

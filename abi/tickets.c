@@ -1,5 +1,6 @@
 #include "abi/tickets.h"
 
+#include <mesh/abi/ops.h>
 #include <string.h>
 
 static size_t entry_of(uint32_t number)
@@ -52,6 +53,14 @@ bool mesh_tickets_waiting(const struct ticket_ring *ring)
     uint32_t number;
 
     return find_waiting(ring, &number);
+}
+
+bool mesh_tickets_next_is_job(const struct ticket_ring *ring)
+{
+    uint32_t number;
+
+    return find_waiting(ring, &number) &&
+           mesh_mailbox_get(ring->control, entry_of(number) + MESH_E_OP) == MESH_OP_JOB;
 }
 
 static bool try_claim(const struct ticket_ring *ring, uint32_t node, uint32_t number)

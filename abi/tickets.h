@@ -32,6 +32,7 @@ struct ticket {
 /* A node's end. */
 
 bool mesh_tickets_waiting(const struct ticket_ring *ring);
+bool mesh_tickets_next_is_job(const struct ticket_ring *ring); /* only a guess, unless we claim */
 bool mesh_tickets_claim(const struct ticket_ring *ring, uint32_t node, struct ticket *ticket);
 
 /* Never true for a plain node. */

@@ -31,12 +31,13 @@ void mesh_sdk_close_calls(mesh_worker_ctx *ctx)
 static uint32_t verdict_of(const struct page_calls *calls, const struct task *task, uint32_t ours)
 {
     const struct page_claim *claim = &calls->claim;
+    bool is_late = task->end > calls->deadline;
 
-    if (task->end > calls->deadline || LOAD_RELAXED(&claim->page->state) != claim->state)
+    if (LOAD_RELAXED(&claim->page->state) != claim->state) /* it has passed its limit */
         return PAGE_TIMED_OUT;
-    if (LOAD_RELAXED(&task->cancelled) || (task->end - task->start > LONG_TASK_NS &&
+    if (LOAD_RELAXED(&task->cancelled) || ((is_late || task->end - task->start > LONG_TASK_NS) &&
                                            !mesh_page_is_wanted(claim->page, claim->state, 0)))
-        return TALLY_CANCELLED;
+        return is_late ? PAGE_TIMED_OUT : TALLY_CANCELLED;
     return ours;
 }
 

@@ -22,10 +22,10 @@ struct node {
     struct mesh_doorbell *bell;
     struct page_finder *finder;
     uint32_t tasks, quick_tasks;
-    bool tickets_turn; /* to be looked for first */
-    bool backlog;      /* it has not been idle since its last call */
-    bool has_credit;   /* toward max_tasks */
-    bool is_wary;      /* it knows that guests have the bell */
+    bool took_page;  /* last, and not a ticket */
+    bool backlog;    /* it has not been idle since its last call */
+    bool has_credit; /* toward max_tasks */
+    bool is_wary;    /* it knows that guests have the bell */
 };
 
 static bool work_waits(const struct node *node)
@@ -141,7 +141,7 @@ static bool serve_ticket(struct node *node)
 
     if (!mesh_tickets_claim(&mesh_sdk.ring, node->ctx->node, &ticket))
         return false;
-    node->tickets_turn = false;
+    node->took_page = false;
     mesh_sdk_begin_task(task, ticket.number, ticket.seed, clock_now());
     task->message = node->file->ticket_messages[ticket.number % MESH_PROG_RING];
     bool is_skipped = ticket.op != MESH_OP_INIT && mesh_ctx_cancelled(node->ctx);
@@ -184,7 +184,7 @@ static bool serve_page(struct node *node)
 
     if (!mesh_pages_claim(node->finder, &calls->claim))
         return false;
-    node->tickets_turn = true;
+    node->took_page = true;
     prefetch_to_write(calls->claim.page->response);
     if (node->backlog)
         prefetch_next(node, &calls->claim);
@@ -194,6 +194,14 @@ static bool serve_page(struct node *node)
     if (node->tasks % TASKS_PER_TIDY == 0)
         mesh_pages_tidy(node->finder);
     return true;
+}
+
+/* They take turns, so that neither starves the other. But a job's items yield, as pages can. */
+static bool is_tickets_turn(const struct node *node)
+{
+    return node->took_page &&
+           (entry_word(MESH_PT_POLICY) != MESH_POLICY_JOB || node->finder->took_yielding ||
+            !mesh_tickets_next_is_job(&mesh_sdk.ring));
 }
 
 static void after_verdict(const struct node *node)
@@ -238,9 +246,8 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         mesh_sdk_wake_host();
 
     while (!must_halt() && get_credit(&node)) {
-        /* In turns, so that neither kind of work starves the other. */
-        bool served = node.tickets_turn ? serve_ticket(&node) || serve_page(&node)
-                                        : serve_page(&node) || serve_ticket(&node);
+        bool served = is_tickets_turn(&node) ? serve_ticket(&node) || serve_page(&node)
+                                             : serve_page(&node) || serve_ticket(&node);
         if (!served)
             idle(&node);
         else if (!ctx->task->faulted) /* or it has yet to get its verdict */

@@ -105,7 +105,7 @@ static bool write_file(const char *folder, const struct template_file *file,
 
 static bool is_wanted(const struct template_file *file, const struct fillings *fillings)
 {
-    return strcmp(file->name, "program.toml") == 0 ||
+    return strcmp(file->name, "program.toml") == 0 || strcmp(file->name, "sample") == 0 ||
            strcmp(file->name, fillings->language->source) == 0 ||
            (strcmp(file->name, "Makefile") == 0 && fillings->language->compiler);
 }

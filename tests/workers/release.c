@@ -1,6 +1,6 @@
 /*
- * A service with good and bad builds, by its `param`. A request is a word that says what to do, and
- * then any text. A job item is a `hold`.
+ * A service with good and bad builds, by its `param` or by $BUILD. A request is a word that says
+ * what to do, and then any text. A job item is a `hold`.
  */
 #include <mesh/worker.h>
 #include <stdio.h>
@@ -103,7 +103,8 @@ static void obey(const mesh_worker_ctx *ctx, char *request)
 /* It answers with its build, and how many requests its view has seen. */
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
-    uint32_t build = mesh_ctx_param(ctx);
+    const char *named = getenv("BUILD");
+    uint32_t build = named ? (uint32_t)strtoul(named, NULL, 10) : mesh_ctx_param(ctx);
     char text[256] = "";
 
     (void)arg, (void)user;

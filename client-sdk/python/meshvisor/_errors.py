@@ -1,7 +1,7 @@
 """One exception for each verdict but success."""
 
 # The arguments of error_for.
-Verdict = tuple[int, bytes, bool, int, int, int]
+Verdict = tuple[int, bytes, bool, int, int, int, str]
 
 
 class LibraryError(OSError):
@@ -12,13 +12,14 @@ class CallError(Exception):
     """A call did not succeed. The subclass says why."""
 
     def __init__(self, message: str, started: bool = False, signal: int = 0, crash_id: int = 0,
-                 result: int = 0) -> None:
+                 result: int = 0, cause: str = "") -> None:
         super().__init__(message)
         self.message = message
         self.started = started  # false only if the call certainly never ran
         self.signal = signal  # that ended the worker, or 0
         self.crash_id = crash_id  # or 0
         self.result = result
+        self.cause = cause  # of that crash, such as "signal"; or empty
 
 
 class Failed(CallError):
@@ -77,6 +78,7 @@ VERDICTS: dict[int, type[CallError]] = {
 
 
 def error_for(status: int, message: bytes, started: bool = False, signal: int = 0,
-              crash_id: int = 0, result: int = 0) -> CallError:
+              crash_id: int = 0, result: int = 0, cause: str = "") -> CallError:
     # A worker's last words may be any bytes.
-    return VERDICTS[status](message.decode(errors="replace"), started, signal, crash_id, result)
+    return VERDICTS[status](message.decode(errors="replace"), started, signal, crash_id, result,
+                            cause)

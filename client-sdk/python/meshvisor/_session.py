@@ -271,5 +271,6 @@ class Session:
         if error.crash_id and (message := self._supervisor.explain(error.crash_id)):
             lines = message.decode(errors="replace").split("\n")
             theirs = "\n".join(line for line in lines if not line.startswith(_OUR_FRAME))
-            return type(error)(theirs, error.started, error.signal, error.crash_id)
+            return type(error)(theirs, error.started, error.signal, error.crash_id,
+                               cause=error.cause)
         return error

@@ -6,9 +6,10 @@ PyTypeObject *native_handle_type, *native_response_type, *native_supervisor_type
 
 PyObject *native_verdict(const mesh_reply *reply)
 {
-    return Py_BuildValue("(iyOiKI)", (int)reply->status, reply->message,
+    return Py_BuildValue("(iyOiKIs)", (int)reply->status, reply->message,
                          reply->started ? Py_True : Py_False, reply->signal,
-                         (unsigned long long)reply->crash_id, reply->result);
+                         (unsigned long long)reply->crash_id, reply->result,
+                         reply->cause ? reply->cause : "");
 }
 
 PyObject *native_refusal(mesh_status status, const char *message)

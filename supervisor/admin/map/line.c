@@ -106,6 +106,8 @@ static bool add_failure(struct buffer *out, const mesh_reply *call)
            add(out, call->started ? ", \"started\": true" : ", \"started\": false") &&
            (call->signal <= 0 ||
             (add(out, ", \"signal\": ") && add_number(out, (uint64_t)call->signal))) &&
+           (!call->cause || !call->cause[0] ||
+            (add(out, ", \"cause\": ") && add_string(out, call->cause, strlen(call->cause)))) &&
            (call->crash_id == 0 ||
             (add(out, ", \"crash_id\": ") && add_number(out, call->crash_id)));
 }

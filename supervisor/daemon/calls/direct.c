@@ -216,7 +216,9 @@ void direct_release(struct direct *direct, uint64_t holder)
             continue;
         record->holder = 0;
         record->is_bell = record->is_trimmed = false;
-        mesh_page_reclaim(direct_page(direct, i));
+        bool was_queued = page_stage(state_of(direct, i)) == PAGE_QUEUED;
+        if (mesh_page_reclaim(direct_page(direct, i)) && was_queued && direct->outcomes)
+            outcomes_count_cancelled(direct->outcomes);
         if (direct_note(direct, i))
             mesh_note_put(direct_note(direct, i));
     }

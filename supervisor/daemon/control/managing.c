@@ -34,7 +34,8 @@ static void look_for_running(struct request *request)
     bool must_run =
         request->command == MESHPB__COMMAND__START || request->command == MESHPB__COMMAND__RESTART;
 
-    if (lc && upgrade_is_barred_by_probe(program)) {
+    if (lc && upgrade_is_barred_by_probe(program) &&
+        (must_run || request->command == MESHPB__COMMAND__LOAD)) {
         give_probe_failure(request, program);
     } else if (lc && (lc->failures > request->mark ||
                       (must_run && !program_is_active(program) && lc->given_up))) {

@@ -53,7 +53,7 @@ static bool is_forked_ahead(const struct lifecycle *lc, const struct member *m)
 
 static bool may_spawn(const struct lifecycle *lc, const struct member *m)
 {
-    if (m->role == ROLE_NONE || (is_forked_ahead(lc, m) && !lc->up))
+    if (lc->barred || m->role == ROLE_NONE || (is_forked_ahead(lc, m) && !lc->up))
         return false;
     return m->role == ROLE_TEMPLATE || !awaits_template(lc);
 }
@@ -633,7 +633,8 @@ enum state lifecycle_state(const struct lifecycle *lc)
         return STATE_STOPPING;
     if (any_worker_in(lc, ALIVE) || any_in(lc, ALIVE & ~IN(PHASE_READY)))
         return STATE_STARTING;
-    return lc->dormant || lifecycle_next_start(lc) == 0 ? STATE_STARTING : STATE_BACKOFF;
+    return lc->dormant || lc->barred || lifecycle_next_start(lc) == 0 ? STATE_STARTING
+                                                                      : STATE_BACKOFF;
 }
 
 const char *lifecycle_state_name(enum state state)

@@ -76,7 +76,8 @@ struct lifecycle {
     bool has_been_up; /* since it was last started */
     struct view *view;
     bool on_hold; /* no process may be told to run just now */
-    bool dormant; /* none may be started, and the view is not to be touched */
+    bool barred;  /* none may be started */
+    bool dormant; /* likewise, and the view is not to be touched */
     struct member *members;
     uint32_t count;
 
@@ -144,6 +145,11 @@ static inline void lifecycle_set_manifest(struct lifecycle *lc, const struct man
 static inline void lifecycle_hold_runs(struct lifecycle *lc, bool on_hold)
 {
     lc->on_hold = on_hold;
+}
+
+static inline void lifecycle_hold_spawns(struct lifecycle *lc, bool barred)
+{
+    lc->barred = barred;
 }
 
 static inline void lifecycle_set_dormant(struct lifecycle *lc, bool dormant)

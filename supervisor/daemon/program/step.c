@@ -73,10 +73,11 @@ static void advance_view(struct program *program, uint64_t now)
 static struct pool *next_action(struct program *program, uint64_t now, struct action *action)
 {
     struct pool *const pools[] = {program->pool, program->other};
-    bool awaits_probe = image_needs_probe(program->pool->image) && !program->is_stand_in;
 
-    if (!program->other || awaits_probe)
-        lifecycle_set_dormant(&program->pool->lifecycle, program->awaits_catalog || awaits_probe);
+    if (!program->other)
+        lifecycle_set_dormant(&program->pool->lifecycle, program->awaits_catalog);
+    lifecycle_hold_spawns(&program->pool->lifecycle,
+                          image_needs_probe(program->pool->image) && !program->is_stand_in);
     for (size_t i = 0; i < 2 && pools[i]; i++) {
         /* A damaged ring is rebuilt once no node runs, which new ones could put off for ever. */
         lifecycle_hold_runs(&pools[i]->lifecycle, program->dispatch.damaged);
@@ -150,7 +151,7 @@ void program_step(struct program *program, uint64_t now)
 {
     program_begin_step(program);
     workers_inspect(program);
-    if (program->pool->image->repute != IMAGE_HAS_ANSWERED)
+    if (program->pool->image->repute != IMAGE_HAS_ANSWERED || program->other)
         trial_look(program);
     program_step_by(program, steer_pools(program, now));
     program_step_by(program, hand_out_work(program, now));

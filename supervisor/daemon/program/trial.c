@@ -28,20 +28,28 @@ bool trial_has_rejected(const struct trial *trial, const struct image *image)
     return false;
 }
 
+static void acquit(struct program *program)
+{
+    struct image *image = program->pool->image;
+
+    if (image->repute == IMAGE_HAS_ANSWERED)
+        return;
+    image_raise_repute(image, IMAGE_HAS_ANSWERED);
+    pardon(&program->trial, image->hash);
+    host_note_change(program->host);
+}
+
 void trial_look(struct program *program)
 {
     struct trial *trial = &program->trial;
-    struct image *image = program->pool->image;
     const uint64_t *verdicts = program->outcomes.tally.verdicts;
 
     program_gather(program);
-    if (program->installed == program->pool && !program->is_stand_in) {
-        trial->crashes += verdicts[MESHPB__STATUS__CRASHED] - trial->seen_crashed;
-        if (verdicts[MESHPB__STATUS__OK] > trial->seen_ok && image->repute != IMAGE_HAS_ANSWERED) {
-            image_raise_repute(image, IMAGE_HAS_ANSWERED);
-            pardon(trial, image->hash);
-            host_note_change(program->host);
-        }
+    trial->crashes += verdicts[MESHPB__STATUS__CRASHED] - trial->seen_crashed;
+    if (verdicts[MESHPB__STATUS__OK] > trial->seen_ok) {
+        trial->crashes = 0;
+        if (program->installed == program->pool && !program->is_stand_in)
+            acquit(program);
     }
     trial->seen_ok = verdicts[MESHPB__STATUS__OK];
     trial->seen_crashed = verdicts[MESHPB__STATUS__CRASHED];
@@ -50,24 +58,26 @@ void trial_look(struct program *program)
 void trial_begin(struct trial *trial)
 {
     trial->crashes = 0;
-    trial->is_lost = false;
+}
+
+static bool has_answered(const struct image *image)
+{
+    return image && image->repute == IMAGE_HAS_ANSWERED;
 }
 
 bool trial_is_on(const struct program *program)
 {
-    const struct image *previous = program->upgrade.previous;
-
-    return program->pool->image->repute != IMAGE_HAS_ANSWERED && previous &&
-           previous->repute == IMAGE_HAS_ANSWERED;
+    return !has_answered(program->installed->image) &&
+           (has_answered(program->pool->image) || has_answered(program->upgrade.previous));
 }
 
 bool trial_concede(struct program *program)
 {
     struct trial *trial = &program->trial;
 
-    if (trial->is_lost || trial->crashes < TRIAL_CRASHES || !trial_is_on(program))
+    if (trial->crashes < TRIAL_CRASHES || !trial_is_on(program))
         return false;
-    trial->is_lost = true;
-    trial_reject(trial, program->pool->image->hash);
+    trial->crashes = 0;
+    trial_reject(trial, program->installed->image->hash);
     return true;
 }

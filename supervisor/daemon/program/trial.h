@@ -17,8 +17,7 @@ struct program;
 /* Start from zero. */
 struct trial {
     uint64_t seen_ok, seen_crashed; /* of the program's outcomes */
-    uint64_t crashes;               /* of the present image */
-    bool is_lost;
+    uint64_t crashes;               /* since the last OK, or since the slot changed hands */
 
     /* The hashes of the latest images that lost theirs. */
     uint64_t rejects[TRIAL_REJECTS];
@@ -26,17 +25,17 @@ struct trial {
 };
 
 /*
- * Credits the calls since the last look to the present image; or to neither, while another may have
- * been answering. So call it before the slot changes hands, too.
+ * Scores the calls since the last look. While two images may have been answering, an OK counts for
+ * neither. So call it before the slot changes hands, too.
  */
 void trial_look(struct program *program);
 
-/* The program has another image. */
+/* Another image is in the slot. */
 void trial_begin(struct trial *trial);
 
 bool trial_is_on(const struct program *program);
 
-/* True once, when the image has lost. It is then a reject. */
+/* Whether the image in the slot has just lost. It is then a reject, and the count starts again. */
 bool trial_concede(struct program *program);
 
 void trial_reject(struct trial *trial, uint64_t hash);

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define LOST_TRIAL "%s crashed on %d calls before it had answered one"
-
 enum {
     SLOW_TASK_MS = 1000
 };
@@ -46,7 +44,8 @@ static uint64_t enqueue(struct program *program, struct image *image, bool is_ro
         image_replace(&program->upgrade.offered, upgrade_last_offer(program), &program->host->disk);
     image_replace(&upgrade->queued.image, image, &program->host->disk);
     upgrade->queued.is_rollback = is_rollback;
-    upgrade->queued.is_verdict = upgrade->queued.has_failed_probe = false;
+    upgrade->queued.was_wanted = program->pool->lifecycle.wanted;
+    upgrade->queued.is_undoing = upgrade->queued.has_failed_probe = false;
     handover_call_off(&upgrade->handover);
     program_touch(program);
     upgrade->queued.number = ++upgrade->attempts;
@@ -113,6 +112,19 @@ void upgrade_note_crash(struct program *program, const struct crash *crash)
     error_set(&upgrade->why, "%s (crash %" PRIu64 ")", crash->message, crash->id);
 }
 
+/* Goes back from an image that has proved bad since its upgrade succeeded. */
+static void undo(struct program *program, const struct error *why)
+{
+    struct upgrade *upgrade = &program->upgrade;
+
+    log_note(program->log, "%s; rolling back", why->text);
+    log_event(program->log, "upgrade_failed", "%s; rolling back", why->text);
+    error_set(&upgrade->why_undone, "%s, and was rolled back", why->text);
+    upgrade->failures++;
+    upgrade_roll_back(program);
+    upgrade->queued.is_undoing = true;
+}
+
 /* A program that is not wanted gets its new image untried, and probes it when it is started. */
 static bool queued_awaits_probe(const struct program *program)
 {
@@ -147,6 +159,7 @@ void upgrade_fail_probe(struct program *program, const struct image *image, cons
     struct upgrade *upgrade = &program->upgrade;
     const char *name = image->folder.manifest.probe;
     char shown[128];
+    struct error error;
 
     text_escape(shown, sizeof shown, name, strlen(name));
     upgrade->probe_crash_id = crash ? crashes_add(&program->crashes, crash)->id : 0;
@@ -162,6 +175,9 @@ void upgrade_fail_probe(struct program *program, const struct image *image, cons
         log_note(program->log, "%s is not started: %s", image_label(image).text,
                  upgrade->probe_error.text);
         program_wish(program, lifecycle_give_up);
+        error_set(&error, "%s failed its probe", image_label(image).text);
+        if (trial_is_on(program))
+            undo(program, &error);
     }
 }
 
@@ -236,16 +252,16 @@ static void succeed(struct program *program, struct image *old_image, const char
     const struct attempt *attempt = &upgrade->current;
     const char *done = attempt->is_rollback ? "rolled back" : "upgraded";
 
-    keep_previous(program, old_image, attempt->image);
-    trial_begin(&program->trial);
+    /* Or an administrator who asks for a rollback a moment later would get the bad one again. */
+    if (!attempt->is_undoing)
+        keep_previous(program, old_image, attempt->image);
     log_note(program->log, "%s to %s; %s", done, image_label(attempt->image).text, view);
     log_event(program->log, "upgraded", "%s to %s", done, image_label(attempt->image).text);
     set_outcome(program, MESHPB__STATUS__OK, true);
     /* What status is to report is the failure of the upgrade that this undoes. */
-    if (attempt->is_verdict) {
+    if (attempt->is_undoing) {
         upgrade->status = MESHPB__STATUS__CRASHED;
-        error_set(&upgrade->why, LOST_TRIAL ", and was rolled back", image_label(old_image).text,
-                  TRIAL_CRASHES);
+        upgrade->why = upgrade->why_undone;
     }
 }
 
@@ -288,11 +304,14 @@ static bool change_live_keys(struct program *program, struct image *image)
         !pool_scale(pool, nodes, &upgrade->why) || !prepare_swap(program, image, nodes))
         return false;
     trial_look(program);
+    trial_begin(&program->trial);
     look_at_tasks(program);
     swap_make(&upgrade->swap);
     swap_finish(&upgrade->swap);
     succeed(program, pool->image, "its processes go on");
     pool_adopt_image(pool, image);
+    if (pool->lifecycle.wanted) /* the change may be the cure for a failure */
+        program_wish(program, lifecycle_start);
     return true;
 }
 
@@ -364,6 +383,10 @@ static void begin(struct program *program)
         set_outcome(program, MESHPB__STATUS__NOT_RUNNING, false);
     } else if (image_same(program->pool->image, image)) {
         set_outcome(program, MESHPB__STATUS__OK, true);
+    } else if (image_needs_probe(image) && upgrade->current.was_wanted &&
+               !program->pool->lifecycle.wanted) {
+        error_set(&upgrade->why, "it was stopped");
+        set_outcome(program, MESHPB__STATUS__NOT_RUNNING, false);
     } else if (upgrade->current.has_failed_probe) {
         upgrade->why = upgrade->probe_error;
         upgrade->crash_id = upgrade->probe_crash_id;
@@ -397,7 +420,7 @@ static void give_up(struct program *program)
     struct upgrade *upgrade = &program->upgrade;
     bool stopped = upgrade->handover.proves && !program->pool->lifecycle.wanted;
 
-    if (!stopped && !upgrade->handover.called_off) {
+    if (upgrade->current.has_lost_trial || (!stopped && !upgrade->handover.called_off)) {
         set_outcome(program, MESHPB__STATUS__CRASHED, true);
         return;
     }
@@ -412,6 +435,7 @@ static void revert(struct program *program)
 
     if (swap->made) {
         swap_undo(swap);
+        trial_begin(&program->trial);
         program_install(program, program->pool);
     }
     swap_finish(swap);
@@ -422,6 +446,7 @@ static void carry_out(struct program *program, enum handover_action action)
     trial_look(program);
     switch (action) {
     case HANDOVER_INSTALL:
+        trial_begin(&program->trial);
         look_at_tasks(program);
         swap_make(&program->upgrade.swap);
         program_install(program, program->other);
@@ -456,16 +481,25 @@ void upgrade_tick(struct program *program)
              kind_of(attempt), program->watchdog.longest, program->watchdog.longest_ms);
 }
 
-static void undo_lost_trial(struct program *program)
+/* A new image takes calls before its upgrade is decided, and for long if a task holds that up. */
+static bool judge_trial(struct program *program)
 {
-    struct image_label label = image_label(program->pool->image);
+    struct upgrade *upgrade = &program->upgrade;
+    bool is_early = is_coming(upgrade) && program->installed == program->other;
+    struct error why;
 
-    log_note(program->log, LOST_TRIAL "; rolling back", label.text, TRIAL_CRASHES);
-    log_event(program->log, "upgrade_failed", LOST_TRIAL "; rolling back", label.text,
-              TRIAL_CRASHES);
-    program->upgrade.failures++;
-    upgrade_roll_back(program);
-    program->upgrade.queued.is_verdict = true;
+    if (program->unloading || (upgrade_is_busy(program) && !is_early) || !trial_concede(program))
+        return false;
+    error_set(&why, "%s crashed on %d calls before it had answered one",
+              image_label(program->installed->image).text, TRIAL_CRASHES);
+    if (is_early) {
+        upgrade->why = why;
+        upgrade->current.has_lost_trial = true;
+        handover_call_off(&upgrade->handover);
+    } else {
+        undo(program, &why);
+    }
+    return true;
 }
 
 void upgrade_step(struct program *program)
@@ -480,9 +514,7 @@ void upgrade_step(struct program *program)
         else if (upgrade->queued.number && !upgrade->current.number &&
                  !program->exclusive.has_paused && !queued_awaits_probe(program))
             begin(program);
-        else if (!upgrade_is_busy(program) && !program->unloading && trial_concede(program))
-            undo_lost_trial(program);
-        else
+        else if (!judge_trial(program))
             return;
     }
 }

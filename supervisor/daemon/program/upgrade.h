@@ -23,8 +23,9 @@ struct attempt {
     uint64_t number; /* from 1; 0 if there is none */
     struct image *image;
     bool is_rollback; /* otherwise the image is the catalog's */
-    bool is_verdict;  /* a rollback of an image that has lost its trial */
-    bool has_failed_probe;
+    bool is_undoing;  /* a rollback that we decided on, for the reason in `why_undone` */
+    bool was_wanted;  /* the program, when this was asked for */
+    bool has_failed_probe, has_lost_trial;
     bool has_said_why_slow;
 };
 
@@ -45,6 +46,8 @@ struct upgrade {
     Meshpb__Status status;
     struct error why;
     uint64_t crash_id;
+
+    struct error why_undone;
 
     /* Of the latest probe that failed. */
     struct error probe_error;

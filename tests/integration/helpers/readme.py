@@ -1,7 +1,7 @@
-"""The code blocks of README.md, and a shell to type them into.
+"""The code blocks of README.md and docs/guide.md, and a shell to type them into.
 
 A command must succeed. If it ends in `# prints TEXT`, one line of its output must be that text, in
-which `...` stands for anything.
+which `...` stands for anything. A block of C is saved as the file that its first line names.
 """
 
 import contextlib
@@ -14,9 +14,9 @@ from polling import PATIENCE_SECONDS
 from processes import SANITIZER_REPORT, PipeReader
 
 SOURCE = Path(__file__).resolve().parents[3]
-TEXT = (SOURCE / "README.md").read_text()
+TEXT = (SOURCE / "README.md").read_text() + (SOURCE / "docs/guide.md").read_text()
 # tests/system follows these sections, and test_readme.py follows all the others.
-PACKAGES, PYTHON = "Install it as a service", "A process pool for Python"
+PACKAGES, PYTHON = "Install it as a service", "Set up for Python"
 PYTHON_EXAMPLES = re.findall(r"^```python\n(.*?)^```$", TEXT, re.M | re.S)
 END = "end of the command, status "
 
@@ -24,16 +24,18 @@ END = "end of the command, status "
 def commands_of(section):
     commands = []
     for language, block in re.findall(r"^ *```(.*)\n((?s:.*?))^ *```$", section, re.M):
-        if language == "python" and section.startswith(PYTHON):
-            continue
-        assert language == "sh", f"nothing runs this block of the README:\n{block}"
-        commands += re.findall(r"^\S(?:.*[\\|]\n)*.*", block, re.M)
+        if language == "c":
+            commands.append(f"cat >{block.split()[1]} <<'END'\n{block}END")
+        elif language != "python":
+            assert language == "sh", f"nothing runs this block of the README:\n{block}"
+            commands += re.findall(r"^\S(?:.*[\\|]\n)*.*", block, re.M)
     return commands
 
 
 def sections(text):
     """{heading: commands}, for the sections that have any."""
-    assert not re.search(r"^\n {4}|^~~~", text, re.M), "code in the README goes between ```sh lines"
+    prose = re.sub(r"^```.*?^```$", "", text, flags=re.M | re.S)
+    assert not re.search(r"^\n {4}|^~~~", prose, re.M), "code goes between ``` lines"
     parts = re.split(r"^## ", text, flags=re.M)
     return {part.partition("\n")[0]: commands for part in parts if (commands := commands_of(part))}
 

@@ -1,7 +1,8 @@
-"""Types the README's commands, as they stand there, on machines that are private folders."""
+"""Types the commands of the README and the guide, as they stand, on machines that are private folders."""
 
 import contextlib
 import json
+import os
 
 import pytest
 
@@ -13,7 +14,8 @@ from readme import PACKAGES, PYTHON, SECTIONS, SOURCE, TEXT, Shell
 from supervisor import Supervisor, built
 from test_install import SANITIZERS, Installation
 
-FIRST, SEVERAL = "Run your own worker", "Several machines"
+SET_UP, FIRST, SEVERAL = "Set up", "Run a supervisor", "Several machines"
+NO_DAEMON = "A command over files", "A C worker, called from C"
 HUB = "nats://hub:4222"
 
 
@@ -27,8 +29,9 @@ class Machine:
         self.replacements = {
             # .ci/run runs the demo, and another prefix would mean another build.
             './bootstrap demo --prefix="$HOME/.local"': f"ln -s '{built('.')}' build",
-            "make -C build install": f"mkdir ~/.local && ln -s '{installation.bin}' ~/.local/bin"
-                                     f" && ln -s '{installation.lib}' ~/.local/lib",
+            "make -C build install": f"ln -s '{installation.bin.parent}' ~/.local"
+                                     " && PATH=~/.local/bin:$PATH",  # as a login does
+            " cc ": f" {os.environ.get('CC', 'cc')} -Wall -Werror {SANITIZERS} ",
         }
         if sandboxes.ABI < 1:
             self.replacements[" -- "] = " --no-sandbox -- "
@@ -40,7 +43,7 @@ class Machine:
             **variables, **installation.variables, "TEST_SUPERVISOR": str(site.folder),
             "CFLAGS": f"-Wall -Wextra -Werror {SANITIZERS}"}))
         self.run = self.shell.run
-        self.follow(FIRST)
+        self.follow(SET_UP)
 
     def type(self, command):
         for shown, ours in self.replacements.items():
@@ -52,6 +55,7 @@ class Machine:
     def follow(self, heading):
         for command in SECTIONS[heading]:
             self.type(command)
+        return self
 
     def type_from_the_prose(self, command):
         assert f"`{command}`" in TEXT
@@ -76,7 +80,7 @@ def new_machine(installation):
 
 
 def test_the_first_worker_is_edited_rolled_back_and_stopped(new_machine):
-    machine = new_machine()
+    machine = new_machine().follow(FIRST)
     machine.run("""sed -i 's/"hello, "/"howdy, "/' ~/mesh/programs/hello/worker.c""")
     machine.type_from_the_prose("make -C ~/mesh/programs/hello")
     wait_until(lambda: machine.greeting() == "howdy, you", "the new version")
@@ -89,14 +93,21 @@ def test_the_first_worker_is_edited_rolled_back_and_stopped(new_machine):
 
 
 def test_the_first_worker_has_room_to_greet_64_mib(new_machine):
-    count = new_machine().run("head -c 64M /dev/zero | meshadm call hello | wc -c")
+    count = new_machine().follow(FIRST).run(
+        "head -c 64M /dev/zero | meshadm call hello | wc -c")
     assert count == [str(len("hello, ") + (64 << 20))]
 
 
-@pytest.mark.parametrize("heading", [heading for heading in SECTIONS
-                                     if heading not in (FIRST, SEVERAL, PACKAGES, PYTHON)])
-def test_a_section_works_after_the_first(new_machine, heading):
+@pytest.mark.parametrize("heading", NO_DAEMON)
+def test_a_way_in_needs_no_daemon(new_machine, heading):
     new_machine().follow(heading)
+
+
+@pytest.mark.parametrize("heading", [
+    heading for heading in SECTIONS
+    if heading not in (SET_UP, *NO_DAEMON, FIRST, SEVERAL, PACKAGES, PYTHON)])
+def test_a_section_of_the_guide_works_after_the_first(new_machine, heading):
+    new_machine().follow(FIRST).follow(heading)
 
 
 @pytest.fixture
@@ -107,7 +118,7 @@ def hub():
 
 @needs_nats
 def test_two_machines_share_calls_and_end_with_the_same_weights(hub, new_machine):
-    first, second = machines = new_machine(), new_machine()
+    first, second = machines = new_machine().follow(FIRST), new_machine().follow(FIRST)
     first.replacements |= {HUB: hub.url}
     second.replacements |= {HUB: hub.url, "--rank 0/2": "--rank 1/2"}
     for command in SECTIONS[SEVERAL]:

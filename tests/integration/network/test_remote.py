@@ -96,7 +96,8 @@ def test_a_crash_is_told_without_the_workers_output(network, raw, worker):
     crash = program.status()["last_crash"]["id"]
     assert answer.headers.pop("Mesh-Message").endswith(f"(crash {crash})")
     assert answer[1:] == ({"Mesh-Status": "crashed", "Mesh-Result": "0", "Mesh-Started": "true",
-                           "Mesh-Signal": "11", "Mesh-Crash-Id": str(crash)}, b"")
+                           "Mesh-Signal": "11", "Mesh-Cause": "signal",
+                           "Mesh-Crash-Id": str(crash)}, b"")
     told = verdict(network, program, "task", ops.OP_SEGV, 0, code=5)
     assert (told["signal"], told["crash_id"], told["started"]) == (11, crash + 1, True)
     assert "last words" not in told["error"]

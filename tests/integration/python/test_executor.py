@@ -313,6 +313,7 @@ def test_each_death_fails_its_own_future_with_its_cause(pool):
     errors = [future.exception() for future in submitted[::50]]
     assert all(type(error) is meshvisor.Crashed for error in errors)
     assert [error.signal for error in errors] == [signal.SIGSEGV, 0, signal.SIGKILL] * 2
+    assert [error.cause for error in errors] == ["signal", "exit", "signal"] * 2
     assert "status 7" in str(errors[1])
     assert "in segfault" in str(errors[0]) and "libffi" in str(errors[0]).partition("Backtrace")[2]
 

@@ -161,7 +161,7 @@ def test_failed(client):
 
 def test_crashed(client):
     error = verdict_of(meshvisor.Crashed, client, "task", ops.OP_ABORT)
-    assert (error.started, error.signal) == (True, signal.SIGABRT)
+    assert (error.started, error.signal, error.cause) == (True, signal.SIGABRT, "signal")
     assert error.crash_id > 0
     assert client.call(b"ab") == b"ba"
 
@@ -257,10 +257,11 @@ def test_each_status_in_the_header_has_its_class():
 
 @pytest.mark.parametrize("kind", meshvisor._errors.VERDICTS.values())
 def test_errors_pickle(kind):
-    error = pickle.loads(pickle.dumps(kind("why", True, 11, 2**40, 7)))
+    error = pickle.loads(pickle.dumps(kind("why", True, 11, 2**40, 7, "exit")))
     assert type(error) is kind and isinstance(error, meshvisor.CallError)
     assert str(error) == "why"
-    assert vars(error) == dict(message="why", started=True, signal=11, crash_id=2**40, result=7)
+    assert vars(error) == dict(message="why", started=True, signal=11, crash_id=2**40, result=7,
+                               cause="exit")
 
 
 def test_the_sources_alone_say_what_to_do():

@@ -50,6 +50,10 @@ def test_the_new_program_serves_at_once_and_follows_its_edits(hosts):
     assert (status["preloaded"], status["sandbox"]) == (True, sandboxes.ABI > 0)
 
     rewrite(hosts)
+    assert "its probe, sample, failed" in supervisor.adm("upgrade", "hello", code=1).stderr
+    (supervisor.catalog / "hello/sample").write_text("pid")
+    with open(supervisor.catalog / "hello/worker.py", "a") as source:
+        source.write("\n")
     wait_until(lambda: supervisor.adm("call", "hello", input=b"pieces").stdout == b"abcd")
     crash = supervisor.json("call", "hello", input=b"crash", code=5)["crash_id"]
     assert b"in handle" in supervisor.adm("crashes", "--id", crash).stdout

@@ -260,7 +260,8 @@ def test_following_logs_shows_each_new_line_once(supervisor):
 def test_new_writes_a_program_that_lacks_only_its_executable(unstarted):
     folder = unstarted.catalog / "hello"
     assert unstarted.json("new", folder) == {"status": "ok"}
-    assert {path.name for path in folder.iterdir()} == {"Makefile", "program.toml", "worker.c"}
+    assert {path.name for path in folder.iterdir()} == {
+        "Makefile", "program.toml", "sample", "worker.c"}
     assert "hello is missing; build it" in unstarted.adm("check", folder, code=1).stderr
     assert "not empty" in unstarted.adm("new", folder, code=1).stderr
     assert "cannot name a program" in unstarted.adm("new", "Hello", code=1).stderr

@@ -49,14 +49,18 @@ def test_calls_that_were_given_up_or_refused_count_too(supervisor, shape):
     program = release.add(supervisor, shape, cancel_ms=0).start()
     leaver = release.hold(program)
     assert program.client.call(b"", timeout_ms=20).status == "timed_out"
-    leaver.process.kill()
-    leaver.process.wait()
+    waiter = program.new_client().begin_call(b"")
+    program.wait_for(queued=1)
+    for client in leaver, waiter:
+        client.process.kill()
+        client.process.wait()
+    program.wait_for(queued=0)
     assert program.status()["last_failure"]["status"] == "timed_out"
     release.let_go(program)
-    wait_until(lambda: verdicts(program) == {"timed_out": 1, "cancelled": 1}, "both to count")
+    wait_until(lambda: verdicts(program) == {"timed_out": 1, "cancelled": 2}, "all to count")
     program.adm("stop")
     assert program.client.call(b"").status == "not_running"
-    assert verdicts(program) == {"timed_out": 1, "cancelled": 1, "not_running": 1}
+    assert verdicts(program) == {"timed_out": 1, "cancelled": 2, "not_running": 1}
     assert program.status()["failing"] == 1
 
 

@@ -59,7 +59,7 @@ def test_a_build_that_fails_its_probe_gets_no_call(supervisor, shape):
 def test_callers_are_served_while_a_probe_hangs_and_a_fix_ends_it(supervisor):
     program = with_probe(supervisor, ready_ms=FOREVER_MS, stop_ms=FOREVER_MS).start()
     (program.folder / "sample").write_text("hold probe")
-    stuck = program.revise(param=HANGS + 10).begin_adm("upgrade")
+    stuck = program.revise(param=BETTER + 1).begin_adm("upgrade")
     wait_until(lambda: release.order(program), "the probe to run")
     assert build_of(program) == GOOD and program.status()["upgrading"]
     (program.folder / "sample").write_text("hello")
@@ -104,7 +104,30 @@ def test_a_first_image_starts_only_once_it_has_passed(supervisor):
 def test_a_fix_starts_a_program_whose_first_image_failed(supervisor):
     program = with_probe(supervisor, param=ABORTS)
     assert "its probe failed" in program.adm("start", code=5).stderr
+    program.adm("reset-view")
     program.revise(param=GOOD).adm("upgrade")
+    assert build_of(program) == GOOD
+
+
+def test_so_does_a_fix_of_the_probe_alone(supervisor):
+    program = with_probe(supervisor, request="fail")
+    program.adm("start", code=1)
+    program.revise(probe=None).adm("upgrade")
+    assert build_of(program) == GOOD
+
+
+def test_a_stop_lets_no_build_past_its_probe(supervisor):
+    program = with_probe(supervisor, ready_ms=FOREVER_MS).start()
+    assert build_of(program) == GOOD
+    (program.folder / "sample").write_text("hold probe")
+    stuck = program.revise(param=BETTER).begin_adm("upgrade")
+    wait_until(lambda: release.order(program), "the probe to run")
+    program.adm("stop")
+    assert "it was stopped" in supervisor.finish(stuck, code=1).stderr
+    program.revise(param=ABORTS).adm("upgrade")
+    assert "its probe failed" in program.adm("start", code=5).stderr
+    assert "failed its probe, and was rolled back" in program.wait_for(
+        state="running", upgrading=False)["upgrade_error"]
     assert build_of(program) == GOOD
 
 
@@ -138,6 +161,22 @@ def test_a_build_whose_first_calls_all_crash_is_rolled_back(supervisor, shape):
     assert any(line.startswith("upgrade_failed") and story in line
                for line in release.events(supervisor))
     assert metric(program, "upgrades_failed_total") == 1
+    program.adm("rollback")  # by someone who has not seen that yet
+    assert build_of(program) == GOOD
+
+
+def test_a_build_loses_its_trial_while_a_task_holds_its_upgrade_up(supervisor):
+    program = proven(supervisor, env=["BUILD=0"])
+    held = release.hold(program)
+    program.adm("scale", 2)  # only now, so that the busy node is the last to roll
+    upgrading = program.revise(env=[f"BUILD={ABORTS}"]).begin_adm("upgrade")
+    program.wait_for(on_trial=True)
+    wait_until(lambda: program.client.call(b"").status == "crashed", "the new node")
+    wait_until(lambda: program.client.call(b"").status == "ok", "the old one to come back")
+    assert "the old image stays" in supervisor.finish(upgrading, code=5).stderr
+    release.let_go(program)
+    assert held.reply().status == "ok"
+    assert f"crashed on {TRIAL} calls" in program.status()["upgrade_error"]
 
 
 def test_one_answer_ends_a_trial_and_nothing_is_on_trial_without_a_better_image(supervisor):

@@ -99,8 +99,10 @@ def test_a_child_that_dies_while_it_waits_costs_no_call(supervisor, keys):
     program = loader.run(supervisor, **keys)
     child = waiting_child(program, other_than=program.task(ops.OP_PID))
     wait_until(lambda: processes.proc_status(child)["State"][0] == "S", "it to wait")
+    nursery = int(processes.proc_status(child)["PPid"])
     os.kill(child, signal.SIGKILL)
     wait_until(lambda: not processes.exists(child), "it to be reaped")
+    wait_until(lambda: processes.proc_status(nursery)["State"][0] == "S", "that to be noted")
     assert program.task(ops.OP_PID) != child and program.status()["crashes"] == 0
 
 
