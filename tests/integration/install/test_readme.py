@@ -1,4 +1,4 @@
-"""Types the commands of the README and the guide, as they stand, on machines that are private folders."""
+"""Types the commands of the README and the guide, on machines that are private folders."""
 
 import contextlib
 import json

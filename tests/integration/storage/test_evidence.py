@@ -76,7 +76,7 @@ def test_a_response_that_is_too_long_is_named_with_its_size_and_limit(supervisor
 
 @each_shape("direct", "relayed", "sandboxed")
 def test_a_verdict_has_its_cause(supervisor, shape):
-    program = release.add(supervisor, shape).start()
+    release.add(supervisor, shape).start()
     causes = [supervisor.json("call", "test", input=request, code=None)["cause"]
               for request in (b"die", b"panic now", b"claim 99999", b"fail")]
     assert causes == ["signal", "exit", "fault", None]

@@ -20,8 +20,8 @@ def verdicts(program):
 
 def buckets(program, name):
     start = f'call_{name}_seconds_bucket{{program="test",le="'
-    return {series[len(start):-2]: int(count) for series, count in scrape(program.supervisor).items()
-            if series.startswith(start)}
+    return {series[len(start):-2]: int(count)
+            for series, count in scrape(program.supervisor).items() if series.startswith(start)}
 
 
 @each_shape()
