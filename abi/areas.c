@@ -37,6 +37,22 @@ void *mesh_area_map(int fd, uint64_t off, size_t bytes)
     return base;
 }
 
+void *mesh_area_map_guarded(int fd, uint64_t off, size_t bytes)
+{
+    size_t page = (size_t)getpagesize();
+    uint8_t *base = mesh_area_map(fd, off, bytes + page);
+
+    if (!base || mprotect(base + bytes, page, PROT_NONE) == 0)
+        return base;
+    mesh_area_unmap_guarded(base, bytes);
+    return NULL;
+}
+
+void mesh_area_unmap_guarded(void *base, size_t bytes)
+{
+    munmap(base, bytes + (size_t)getpagesize());
+}
+
 bool mesh_area_punch(int fd, uint64_t start, uint64_t end)
 {
     while (start < end) {

@@ -38,6 +38,11 @@ static inline uint64_t page_file_bytes(const struct task_limits *limits)
 /* A shared, writable mapping that core dumps leave out. NULL, with errno, on failure. */
 void *mesh_area_map(int fd, uint64_t off, size_t bytes);
 
+/* The same with a page behind it that faults, or a task's overrun would land in the next mapping.
+ */
+void *mesh_area_map_guarded(int fd, uint64_t off, size_t bytes);
+void mesh_area_unmap_guarded(void *base, size_t bytes);
+
 /* Makes a range of a file read as zeros, and gives its memory back. False if it could not. */
 bool mesh_area_punch(int fd, uint64_t start, uint64_t end);
 

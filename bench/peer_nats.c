@@ -29,14 +29,14 @@ static void check(natsStatus status, const char *action)
 static natsConnection *open_connection(void)
 {
     struct remote_settings settings = {.url = network_url()};
-    natsConnection *nats = NULL;
+    struct remote_connection connection = {.url = settings.url};
     struct error error;
     natsOptions *options = remote_options(&settings, &error);
 
-    if (!options || remote_connect(&nats, options, &settings, &error) != MESH_CALL_OK)
+    if (!options || remote_connect(&connection, options, &error) != MESH_CALL_OK)
         run_fail("%s", error.text);
     natsOptions_Destroy(options);
-    return nats;
+    return connection.nats;
 }
 
 static void on_request(natsConnection *nats, natsSubscription *subscription, natsMsg *message,

@@ -53,13 +53,13 @@ void mesh_sdk_tell_overrun(uint64_t response_bytes)
     mesh_sdk_tell_host(line);
 }
 
-/* A page that faults follows a response's room. */
+/* A page that faults follows a response's room, which is rounded up to 64 KiB. */
 static void look_for_overrun(const void *address)
 {
     const struct task *task = this_node ? this_node->task : NULL;
     uintptr_t off = task && task->response ? (uintptr_t)address - (uintptr_t)task->response : 0;
 
-    if (off > 0 && off - task->response_max < 2 * (uintptr_t)getpagesize())
+    if (off > 0 && off - task->response_max < (uintptr_t)128 * 1024)
         mesh_sdk_tell_overrun(off + 1);
 }
 

@@ -58,7 +58,7 @@ static void learn(struct page_finder *finder, uint32_t serial)
 static void forget_area(struct maps *maps, struct mapped_area *area)
 {
     if (area->base) {
-        munmap(area->base, area_bytes(mesh_page_area(&maps->files->limits, 0)));
+        mesh_area_unmap_guarded(area->base, area_bytes(mesh_page_area(&maps->files->limits, 0)));
         maps->area_count--;
     }
     *area = (struct mapped_area){0};
@@ -82,11 +82,12 @@ uint8_t *mesh_maps_area(struct maps *maps, const struct page_claim *claim)
     if (fd < 0)
         return NULL;
     forget_area(maps, mapped);
-    uint8_t *base =
-        maps->area_count < maps->most_areas ? mesh_area_map(fd, area.off, area_bytes(area)) : NULL;
+    uint8_t *base = maps->area_count < maps->most_areas
+                        ? mesh_area_map_guarded(fd, area.off, area_bytes(area))
+                        : NULL;
     if (!base) {
         forget_areas(maps);
-        base = mesh_area_map(fd, area.off, area_bytes(area));
+        base = mesh_area_map_guarded(fd, area.off, area_bytes(area));
     }
     if (base) {
         *mapped = (struct mapped_area){base, claim->serial};

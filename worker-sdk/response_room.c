@@ -51,7 +51,7 @@ static void open_quick_rooms(struct response_room *room, size_t response_bytes)
         (room->fd = memfd_create("meshvisor-responses", MFD_CLOEXEC)) < 0)
         return;
     if (ftruncate(room->fd, (off_t)(count * stride)) < 0 ||
-        !(room->quick = mesh_area_map(room->fd, 0, count * stride))) {
+        !(room->quick = mesh_area_map_guarded(room->fd, 0, count * stride))) {
         close(room->fd);
         return;
     }
@@ -62,7 +62,7 @@ static void open_quick_rooms(struct response_room *room, size_t response_bytes)
 void mesh_response_room_close(struct response_room *room)
 {
     if (room->quick) {
-        munmap(room->quick, room->count * room->stride);
+        mesh_area_unmap_guarded(room->quick, room->count * room->stride);
         close(room->fd);
     }
     *room = (struct response_room){0};

@@ -20,7 +20,7 @@ enum {
     LONGEST_REQUEST = 0x2100 /* a little more than any program takes */
 };
 
-static struct caller {
+static struct player {
     mesh_client *client;
     uint64_t last_id;
     bool has_limit;
@@ -145,7 +145,7 @@ static uint64_t sandboxed_load(void)
     return program ? program->number : 0;
 }
 
-static void check_reply(struct caller *caller, const mesh_reply *reply)
+static void check_reply(struct player *caller, const mesh_reply *reply)
 {
     CHECK(reply->id <= caller->last_id && caller->sent[reply->id].is_due);
     caller->sent[reply->id].is_due = false;
@@ -160,16 +160,16 @@ static void check_reply(struct caller *caller, const mesh_reply *reply)
         check_sandboxed_reply(sent, reply);
 }
 
-static void collect(struct caller *caller)
+static void collect(struct player *caller)
 {
     for (const mesh_reply *reply; caller->client && (reply = mesh_client_next(caller->client, 0));)
         check_reply(caller, reply);
 }
 
-static void close_client(struct caller *caller)
+static void close_client(struct player *caller)
 {
     mesh_client_close(caller->client);
-    *caller = (struct caller){0};
+    *caller = (struct player){0};
 }
 
 bool callers_try(const char *name)
@@ -194,7 +194,7 @@ bool callers_try(const char *name)
 
 void callers_finish(void)
 {
-    for (struct caller *caller = callers; caller < callers + RIG_PROGRAMS; caller++) {
+    for (struct player *caller = callers; caller < callers + RIG_PROGRAMS; caller++) {
         collect(caller);
         if (caller->client && mesh_client_in_flight(caller->client) > 0) {
             rig_wait(2 * NS_PER_S);
@@ -208,19 +208,19 @@ void callers_finish(void)
     user = 0;
 }
 
-static struct caller *choose(struct input *input)
+static struct player *choose(struct input *input)
 {
     return &callers[input_choice(input, RIG_PROGRAMS)];
 }
 
-static bool is_open(struct caller *caller)
+static bool is_open(struct player *caller)
 {
     return caller->client || open_client(&caller->client, rig_name((size_t)(caller - callers)));
 }
 
 void callers_submit(struct input *input)
 {
-    struct caller *caller = choose(input);
+    struct player *caller = choose(input);
     uint32_t op = input_number(input, 1), arg = input_number(input, 1);
     uint32_t len = op == MESH_OP_REQ ? input_number(input, 2) % LONGEST_REQUEST : 0;
 
@@ -243,7 +243,7 @@ void callers_collect(struct input *input)
 
 void callers_cancel(struct input *input)
 {
-    struct caller *caller = choose(input);
+    struct player *caller = choose(input);
     uint32_t id = input_choice(input, MOST_CALLS);
 
     if (caller->client)
@@ -258,7 +258,7 @@ void callers_close(struct input *input)
 
 void callers_limit(struct input *input)
 {
-    struct caller *caller = choose(input);
+    struct player *caller = choose(input);
 
     if (!is_open(caller))
         return;

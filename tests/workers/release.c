@@ -119,8 +119,8 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
         die(ctx, "a bad build");
     if (build == BUILD_FAILS)
         fail(ctx, "a bad build");
-    while (build == BUILD_HANGS)
-        usleep(1000);
+    if (build == BUILD_HANGS)
+        pause();
     obey(ctx, text);
 
     int len = snprintf(text, sizeof text, "%u %u", build, count);

@@ -13,10 +13,10 @@
 struct probe;
 
 /*
- * Follows each step of the program. *probe is NULL unless one is under way, and the program must
+ * Follows each step of the program. *place is NULL unless one is under way, and the program must
  * stay loaded while it is. Returns when the next step is due.
  */
-uint64_t probe_step(struct probe **probe, struct program *program, uint64_t now);
+uint64_t probe_step(struct probe **place, struct program *program, uint64_t now);
 
 /* Whether it needs a step before that. It allows NULL. */
 bool probe_is_touched(const struct probe *probe);

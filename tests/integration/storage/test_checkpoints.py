@@ -166,5 +166,5 @@ def test_what_kills_leave_does_not_pile_up(supervisor, file):
     program.adm("save", file)
     supervisor.stop()
     (supervisor.state / "views/gone.view.unfinished").touch()
-    supervisor.start()
-    assert not list(supervisor.folder.rglob("*.unfinished"))
+    supervisor.start()  # which writes its state file
+    wait_until(lambda: not list(supervisor.folder.rglob("*.unfinished")), "none to be left")

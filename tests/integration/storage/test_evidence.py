@@ -74,6 +74,21 @@ def test_a_response_that_is_too_long_is_named_with_its_size_and_limit(supervisor
         assert reply.signal == signal.SIGSEGV and f"at least {ROOM + 1} bytes" in reply.message
 
 
+def test_an_overrun_of_a_response_reaches_no_other_callers_request(supervisor):
+    program = release.add(supervisor).start()
+    clients = [program.new_client() for _ in range(6)]
+    for client in clients:  # so that the node has mapped their rooms, side by side
+        assert client.call(bytes(2048)).status == "ok"
+    held = release.hold(program)
+    for count, client in enumerate(reversed(clients)):
+        client.begin_call((b"run_on\0" if client is clients[-1] else b"fail as sent\0").ljust(2148))
+        program.wait_for(queued=count + 1)
+    release.let_go(program)
+    assert held.reply().status == "ok"
+    assert f"at least {ROOM + 1} bytes" in clients[-1].reply().message
+    assert [client.reply().message for client in clients[:-1]] == ["as sent"] * 5
+
+
 @each_shape("direct", "relayed", "sandboxed")
 def test_a_verdict_has_its_cause(supervisor, shape):
     release.add(supervisor, shape).start()

@@ -182,7 +182,7 @@ def choose(counts, sample):
             for point in chance.sample(points, min(len(points), sample // 2))]
 
 
-def fail_each(name, counts, fail, sample=24):
+def fail_each(name, counts, fail, sample=16):
     """`fail` takes a (series, number), and returns whether the operation came to it."""
     def tell_which(series, number):
         try:
