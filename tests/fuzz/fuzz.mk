@@ -50,7 +50,8 @@ tests_fuzz_fuzz_status_LDADD = $(rig_libs)
 tests_fuzz_fuzz_status_LDFLAGS = $(rig_flags)
 tests_fuzz_fuzz_records_SOURCES = tests/fuzz/fuzz_records.c \
 	supervisor/admin/map/inputs.c supervisor/admin/map/line.c supervisor/admin/map/outputs.c \
-	supervisor/admin/map/results.c supervisor/admin/map/resume.c supervisor/admin/spell.c
+	supervisor/admin/map/place.c supervisor/admin/map/results.c supervisor/admin/map/resume.c \
+	supervisor/admin/map/seal.c supervisor/admin/spell.c
 tests_fuzz_fuzz_records_LDADD = $(rig_libs) $(JANSSON_LIBS)
 tests_fuzz_fuzz_records_LDFLAGS = $(rig_flags)
 tests_fuzz_fuzz_mailbox_LDADD = $(rig_libs)
