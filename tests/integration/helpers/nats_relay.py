@@ -48,19 +48,26 @@ class Relay:
     def _accept(self):
         while True:
             client, _ = self._listener.accept()
-            server = socket.create_connection(("127.0.0.1", self.server_port))
-            self._ends += client, server
-            with server.makefile("rb", buffering=0) as lines:
-                info = lines.readline()
-            if self.nonces:
-                info = re.sub(rb'(?<="nonce":")[^"]+', self.nonces.pop(), info)
-            self.accepted += 1
-            if self.greetings:
-                client.sendall(self.greetings.pop()(info))
-                continue
-            client.sendall(info)
-            self._in_background(self._pass_on, client, server, self.up)
-            self._in_background(self._pass_on, server, client, self.down)
+            self._ends.append(client)
+            try:
+                self._greet(client)
+            except OSError:  # one that has lost patience must not end the relay for the rest
+                self._shut(client)
+
+    def _greet(self, client):
+        server = socket.create_connection(("127.0.0.1", self.server_port))
+        self._ends.append(server)
+        with server.makefile("rb", buffering=0) as lines:
+            info = lines.readline()
+        if self.nonces:
+            info = re.sub(rb'(?<="nonce":")[^"]+', self.nonces.pop(), info)
+        self.accepted += 1
+        if self.greetings:
+            client.sendall(self.greetings.pop()(info))
+            return
+        client.sendall(info)
+        self._in_background(self._pass_on, client, server, self.up)
+        self._in_background(self._pass_on, server, client, self.down)
 
     def _pass_on(self, source, sink, rate):
         try:
