@@ -179,6 +179,7 @@ libbase_a_SOURCES = \
 	supervisor/base/job_thread.c supervisor/base/job_thread.h \
 	supervisor/base/lock.c supervisor/base/lock.h \
 	supervisor/base/record.c supervisor/base/record.h \
+	supervisor/base/sparse.h \
 	supervisor/base/text.c supervisor/base/text.h
 
 ## supervisor/manifest/
@@ -321,6 +322,7 @@ libdaemon_a_SOURCES = \
 	supervisor/daemon/program/probe.c supervisor/daemon/program/probe.h \
 	supervisor/daemon/program/program.c supervisor/daemon/program/program.h \
 	supervisor/daemon/program/replay.c supervisor/daemon/program/replay.h \
+	supervisor/daemon/program/rest.c supervisor/daemon/program/rest.h \
 	supervisor/daemon/program/step.c supervisor/daemon/program/step.h \
 	supervisor/daemon/program/supervisor.c supervisor/daemon/program/supervisor.h \
 	supervisor/daemon/program/totals.c supervisor/daemon/program/totals.h \

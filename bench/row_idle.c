@@ -8,8 +8,8 @@
 
 enum {
     PROGRAMS = 32,
-    SETTLE_MS = 2500,
-    WATCH_S = 10
+    SETTLE_MS = 6500,
+    WATCH_S = PROGRAMS /* a resting program gets one whole tick in that time */
 };
 
 struct idler {
@@ -91,5 +91,6 @@ void row_idle(unsigned nodes)
                   ours.wakes <= 2);
     report_amount("workers' wake-ups a second", ours.worker_wakes, runit.worker_wakes, "none",
                   ours.worker_wakes == 0);
-    report_amount("CPU of all, us a second", ours.cpu_us, runit.cpu_us, NULL, true);
+    report_amount("CPU of all, us a second", ours.cpu_us, runit.cpu_us, "at most 100",
+                  ours.cpu_us <= 100);
 }

@@ -121,6 +121,7 @@ integration_tests = \
 	tests/integration/workers/test_preload.py \
 	tests/integration/workers/test_processes.py \
 	tests/integration/workers/test_resources.py \
+	tests/integration/workers/test_rest.py \
 	tests/integration/workers/test_restarts.py \
 	tests/integration/workers/test_workers.py
 TESTS = $(slow_tests) $(integration_tests) $(unit_tests)

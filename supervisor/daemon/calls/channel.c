@@ -3,6 +3,7 @@
 #include "abi/areas.h"
 #include "abi/clock.h"
 #include "base/array.h"
+#include "base/sparse.h"
 
 #include <errno.h>
 #include <mesh/abi/native.h>
@@ -40,7 +41,7 @@ struct channel *channel_open(const struct manifest *manifest, struct descriptors
                              struct error *error)
 {
     static uint64_t opened;
-    struct channel *channel = calloc(1, sizeof *channel); /* most of it is never touched */
+    struct channel *channel = sparse_calloc(sizeof *channel);
 
     if (!channel) {
         error_set(error, "out of memory");

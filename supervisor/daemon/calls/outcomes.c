@@ -53,7 +53,7 @@ void outcomes_count(struct outcomes *outcomes, const struct verdict *verdict)
 /* One look at a channel's words. */
 struct look {
     struct outcomes *outcomes;
-    uint64_t before, now;
+    uint64_t before, now; /* the first dates what has no time of its own */
     uint64_t most_calls;
 };
 
@@ -100,7 +100,8 @@ void outcomes_gather(struct outcomes *outcomes, struct seen_tallies *seen,
 {
     uint64_t now = clock_now(), before = seen->looked ? seen->looked : now;
     /* With a second to spare, since they go on while we look. */
-    const struct look look = {outcomes, before, now, (now - before + NS_PER_S) / QUICKEST_CALL_NS};
+    const struct look look = {outcomes, now - clock_earlier(now - before, NS_PER_S), now,
+                              (now - before + NS_PER_S) / QUICKEST_CALL_NS};
 
     seen->looked = now;
     for (size_t i = 0; i < ARRAY_LEN(of_callers); i++) {
@@ -109,7 +110,7 @@ void outcomes_gather(struct outcomes *outcomes, struct seen_tallies *seen,
         if (follow(&outcomes->tally.verdicts[v], &seen->unserved[v], &bells->unserved[v],
                    look.most_calls) &&
             of_callers[i].message)
-            note_failure(outcomes, before, v, of_callers[i].message);
+            note_failure(outcomes, look.before, v, of_callers[i].message);
     }
     for (uint32_t node = 0; node < nodes; node++)
         follow_node(&look, &seen->nodes[node], &file->tallies[node]);

@@ -177,13 +177,15 @@ static struct program *tied_program(const struct peer *peer)
 /* Abandons its requests, and frees it. */
 static void close_peer(struct peer *peer)
 {
-    const struct program *program = tied_program(peer);
+    struct program *program = tied_program(peer);
 
     peer->peers->events->on_close(peer);
     if (peer->number == peer->peers->supervisor->group.relay)
         group_lose_relay(&peer->peers->supervisor->group);
-    if (program && peer->lease == channel_number(program->pool->channel))
+    if (program && peer->lease == channel_number(program->pool->channel)) {
         channel_end_lease(program->pool->channel, peer->number);
+        rest_disturb(&program->rest);
+    }
     ev_io_stop(loop_of(peer), &peer->reader);
     ev_io_stop(loop_of(peer), &peer->writer);
     ev_timer_stop(loop_of(peer), &peer->stall);

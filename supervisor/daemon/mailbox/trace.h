@@ -63,6 +63,12 @@ void trace_copy(struct trace_copy *copy, mesh_mailbox box, uint32_t slot);
 void trace_follow(struct trace *trace, uint64_t began, struct running_tasks *running,
                   const struct trace_copy *copy);
 
+/* In place of a look, when no task can have run since the last. */
+static inline void trace_note_stillness(struct trace *trace, uint64_t now)
+{
+    trace->looked = now;
+}
+
 static inline uint32_t trace_node(const struct trace_record *record)
 {
     return record->who >> 8 & 0xff;

@@ -2,6 +2,7 @@
 
 #include "abi/clock.h"
 #include "base/array.h"
+#include "base/sparse.h"
 
 #include <errno.h>
 #include <mesh/abi/ops.h>
@@ -34,7 +35,7 @@ struct program *program_open(struct host *host, struct mailbox *mailbox, struct 
                              struct image *image, const struct pool_events *events,
                              struct error *error)
 {
-    struct program *program = calloc(1, sizeof *program);
+    struct program *program = sparse_calloc(sizeof *program);
     bool is_stand_in = mailbox != &host->mailbox;
     uint32_t nodes = is_stand_in ? 1 : image->nodes;
     struct slot_image facts = pool_facts(image, nodes);

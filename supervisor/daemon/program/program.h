@@ -12,6 +12,7 @@
 #include "daemon/pool/worker.h"
 #include "daemon/program/group.h"
 #include "daemon/program/persist.h"
+#include "daemon/program/rest.h"
 #include "daemon/program/totals.h"
 #include "daemon/program/trial.h"
 #include "daemon/program/upgrade.h"
@@ -47,6 +48,7 @@ struct program {
     bool returns;        /* it is being unloaded only because the supervisor is stopping */
     bool awaits_catalog; /* it was restored, and starts once we know that its image is current */
     uint64_t deadline;   /* for the next step */
+    struct rest rest;
     enum state reported;
     uint64_t reported_crashes;
     struct crashes crashes; /* of every image */

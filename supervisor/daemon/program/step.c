@@ -150,6 +150,7 @@ static uint64_t repair_inbox(struct program *program, uint64_t now)
 void program_step(struct program *program, uint64_t now)
 {
     program_begin_step(program);
+    rest_note_step(&program->rest);
     workers_inspect(program);
     if (program->pool->image->repute != IMAGE_HAS_ANSWERED || program->other)
         trial_look(program);
@@ -178,4 +179,10 @@ void program_tick(struct program *program)
     program_gather(program);
     outcomes_tick(&program->outcomes);
     persist_tick(program);
+}
+
+void program_skip_tick(struct program *program, uint64_t now)
+{
+    trace_note_stillness(&program->totals.trace, now);
+    outcomes_tick(&program->outcomes);
 }

@@ -15,8 +15,9 @@ struct program *program_load(struct host *host, struct membership *group, struct
 
 void program_step(struct program *program, uint64_t now);
 
-/* Call it about once a second. */
+/* Call one of them about once a second, as rest.h says. */
 void program_tick(struct program *program);
+void program_skip_tick(struct program *program, uint64_t now);
 
 /* Whether it is being unloaded, and its workers and the programs that feed it have all left. */
 bool program_can_unload(const struct program *program);

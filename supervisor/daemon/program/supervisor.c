@@ -100,20 +100,51 @@ static void on_alarm(struct ev_loop *loop, ev_io *watcher, int events)
         CONTAINER_OF(watcher, struct supervisor, alarm)->alarm_at = CLOCK_NEVER;
 }
 
+/* With N programs it is every Nth tick, so that resting ones cost as much in all as a single one.
+ */
+static bool is_time_for_round(struct supervisor *supervisor)
+{
+    uint32_t loaded = 0;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        loaded += supervisor->programs[i] != NULL;
+    if (++supervisor->ticks_since_round < loaded)
+        return false;
+    supervisor->ticks_since_round = 0;
+    return true;
+}
+
+static void tick_programs(struct supervisor *supervisor)
+{
+    bool is_round = is_time_for_round(supervisor);
+    uint64_t now = clock_now();
+    uint32_t awake = 0;
+
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
+        if (supervisor->programs[i])
+            awake |= (uint32_t)rest_look(supervisor->programs[i], is_round) << i;
+    if (awake != 0 || is_round) {
+        host_mend(&supervisor->host);
+        obey_run_requests(supervisor);
+    }
+    for (size_t i = 0; i < MESH_PROG_SLOTS; i++) {
+        if (awake >> i & 1)
+            program_tick(supervisor->programs[i]);
+        else if (supervisor->programs[i])
+            program_skip_tick(supervisor->programs[i], now);
+    }
+}
+
 static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     struct supervisor *supervisor = CONTAINER_OF(watcher, struct supervisor, tick);
 
     (void)loop, (void)events;
-    host_mend(&supervisor->host);
+    tick_programs(supervisor);
     mailbox_raise(&supervisor->host.mailbox, MESH_H_LOAD_WIN);
     reaper_tick(&supervisor->host.reaper);
     logs_tick(&supervisor->host.logs);
     state_write_latest(&supervisor->host.state);
-    obey_run_requests(supervisor);
-    for (size_t i = 0; i < MESH_PROG_SLOTS; i++)
-        if (supervisor->programs[i])
-            program_tick(supervisor->programs[i]);
 }
 
 static bool open_mailbox(struct host *host, const struct supervisor_places *places,

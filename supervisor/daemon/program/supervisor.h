@@ -38,7 +38,8 @@ struct supervisor {
 
     ev_prepare before_sleep;
     ev_timer tick;
-    ev_io alarm; /* a timerfd, since libev's timers take a millisecond at least */
+    uint32_t ticks_since_round; /* in which no program rests */
+    ev_io alarm;                /* a timerfd, since libev's timers take a millisecond at least */
     uint64_t alarm_at;
 };
 

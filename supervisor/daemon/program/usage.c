@@ -18,22 +18,47 @@ static struct process_usage *find(struct usage *usage, pid_t pid, size_t likely)
     return NULL;
 }
 
-uint64_t usage_own_cpu_ns(const struct worker *worker)
+static clockid_t clock_of(const struct worker *worker)
 {
     const struct child *child = &worker->process.child;
-    struct timespec used;
     clockid_t clock;
 
     if (child->dead || !process_is_born(&worker->process) ||
-        clock_getcpuclockid(child->pid, &clock) != 0 || clock_gettime(clock, &used) < 0)
+        clock_getcpuclockid(child->pid, &clock) != 0)
         return 0;
-    return clock_ns(used);
+    return clock;
+}
+
+/* 0 if its process has gone. */
+static uint64_t time_on(clockid_t clock)
+{
+    struct timespec used;
+
+    return clock != 0 && clock_gettime(clock, &used) == 0 ? clock_ns(used) : 0;
+}
+
+uint64_t usage_own_cpu_ns(const struct worker *worker)
+{
+    return time_on(clock_of(worker));
+}
+
+bool usage_sum_clocks(const struct usage *usage, uint64_t *ns)
+{
+    *ns = 0;
+    for (size_t i = 0; i < usage->count; i++) {
+        uint64_t used = time_on(usage->processes[i].clock);
+
+        if (used == 0)
+            return false;
+        *ns += used;
+    }
+    return true;
 }
 
 static void read_clock(struct usage *usage, struct process_usage *process,
                        const struct worker *worker)
 {
-    uint64_t ns = usage_own_cpu_ns(worker);
+    uint64_t ns = time_on(process->clock = clock_of(worker));
 
     if (ns == 0)
         return;

@@ -16,14 +16,18 @@ struct worker;
 /* Start from zero. */
 struct usage {
     uint64_t cpu_ns; /* of all that it has had, as far as each was last seen */
+    size_t count;
     struct process_usage {
         pid_t pid;
+        clockid_t clock; /* of its CPU time; 0 if it had gone */
         uint64_t cpu_ns;
     } processes[USAGE_MOST_PROCESSES];
-    size_t count;
 };
 
 void usage_follow(struct usage *usage, const struct program *program);
+
+/* Of the processes that were there at the last look. False if one has gone. */
+bool usage_sum_clocks(const struct usage *usage, uint64_t *ns);
 
 /* By the kernel's clock, without its children. 0 if it has gone. */
 uint64_t usage_own_cpu_ns(const struct worker *worker);

@@ -1,0 +1,48 @@
+#include "daemon/program/rest.h"
+
+#include "abi/clock.h"
+#include "daemon/program/program.h"
+
+enum {
+    CALM_TICKS = 4 /* enough to trim a page, take it from its file, and close that */
+};
+
+/* Whether its ticks count toward something, or its view can change without its workers. */
+static bool needs_ticks(const struct program *program)
+{
+    const struct manifest *manifest = program->pool->manifest;
+    uint32_t cursor = 0;
+
+    if (program->other || manifest->persist || manifest->inbox.capacity > 0)
+        return true;
+    for (const struct worker *worker; (worker = program_next_worker(program, &cursor));)
+        if (worker_member(worker)->phase == PHASE_HALTING || worker->standing.strikes > 0)
+            return true;
+    return false;
+}
+
+/* A sandboxed worker may sleep on purpose while calls wait. */
+static bool has_stirred(struct program *program)
+{
+    struct rest *rest = &program->rest;
+    uint64_t before = rest->cpu_ns;
+
+    return !usage_sum_clocks(&program->totals.usage, &rest->cpu_ns) || rest->cpu_ns != before ||
+           rest->steps > rest->had_tick || program->deadline != CLOCK_NEVER ||
+           (rest->is_sandboxed && channel_waiting(program->pool->channel) > 0);
+}
+
+bool rest_look(struct program *program, bool is_due_anyway)
+{
+    struct rest *rest = &program->rest;
+
+    if (has_stirred(program) || (rest->calm_ticks < CALM_TICKS && needs_ticks(program)))
+        rest->calm_ticks = 0;
+    else if (rest->calm_ticks < CALM_TICKS)
+        rest->calm_ticks++;
+    if (rest->calm_ticks < CALM_TICKS)
+        rest->is_sandboxed = program->pool->manifest->sandbox;
+    rest->steps = 0;
+    rest->had_tick = is_due_anyway || rest->calm_ticks < CALM_TICKS;
+    return rest->had_tick;
+}
