@@ -8,6 +8,7 @@ enum {
     USE_ONE_TAKE = 8,
 
     HINT_WORDS = TASK_FILE_PAGES / 64,
+    FEW_WORDS = 2,
     FEW_HINTS = 4,
 };
 
@@ -111,7 +112,7 @@ uint32_t mesh_page_ask_for_wake(struct page *bell_page)
 }
 
 /* Fills in all of a claim but its state. False if the page is in no file. */
-static bool locate(struct page_finder *finder, uint32_t index, struct page_claim *claim)
+static inline bool locate(struct page_finder *finder, uint32_t index, struct page_claim *claim)
 {
     uint32_t serial = LOAD_ORDERED(&finder->file->serials[index]);
     const struct known_file *known = &finder->known[serial % PAGE_FILES];
@@ -124,23 +125,35 @@ static bool locate(struct page_finder *finder, uint32_t index, struct page_claim
     return true;
 }
 
+/* A power of two. Pages are leased from the lowest on, so most programs have only a few. */
+static uint32_t words_to_search(const struct page_finder *finder)
+{
+    uint64_t later = 0;
+
+#pragma GCC unroll 16
+    for (uint32_t word = FEW_WORDS; word < HINT_WORDS; word++)
+        later |= LOAD_ORDERED(&finder->bells->hints[word]);
+    return later != 0 ? HINT_WORDS : FEW_WORDS;
+}
+
 /* The first hinted page from `start` on, going round once, that is queued. */
 static bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
                         struct page_claim *claim)
 {
-    const uint64_t from_start = ~UINT64_C(0) << start % 64;
-
     if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
         return false;
-    for (uint32_t step = 0; step <= HINT_WORDS; step++) {
-        uint32_t word = (start / 64 + step) % HINT_WORDS;
+
+    const uint32_t words = words_to_search(finder), first = start / 64 < words ? start : 0;
+    const uint64_t from_first = ~UINT64_C(0) << first % 64;
+    for (uint32_t step = 0; step <= words; step++) {
+        uint32_t word = (first / 64 + step) & (words - 1);
         uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]);
 
         if (bits == 0)
             continue;
         if (!may_yield)
             bits &= ~LOAD_RELAXED(&finder->bells->yielding[word]);
-        bits &= step == 0 ? from_start : step == HINT_WORDS ? ~from_start : bits;
+        bits &= step == 0 ? from_first : step == words ? ~from_first : bits;
         for (; bits != 0; bits &= bits - 1) {
             if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
                 continue;
@@ -160,6 +173,17 @@ bool mesh_pages_waiting(struct page_finder *finder)
     return find_queued(finder, 0, true, &claim);
 }
 
+bool mesh_pages_spot(struct page_finder *finder)
+{
+    struct page_claim claim;
+
+    if (!find_queued(finder, 0, true, &claim))
+        return false;
+    prefetch_call(claim.page);
+    finder->next = claim.index;
+    return true;
+}
+
 static struct node_words *words_of(const struct page_finder *finder)
 {
     return &finder->file->node_words[finder->node];
@@ -169,8 +193,7 @@ static bool try_claim(struct page_finder *finder, struct page_claim *claim)
 {
     uint64_t seen = claim->state;
 
-    /* So that it travels while the CAS does. */
-    __builtin_prefetch(claim->page->request);
+    prefetch_call(claim->page);
     *(finder->took_yielding ? &finder->next_yielding : &finder->next) =
         (claim->index + 1) % TASK_FILE_PAGES;
     claim->state = with_stage(seen, PAGE_RUNNING, finder->node);

@@ -265,6 +265,18 @@ struct page_claim {
 };
 
 bool mesh_pages_waiting(struct page_finder *finder);
+
+/* The same for an idle node, whose next claim then starts with the page that it has found. */
+bool mesh_pages_spot(struct page_finder *finder);
+
+/* All three lines travel at once. */
+static inline void prefetch_call(const struct page *page)
+{
+    prefetch_to_write(page);
+    __builtin_prefetch(page->request);
+    prefetch_to_write(page->response);
+}
+
 bool mesh_pages_claim(struct page_finder *finder, struct page_claim *claim);
 
 /* Says that the task starts now, with the call's limit or 0. True if the host must be woken. */

@@ -36,28 +36,25 @@ static size_t sides_that_can_run(size_t count)
 }
 
 /* With --against it is one more side, for which `sides` has room. Returns how many there are. */
-static size_t add_other_version(struct side *sides, size_t count, enum unit unit)
+static size_t add_other_version(struct side *sides, size_t count, struct target target)
 {
     if (!run_folders.against[0])
         return count;
-    sides[count] =
-        (struct side){.peer = &peer_other_version,
-                      .target = unit == UNIT_TIME ? (struct target){"at most 1.15", 1.15}
-                                                  : (struct target){"at least 0.85", 0.85}};
+    sides[count] = (struct side){.peer = &peer_other_version, .target = target};
     return count + 1;
 }
 
 void row_roundtrip(unsigned nodes)
 {
     struct side sides[] = {{.peer = &peer_direct},
-                           {.peer = &peer_floor, .target = {"at most 4", 4}},
+                           {.peer = &peer_floor, .target = {"at most 3", 3}},
                            {.peer = &peer_socket},
                            {.peer = &peer_zmq},
-                           {.peer = &peer_iceoryx, .target = {"at most 1/3", 1.0 / 3}},
+                           {.peer = &peer_iceoryx, .target = {"at most 1/7", 1.0 / 7}},
                            {0}};
     size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
 
-    compare_times(sides, add_other_version(sides, count, UNIT_TIME),
+    compare_times(sides, add_other_version(sides, count, (struct target){"at most 0.85", 0.85}),
                   (struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
 }
 
@@ -71,31 +68,17 @@ void row_sandboxed(unsigned nodes)
         compare_times(sides, ARRAY_LEN(sides), (struct work){.len = PAYLOAD_SMALL, .nodes = 1});
 }
 
-static struct side *best_peer(struct side *sides, size_t count)
-{
-    struct side *best = &sides[1];
-
-    for (size_t i = 2; i < count; i++)
-        if (report_ratio(&best->result, &sides[i].result, UNIT_RATE) < 1)
-            best = &sides[i];
-    return best;
-}
-
 void row_pipelined(unsigned nodes)
 {
     struct side sides[] = {{.peer = &peer_direct},
-                           {.peer = &peer_socket},
-                           {.peer = &peer_zmq},
-                           {.peer = &peer_iceoryx},
+                           {.peer = &peer_socket, .target = {"at least 4", 4}},
+                           {.peer = &peer_zmq, .target = {"at least 4", 4}},
+                           {.peer = &peer_iceoryx, .target = {"at least 12", 12}},
                            {0}};
     size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
-    size_t all = add_other_version(sides, count, UNIT_RATE);
+    size_t all = add_other_version(sides, count, (struct target){"at least 0.85", 0.85});
 
     rounds_run(sides, all, &(struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .pipelined = true});
-    /* With a peer missing, nobody knows which is the best. */
-    if (count == ARRAY_LEN(sides) - 1)
-        best_peer(sides, count)->target =
-            nodes == 1 ? (struct target){"at least 4", 4} : (struct target){"at least 3", 3};
     print(sides, all, UNIT_RATE);
 }
 
@@ -108,26 +91,27 @@ void row_large(unsigned nodes)
                            {0}};
     size_t count = sides_that_can_run(ARRAY_LEN(sides) - 1);
 
-    compare_times(sides, add_other_version(sides, count, UNIT_TIME),
+    compare_times(sides, add_other_version(sides, count, (struct target){"at most 1.15", 1.15}),
                   (struct work){.len = PAYLOAD_LARGE, .nodes = nodes});
 }
 
-static void compare_with_socket(struct work work)
+static void compare_with_socket(struct work work, struct target target)
 {
-    struct side sides[] = {{.peer = &peer_direct},
-                           {.peer = &peer_socket, .target = {"at most 1.25", 1.25}}};
+    struct side sides[] = {{.peer = &peer_direct}, {.peer = &peer_socket, .target = target}};
 
     compare_times(sides, ARRAY_LEN(sides), work);
 }
 
 void row_sparse(unsigned nodes)
 {
-    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .gap_ms = 10});
+    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes, .gap_ms = 10},
+                        (struct target){"at most 1", 1});
 }
 
 void row_one_core(unsigned nodes)
 {
-    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes});
+    compare_with_socket((struct work){.len = PAYLOAD_SMALL, .nodes = nodes},
+                        (struct target){"at most 1.25", 1.25});
 }
 
 void row_python(unsigned nodes)

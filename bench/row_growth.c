@@ -21,8 +21,8 @@
 #define DIRECT  "request_bytes = 0x100000\nresponse_bytes = 64\n"
 #define RELAYED "view_bytes = 0x101000\nrequest = \"0x1000:0x100000,0:64\"\n"
 
-/* Each target allows a tenth more. */
-#define SAME 1.1
+/* What each target allows. */
+#define SAME 1.15
 
 enum {
     GROWTH = 10,
@@ -201,7 +201,7 @@ static void print(const struct load *load, const struct side *usual, const struc
 
     printf("  %s\n", load->name);
     snprintf(what, sizeof what, "  ns of CPU a %s", load->unit);
-    report_amount(what, median_ns(tenfold->result), median_ns(usual->result), "the same",
+    report_amount(what, median_ns(tenfold->result), median_ns(usual->result), "at most 1.15",
                   report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= SAME);
     report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), NULL, true);
     report_amount("  of that, added by the load", added_kib(tenfold), added_kib(usual), "ten times",

@@ -190,8 +190,8 @@ static struct call *new_request(mesh_client *client, uint32_t arg, const void *b
 
 static void start(mesh_client *client, struct call *call)
 {
-    /* Early if we can, so that call after call uses the same page. */
-    if (!is_in_given_reply(client, call->params.bytes))
+    /* Early if it has no page yet, so that call after call uses the same one. */
+    if (!client->router.direct.reserved_page && !is_in_given_reply(client, call->params.bytes))
         take_back_reply(client);
     mesh_router_send(&client->router, call);
     take_back_reply(client);

@@ -12,6 +12,12 @@
 #define QUIET_NS         NS_PER_MS /* less than any supervisor needs to die and come back */
 #define FIRST_NUDGE_NS   NS_PER_MS
 
+enum {
+    HOLD_OFF_UNIT = 8, /* one pause; so about one first look in this many comes too soon */
+    LONGEST_HOLD_OFF = 64 * HOLD_OFF_UNIT,
+    NEAR_MISS_LOOKS = 24,
+};
+
 static bool is_judged(const struct call *call)
 {
     return call->page->note && note_is_judged(call->page->note, call->number);
@@ -327,12 +333,22 @@ static void lose_lease(struct direct *direct, uint32_t gate)
     disconnect(&direct->base, (mesh_status)why.status, why.message);
 }
 
+static bool has_been_quiet(const struct direct *direct)
+{
+    return direct->base.calls->now - direct->alive_at >= QUIET_NS;
+}
+
+void mesh_direct_rouse(struct direct *direct)
+{
+    direct->woke_a_node = direct->lease && has_been_quiet(direct) && !direct->spin.shares_cpu &&
+                          mesh_doorbell_ring(&direct->lease->bells->bell);
+}
+
 void mesh_direct_check_lease(struct direct *direct)
 {
     struct lease *lease = direct->lease;
 
-    if (!lease ||
-        (lease_gate(lease) == GATE_OPEN && direct->base.calls->now - direct->alive_at < QUIET_NS))
+    if (!lease || (lease_gate(lease) == GATE_OPEN && !has_been_quiet(direct)))
         return;
     bool is_alive = mesh_link_alive(&lease->link);
     uint32_t gate = lease_gate(lease); /* second, as it explains a hang-up */
@@ -495,7 +511,7 @@ static void start_call(struct transport *base, struct call *call)
         call->reader.consumed = 0;
     }
     call->number = queue_page(call->page, params);
-    direct->woke_a_node = mesh_doorbell_ring(&lease->bells->bell);
+    direct->woke_a_node |= mesh_doorbell_ring(&lease->bells->bell);
 
     call->nudge_gap = first_nudge_gap(direct);
     call->nudge_at = direct->base.calls->now + call->nudge_gap;
@@ -557,20 +573,47 @@ const struct transport_ops mesh_direct_ops = {
 struct awaited {
     const struct direct *direct;
     const struct call *wanted;
+    uint32_t looks;
 };
 
 static bool is_ready(void *argument)
 {
-    const struct awaited *awaited = argument;
+    struct awaited *awaited = argument;
 
+    awaited->looks++;
     return find_ended(awaited->direct, awaited->wanted) != NULL;
+}
+
+/*
+ * A look at a running call takes its line away from the node, which has to fetch it again in order
+ * to answer. So we learn how long quick calls take, and look first when most would have ended.
+ */
+static enum spin_outcome spin_for_one(struct direct *direct, const struct call *call)
+{
+    struct awaited awaited = {direct, call, 0};
+
+    lease_prefetch_spare(direct->lease);
+    for (uint32_t i = 0; i < direct->hold_off / HOLD_OFF_UNIT; i++)
+        cpu_relax();
+    __builtin_prefetch(call->page->page->response);
+    enum spin_outcome outcome = mesh_spin_until(&direct->spin, is_ready, &awaited);
+    if (awaited.looks <= 1 || awaited.looks > NEAR_MISS_LOOKS)
+        direct->hold_off -= direct->hold_off > 0;
+    else if (direct->hold_off < LONGEST_HOLD_OFF)
+        direct->hold_off += HOLD_OFF_UNIT;
+    return outcome;
 }
 
 bool mesh_direct_spin(struct direct *direct, const struct call *wanted)
 {
-    enum spin_outcome outcome =
-        mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted});
+    if (doorbell_is_stalled(&direct->lease->bells->bell))
+        return false;
+
     const struct call *newest = TAILQ_LAST(&direct->base.in_flight, call_list);
+    enum spin_outcome outcome =
+        newest == TAILQ_FIRST(&direct->base.in_flight) && !newest->params.is_stream
+            ? spin_for_one(direct, newest)
+            : mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted, 0});
 
     /* We trusted a node that said it was searching, and it has not come. */
     if (outcome == SPIN_FAILED && !direct->woke_a_node &&

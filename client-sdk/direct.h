@@ -29,6 +29,7 @@ struct direct {
     bool copies_in_steps; /* see mesh_client_copy_in_steps */
     bool woke_a_node;     /* for the latest call */
     struct mesh_spin spin;
+    uint32_t hold_off; /* before the first look at a lone call */
 
     struct leased_page *reserved_page;
     uint8_t *reserved; /* in that page */
@@ -42,6 +43,9 @@ extern const struct transport_ops mesh_direct_ops;
 
 /* Gets a lease, which it must not have yet. `link` is as for mesh_lease_open. */
 mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline);
+
+/* Before each call. After a quiet time it starts a node waking, while we look at the socket. */
+void mesh_direct_rouse(struct direct *direct);
 
 /* Gives the lease up if it is of no more use. Its calls then end or move. */
 void mesh_direct_check_lease(struct direct *direct);

@@ -80,6 +80,13 @@ uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len);
 const uint8_t *mesh_lease_copy_response(struct leased_page *leased, const uint8_t *bytes,
                                         size_t len);
 
+/* So that writing the next request will not wait for the node that read the page's last. */
+static inline void lease_prefetch_spare(const struct lease *lease)
+{
+    if (lease->spare_count > 0)
+        prefetch_to_write(lease->spare[lease->spare_count - 1]->page->request);
+}
+
 static inline uint32_t lease_gate(const struct lease *lease)
 {
     return LOAD_ORDERED(lease->notes ? &lease->notes->gate : &lease->file->gate);

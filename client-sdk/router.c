@@ -144,8 +144,9 @@ static mesh_status connect_for(struct router *router, const struct call_params *
 
 static void send_once(struct router *router, struct call *call)
 {
-    mesh_status status = connect_for(router, &call->params);
+    mesh_direct_rouse(&router->direct);
 
+    mesh_status status = connect_for(router, &call->params);
     call->transport = choose(router, &call->params);
     if (status == MESH_CALL_OK)
         call->transport->ops->start(call->transport, call);

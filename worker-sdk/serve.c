@@ -48,7 +48,8 @@ static bool is_wanted(void *argument)
 {
     const struct node *node = argument;
 
-    return work_waits(node) || must_halt() || has_guests(node) != node->is_wary;
+    return mesh_pages_spot(node->finder) || mesh_tickets_waiting(&mesh_sdk.ring) || must_halt() ||
+           has_guests(node) != node->is_wary;
 }
 
 static void stop_searching(const struct node *node)
@@ -159,13 +160,9 @@ static bool serve_ticket(struct node *node)
 static void prefetch_next(const struct node *node, const struct page_claim *claim)
 {
     uint32_t index = (claim->index + 1) % TASK_FILE_PAGES;
-    const struct page *page = &claim->file->pages[index];
 
-    if (!mesh_page_is_hinted(node->finder->bells, index))
-        return;
-    prefetch_to_write(page);
-    __builtin_prefetch(page->request);
-    prefetch_to_write(page->response);
+    if (mesh_page_is_hinted(node->finder->bells, index))
+        prefetch_call(&claim->file->pages[index]);
 }
 
 static void run_page(struct node *node, const struct page_calls *calls)
@@ -185,7 +182,6 @@ static bool serve_page(struct node *node)
     if (!mesh_pages_claim(node->finder, &calls->claim))
         return false;
     node->took_page = true;
-    prefetch_to_write(calls->claim.page->response);
     if (node->backlog)
         prefetch_next(node, &calls->claim);
     if (mesh_sdk_begin_call(node->ctx, node->backlog && node->quick_tasks == QUICK_TASKS))
@@ -215,7 +211,7 @@ static void idle(struct node *node)
 {
     mesh_worker_ctx *ctx = node->ctx;
 
-    node->backlog = false;
+    node->backlog = node->took_page = false;
     node->is_wary = has_guests(node);
     mesh_doorbell_search(node->bell, ctx->node);
     /* One spinner is enough. More would only take CPUs from the callers. */
