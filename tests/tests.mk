@@ -263,14 +263,15 @@ ledger = tests/tools/ledger.c tests/tools/ledger.h
 tests_tools_chaos_SOURCES = \
 	tests/tools/chaos.c tests/tools/chaos.h tests/tools/chaos_caller.c tests/tools/chaos_site.c \
 	$(ledger)
-tests_tools_chaos_LDADD = libclient.la
+tests_tools_chaos_LDADD = libsandbox.a libmanifest.a libbase.a libclient.la $(SECCOMP_LIBS)
 tests_workers_victim_SOURCES = tests/workers/victim.c $(ledger)
 tests_workers_victim_LDADD = libworker.la
 
-KILLS = 100000
+## Kills and pauses, together.
+BLOWS = 200000
 chaos: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) meshvisord tests/tools/chaos tests/workers/victim
-	tests/tools/chaos ./meshvisord tests/workers/victim $(KILLS) $(SEED)
+	tests/tools/chaos ./meshvisord tests/workers/victim $(BLOWS) $(SEED)
 
 else
 

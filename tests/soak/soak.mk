@@ -9,7 +9,7 @@ integration_tests += \
 	tests/integration/stress/test_wraps.py
 check_PROGRAMS += tests/soak/aged tests/soak/soak
 
-killer = tests/tools/chaos_audit.c tests/tools/chaos_killer.c
+killer = tests/tools/chaos_audit.c tests/tools/chaos_guest.c tests/tools/chaos_killer.c
 tests_tools_chaos_SOURCES += $(killer)
 
 tests_soak_soak_SOURCES = \

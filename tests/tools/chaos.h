@@ -17,6 +17,7 @@
 enum {
     MOST_TARGETS = LEDGER_CALLERS + 128,
     CANCEL_MS = 3, /* of a program that hangs */
+    GUESTS = 3,
 };
 
 struct program {
@@ -29,7 +30,7 @@ struct program {
     bool has_window;
     bool has_inbox;
     bool is_plain;
-    bool hangs, is_huge, is_steady; /* see the TRAIT_ values */
+    bool hangs, is_huge, is_steady, emits, is_kept, is_sandboxed; /* see the TRAIT_ values */
 };
 
 /* A caller's. */
@@ -37,6 +38,7 @@ struct habit {
     uint32_t program; /* its index */
     uint32_t depth;   /* 1 uses mesh_client_call */
     bool polls;       /* on mesh_client_fd */
+    bool is_guest;    /* it becomes one of the GUESTS, who are other users than the supervisor's */
 };
 
 /* Who takes part in a run, and at what pace. */
@@ -45,10 +47,12 @@ struct cast {
     uint32_t count;
     const struct habit *habits;
     uint32_t callers;
-    uint32_t workers;           /* processes, of all the programs */
-    uint32_t kills_per_upgrade; /* or 0, if the killer makes none */
-    uint32_t longest_gap_us;    /* between the killer's strikes */
-    uint32_t longest_rest_us;   /* between a caller's bursts; 0 for no rest */
+    uint32_t workers;            /* processes, of all the programs */
+    uint32_t kills_per_upgrade;  /* or 0, if the killer makes none */
+    uint32_t longest_gap_us;     /* between the killer's strikes */
+    uint32_t most_extra_strikes; /* that follow one without a gap */
+    const char *log_size;        /* for --log-size, or NULL */
+    uint32_t longest_rest_us;    /* between a caller's bursts; 0 for no rest */
 };
 
 /* A supervisor, with a folder of its own that holds all its files and the ledger. */
@@ -57,6 +61,7 @@ struct site {
     const struct cast *cast;
     struct ledger *ledger;
     pid_t supervisor;
+    bool has_guests, has_sandboxes; /* without them, those in the cast are like the rest */
 };
 
 struct target {
@@ -84,7 +89,7 @@ void site_stop(struct site *site);
 /* Removes the folder. After any complaint it keeps it, and exits with status 1. */
 void site_close(const struct site *site);
 
-uint32_t traits_of(const struct program *program);
+uint32_t traits_of(const struct site *site, const struct program *program);
 
 /* A child that ends when we do, however that happens. */
 pid_t fork_tied(int death_signal);
@@ -99,7 +104,7 @@ void killer_start(struct killer *killer);
 void killer_stop(struct killer *killer);
 
 /* Some more kills, and then a calm in which every call must end. False after any complaint. */
-bool killer_round(struct killer *killer, uint64_t most_kills);
+bool killer_round(struct killer *killer);
 
 /* A round with no kills, so that only the supervisor can end the tasks that hang in it. */
 void killer_truce(struct killer *killer);
@@ -109,6 +114,13 @@ void killer_report(const struct killer *killer);
 
 /* chaos_caller.c */
 _Noreturn void caller_run(const struct site *site, uint32_t seat, uint64_t seed);
+
+/* chaos_guest.c. The first is false if we may not change our user. */
+bool guests_are_possible(void);
+void guest_become(uint8_t guest);
+
+/* Looks through the shared memory that this process has descriptors of, for other users' bytes. */
+void guest_search(struct ledger *ledger, uint8_t guest);
 
 /* chaos_audit.c. It prints the totals too. */
 void audit_calls(const struct site *site);

@@ -15,6 +15,7 @@
 
 enum {
     KILLS_PER_CALM = 100,
+    MOST_FUSES = 2, /* on offer at once */
     LONGEST_PAUSE_US = 5000,
     HANGS_PER_TRUCE = 4, /* for each remedy */
 };
@@ -125,7 +126,10 @@ static void end_caller(struct killer *killer, uint32_t seat)
 
 static void pause_target(struct killer *killer, struct target *target)
 {
-    killer->pauses += send_signal(target, SIGSTOP);
+    if (target->resume_at != 0 || !send_signal(target, SIGSTOP))
+        return;
+    killer->pauses++;
+    killer->template_pauses += target->is_template;
     target->resume_at = clock_now() + random_below(&killer->random, LONGEST_PAUSE_US) * NS_PER_US;
 }
 
@@ -154,7 +158,8 @@ static void replace_if_ended(struct killer *killer, uint32_t seat)
 
 static void offer_fuse(struct fuses *fuses)
 {
-    STORE_ORDERED(&fuses->offered, LOAD_ORDERED(&fuses->lit) + 1);
+    if (LOAD_ORDERED(&fuses->offered) < LOAD_ORDERED(&fuses->lit) + MOST_FUSES)
+        ADD_ORDERED(&fuses->offered, 1);
 }
 
 static void strike_caller(struct killer *killer)
@@ -188,7 +193,6 @@ static void strike_worker(struct killer *killer)
         forget(target);
     } else if (dice == 1) {
         pause_target(killer, target);
-        killer->template_pauses += target->is_template;
     } else {
         offer_fuse(&killer->site.ledger->worker_fuses);
     }
@@ -251,6 +255,15 @@ static void revise_a_program(struct killer *killer)
     killer->revisions++;
 }
 
+/* The killer must wait for a CPU after each nap, and meanwhile calls go by unharmed. */
+static void strike_volley(struct killer *killer)
+{
+    uint32_t strikes = 1 + random_below(&killer->random, 1 + killer->site.cast->most_extra_strikes);
+
+    while (strikes-- > 0)
+        (random_below(&killer->random, 16) == 0 ? strike_caller : strike_worker)(killer);
+}
+
 static void storm(struct killer *killer, uint64_t until_kills)
 {
     const struct cast *cast = killer->site.cast;
@@ -263,10 +276,7 @@ static void storm(struct killer *killer, uint64_t until_kills)
         if (cast->kills_per_upgrade > 0 &&
             killer->revisions < killer_kills(killer) / cast->kills_per_upgrade)
             revise_a_program(killer);
-        if (random_below(&killer->random, 16) == 0)
-            strike_caller(killer);
-        else
-            strike_worker(killer);
+        strike_volley(killer);
         nap(random_below(&killer->random, cast->longest_gap_us));
     }
 }
@@ -285,12 +295,12 @@ static void end_calm(struct ledger *ledger)
         ADD_ORDERED(&ledger->calm, 1);
 }
 
-bool killer_round(struct killer *killer, uint64_t most_kills)
+bool killer_round(struct killer *killer)
 {
     struct ledger *ledger = killer->site.ledger;
 
     end_calm(ledger);
-    storm(killer, clock_earlier(most_kills, killer_kills(killer) + KILLS_PER_CALM));
+    storm(killer, killer_kills(killer) + KILLS_PER_CALM);
     await_calm(killer);
     await_end_of_hangs(ledger);
     return LOAD_ORDERED(&ledger->complaints) == 0;

@@ -51,6 +51,9 @@ pid_t fork_tied(int death_signal)
         err(1, "fork");
     if (child == 0 && (prctl(PR_SET_PDEATHSIG, death_signal) < 0 || getppid() != parent))
         _exit(1);
+    /* So that a Ctrl-C, or a signal from timeout(1), reaches only us. */
+    if (child == 0)
+        setpgid(0, 0);
     return child;
 }
 
@@ -73,17 +76,20 @@ static void copy_executable(const char *from, const char *to)
     close(out);
 }
 
-uint32_t traits_of(const struct program *program)
+uint32_t traits_of(const struct site *site, const struct program *program)
 {
     return (program->takes_poison ? TRAIT_TAKES_POISON : 0U) |
            (program->has_window ? TRAIT_HAS_WINDOW : 0U) | (program->hangs ? TRAIT_HANGS : 0U) |
-           (program->is_huge ? TRAIT_HUGE : 0U) | (program->is_steady ? TRAIT_STEADY : 0U);
+           (program->is_huge ? TRAIT_HUGE : 0U) | (program->is_steady ? TRAIT_STEADY : 0U) |
+           (program->emits ? TRAIT_EMITS : 0U) | (program->is_kept ? TRAIT_KEPT : 0U) |
+           (program->is_sandboxed && site->has_sandboxes ? TRAIT_SANDBOXED : 0U);
 }
 
 /* One edition in four needs another task file, or another view if that loses no records. */
-static void write_layout(FILE *file, const struct program *program, uint32_t edition)
+static void write_layout(FILE *file, const struct program *program, uint32_t traits,
+                         uint32_t edition)
 {
-    const unsigned payload = payload_limit(traits_of(program));
+    const unsigned payload = payload_limit(traits);
     const unsigned window = program->has_window ? 2 * payload : 0;
     bool differs = edition % 4 == 3;
 
@@ -101,10 +107,22 @@ static void write_layout(FILE *file, const struct program *program, uint32_t edi
     fprintf(file, "view_bytes = %u\n", window + (program->has_inbox ? 0x10000 : 0));
 }
 
+/* A sandbox passes on none of our variables, and LeakSanitizer cannot work in one. */
+static void write_surroundings(FILE *file, uint32_t traits, uint32_t edition)
+{
+    const char *ledger = getenv(LEDGER_VARIABLE);
+
+    fprintf(file, "env = [\"EDITION=%u\", \"%s=%s\"%s]\n", edition, LEDGER_VARIABLE, ledger,
+            traits & TRAIT_SANDBOXED ? ", \"ASAN_OPTIONS=detect_leaks=0\"" : "");
+    if (traits & TRAIT_SANDBOXED)
+        fprintf(file, "sandbox = true\nwrite_paths = [\"%s\"]\n", ledger);
+}
+
 /* Whole or not at all, since a scan may be reading it. */
 void site_revise(const struct site *site, const struct program *program, uint32_t edition)
 {
     char draft[PATH_MAX], path[PATH_MAX];
+    uint32_t traits = traits_of(site, program);
 
     snprintf(draft, sizeof draft, "%s/draft", site->folder);
     snprintf(path, sizeof path, "%s/catalog/%s/program.toml", site->folder, program->name);
@@ -115,15 +133,17 @@ void site_revise(const struct site *site, const struct program *program, uint32_
     fprintf(file,
             "backends = [\"native\"]\nautostart = true\nbackoff_ms = 1\nbackoff_max_ms = 1\n"
             "counters = [\"runs\"]\nnodes = %u\nretries = %u\nparam = %u\n%s",
-            program->nodes, program->retries, traits_of(program), program->keys);
-    fprintf(file, "args = [\"%s\", \"%s\"]\nenv = [\"EDITION=%u\"]\n",
-            program->is_plain ? "plain" : "extended", program->feeds ? program->feeds : "",
-            edition);
+            program->nodes, program->retries, traits, program->keys);
+    fprintf(file, "args = [\"%s\", \"%s\"]\n", program->is_plain ? "plain" : "extended",
+            program->feeds ? program->feeds : "");
     if (program->threaded && !strstr(program->keys, POOL))
         fputs("isolation = \"thread\"\n", file);
     if (program->hangs)
         fprintf(file, "cancel_ms = %d\n", CANCEL_MS);
-    write_layout(file, program, edition);
+    if (program->is_kept)
+        fputs("max_tasks = 1\n", file);
+    write_surroundings(file, traits, edition);
+    write_layout(file, program, traits, edition);
     if (fclose(file) != 0 || rename(draft, path) < 0)
         err(1, "%s", path);
 }
@@ -164,13 +184,14 @@ static void add_program(const struct site *site, const struct program *program, 
 static _Noreturn void exec_supervisor(const struct site *site, const char *meshvisord)
 {
     char catalog[PATH_MAX], state[PATH_MAX], output[PATH_MAX];
+    const char *log_size = site->cast->log_size;
 
     snprintf(catalog, sizeof catalog, "%s/catalog", site->folder);
     snprintf(state, sizeof state, "%s/state", site->folder);
     snprintf(output, sizeof output, "%s/stderr", site->folder);
     dup2(open(output, O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
     execl(meshvisord, meshvisord, "--catalog", catalog, "--state", state, "--socket", site->socket,
-          "--no-watch", (char *)NULL);
+          "--no-watch", log_size ? "--log-size" : NULL, log_size, (char *)NULL);
     err(1, "%s", meshvisord);
 }
 
@@ -198,7 +219,8 @@ void site_open(struct site *site, const struct cast *cast, const char *meshvisor
     char path[PATH_MAX];
 
     snprintf(site->folder, sizeof site->folder, "%s/chaos-XXXXXX", temporary ? temporary : "/tmp");
-    if (!mkdtemp(site->folder))
+    /* Guests must reach the socket. */
+    if (!mkdtemp(site->folder) || chmod(site->folder, 0710) < 0)
         err(1, "%s", site->folder);
     snprintf(site->socket, sizeof site->socket, "%s/control", site->folder);
     snprintf(path, sizeof path, "%s/ledger", site->folder);

@@ -19,7 +19,13 @@ enum {
     LONGEST_FUSE_NS = 20000,
     LONGEST_NAP_NS = 10 * 1000 * 1000,
     STEADY_REQUEST = 16 * 1024,
+    LARGEST_JOINED_PIECE = 4096,
+    PART_SHIFT = 24, /* above any offset */
 };
+
+/* Their product is 1, modulo 2 to the 64th. */
+#define SCRAMBLER   UINT64_C(0x9e3779b97f4a7c15)
+#define UNSCRAMBLER UINT64_C(0xf1de83e19937733d)
 
 struct ledger *ledger_map(const char *path)
 {
@@ -47,6 +53,11 @@ void ledger_complain(struct ledger *ledger, const char *format, ...)
     va_end(args);
 }
 
+void ledger_note(struct ledger *ledger, enum case_kind kind)
+{
+    ADD_ORDERED(&ledger->cases[kind], 1);
+}
+
 uint32_t random_below(uint64_t *state, uint32_t bound)
 {
     return (uint32_t)(seed_next(state) % bound);
@@ -60,7 +71,7 @@ void fuse_consider(struct fuses *fuses, uint32_t call)
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
     timer_t timer;
 
-    if (lit == LOAD_RELAXED(&fuses->offered) || random_below(&state, 8) != 0 ||
+    if (lit >= LOAD_RELAXED(&fuses->offered) || random_below(&state, 8) != 0 ||
         SWAP_ORDERED(&burning, 1))
         return;
     if (!CAS_ORDERED(&fuses->lit, &lit, lit + 1)) {
@@ -135,12 +146,30 @@ static void plan_rooms(struct plan *plan, uint64_t *state, uint32_t traits)
     plan->searches = one_in(state, 64);
 }
 
+/* A stream's piece may be larger than its ring. Joined ones must fit beside the response. */
+static void plan_pieces(struct plan *plan, uint64_t *state, uint32_t traits)
+{
+    const uint32_t room = payload_limit(traits) - MOST_PIECES * LARGEST_JOINED_PIECE;
+
+    plan->is_stream = !(traits & TRAIT_HAS_WINDOW) && !one_in(state, 4);
+    plan->pieces = random_below(state, MOST_PIECES + 1);
+    for (uint32_t i = 0; i < plan->pieces; i++) {
+        plan->piece_lens[i] = draw_length(state, traits);
+        if (!plan->is_stream)
+            plan->piece_lens[i] %= LARGEST_JOINED_PIECE;
+    }
+    if (plan->response_len > room)
+        plan->response_len = room;
+}
+
 struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t traits)
 {
     uint64_t state = ledger->seed << 32 ^ call;
     struct plan plan = {0};
 
     plan_rooms(&plan, &state, traits);
+    if (traits & TRAIT_EMITS)
+        plan_pieces(&plan, &state, traits);
     plan.work_ns = one_in(&state, 8) ? random_below(&state, 20000) : 0;
     plan.nap_ns = one_in(&state, 32) ? random_below(&state, 300000) : 0;
     /* Huge requests are few, and some of them must be retried after an edit. */
@@ -158,28 +187,43 @@ struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t tra
     return plan;
 }
 
-static uint64_t payload_word(uint32_t call, bool is_response, size_t off)
+/* The fold makes even the first byte depend on the call. */
+static uint64_t payload_word(uint32_t call, uint32_t part, size_t off)
 {
-    return ((uint64_t)call << 32 | off | is_response) * 0x9e3779b97f4a7c15U + call;
+    uint64_t word = ((uint64_t)call << 32 | part << PART_SHIFT | off) * SCRAMBLER;
+
+    return word ^ word >> 32;
 }
 
-void payload_fill(uint8_t *bytes, size_t len, uint32_t call, bool is_response)
+static uint64_t unscramble(uint64_t word)
+{
+    return (word ^ word >> 32) * UNSCRAMBLER;
+}
+
+uint32_t payload_owner(uint64_t first, uint64_t second)
+{
+    uint64_t origin = unscramble(first);
+
+    return unscramble(second) == origin + sizeof first ? (uint32_t)(origin >> 32) : 0;
+}
+
+void payload_fill(uint8_t *bytes, size_t len, uint32_t call, uint32_t part)
 {
     uint64_t word;
     size_t off = 0;
 
-    for (; word = payload_word(call, is_response, off), off + sizeof word < len; off += sizeof word)
+    for (; word = payload_word(call, part, off), off + sizeof word < len; off += sizeof word)
         memcpy(bytes + off, &word, sizeof word);
     if (off < len)
         memcpy(bytes + off, &word, len - off);
 }
 
-bool payload_matches(const uint8_t *bytes, size_t len, uint32_t call, bool is_response)
+bool payload_matches(const uint8_t *bytes, size_t len, uint32_t call, uint32_t part)
 {
     uint64_t word;
     size_t off = 0;
 
-    for (; word = payload_word(call, is_response, off), off + sizeof word < len; off += sizeof word)
+    for (; word = payload_word(call, part, off), off + sizeof word < len; off += sizeof word)
         if (memcmp(bytes + off, &word, sizeof word) != 0)
             return false;
     return off == len || memcmp(bytes + off, &word, len - off) == 0;

@@ -23,6 +23,7 @@ enum {
     HUGE_PAYLOAD = 1536 * 1024, /* more than a node will copy */
     RECORD_BYTES = 256,
     RECORDS_PER_CALL = 8, /* that a producer pushes */
+    MOST_PIECES = 6,
 };
 
 /* The bits of a victim's `param`. */
@@ -37,6 +38,16 @@ enum {
      * much the same length and small responses, and the killer spares their workers.
      */
     TRAIT_STEADY = 16,
+    TRAIT_EMITS = 32,
+    TRAIT_KEPT = 64, /* its pieces pass through a keeper, and are lost if that is killed first */
+    TRAIT_SANDBOXED = 128,
+};
+
+/* A call's payloads. */
+enum {
+    PART_REQUEST,
+    PART_RESPONSE,
+    PART_PIECE, /* plus its number */
 };
 
 enum {
@@ -67,13 +78,32 @@ enum remedy {
     REMEDIES,
 };
 
+/* What a run has to meet, or it would prove nothing about it. */
+enum case_kind {
+    CASE_STREAM_WHOLE,
+    CASE_STREAM_CUT,     /* by a death, after some pieces */
+    CASE_STREAM_LEFT,    /* by its reader, after some pieces */
+    CASE_STREAM_RETRIED, /* after a death before its first piece */
+    CASE_RETRY_WITHHELD, /* after a death that came later */
+    CASE_PIECES_JOINED,
+    CASE_CANCELLED_EARLY, /* without a look at whether it had started */
+    CASE_SANDBOXED_OK,
+    CASE_SANDBOXED_KILLED,
+    CASE_GUEST_OK,
+    CASE_GUEST_KILLED,
+    CASE_GUEST_SEARCH, /* that came upon its own user's bytes, and so could have found others' */
+    CASES,
+};
+
 struct entry {
     uint8_t program; /* 1 + its index; 0 if the caller was killed before it could send the call */
     uint8_t runs;
     uint8_t verdict;
     bool started;
-    bool was_told;          /* by mesh_ctx_cancelled */
-    uint8_t pushed, popped; /* a bit for each of its records */
+    bool was_told;             /* by mesh_ctx_cancelled */
+    uint8_t pushed, popped;    /* a bit for each of its records */
+    uint8_t emitted, received; /* pieces */
+    uint8_t guest;             /* 1 + the number of the user who sent it, or 0 for our own */
 };
 
 /* A caller's place, which passes to the next when it is killed. */
@@ -105,6 +135,7 @@ struct ledger {
     struct seat seats[LEDGER_CALLERS];
     uint32_t pops_under_way; /* in the end, those that a death cut short */
     uint32_t hangs[REMEDIES];
+    uint64_t cases[CASES];
     uint32_t ticket_wraps, page_wraps;
     uint32_t upgrades, rollbacks, scalings, changes_failed; /* of the soak's administrator */
     struct gauge gauge;
@@ -116,9 +147,11 @@ struct plan {
     uint32_t request_len, response_len;
     uint32_t written_len; /* of the response's room, which may be far more than it answers */
     uint32_t work_ns, nap_ns;
-    bool poison;   /* it crashes its worker */
-    bool edits;    /* its request, in place */
-    bool searches; /* the whole of both rooms for foreign bytes, and not only their starts */
+    bool poison;    /* it crashes its worker */
+    bool edits;     /* its request, in place */
+    bool searches;  /* the whole of both rooms for foreign bytes, and not only their starts */
+    bool is_stream; /* or its pieces are joined to its response */
+    uint32_t pieces, piece_lens[MOST_PIECES]; /* it emits them before it crashes or hangs */
     enum conduct conduct;
     enum remedy remedy;
 };
@@ -130,6 +163,8 @@ struct ledger *ledger_map(const char *path);
 void ledger_complain(struct ledger *ledger, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+void ledger_note(struct ledger *ledger, enum case_kind kind);
+
 /* Takes a fuse now and then, if one is on offer. */
 void fuse_consider(struct fuses *fuses, uint32_t call);
 
@@ -140,9 +175,12 @@ bool ledger_has_hanging_task(void);
 uint32_t payload_limit(uint32_t traits);
 struct plan ledger_plan(const struct ledger *ledger, uint32_t call, uint32_t traits);
 
-/* Each call's request, and each one's response, has bytes of its own. */
-void payload_fill(uint8_t *bytes, size_t len, uint32_t call, bool is_response);
-bool payload_matches(const uint8_t *bytes, size_t len, uint32_t call, bool is_response);
+/* Each part of each call has bytes of its own. */
+void payload_fill(uint8_t *bytes, size_t len, uint32_t call, uint32_t part);
+bool payload_matches(const uint8_t *bytes, size_t len, uint32_t call, uint32_t part);
+
+/* The call that two aligned words in a row come from, or 0 if they are no payload's. */
+uint32_t payload_owner(uint64_t first, uint64_t second);
 
 uint32_t random_below(uint64_t *state, uint32_t bound);
 

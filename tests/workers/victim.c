@@ -2,8 +2,8 @@
  * The kill test's worker:  victim plain|extended CONSUMER
  *
  * It enters each run of a call in the ledger, before anything else. Then it searches the call's
- * rooms for the bytes of any other, and leaves its own there. Unless CONSUMER is empty, each call
- * pushes records there. A policy's task pops them.
+ * rooms for the bytes of any other, leaves its own there, and emits any pieces. Unless CONSUMER is
+ * empty, each call pushes records there. A policy's task pops them.
  */
 #include "abi/atomics.h"
 #include "abi/forks.h"
@@ -11,6 +11,8 @@
 #include "daemon/logs/log.h"
 #include "tests/tools/ledger.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <mesh/worker.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -72,7 +74,7 @@ static void push_records(const mesh_worker_ctx *ctx, struct ledger *ledger, uint
         return;
     for (; record.part < RECORDS_PER_CALL; record.part++) {
         payload_fill(record.filling, sizeof record.filling, call * RECORDS_PER_CALL + record.part,
-                     false);
+                     PART_REQUEST);
         if (!mesh_ctx_push(ctx, slot, &record, sizeof record))
             return;
         OR_ORDERED(&ledger->entries[call].pushed, (uint8_t)(1 << record.part));
@@ -83,7 +85,7 @@ static void enter_record(struct ledger *ledger, const struct record *record)
 {
     if (record->call > LOAD_ORDERED(&ledger->last_call) || record->part >= RECORDS_PER_CALL ||
         !payload_matches(record->filling, sizeof record->filling,
-                         record->call * RECORDS_PER_CALL + record->part, false))
+                         record->call * RECORDS_PER_CALL + record->part, PART_REQUEST))
         ledger_complain(ledger, "a record of call %u is torn", record->call);
     else if (OR_ORDERED(&ledger->entries[record->call].popped, (uint8_t)(1 << record->part)) >>
                  record->part &
@@ -152,7 +154,8 @@ static void check_request(const mesh_worker_ctx *ctx, struct ledger *ledger, uin
 {
     mesh_view request = mesh_ctx_request(ctx);
 
-    if (mesh_view_len(request) != len || !payload_matches(mesh_view_ptr(request), len, mark, false))
+    if (mesh_view_len(request) != len ||
+        !payload_matches(mesh_view_ptr(request), len, mark, PART_REQUEST))
         ledger_complain(ledger, "call %u has the wrong request", call);
 }
 
@@ -163,8 +166,42 @@ static void soil_rooms(const mesh_worker_ctx *ctx, uint32_t call, struct plan pl
     uint32_t len = plan.request_len + (plan.request_len < payload_limit(mesh_ctx_param(ctx)));
 
     if (plan.edits)
-        payload_fill(mesh_view_ptr(mesh_ctx_request(ctx)), len, ~call, false);
-    payload_fill(mesh_view_ptr(mesh_ctx_response(ctx)), plan.written_len, call, true);
+        payload_fill(mesh_view_ptr(mesh_ctx_request(ctx)), len, ~call, PART_REQUEST);
+    payload_fill(mesh_view_ptr(mesh_ctx_response(ctx)), plan.written_len, call, PART_RESPONSE);
+}
+
+/* Without a keeper between them, a piece that was emitted is one that the caller will get. */
+static void check_first_to_emit(struct ledger *ledger, uint32_t call, uint32_t traits)
+{
+    struct entry *entry = &ledger->entries[call];
+    uint8_t emitted = SWAP_ORDERED(&entry->emitted, 0);
+
+    if (traits & TRAIT_KEPT ? LOAD_ORDERED(&entry->received) > 0 : emitted > 0)
+        ledger_complain(ledger, "call %u ran again after it had emitted", call);
+}
+
+/* False if the call was cancelled. */
+static bool emit_pieces(const mesh_worker_ctx *ctx, struct ledger *ledger, uint32_t call,
+                        struct plan plan)
+{
+    uint8_t piece[LARGEST_PAYLOAD];
+
+    for (uint32_t i = 0; i < plan.pieces; i++) {
+        payload_fill(piece, plan.piece_lens[i], call, PART_PIECE + i);
+        fuse_consider(&ledger->worker_fuses, call ^ i << 29);
+        if (!mesh_ctx_emit(ctx, piece, plan.piece_lens[i]))
+            return false;
+        ADD_ORDERED(&ledger->entries[call].emitted, 1);
+    }
+    return true;
+}
+
+static void check_confinement(struct ledger *ledger)
+{
+    static uint32_t checked;
+
+    if (!SWAP_ORDERED(&checked, 1) && (open("../..", O_RDONLY) >= 0 || errno != EACCES))
+        ledger_complain(ledger, "a sandboxed worker can open the test's folder");
 }
 
 static void misbehave(const mesh_worker_ctx *ctx, struct ledger *ledger, struct plan plan)
@@ -185,6 +222,9 @@ static uint32_t run_call(const mesh_worker_ctx *ctx, struct ledger *ledger, uint
     uint32_t traits = mesh_ctx_param(ctx);
 
     ADD_ORDERED(&entry->runs, 1);
+    check_first_to_emit(ledger, call, traits);
+    if (traits & TRAIT_SANDBOXED)
+        check_confinement(ledger);
     mesh_ctx_count(ctx, 0, 1);
     note_wrap(ctx, ledger, !(traits & TRAIT_HAS_WINDOW));
     if (!(traits & TRAIT_STEADY))
@@ -194,6 +234,10 @@ static uint32_t run_call(const mesh_worker_ctx *ctx, struct ledger *ledger, uint
     check_request(ctx, ledger, call, plan.request_len, call);
     search_rooms(ctx, ledger, call, plan);
     soil_rooms(ctx, call, plan);
+    if (!emit_pieces(ctx, ledger, call, plan)) {
+        entry->was_told = true;
+        return call;
+    }
     misbehave(ctx, ledger, plan);
     work(plan);
     /* Again, since a request has to stay whole even if its caller gives up or dies meanwhile. */
