@@ -136,34 +136,42 @@ static uint32_t words_to_search(const struct page_finder *finder)
     return later != 0 ? HINT_WORDS : FEW_WORDS;
 }
 
+/* The first page that is queued, of those that are hinted in this part of a word. */
+static inline bool find_in_word(struct page_finder *finder, uint32_t word, uint64_t part,
+                                bool may_yield, struct page_claim *claim)
+{
+    uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]) & part;
+
+    if (bits != 0 && !may_yield)
+        bits &= ~LOAD_RELAXED(&finder->bells->yielding[word]);
+    for (; bits != 0; bits &= bits - 1) {
+        if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
+            continue;
+        claim->state = LOAD_ORDERED(&claim->page->state);
+        if (page_stage(claim->state) == PAGE_QUEUED)
+            return true;
+    }
+    return false;
+}
+
 /* The first hinted page from `start` on, going round once, that is queued. */
 static bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
                         struct page_claim *claim)
 {
+    const uint64_t all = ~UINT64_C(0), from_start = all << start % 64;
+    const uint32_t first = start / 64;
+
     if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
         return false;
+    bool found = find_in_word(finder, first, from_start, may_yield, claim);
+    for (uint32_t step = 1, words = found ? 0 : words_to_search(finder); !found && step <= words;
+         step++) {
+        uint32_t word = ((first < words ? first : words - 1) + step) & (words - 1);
 
-    const uint32_t words = words_to_search(finder), first = start / 64 < words ? start : 0;
-    const uint64_t from_first = ~UINT64_C(0) << first % 64;
-    for (uint32_t step = 0; step <= words; step++) {
-        uint32_t word = (first / 64 + step) & (words - 1);
-        uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]);
-
-        if (bits == 0)
-            continue;
-        if (!may_yield)
-            bits &= ~LOAD_RELAXED(&finder->bells->yielding[word]);
-        bits &= step == 0 ? from_first : step == words ? ~from_first : bits;
-        for (; bits != 0; bits &= bits - 1) {
-            if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
-                continue;
-            claim->state = LOAD_ORDERED(&claim->page->state);
-            /* Again, since the host pauses the gate before it queues a retry that must wait. */
-            if (page_stage(claim->state) == PAGE_QUEUED)
-                return LOAD_ORDERED(&finder->file->gate) == GATE_OPEN;
-        }
+        found = find_in_word(finder, word, word == first ? ~from_start : all, may_yield, claim);
     }
-    return false;
+    /* Again, since the host pauses the gate before it queues a retry that must wait. */
+    return found && LOAD_ORDERED(&finder->file->gate) == GATE_OPEN;
 }
 
 bool mesh_pages_waiting(struct page_finder *finder)

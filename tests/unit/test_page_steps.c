@@ -228,6 +228,32 @@ START_TEST(a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed)
 }
 END_TEST
 
+/* Each loop has pages up to another power of two, since a search skips the words that are unused.
+ */
+START_TEST(claims_go_once_round_the_pages_from_wherever_the_last_was)
+{
+    uint64_t random = (uint64_t)_i + 1;
+
+    for (int round = 0; round < 50; round++) {
+        const uint32_t start = finder.next = unit_random(&random, TASK_FILE_PAGES);
+
+        for (int calls = 0; calls < 8; calls++) {
+            uint32_t index = unit_random(&random, TASK_FILE_PAGES >> _i);
+
+            tasks.serials[index] = ADMINS_SERIAL;
+            mesh_page_queue(&admins.pages[index], &bells, index);
+        }
+        for (uint32_t step = 0; step < TASK_FILE_PAGES; step++) {
+            uint32_t index = (start + step) % TASK_FILE_PAGES;
+
+            if (page_stage(admins.pages[index].state) == PAGE_QUEUED)
+                ck_assert(mesh_pages_claim(&finder, &claim) && claim.index == index);
+        }
+        ck_assert(!mesh_pages_spot(&finder));
+    }
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, NULL);
@@ -243,4 +269,5 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_page_is_served_only_from_the_file_that_the_host_names);
     tcase_add_test(tests, a_file_does_not_pass_for_the_next_in_its_place);
     tcase_add_test(tests, a_page_that_is_queued_after_the_gate_has_closed_is_not_claimed);
+    tcase_add_loop_test(tests, claims_go_once_round_the_pages_from_wherever_the_last_was, 0, 6);
 }
