@@ -5,8 +5,8 @@ python_sources = $(addprefix client-sdk/python/meshvisor/,$(python_names))
 python_names = \
 	__init__.py _access.py _arguments.py _async_streams.py _boot.py _by_value.py _client.py \
 	_dispatcher.py _errors.py _executor.py _future.py _handles.py _library.py _manifest.py \
-	_mapping.py _native.pyi _pacing.py _pickling.py _plain.py _programs.py _serve.py _session.py \
-	_streams.py _worker.py py.typed
+	_mapping.py _native.pyi _pacing.py _pickling.py _plain.py _plain_arrays.py _programs.py \
+	_serve.py _session.py _streams.py _worker.py py.typed
 EXTRA_DIST += $(python_sources) client-sdk/python/README.md client-sdk/python/backend.py \
 	client-sdk/python/examples/samples.py client-sdk/python/examples/thumbnails.py pyproject.toml
 

@@ -11,12 +11,12 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 
 from ._errors import Failed
 from ._native import LARGE_BUFFER
+from ._plain_arrays import make_array
 
 if TYPE_CHECKING:
     from ._native import Part
@@ -29,7 +29,6 @@ _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
 # As SystemExit would end the caller, these would end its loop or hang an await, or have it build
 # something of a size that the worker has chosen.
 _STEERING = (StopIteration, StopAsyncIteration, SyntaxError, BaseExceptionGroup)
-_LONGEST_DTYPE = 64 * 1024
 _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
@@ -128,26 +127,11 @@ def _keys(values: list[Any]) -> list[Any]:
 def _error(name: str, *args: object) -> Exception:
     if not (kind := _builtin_error(name)):
         raise ValueError("it names no builtin exception")
-    return kind(*args)
-
-
-def _is_description(value: object) -> bool:
-    if isinstance(value, (list, tuple)):
-        return all(map(_is_description, value))
-    return type(value) in (str, int)
-
-
-def _numpy(description: Any, shape: Any, data: Any, is_scalar: Any) -> Any:
-    if not _is_description(description) or len(repr(description)) > _LONGEST_DTYPE:
-        raise ValueError("it has an array of no known type")
-    numpy = import_module("numpy")
-    dtype = import_module("numpy.lib.format").descr_to_dtype(description)
-    if dtype.hasobject:
-        raise ValueError("it has an array of objects")
-    value = numpy.ndarray(_expect(list, shape), dtype, _expect(bytearray, data))
-    if value.nbytes != len(data) or value.size > len(data) or any(size < 0 for size in shape):
-        raise ValueError("it has an array of the wrong size")
-    return value[()] if is_scalar is True else value
+    error = kind(*args)
+    # To print it, Python 3.11 would read memory at that offset.
+    if isinstance(error, UnicodeError) and getattr(error, "start", 0) < 0:
+        raise ValueError("it has an error before the start of a text")
+    return error
 
 
 # Each takes the members of a list.
@@ -158,7 +142,7 @@ _MAKERS: dict[str, Callable[[list[Any]], object]] = {
     "dict": lambda items: dict(zip(_keys(items[::2]), items[1::2], strict=True)),
     "complex": lambda items: complex(*(_expect(float, item) for item in items)),
     "array": lambda items: array.array(items[0], _expect(bytearray, items[1])),
-    "numpy": lambda items: _numpy(*items),
+    "numpy": lambda items: make_array(*items),
     "error": lambda items: _error(*items),
 }
 

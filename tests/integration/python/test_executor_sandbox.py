@@ -200,10 +200,15 @@ EIGHT = {"bytearray": {"bytes": 8}}
     {"range": [10**12]}, {"error": ["SyntaxError", "", ["", 1, 1, "abc", 1, 10**12]]},
     {"numpy": [{"tuple": ["u1", {"bytes": 0}]}, [8], EIGHT, False]},
     {"set": [{"int": hex(i * (2**61 - 1))} for i in range(100)]}, {"dict": [1]}, {"other": []}, {},
+    {"error": ["UnicodeDecodeError", "", {"bytes": 1}, -2**40, 1 - 2**40, ""]},
+    {"numpy": ["<M8[s/0]", [1], EIGHT, False]}, {"numpy": ["<M8[0s]", [1], EIGHT, False]},
+    {"numpy": [[["a", "<u8"], ["b", [], [2] * 30]], [1], EIGHT, False]},
+    {"numpy": ["<U1073741826", [1], EIGHT, False]}, {"numpy": ["<U2", [], EIGHT, True]},
+    {"numpy": [[["a", ">U1", [2]]], [1], EIGHT, False]},
 ], ids=lambda tree: json.dumps(tree)[:40])
 def test_a_reply_that_would_harm_the_caller_is_refused(tree):
     with pytest.raises(meshvisor.Failed, match="not plain data"):
-        _plain.decode(json.dumps(tree).encode() + b"\0" + bytes(8), buffers=())
+        _plain.decode(json.dumps(tree).encode() + b"\0" + b"\x7f" * 8, buffers=())
 
 
 def test_nesting_cannot_overflow_the_callers_stack():
