@@ -9,8 +9,8 @@ import builtins
 import json
 import re
 import sys
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from ._native import Part
 
 _DEEPEST = 400  # in brackets, of which a dict takes two
-_MOST_COLLISIONS = 64
+_MOST_DIGITS = 4300  # as Python has it by default
+_KEYS_AT_ONCE = 16
+# For putting keys into tables, in seconds of processor time. Honest keys take a hundredth of it.
+_SPARE_TIME, _TIME_PER_BYTE = 0.25, 2e-6
 _LITERALS = frozenset({type(None), bool, float, str})
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^"\[\]{}]++', re.DOTALL)
@@ -117,11 +120,11 @@ def _expect(kind: type, value: Any) -> Any:
     return value
 
 
-def _keys(values: list[Any]) -> list[Any]:
-    """Keys with one hash take quadratic time to insert."""
-    if len(values) > _MOST_COLLISIONS < max(Counter(map(hash, values)).values(), default=0):
-        raise ValueError("too many of its keys have the same hash")
-    return values
+def _short_int(digits: str) -> int:
+    """Decimal digits take quadratic time."""
+    if len(digits) > _MOST_DIGITS:
+        raise ValueError("it has too long a number")
+    return int(digits)
 
 
 def _error(name: str, *args: object) -> Exception:
@@ -137,9 +140,6 @@ def _error(name: str, *args: object) -> Exception:
 # Each takes the members of a list.
 _MAKERS: dict[str, Callable[[list[Any]], object]] = {
     "tuple": tuple,
-    "set": lambda items: set(_keys(items)),
-    "frozenset": lambda items: frozenset(_keys(items)),
-    "dict": lambda items: dict(zip(_keys(items[::2]), items[1::2], strict=True)),
     "complex": lambda items: complex(*(_expect(float, item) for item in items)),
     "array": lambda items: array.array(items[0], _expect(bytearray, items[1])),
     "numpy": lambda items: make_array(*items),
@@ -152,6 +152,34 @@ class _Decoder:
 
     def __init__(self, data: bytes, start: int, buffers: Sequence[bytearray]) -> None:
         self._data, self._at, self._buffers = data, start, list(reversed(buffers))
+        self._time_left = _SPARE_TIME + _TIME_PER_BYTE * len(data)
+
+    def _batches(self, keys: list[Any]) -> Iterator[list[Any]]:
+        """Keys can be chosen to take quadratic time, even with hashes that all differ."""
+        before = time.thread_time()
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            yield keys[start:start + _KEYS_AT_ONCE]
+            now = time.thread_time()
+            # One long pause may be the garbage collector's, and is not the keys' fault.
+            self._time_left -= min(now - before, _SPARE_TIME / 4)
+            before = now
+            if self._time_left < 0:
+                raise ValueError("too many of its keys collide")
+
+    def _timed(self, keys: list[Any]) -> Iterable[Any]:
+        return chain.from_iterable(self._batches(keys))
+
+    def _keys(self, keys: list[Any]) -> Iterable[Any]:
+        return keys if len(keys) <= _KEYS_AT_ONCE else self._timed(keys)
+
+    def _make(self, tag: str, items: list[Any]) -> object:
+        if tag == "dict":
+            return dict(zip(self._keys(items[::2]), items[1::2], strict=True))
+        if tag == "set":
+            return set(self._keys(items))
+        if tag == "frozenset":  # even small ones, whose costs multiply when they are nested
+            return frozenset(self._timed(items))
+        return _MAKERS[tag](items)
 
     def untag(self, tagged: dict[str, Any]) -> object:
         [(tag, content)] = tagged.items()
@@ -168,7 +196,7 @@ class _Decoder:
             return int(content, 16)
         if tag == "failed":
             return Failed(printable(_expect(str, content)), started=True)
-        return _MAKERS[tag](_expect(list, content))
+        return self._make(tag, _expect(list, content))
 
 
 def decode(data: bytes, *, buffers: Sequence[bytearray]) -> Any:
@@ -177,7 +205,9 @@ def decode(data: bytes, *, buffers: Sequence[bytearray]) -> Any:
         end = data.index(b"\0")
         text = data[:end].decode(errors="surrogatepass")
         _check_depth(text)
-        return json.loads(text, object_hook=_Decoder(data, end + 1, buffers).untag)
+        is_limited = 0 < sys.get_int_max_str_digits() <= _MOST_DIGITS
+        return json.loads(text, object_hook=_Decoder(data, end + 1, buffers).untag,
+                          parse_int=None if is_limited else _short_int)
     except Exception as error:
         why = printable(str(error)[:200])
     raise Failed(f"the worker's reply is not plain data: {why}", started=True)

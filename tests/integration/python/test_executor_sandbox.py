@@ -199,7 +199,7 @@ EIGHT = {"bytearray": {"bytes": 8}}
     {"numpy": ["|S0", [10**10], {"bytearray": {"bytes": 0}}, False]},
     {"range": [10**12]}, {"error": ["SyntaxError", "", ["", 1, 1, "abc", 1, 10**12]]},
     {"numpy": [{"tuple": ["u1", {"bytes": 0}]}, [8], EIGHT, False]},
-    {"set": [{"int": hex(i * (2**61 - 1))} for i in range(100)]}, {"dict": [1]}, {"other": []}, {},
+    {"dict": [1]}, {"other": []}, {},
     {"error": ["UnicodeDecodeError", "", {"bytes": 1}, -2**40, 1 - 2**40, ""]},
     {"numpy": ["<M8[s/0]", [1], EIGHT, False]}, {"numpy": ["<M8[0s]", [1], EIGHT, False]},
     {"numpy": [[["a", "<u8"], ["b", [], [2] * 30]], [1], EIGHT, False]},
@@ -209,6 +209,38 @@ EIGHT = {"bytearray": {"bytes": 8}}
 def test_a_reply_that_would_harm_the_caller_is_refused(tree):
     with pytest.raises(meshvisor.Failed, match="not plain data"):
         _plain.decode(json.dumps(tree).encode() + b"\0" + b"\x7f" * 8, buffers=())
+
+
+def keys_of_one_hash():
+    return {"set": [{"int": hex(i * (2**61 - 1))} for i in range(20_000)]}
+
+
+def keys_on_one_path():
+    """They fill the slots that a dict tries one after another, and then start over and over."""
+    slots = [0]
+    while len(slots) < 40_000:
+        slots.append((5 * slots[-1] + 1) % 2**16)
+    return {"dict": [item for key in slots[1:] + [0] * 20_000 for item in (key, 0)]}
+
+
+@pytest.mark.parametrize("make_tree", [keys_of_one_hash, keys_on_one_path])
+def test_keys_that_collide_cannot_stall_the_caller(make_tree, monkeypatch):
+    monkeypatch.setattr(_plain, "_TIME_PER_BYTE", 0)
+    monkeypatch.setattr(_plain, "_SPARE_TIME", 0.1)
+    assert len(_plain.decode(json.dumps({"set": [*range(20_000)]}).encode() + b"\0", buffers=()))
+    with pytest.raises(meshvisor.Failed, match="keys collide"):
+        _plain.decode(json.dumps(make_tree()).encode() + b"\0", buffers=())
+
+
+def test_a_long_number_is_refused_though_the_caller_has_lifted_pythons_limit():
+    limit = sys.get_int_max_str_digits()
+    sys.set_int_max_str_digits(0)
+    try:
+        assert _plain.decode(b"-12\0", buffers=()) == -12
+        with pytest.raises(meshvisor.Failed, match="too long a number"):
+            _plain.decode(b"9" * 10_000 + b"\0", buffers=())
+    finally:
+        sys.set_int_max_str_digits(limit)
 
 
 def test_nesting_cannot_overflow_the_callers_stack():
