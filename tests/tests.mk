@@ -148,10 +148,12 @@ EXTRA_DIST += $(slow_tests) $(integration_tests) \
 	tests/integration/helpers/pdfs.py \
 	tests/integration/helpers/pipes.py \
 	tests/integration/helpers/plain_host.py \
+	tests/integration/helpers/plain_values.py \
 	tests/integration/helpers/polling.py \
 	tests/integration/helpers/processes.py \
 	tests/integration/helpers/python_module.py \
 	tests/integration/helpers/release.py \
+	tests/integration/helpers/reply_fuzzer.py \
 	tests/integration/helpers/sandboxes.py \
 	tests/integration/helpers/sloppy.py \
 	tests/integration/helpers/submitter.py \

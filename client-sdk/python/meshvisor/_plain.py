@@ -38,7 +38,7 @@ _STEPS = {"[": 1, "{": 1, "]": -1, "}": -1}
 def _builtin_error(name: str) -> type[Exception] | None:
     kind = getattr(builtins, name, None)
     is_error = isinstance(kind, type) and issubclass(kind, Exception)
-    return kind if kind and is_error and not issubclass(kind, _STEERING) else None
+    return kind if is_error and kind and not issubclass(kind, _STEERING) else None
 
 
 def _check_depth(text: str) -> None:

@@ -1,12 +1,12 @@
 """A sandboxed meshvisor.Executor: what its tasks can reach, and what its caller believes."""
 
-import array
 import collections
 import json
 import os
 import pickle
 import random
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +15,7 @@ import pytest
 
 import tasks
 from hosts import PACKAGES, Hosts, unsanitized
+from plain_values import LEAVES, random_value, same
 from readme import SOURCE
 from sandboxes import ABI_VARIABLE, needs_landlock
 
@@ -107,33 +108,6 @@ def test_a_kernel_without_landlock_refuses_the_pool(monkeypatch):
         meshvisor.Executor(1, sandbox=True)
 
 
-def same(a, b):
-    if isinstance(a, (numpy.ndarray, numpy.generic)):
-        return type(a) is type(b) and (a.dtype, a.shape, a.tobytes()) == (
-            b.dtype, b.shape, b.tobytes())
-    if type(a) in (list, tuple):
-        return type(a) is type(b) and len(a) == len(b) and all(map(same, a, b))
-    if type(a) is dict:
-        return type(b) is dict and same(list(a.items()), list(b.items()))
-    return type(a) is type(b) and (a == b or repr(a) == repr(b) == "nan")
-
-
-LEAVES = [None, True, 0, -2**63, 7**9000, 1.5, float("nan"), float("-inf"), 1 - 2j, "",
-          '"[{\\\0\ud83d\ude00é😀', b"", b"\0\xff", bytearray(b"ab"), bytearray(70_000),
-          b"x" * 70_000, array.array("h", [1, -2]), {1, "a"}, frozenset({(1, 2)}),
-          numpy.float32(1.5), numpy.str_(""), numpy.zeros((0, 3)), numpy.array(5),
-          numpy.arange(6).reshape(2, 3).T, numpy.arange(20_000, dtype=">u4"),
-          numpy.array(["2020-01-01"], "M8[D]"), numpy.ones(2, [("a", "u1"), ("b", "f8", (2,))])]
-
-
-def random_value(chance, depth=3):
-    kind = chance.choice([list, tuple, dict, None]) if depth else None
-    if kind is None:
-        return chance.choice(LEAVES)
-    items = [random_value(chance, depth - 1) for _ in range(chance.randrange(4))]
-    return dict(zip([b"key", (1, b"2"), "k"], items)) if kind is dict else kind(items)
-
-
 @needs_landlock
 def test_plain_data_comes_back_as_it_was(pool):
     chance = random.Random(2)
@@ -211,6 +185,12 @@ def test_a_reply_that_would_harm_the_caller_is_refused(tree):
         _plain.decode(json.dumps(tree).encode() + b"\0" + b"\x7f" * 8, buffers=())
 
 
+def test_a_builtin_that_is_no_error_is_not_touched(recwarn):
+    with pytest.raises(meshvisor.Failed, match="no builtin exception"):
+        _plain.decode(b'{"error": ["NotImplemented"]}\0', buffers=())
+    assert not recwarn.list
+
+
 def keys_of_one_hash():
     return {"set": [{"int": hex(i * (2**61 - 1))} for i in range(20_000)]}
 
@@ -220,7 +200,8 @@ def keys_on_one_path():
     slots = [0]
     while len(slots) < 40_000:
         slots.append((5 * slots[-1] + 1) % 2**16)
-    return {"dict": [item for key in slots[1:] + [0] * 20_000 for item in (key, 0)]}
+    keys = [2**16, *slots[1:], *[0] * 20_000]
+    return {"dict": [item for key in keys for item in (key, 0)]}
 
 
 @pytest.mark.parametrize("make_tree", [keys_of_one_hash, keys_on_one_path])
@@ -254,19 +235,10 @@ def test_nesting_cannot_overflow_the_callers_stack():
 
 
 def test_a_damaged_reply_is_a_value_or_failed():
-    chance, outcomes = random.Random(3), collections.Counter()
-    for _ in range(3000):
-        pieces, *buffers = _plain.encode(random_value(chance))
-        data = bytearray(b"".join(pieces))
-        for _ in range(chance.randrange(1, 4)):
-            at = chance.randrange(min(len(data), 300))
-            data[at:at + chance.randrange(2)] = chance.choice([b"9", b"-", b'"', b"[", b"O", b",0"])
-        try:
-            _plain.decode(bytes(data), buffers=[bytearray(each) for each in buffers])
-            outcomes["value"] += 1
-        except meshvisor.Failed:
-            outcomes["failed"] += 1
-    assert min(outcomes["value"], outcomes["failed"]) > 100
+    fuzzer = SOURCE / "tests/integration/helpers/reply_fuzzer.py"
+    env = os.environ | {"PYTHONPATH": str(PACKAGES), "SEED": "1", "OPENBLAS_NUM_THREADS": "1"}
+    outcomes = json.loads(subprocess.check_output([sys.executable, "-B", fuzzer], env=env))
+    assert min(outcomes["decoded"], outcomes["refused"]) > 100 and outcomes["damaged"] > 10
 
 
 @needs_landlock
