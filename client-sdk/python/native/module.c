@@ -19,10 +19,10 @@ PyObject *native_refusal(mesh_status status, const char *message)
 
 void native_free(PyObject *self)
 {
-    PyObject *type = (PyObject *)Py_TYPE(self);
+    PyTypeObject *type = Py_TYPE(self);
 
-    PyObject_Free(self);
-    Py_DECREF(type);
+    (PyType_IS_GC(type) ? PyObject_GC_Del : PyObject_Free)(self);
+    Py_DECREF((PyObject *)type);
 }
 
 /* The module keeps it alive. */

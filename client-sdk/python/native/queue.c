@@ -522,8 +522,17 @@ static PyObject *get_outcome(struct task *task, void *unused)
     return Py_NewRef(task->outcome ? task->outcome : Py_None);
 }
 
+/* An exception's traceback may lead back to its task. A message holds only bytes. */
+static int traverse_task(struct task *task, visitproc visit, void *arg)
+{
+    Py_VISIT(Py_TYPE(&task->base));
+    Py_VISIT(task->outcome);
+    return 0;
+}
+
 static void dealloc_task(struct task *task)
 {
+    PyObject_GC_UnTrack(task);
     Py_XDECREF(task->message);
     Py_XDECREF(task->outcome);
     native_free(&task->base);
@@ -533,7 +542,10 @@ static PyGetSetDef task_attributes[] = {{"outcome", (getter)get_outcome, NULL, N
 
 PyType_Spec native_task_spec = {.name = "meshvisor._native.Task",
                                 .basicsize = sizeof(struct task),
-                                .slots = (PyType_Slot[]){{Py_tp_new, NATIVE_SLOT(make_task)},
-                                                         {Py_tp_dealloc, NATIVE_SLOT(dealloc_task)},
-                                                         {Py_tp_getset, task_attributes},
-                                                         {0}}};
+                                .flags = Py_TPFLAGS_HAVE_GC,
+                                .slots =
+                                    (PyType_Slot[]){{Py_tp_new, NATIVE_SLOT(make_task)},
+                                                    {Py_tp_dealloc, NATIVE_SLOT(dealloc_task)},
+                                                    {Py_tp_traverse, NATIVE_SLOT(traverse_task)},
+                                                    {Py_tp_getset, task_attributes},
+                                                    {0}}};

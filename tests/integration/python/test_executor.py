@@ -15,6 +15,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures.process import BrokenProcessPool
 
 import numpy
@@ -404,6 +405,18 @@ def test_what_cannot_travel_fails_its_own_future(pool, call, error):
     if call[1:]:
         with pytest.raises(error):
             list(pool.map(call[0], *([argument] for argument in call[1:])))
+
+
+@pytest.mark.parametrize("maps", [False, True], ids=["submit", "map"])
+def test_arguments_that_could_not_travel_are_not_kept(pool, maps):
+    def fail():
+        lock = threading.Lock()
+        with pytest.raises(TypeError, match="pickle"):
+            next(pool.map(id, [lock])) if maps else pool.submit(id, lock).result()
+        return weakref.ref(lock)
+
+    lock = fail()
+    wait_until(lambda: gc.collect() >= 0 and lock() is None, "the argument to be freed")
 
 
 def test_a_call_or_a_result_past_the_limit_names_it(pool):
