@@ -72,13 +72,29 @@ static uint32_t respond(const mesh_worker_ctx *ctx, PyObject *answer)
     return MESH_R_NONE;
 }
 
+/*
+ * Python deletes a thread's state, and its threading.local values, when the outermost Ensure is
+ * released. So the first never is.
+ */
+static PyGILState_STATE take_gil(void)
+{
+    static _Thread_local bool has_state;
+
+    if (!has_state) {
+        has_state = true;
+        PyGILState_Ensure();
+        PyEval_SaveThread();
+    }
+    return PyGILState_Ensure();
+}
+
 static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void *user)
 {
     (void)arg, (void)user;
     if (op != MESH_OP_REQ)
         return MESH_R_BAD_OP;
 
-    PyGILState_STATE gil = PyGILState_Ensure();
+    PyGILState_STATE gil = take_gil();
     this_call = ctx;
     PyObject *answer = call_handler(mesh_ctx_request(ctx));
     this_call = NULL;

@@ -36,9 +36,9 @@ def hosts(unstarted):
     return hosts
 
 
-def rewrite(hosts):
+def rewrite(hosts, handler=HANDLER):
     script = hosts.site.catalog / "hello/worker.py"
-    script.write_text(script.read_text().partition("def handle")[0] + HANDLER)
+    script.write_text(script.read_text().partition("def handle")[0] + handler)
 
 
 def test_the_new_program_serves_at_once_and_follows_its_edits(hosts):
@@ -75,6 +75,37 @@ def test_a_mistake_fails_the_call_and_keeps_the_process(hosts):
     missing, text, long = done.stdout.splitlines()
     assert missing == "KeyError: b'other'" and "bytes-like object, not str" in text
     assert "response_bytes" in long and "in handle" in done.stderr
+
+
+COUNTER = """
+import threading
+
+own, both = threading.local(), threading.Barrier(2)
+
+
+def handle(request):
+    both.wait()
+    own.calls = getattr(own, "calls", 0) + 1
+    return b"%d" % own.calls
+
+
+meshvisor.serve(handle)
+"""
+
+
+def test_each_thread_keeps_its_local_values_from_call_to_call(hosts):
+    rewrite(hosts, COUNTER)
+    manifest = hosts.site.catalog / "hello/program.toml"
+    manifest.write_text(manifest.read_text().replace("preload = true",
+                                                     'nodes = 2\nisolation = "thread"'))
+    done = hosts.run("""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with meshvisor.Client("catalog/hello") as client, ThreadPoolExecutor(2) as threads:
+            for _ in range(2):
+                print(*map(int, threads.map(client.call, [b"", b""])))
+        """)
+    assert done.stdout == "1 1\n2 2\n"
 
 
 def test_clients_of_one_folder_share_a_supervisor_until_the_last_closes(hosts):
