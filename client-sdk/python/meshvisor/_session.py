@@ -243,10 +243,10 @@ class Session:
         try:
             if type(outcome) is not tuple:
                 return None, _unanswered(outcome)
-            if outcome[0] == b"":
-                return self._load(outcome[1], buffers=outcome[2:]), None
-            if isinstance(outcome[0], int):
+            if type(outcome[0]) is int:
                 return None, self._judged(error_for(*outcome))
+            if not outcome[0]:
+                return self._load(outcome[1], buffers=outcome[2:]), None
             return None, self._raised(*outcome)
         except Exception as error:  # it cannot be unpickled
             return None, error

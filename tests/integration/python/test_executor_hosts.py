@@ -191,6 +191,16 @@ def test_a_preloaded_module_that_starts_a_thread_still_has_it(hosts):
         """)
 
 
+def test_a_crash_is_a_crash_where_comparing_bytes_is_an_error(hosts):
+    done = hosts.run("""
+        if not sys.flags.bytes_warning:
+            os.execv(sys.executable, [sys.executable, "-bb", *sys.argv])
+        with meshvisor.Executor(1) as pool:
+            print(type(pool.submit(os._exit, 3).exception()).__name__)
+        """)
+    assert done.stdout == "Crashed\n"
+
+
 def test_memory_is_bounded_by_mem_mb(hosts):
     hosts.run("""
         with meshvisor.Executor(1, mem_mb=200) as pool:
