@@ -3,6 +3,7 @@
 #include "abi/confine.h"
 #include "abi/passing.h"
 #include "base/array.h"
+#include "base/files.h"
 #include "sandbox/filter.h"
 #include "sandbox/links.h"
 
@@ -27,6 +28,10 @@ enum {
     ABI_REFER = 2,
     ABI_TRUNCATE = 3,
     ABI_SCOPES = 6,
+};
+
+enum {
+    FIRST_HELD_FD = 32 /* well above those that the protocol or a script may name */
 };
 
 #define FS(name)   LANDLOCK_ACCESS_FS_##name
@@ -216,6 +221,29 @@ int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *
     return -1;
 }
 
+static void hold_open(const char *path)
+{
+    int fd = open(path, O_PATH | O_CLOEXEC);
+
+    if (fd < 0)
+        return;
+    fcntl(fd, F_DUPFD, FIRST_HELD_FD);
+    close(fd);
+}
+
+/*
+ * A rule is tied to an inode. When memory is short, /proc forgets a file that nobody has open, and
+ * then gives it a new inode. These descriptors last through the exec, and allow nothing.
+ */
+static void hold_proc_files(const struct grants *grants)
+{
+    for (size_t i = 0; i < grants->count; i++)
+        if (files_contain("/proc", grants->list[i].path))
+            hold_open(grants->list[i].path);
+    for (size_t i = 0; i < ARRAY_LEN(own_proc_files); i++)
+        hold_open(own_proc_files[i]);
+}
+
 /* Neither is a limit of its own, which only a cgroup can give. They keep the rest of us alive. */
 static bool yield_resources(void)
 {
@@ -252,8 +280,9 @@ static bool install_filter(const struct sandbox *sandbox, int referee)
 bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_own *own, int referee,
                    struct error *error)
 {
-    int rules = sandbox_make_rules(sandbox, own, error);
+    hold_proc_files(&sandbox->grants);
 
+    int rules = sandbox_make_rules(sandbox, own, error);
     if (rules < 0)
         return false;
     if (!yield_resources() || !drop_capabilities())

@@ -58,7 +58,10 @@ bool sandbox_scopes_signals(const struct sandbox *sandbox);
 int sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *own,
                        struct error *error);
 
-/* For good. `referee` is a socket that is sent the listener, unless signals are scoped. */
+/*
+ * For good. `referee` is a socket that is sent the listener, unless signals are scoped. It leaves
+ * O_PATH descriptors open, without which the rules for files in /proc may lapse.
+ */
 bool sandbox_enter(const struct sandbox *sandbox, const struct sandbox_own *own, int referee,
                    struct error *error);
 

@@ -3,11 +3,13 @@
 import os
 import signal
 import socket
+import subprocess
 from os import O_CREAT, O_DIRECTORY, O_RDWR, O_TRUNC, O_WRONLY
 
 import pytest
 
 import intruder
+import processes
 from attempts import AT_REMOVEDIR, HERE, opening
 from intruder import do, error
 from sandboxes import ABI, each_abi, needs_landlock
@@ -57,6 +59,20 @@ def test_an_abort_is_a_crash_with_a_backtrace(unstarted, shape, abi):
     assert (reply.status, reply.signal) == ("crashed", signal.SIGABRT)
     frames = program.supervisor.json("crashes", "--id", reply.crash_id)["backtrace"]
     assert any("libc" in (frame["module"] or "") for frame in frames) and len(frames) > 3
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a /proc for the test")
+@pytest.mark.parametrize("shape", ["threads", "forks"])
+def test_files_in_proc_stay_readable_when_the_kernel_drops_its_cache(unstarted, shape):
+    unstarted.start(wrapper=processes.unshare("--mount", "--mount-proc"))
+    program = intruder.run(unstarted, shape=shape, read_paths=["/proc/version"])
+    # A remount drops what a lack of memory would, but only of the supervisor's own /proc.
+    subprocess.run(["nsenter", "--mount", f"--target={unstarted.pid}",
+                    "mount", "-o", "remount", "/proc"], check=True)
+    do(program, opening("/proc/meminfo"), opening("/proc/version"))
+    if shape == "threads":
+        do(program, opening("/proc/self/status"))
+    assert error(program, opening("/proc/cmdline")) == "EACCES"
 
 
 def test_paths_may_be_files_or_relative_or_behind_links(supervisor):

@@ -157,12 +157,18 @@ def waiting_child(program):
     return wait_until(ready, "the next call's process")[0]
 
 
+def only_names_a_proc_file(pid, fd, name):
+    flags = re.search(rb"flags:\s*(\d+)", processes.proc_file(pid, f"fdinfo/{fd}"))[1]
+    return name.startswith("/proc/") and int(flags, 8) & os.O_PATH
+
+
 @needs_landlock
 def test_a_lone_call_holds_nothing_of_any_other(supervisor):
     program = intruder.run(supervisor, shape="lone", nodes=2)
     pid = waiting_child(program)
     held = {fd: name for fd, name in processes.descriptors(pid).items()
-            if name != "/dev/null" and not stat.S_ISDIR(os.stat(f"/proc/{pid}/fd/{fd}").st_mode)}
+            if name != "/dev/null" and not stat.S_ISDIR(os.stat(f"/proc/{pid}/fd/{fd}").st_mode)
+            and not only_names_a_proc_file(pid, fd, name)}
     assert set(held) == {1, 2, 3, 8} and all(name.startswith("pipe:") for name in held.values())
 
     shared = re.findall(r"^(\w+)-(\w+) ...s .*?/(\S+)", processes.proc_file(pid, "maps").decode(),
