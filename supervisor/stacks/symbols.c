@@ -2,8 +2,10 @@
 
 #ifdef HAVE_LIBDW
 
+#include "base/array.h"
 #include "base/files.h"
 
+#include <ctype.h>
 #include <dlfcn.h>
 #include <dwarf.h>
 #include <elfutils/libdwelf.h>
@@ -67,18 +69,22 @@ static bool is_of_same_build(int fd, Dwfl_Module *module)
     return is_same;
 }
 
-/* The file that `objcopy --add-gnu-debuglink` named, if it lies beside the module. */
+/* The file that `objcopy --add-gnu-debuglink` named, beside the module or in .debug there. */
 static int open_linked_file(Dwfl_Module *module, const char *file, const char *link, char **found)
 {
+    static const char *const folders[] = {"", ".debug/"};
     const char *slash = strrchr(file, '/');
     char path[PATH_MAX];
 
-    snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, link);
-    int fd = open_regular_file(path);
-    if (fd >= 0 && is_of_same_build(fd, module) && (*found = strdup(path)))
-        return fd;
-    if (fd >= 0)
-        close(fd);
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
+        snprintf(path, sizeof path, "%.*s%s%s", slash ? (int)(slash + 1 - file) : 0, file,
+                 folders[i], link);
+        int fd = open_regular_file(path);
+        if (fd >= 0 && is_of_same_build(fd, module) && (*found = strdup(path)))
+            return fd;
+        if (fd >= 0)
+            close(fd);
+    }
     return -1;
 }
 
@@ -142,10 +148,34 @@ static char *demangle(const char *name)
     return cxa_demangle ? cxa_demangle(name, NULL, NULL, &status) : NULL;
 }
 
-/* Without a symbol's version, or a suffix such as .cold that a compiler gave to a part of it. */
+/* What a compiler adds for a part or a copy of a function. Rust and Go have other dots in names. */
+static bool is_suffix(const char *text)
+{
+    static const char *const words[] = {".cold", ".constprop",  ".isra",     ".llvm",
+                                        ".part", ".localalias", ".lto_priv", ".__uniq"};
+
+    for (size_t i = 0; i < ARRAY_LEN(words); i++) {
+        size_t len = strlen(words[i]);
+
+        if (strncmp(text, words[i], len) == 0 && strchr(".@", text[len]))
+            return true;
+    }
+    return text[0] == '.' && isdigit((unsigned char)text[1]);
+}
+
+static size_t bare_length(const char *name)
+{
+    size_t len = 0;
+
+    while (name[len] && name[len] != '@' && !is_suffix(name + len))
+        len += strncmp(name + len, "..", 2) == 0 ? 2 : 1;
+    return len;
+}
+
+/* Without a symbol's version or suffix. */
 static char *readable(const char *name)
 {
-    char *bare = name ? strndup(name, strcspn(name, "@.")) : NULL;
+    char *bare = name ? strndup(name, bare_length(name)) : NULL;
     char *demangled = is_mangled(bare) ? demangle(bare) : NULL;
 
     if (!demangled)
@@ -183,16 +213,32 @@ static char *name_function(Dwarf_Die *function, const char *symbol)
     return is_mangled(symbol) || !plain ? readable(symbol) : strdup(plain);
 }
 
+/* A function that the linker dropped, as for --gc-sections, is described at address 0 or 1. */
+static bool has_range(Dwarf_Die *die, Dwarf_Addr address, bool is_dropped)
+{
+    Dwarf_Addr base, start, end;
+
+    for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &start, &end)) > 0;)
+        if (start <= address && address < end && (start <= 1) == is_dropped)
+            return true;
+    return false;
+}
+
+static bool holds(Dwarf_Die *die, Dwarf_Addr address)
+{
+    return has_range(die, address, false);
+}
+
 /* Also gives the bias of its addresses. */
 static Dwarf_Die *find_unit(const struct symbols *symbols, uint64_t offset, Dwarf_Addr *bias)
 {
     Dwarf_Die *unit = dwfl_module_addrdie(symbols->module, offset, bias);
 
-    if (unit && dwarf_haspc(unit, offset - *bias) > 0)
+    if (unit && holds(unit, offset - *bias))
         return unit;
     /* clang leaves its units out of the index. */
     for (unit = NULL; (unit = dwfl_module_nextcu(symbols->module, unit, bias));)
-        if (dwarf_haspc(unit, offset - *bias) > 0)
+        if (holds(unit, offset - *bias))
             return unit;
     return NULL;
 }
@@ -201,7 +247,7 @@ static int check_function(Dwarf_Die *function, void *argument)
 {
     struct nest *nest = argument;
 
-    if (dwarf_haspc(function, nest->address) <= 0)
+    if (!holds(function, nest->address))
         return DWARF_CB_OK;
     nest->functions[nest->count++] = *function;
     return DWARF_CB_ABORT;
@@ -212,7 +258,7 @@ static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
 {
     int end = dwarf_child(scope, scope);
 
-    while (end == 0 && dwarf_haspc(scope, address) <= 0)
+    while (end == 0 && !holds(scope, address))
         end = dwarf_siblingof(scope, scope);
     return end == 0;
 }
@@ -244,7 +290,8 @@ static struct source line_at(Dwarf_Die *unit, Dwarf_Addr address)
     Dwarf_Line *row = dwarf_getsrc_die(unit, address);
     int line = 0;
 
-    if (!row || dwarf_lineno(row, &line) != 0)
+    /* libdw sorts a dropped function's rows in among the others, and cannot tell them apart. */
+    if (!row || has_range(unit, address, true) || dwarf_lineno(row, &line) != 0)
         return (struct source){0};
     return (struct source){NULL, path_in(unit, dwarf_linesrc(row, NULL, NULL)), (unsigned)line};
 }

@@ -338,6 +338,40 @@ def test_a_debug_file_is_found_beside_a_library_and_never_fetched(supervisor, tm
         assert not select.select([server], [], [], 0)[0]
 
 
+def top_frame(supervisor, plugin):
+    return crash(run(supervisor, env=[f"PLUGIN={plugin}"]), "call_plugin")["backtrace"][0]
+
+
+@needs_libdw
+def test_a_debug_file_is_found_in_dot_debug(supervisor, tmp_path):
+    plugin, debug = build_plugin(tmp_path / "plugin.so", "first"), tmp_path / ".debug/plugin.debug"
+    debug.parent.mkdir()
+    subprocess.run(["objcopy", "--only-keep-debug", plugin, debug], check=True)
+    subprocess.run(["objcopy", "--strip-all", f"--add-gnu-debuglink={debug}", plugin], check=True)
+    assert top_frame(supervisor, plugin).items() >= {"function": "first", "line": 1}.items()
+
+
+@needs_libdw
+def test_a_function_that_the_linker_dropped_is_not_blamed(supervisor, tmp_path):
+    kept = "void plugin(void) { *(volatile int *)8 = 0; }\n"
+    dropped = ('__attribute__((visibility("hidden"))) void dropped(void) {\n'
+               + '__asm__(".skip 4");\n' * 5000 + "}\n")
+    plugin = build("CC", tmp_path / "plugin.so", kept + dropped, "-shared", "-fPIC",
+                   "-ffunction-sections", "-Wl,--gc-sections")
+    frame = top_frame(supervisor, plugin)
+    assert frame["function"] == "plugin" and frame["line"] in (None, 1)
+
+
+@needs_libdw
+@pytest.mark.parametrize("symbol, name", [
+    ("_ZN13$LT$a..P$u20$4dropE", "$LT$a..P$u20$::drop"), ("image.partition", "image.partition"),
+    ("_Z4readi.part.0.cold", "read(int)")], ids=["rust", "go", "suffix"])
+def test_a_name_loses_only_a_compilers_suffix(supervisor, tmp_path, symbol, name):
+    plugin = build_plugin(tmp_path / "plugin.so", "first", "-g0")
+    subprocess.run(["objcopy", f"--redefine-sym=first={symbol}", plugin], check=True)
+    assert top_frame(supervisor, plugin)["function"] == name
+
+
 def test_a_forged_stack_stays_text(supervisor):
     found = crash(run(supervisor), "forge")
     assert found["fault_address"] == 2 ** 64 - 1
