@@ -91,7 +91,11 @@ class _Encoder:
             f"arrays without objects, and not {kind.__module__}.{kind.__qualname__}")
 
     def _encode_numpy(self, numpy: Any, value: Any, is_scalar: bool) -> Any:
-        description = self.encode(numpy.lib.format.dtype_to_descr(value.dtype))
+        try:
+            description = self.encode(numpy.lib.format.dtype_to_descr(value.dtype))
+        except ValueError:
+            raise TypeError("a sandboxed pool returns no array whose fields overlap or are out of "
+                            "order; see numpy.lib.recfunctions.repack_fields") from None
         flat = numpy.ascontiguousarray(value).reshape(-1)
         data = self._buffer(memoryview(flat.view("u1") if flat.nbytes else b""))
         return {"numpy": [description, list(value.shape), data, is_scalar]}

@@ -120,7 +120,8 @@ def test_plain_data_comes_back_as_it_was(pool):
     ((Path, "a"), "not pathlib.PosixPath"), ((collections.Counter,), "not collections.Counter"),
     ((numpy.array, [None]), "without objects"), ((tasks.OnLoad, abs, 1), "not tasks.OnLoad"),
     ((lambda: (items := []).append(items) or items,), "contain itself"),
-], ids=["path", "subclass", "objects", "code", "circle"])
+    ((lambda: numpy.zeros(1, "u1,u1")[["f1", "f0"]],), "out of order"),
+], ids=["path", "subclass", "objects", "code", "circle", "fields"])
 def test_any_other_result_is_a_clear_error(pool, call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         pool.submit(*call).result()
