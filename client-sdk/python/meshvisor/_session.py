@@ -24,7 +24,7 @@ from ._errors import (
     error_for,
 )
 from ._library import FOLDER
-from ._native import Handle, Queue, Supervisor, Task, from_bytes
+from ._native import Handle, Queue, Supervisor, Task, from_bytes, memfd_create
 
 _LARGEST_MESSAGE = 1 << 30
 _LONGEST_MANIFEST = 64 * 1024
@@ -106,7 +106,7 @@ def _make_supervisor(settings: Settings) -> Supervisor:
                           default="read_paths")
             raise ValueError(f"the paths that a sandbox may read take over 64 KiB, most of all "
                              f"those in {fullest}; move its modules into a package")
-    with open(os.memfd_create("meshvisor-setting"), "wb") as enclosure:
+    with open(memfd_create("meshvisor-setting"), "wb") as enclosure:
         enclosure.write(marshal.dumps(setting))
         enclosure.flush()
         return Supervisor(os.fsencode(FOLDER), _manifest.write(keys), os.fsencode(sys.executable),

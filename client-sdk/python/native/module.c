@@ -43,6 +43,7 @@ PyMODINIT_FUNC PyInit__native(void)
                                       {"from_bytes", native_from_bytes, METH_O, NULL},
                                       {"getenv", native_getenv, METH_VARARGS, NULL},
                                       {"is_simple", native_is_simple, METH_O, NULL},
+                                      {"memfd_create", native_memfd_create, METH_VARARGS, NULL},
                                       {"open", native_open, METH_VARARGS, NULL},
                                       {"prefer_daemon", native_prefer_daemon, METH_VARARGS, NULL},
                                       {"serve", native_serve, METH_VARARGS, NULL},

@@ -56,6 +56,7 @@ struct native_supervisor {
     struct private_supervisor *supervisor;
 };
 PyObject *native_share(PyObject *module, PyObject *args);
+PyObject *native_memfd_create(PyObject *module, PyObject *args);
 PyObject *native_prefer_daemon(PyObject *module, PyObject *args);
 
 /* queue.c */

@@ -1,6 +1,8 @@
 /* A hold on a private supervisor. */
 #include "client-sdk/python/native/native.h"
 
+#include <sys/mman.h>
+
 PyObject *native_prefer_daemon(PyObject *module, PyObject *args)
 {
     static char kept[PATH_MAX];
@@ -12,6 +14,18 @@ PyObject *native_prefer_daemon(PyObject *module, PyObject *args)
     snprintf(kept, sizeof kept, "%s", path);
     mesh_private_prefer_daemon(kept);
     return Py_NewRef(Py_None);
+}
+
+/* A Python that was built for an old glibc, as conda's is, has no os.memfd_create. */
+PyObject *native_memfd_create(PyObject *module, PyObject *args)
+{
+    const char *name;
+
+    (void)module;
+    if (!PyArg_ParseTuple(args, "s", &name))
+        return NULL;
+    int fd = memfd_create(name, MFD_CLOEXEC);
+    return fd >= 0 ? PyLong_FromLong(fd) : PyErr_SetFromErrno(PyExc_OSError);
 }
 
 static PyObject *wrap(struct private_supervisor *supervisor)

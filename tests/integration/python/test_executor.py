@@ -255,6 +255,12 @@ def test_a_pool_leaves_no_thread_descriptor_or_child(drops):
     wait_until(lambda: belongings() == before)
 
 
+def test_a_pool_starts_in_a_python_that_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with meshvisor.Executor(1) as pool:
+        assert pool.submit(abs, -1).result() == 1
+
+
 def test_the_initializer_runs_once_in_each_process_and_outside_the_timeout(tmp_path):
     def initialize(path):
         time.sleep(1.2)
