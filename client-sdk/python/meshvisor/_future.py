@@ -41,6 +41,11 @@ class _Condition(RLock):  # type: ignore[misc]
                 self.acquire()
             self._gates = tuple(other for other in self._gates if other is not gate)
 
+    def release_if_held(self) -> None:
+        """In Python 3.14, a KeyboardInterrupt can fall between `with` and its block."""
+        if self._is_owned():
+            self.release()
+
     def notify_all(self) -> None:
         if self._gates:
             gates, self._gates = self._gates, ()
@@ -49,6 +54,8 @@ class _Condition(RLock):  # type: ignore[misc]
 
 
 class Future(concurrent.futures.Future[T]):
+    _condition: _Condition
+
     def __init__(self, session: Session, task: Task) -> None:
         # The base class's members, but for that condition.
         self._condition = _Condition()
@@ -103,11 +110,18 @@ class Future(concurrent.futures.Future[T]):
     def result(self, timeout: float | None = None) -> T:
         try:
             return super().result(self._help(timeout))
+        except BaseException:
+            self._condition.release_if_held()
+            raise
         finally:
             del self  # or an exception's traceback would make a cycle
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        return super().exception(self._help(timeout))
+        try:
+            return super().exception(self._help(timeout))
+        except BaseException:
+            self._condition.release_if_held()
+            raise
 
     def _help(self, timeout: float | None) -> float | None:
         """Takes the reply in this thread, which saves waking two. Returns the time that is left.

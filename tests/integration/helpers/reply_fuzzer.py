@@ -166,6 +166,7 @@ class Fuzzer:
         self.slowest = 0.0
         sys.addaudithook(lambda event, _: self.deeds.append(event))
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", "The 'u' type code")  # which an honest array may have
         warnings.showwarning = lambda message, *_, **__: self.deeds.append(f"warning: {message}")
 
     def decode(self, data: bytes, buffers: list[bytearray], is_repeat: bool = False) -> Any:

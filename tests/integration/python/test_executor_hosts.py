@@ -155,7 +155,7 @@ def test_the_usual_things_of_a_script_work_as_in_a_fork(hosts):
                 assert run(lambda: (kind(1), kind(""))) == ("int", "other")
             draws = pool.map(lambda _: (randint(0, 2**60), random(), rand()), range(8))
             assert [len(set(column)) for column in zip(*draws)] == [8, 8, 8]
-            with multiprocessing.Manager() as manager:
+            with multiprocessing.get_context("fork").Manager() as manager:
                 run(lambda queue: queue.put(1), queue := manager.Queue())
                 assert queue.get() == 1
             ours, theirs = multiprocessing.Pipe()
@@ -225,7 +225,7 @@ def test_a_map_of_a_generator_keeps_memory_flat(hosts):
 
 @pytest.mark.parametrize("place", [
     "thread = threading.Thread(target=use); thread.start(); thread.join()",
-    "child = multiprocessing.Process(target=use, daemon=True); child.start(); child.join()",
+    "child = FORK.Process(target=use, daemon=True); child.start(); child.join()",
     "use() if os.fork() == 0 else os.wait()",
     "signal.signal(signal.SIGCHLD, signal.SIG_IGN); use()",
     "signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); use()",
@@ -234,6 +234,8 @@ def test_a_map_of_a_generator_keeps_memory_flat(hosts):
 def test_a_pool_can_be_made_anywhere(hosts, place):
     assert hosts.run(f"""
         import multiprocessing, signal, threading
+
+        FORK = multiprocessing.get_context("fork")
 
         def use():
             with meshvisor.Executor(1) as pool:
@@ -266,11 +268,13 @@ def test_a_forked_child_gets_a_pool_of_its_own_and_spares_its_parents(hosts):
 
 
 @pytest.mark.parametrize("place", [
-    "use()", "child = multiprocessing.Process(target=use); child.start(); child.join()"
+    "use()", "child = FORK.Process(target=use); child.start(); child.join()"
 ], ids=["main", "multiprocessing"])
 def test_the_interpreter_finishes_its_futures_before_it_cleans_up(hosts, place):
     done = hosts.run(f"""
         import atexit, multiprocessing
+
+        FORK = multiprocessing.get_context("fork")
 
         def work(data, number):
             time.sleep(0.05)
@@ -354,7 +358,7 @@ def test_sigkill_to_the_host_leaves_nothing(hosts, sandbox):
         sys.stdin.read()
         os._exit(0)
     time.sleep(600)
-    """)
+    """, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"})  # of a fork beside a thread
     await_hanging(process)
     family, generation = set(), {pid for pid in processes.children(process.pid)
                                  if processes.proc_file(pid, "comm") == b"meshvisord\n"}
