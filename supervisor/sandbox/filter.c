@@ -18,6 +18,7 @@
 
 #define ALLOW  .action = SCMP_ACT_ALLOW
 #define REFUSE .action = SCMP_ACT_ERRNO(EPERM)
+#define LACK   .action = SCMP_ACT_ERRNO(ENOTSUP)
 #define ASK    .action = SCMP_ACT_NOTIFY
 
 /* The argument, masked, is any one of the values. A row may say so of several arguments. */
@@ -89,6 +90,8 @@ static const struct row rows[] = {
     /* Landlock has no say in these, so any file of our user's would be open to them. */
     {REFUSE, "truncate chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat "
              "utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"},
+    /* Nor in these. Programs expect a file system without attributes, and but no other refusal. */
+    {LACK, "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"},
 
     /* Waiting, and what is waited on. */
     {ALLOW,

@@ -27,7 +27,7 @@ PR_SET_NO_NEW_PRIVS, SET_FILTER, NEW_LISTENER = 38, 1, 8
 ALLOW_ALL = struct.pack("HBBI", 6, 0, 0, 0x7FFF0000)
 HIGH = 1 << 32  # the kernel ignores this bit of an int, and a careless filter does not
 # The last is how ProtectProc refuses.
-REFUSALS = {"EPERM", "EACCES", "ENOSYS", "EXDEV", "ENOENT"}
+REFUSALS = {"EPERM", "EACCES", "ENOSYS", "ENOTSUP", "EXDEV", "ENOENT"}
 
 
 def one(*step, **options):

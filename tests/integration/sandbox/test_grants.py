@@ -75,6 +75,11 @@ def test_files_in_proc_stay_readable_when_the_kernel_drops_its_cache(unstarted, 
     assert error(program, opening("/proc/cmdline")) == "EACCES"
 
 
+def test_ls_has_no_complaint_about_extended_attributes(unstarted):
+    done = unstarted.adm("sandbox", intruder.add(unstarted).folder, "--", "ls", "-l")
+    assert b"program.toml" in done.stdout and not done.stderr
+
+
 def test_paths_may_be_files_or_relative_or_behind_links(supervisor):
     with intruder.targets_for(supervisor) as targets:
         program = intruder.add(supervisor, read_paths=["outer//file", "../../targets/readable/"],
