@@ -90,7 +90,7 @@ static const struct row rows[] = {
     /* Landlock has no say in these, so any file of our user's would be open to them. */
     {REFUSE, "truncate chmod fchmod fchmodat chown fchown lchown fchownat utime utimes futimesat "
              "utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"},
-    /* Nor in these. Programs expect a file system without attributes, and but no other refusal. */
+    /* Nor in these. Programs expect a file system without attributes, but no other refusal. */
     {LACK, "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr"},
 
     /* Waiting, and what is waited on. */
