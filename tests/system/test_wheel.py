@@ -43,8 +43,8 @@ def run(tmp_path_factory):
             assert done.returncode == 0, done.stdout + done.stderr
             return done.stdout
 
-        for command in readme.SECTIONS[readme.PYTHON]:
-            run(command.replace("install .", "install --no-index /wheels/*.whl"))
+        _, install = readme.SECTIONS[readme.PYTHON]  # the first only gets Debian's packages
+        run(install.replace("install .", "install --no-index /wheels/*.whl"))
         yield run
 
 

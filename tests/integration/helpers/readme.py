@@ -16,7 +16,7 @@ from processes import SANITIZER_REPORT, PipeReader
 SOURCE = Path(__file__).resolve().parents[3]
 TEXT = (SOURCE / "README.md").read_text() + (SOURCE / "docs/guide.md").read_text()
 # tests/system follows these sections, and test_readme.py follows all the others.
-PACKAGES, PYTHON = "Install it as a service", "Set up for Python"
+PACKAGES, PYTHON = "Install it as a service", "A Python function"
 PYTHON_EXAMPLES = re.findall(r"^```python\n(.*?)^```$", TEXT, re.M | re.S)
 END = "end of the command, status "
 
