@@ -490,8 +490,8 @@ EXTRA_DIST += \
 	debian/libmesh-client0.install debian/libmesh-client0.symbols \
 	debian/libmesh-worker0.install debian/libmesh-worker0.symbols \
 	debian/libmeshvisor-dev.examples debian/libmeshvisor-dev.install \
-	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postrm \
-	debian/meshvisor.service debian/meshvisor.sysusers \
+	debian/meshvisor.dirs debian/meshvisor.docs debian/meshvisor.install debian/meshvisor.postinst \
+	debian/meshvisor.postrm debian/meshvisor.service debian/meshvisor.sysusers \
 	debian/meshvisor-nats.default debian/meshvisor-nats.install debian/meshvisor-nats.service \
 	debian/python3-meshvisor.docs debian/python3-meshvisor.examples \
 	debian/python3-meshvisor.install

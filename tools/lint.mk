@@ -2,7 +2,7 @@
 
 scripts = bootstrap .ci/run worker-sdk/examples/demo \
 	tools/lint-cited-tests tools/lint-includes tools/lint-man tools/packages tools/run-tests
-scripts += completion/meshadm.bash debian/meshvisor.postrm tools/debian-tree
+scripts += completion/meshadm.bash debian/meshvisor.postinst debian/meshvisor.postrm tools/debian-tree
 python_scripts = tools/lint-circles
 EXTRA_DIST += $(scripts) $(python_scripts) .clang-format .clang-tidy .flake8
 

@@ -261,11 +261,18 @@ def test_the_watchdog_restarts_a_paused_daemon(system):
 
 def test_the_program_runs_again_after_an_upgrade_of_the_package(system):
     before = unit(system, "MainPID")
-    system.run(f"""cd; dpkg-deb --raw-extract {DEBS}/meshvisor_*.deb newer
+    upgrade = system.run(f"""cd; dpkg-deb --raw-extract {DEBS}/meshvisor_*.deb newer
                   sed -i '/^Version:/ s/$/+1/' newer/DEBIAN/control
                   dpkg-deb -Znone --build newer newer.deb; dpkg --install newer.deb""")
     assert system.output("dpkg-query --show meshvisor").endswith("+1")
     assert unit(system, "MainPID") not in (before, "0")
+    assert "Rebuild" not in upgrade.stdout
+    require_an_answer(system)
+
+
+def test_an_upgrade_from_the_first_release_says_what_to_rebuild(system):
+    postinst = "DPKG_MAINTSCRIPT_PACKAGE=meshvisor /var/lib/dpkg/info/meshvisor.postinst"
+    assert "make -B" in system.output(f"{postinst} configure 0.1.0")
     require_an_answer(system)
 
 
