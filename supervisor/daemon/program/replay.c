@@ -136,6 +136,9 @@ static void judge(struct replay *replay, const struct program *program)
         fail(replay, replay->error.text[0] ? replay->error.text : "it was stopped");
     else if (crash->cause == CRASH_SPAWN)
         fail(replay, crash->message);
+    else if (crash->cause == CRASH_PROTOCOL && program->pool->workers_are == WORKERS_UNKNOWN)
+        fail(replay, "its worker has another version's libmesh-worker built in; meshadm crashes "
+                     "--id ID --input prints the request, to send to a new build");
     else if (is_debugged(replay) && program->pool->workers_are == WORKERS_UNKNOWN)
         fail(replay, "the debugger ended before the worker was ready");
     else

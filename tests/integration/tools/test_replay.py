@@ -183,6 +183,16 @@ def test_it_says_why_it_cannot(supervisor):
     supervisor.adm("replay", "first", code=2)
 
 
+def test_a_worker_of_another_version_is_not_said_to_crash_again(supervisor):
+    # To the supervisor, one that refuses the extensions is just like an older one.
+    script = f"[ ! -e aged ] || unset MESHVISOR_EXT; exec {built('tests/workers/probe')}"
+    program = supervisor.run(script=script, request_bytes=99)
+    number = program.client.call(b"x", ops.REQ_TELL).crash_id
+    program.wait_for(state="running")
+    (program.folder / "aged").touch()
+    assert "--input prints the request" in supervisor.adm("replay", number, code=1).stderr
+
+
 def test_it_says_why_its_supervisor_did_not_start(supervisor):
     number = supervisor.run().client.task(ops.OP_SEGV).crash_id
     result = supervisor.adm("replay", number, code=1,
