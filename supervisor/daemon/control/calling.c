@@ -156,8 +156,9 @@ static void send_back(struct request *request, const struct program *program,
                                    .data = arguments->payload,
                                    .len = arguments->payload_len,
                                    .message = "its requests travel on task pages, which this "
-                                              "libmesh-client is too old to use; upgrade it, or "
-                                              "rebuild the program that has it built in"});
+                                              "libmesh-client is too old to use; upgrade it and "
+                                              "restart the caller, or rebuild a caller that has "
+                                              "it built in"});
 }
 
 void command_call(struct request *request, const struct arguments *arguments)
