@@ -263,6 +263,22 @@ static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
     return end == 0;
 }
 
+static Dwarf_Word number_of(Dwarf_Die *die, unsigned name)
+{
+    Dwarf_Attribute attribute;
+    Dwarf_Word number;
+
+    return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) == 0 ? number : 0;
+}
+
+/* GCC may split a function and inline the part again, as if it were called where it is named. */
+static bool is_part_of(Dwarf_Die *inlined, Dwarf_Die *function)
+{
+    return text_of(inlined, DW_AT_name) == text_of(function, DW_AT_name) &&
+           number_of(inlined, DW_AT_call_line) == number_of(inlined, DW_AT_decl_line) &&
+           number_of(inlined, DW_AT_call_column) == number_of(inlined, DW_AT_decl_column);
+}
+
 static void find_nest(Dwarf_Die *unit, struct nest *nest)
 {
     dwarf_getfuncs(unit, check_function, nest, 0);
@@ -270,7 +286,8 @@ static void find_nest(Dwarf_Die *unit, struct nest *nest)
         return;
     for (Dwarf_Die scope = nest->functions[0];
          nest->count < SYMBOLS_MOST_INLINED && descend(&scope, nest->address);)
-        if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine)
+        if (dwarf_tag(&scope) == DW_TAG_inlined_subroutine &&
+            !is_part_of(&scope, &nest->functions[nest->count - 1]))
             nest->functions[nest->count++] = scope;
 }
 
@@ -300,14 +317,13 @@ static struct source call_site_of(Dwarf_Die *unit, Dwarf_Die *inlined)
 {
     Dwarf_Attribute attribute;
     Dwarf_Files *files;
-    Dwarf_Word file, line = 0;
+    Dwarf_Word file;
 
     if (dwarf_formudata(dwarf_attr(inlined, DW_AT_call_file, &attribute), &file) != 0 ||
         dwarf_getsrcfiles(unit, &files, NULL) != 0)
         return (struct source){0};
-    dwarf_formudata(dwarf_attr(inlined, DW_AT_call_line, &attribute), &line);
     return (struct source){NULL, path_in(unit, dwarf_filesrc(files, file, NULL, NULL)),
-                           (unsigned)line};
+                           (unsigned)number_of(inlined, DW_AT_call_line)};
 }
 
 static void fill_place(const struct symbols *symbols, struct place *place)

@@ -372,6 +372,16 @@ def test_a_name_loses_only_a_compilers_suffix(supervisor, tmp_path, symbol, name
     assert top_frame(supervisor, plugin)["function"] == name
 
 
+@needs_libdw
+def test_a_function_that_the_compiler_split_is_named_once(supervisor, tmp_path):
+    source = ("#include <assert.h>\n#include <unistd.h>\n"
+              "static void split(void) {\nassert(getpid() == 0);\nsync();\n}\n"
+              "void plugin(void) { void (*volatile call)(void) = split; call(); }\n")
+    plugin = build("CC", tmp_path / "plugin.so", source, "-shared", "-fPIC", "-O2")
+    frames = crash(run(supervisor, env=[f"PLUGIN={plugin}"]), "call_plugin")["backtrace"]
+    assert [frame["line"] for frame in frames if frame["function"] == "split"] == [4]
+
+
 def test_a_forged_stack_stays_text(supervisor):
     found = crash(run(supervisor), "forge")
     assert found["fault_address"] == 2 ** 64 - 1
