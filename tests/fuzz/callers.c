@@ -10,6 +10,7 @@
 #include <mesh/client.h>
 #include <poll.h>
 #include <sanitizer/allocator_interface.h>
+#include <sanitizer/asan_interface.h>
 #include <string.h>
 
 enum {
@@ -28,7 +29,8 @@ static struct player {
         bool is_due;
         uint32_t arg, len;
         uint64_t deadline, load;
-        bool has_limit;
+        bool has_limit, is_stream;
+        size_t streamed;
     } sent[MOST_CALLS]; /* by id */
 } callers[RIG_PROGRAMS];
 
@@ -145,16 +147,35 @@ static uint64_t sandboxed_load(void)
     return program ? program->number : 0;
 }
 
+/* Whether it has the echo's next bytes. */
+static bool goes_on_rightly(const struct sent *sent, const mesh_reply *reply)
+{
+    return sent->streamed + reply->len <= sent->len &&
+           memcmp(reply->data, request_bytes() + sent->streamed, reply->len) == 0;
+}
+
+static void check_piece(struct sent *sent, const mesh_reply *piece)
+{
+    CHECK(sent->is_stream && piece->status == MESH_CALL_OK && piece->data);
+    CHECK(!__asan_region_is_poisoned((void *)piece->data, piece->len));
+    CHECK(goes_on_rightly(sent, piece) || rig.is_damaged);
+    sent->streamed += piece->len;
+}
+
 static void check_reply(struct player *caller, const mesh_reply *reply)
 {
     CHECK(reply->id <= caller->last_id && caller->sent[reply->id].is_due);
-    caller->sent[reply->id].is_due = false;
+    struct sent *sent = &caller->sent[reply->id];
+    if (reply->more) {
+        check_piece(sent, reply);
+        return;
+    }
+    sent->is_due = false;
     CHECK(reply->status <= MESH_CALL_DISCONNECTED && reply->data && reply->message);
     CHECK(reply->len <= LONGEST_REQUEST && strlen(reply->message) < FRAME_MAX_REPLY);
 
-    const struct sent *sent = &caller->sent[reply->id];
-    bool is_right = memcmp(reply->data, request_bytes(), reply->len) == 0 &&
-                    reply->len == sent->len && reply->result == node_result(sent->arg);
+    bool is_right = goes_on_rightly(sent, reply) && sent->streamed + reply->len == sent->len &&
+                    reply->result == node_result(sent->arg);
     CHECK(reply->status != MESH_CALL_OK || is_right || rig.is_damaged);
     if (!rig.is_forged && strcmp(rig_name((size_t)(caller - callers)), RIG_SANDBOXED) == 0)
         check_sandboxed_reply(sent, reply);
@@ -218,22 +239,33 @@ static bool is_open(struct player *caller)
     return caller->client || open_client(&caller->client, rig_name((size_t)(caller - callers)));
 }
 
-void callers_submit(struct input *input)
+static void submit(struct player *caller, uint32_t op, bool is_stream, struct input *input)
 {
-    struct player *caller = choose(input);
-    uint32_t op = input_number(input, 1), arg = input_number(input, 1);
+    uint32_t arg = input_number(input, 1);
     uint32_t len = op == MESH_OP_REQ ? input_number(input, 2) % LONGEST_REQUEST : 0;
 
     if (!is_open(caller))
         return;
     uint64_t deadline = clock_after_ms(TIMEOUT_MS);
-    caller->last_id =
-        op == MESH_OP_REQ
-            ? mesh_client_submit_call(caller->client, arg, request_bytes(), len, TIMEOUT_MS)
-            : mesh_client_submit_task(caller->client, op, arg, TIMEOUT_MS);
+    caller->last_id = op == MESH_OP_REQ
+                          ? (is_stream ? mesh_client_submit_stream : mesh_client_submit_call)(
+                                caller->client, arg, request_bytes(), len, TIMEOUT_MS)
+                          : mesh_client_submit_task(caller->client, op, arg, TIMEOUT_MS);
     CHECK(caller->last_id > 0 && caller->last_id < MOST_CALLS);
     caller->sent[caller->last_id] =
-        (struct sent){true, arg, len, deadline, sandboxed_load(), caller->has_limit};
+        (struct sent){true, arg, len, deadline, sandboxed_load(), caller->has_limit, is_stream, 0};
+}
+
+void callers_submit(struct input *input)
+{
+    struct player *caller = choose(input);
+
+    submit(caller, input_number(input, 1), false, input);
+}
+
+void callers_stream(struct input *input)
+{
+    submit(choose(input), MESH_OP_REQ, true, input);
 }
 
 void callers_collect(struct input *input)

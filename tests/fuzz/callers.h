@@ -15,6 +15,7 @@ void callers_finish(void);
 
 /* Steps. The first byte chooses a program. */
 void callers_submit(struct input *input); /* an op, an arg, and two bytes of length */
+void callers_stream(struct input *input); /* the same, with no op */
 void callers_collect(struct input *input);
 void callers_cancel(struct input *input);
 void callers_close(struct input *input);

@@ -42,7 +42,6 @@ static const struct {
                  "isolation = 'thread'\n"
                  "persist = true\n"},
     {RIG_SANDBOXED, "sandbox = true\n"
-                    "preload = false\n"
                     "nodes = 2\n"
                     "retries = 1\n"
                     "request_bytes = 0x2000\n"},
@@ -53,7 +52,10 @@ static const char *const edits[] = {"",
                                     "view_abi = 2\n",
                                     "scratch_bytes = 4096\n",
                                     "not a key\n",
-                                    "sandbox = true\n"};
+                                    "sandbox = true\n",
+                                    "preload = false\n",
+                                    "preload = true\n",
+                                    "max_tasks = 1\n"};
 
 static bool is_edited[RIG_PROGRAMS];
 static struct image *images[RIG_PROGRAMS];

@@ -22,6 +22,7 @@ EXTRA_LIBRARIES = libfuzz.a
 libfuzz_a_SOURCES = \
 	tests/fuzz/callers.c tests/fuzz/callers.h \
 	tests/fuzz/catalog.c tests/fuzz/catalog.h \
+	tests/fuzz/damage.c tests/fuzz/damage.h \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/machine.c tests/fuzz/machine.h \
 	tests/fuzz/node.c tests/fuzz/node.h \
@@ -34,7 +35,7 @@ fuzz_flags = $(AM_LDFLAGS) -fsanitize=fuzzer \
 	-Wl,--wrap=open,--wrap=opendir,--wrap=mkdtemp,--wrap=fsync
 rig_flags = $(fuzz_flags) \
 	-Wl,--wrap=spawn_child,--wrap=kill,--wrap=usage_resident_bytes \
-	-Wl,--wrap=sandbox_open,--wrap=sandbox_close \
+	-Wl,--wrap=sandbox_open,--wrap=sandbox_close,--wrap=sandbox_make_rules \
 	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
 	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
 	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node \

@@ -10,9 +10,11 @@
 #undef worker
 
 #include <setjmp.h>
+#include <stdlib.h>
 #include <string.h>
 
 static jmp_buf out_of_task;
+static bool is_emitting;
 
 static bool is_all_zeros(const uint8_t *bytes, size_t len)
 {
@@ -29,13 +31,26 @@ static void check_rooms(const mesh_worker_ctx *ctx)
     CHECK(is_all_zeros(response.base, response.len));
 }
 
-static void echo(const mesh_worker_ctx *ctx)
+/* In two pieces. Returns how many bytes they have. */
+static uint32_t emit_half(const mesh_worker_ctx *ctx)
+{
+    mesh_view request = mesh_ctx_request(ctx);
+    uint32_t quarter = request.len / 4;
+
+    is_emitting = true;
+    mesh_ctx_emit(ctx, request.base, quarter);
+    mesh_ctx_emit(ctx, request.base + quarter, quarter);
+    is_emitting = false;
+    return 2 * quarter;
+}
+
+static void echo(const mesh_worker_ctx *ctx, uint32_t emitted)
 {
     mesh_view request = mesh_ctx_request(ctx), response = mesh_ctx_response(ctx);
-    uint32_t len = request.len < response.len ? request.len : response.len;
+    uint32_t len = request.len - emitted < response.len ? request.len - emitted : response.len;
 
     if (len > 0)
-        memmove(response.base, request.base, len);
+        memmove(response.base, request.base + emitted, len);
     mesh_ctx_respond(ctx, len);
 }
 
@@ -62,10 +77,13 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
 {
     enum act act = rig.is_mending ? ACT_ECHO : (enum act)(arg % ACTS);
     uint64_t record = arg;
+    uint32_t emitted = 0;
 
     (void)user;
     if (ctx->task->request)
         check_rooms(ctx);
+    if (ctx->task->request && arg & NODE_EMITS)
+        emitted = emit_half(ctx);
     if (act == ACT_HANG || act == ACT_CRASH)
         longjmp(out_of_task, (int)act);
     if (act == ACT_FAIL && !mesh_sdk.files.tasks) /* or the SDK would print the message */
@@ -83,7 +101,7 @@ static uint32_t task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg, void
     if (mesh_ctx_cancelled(ctx))
         return 0; /* which no caller may get for an answer */
     if (op == MESH_OP_REQ)
-        echo(ctx);
+        echo(ctx, emitted);
     return node_result(arg);
 }
 
@@ -101,6 +119,8 @@ enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(vo
 enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
 {
     (void)spin;
+    if (is_emitting && !done(arg)) /* the ring seems full, and nobody else can run */
+        longjmp(out_of_task, ACT_HANG);
     return done(arg) ? SPIN_DONE : SPIN_FAILED;
 }
 
@@ -171,6 +191,8 @@ enum act node_serve(const struct worker *worker, uint32_t *credits)
         act = ACT_CRASH;
     }
     rig_fence_views(true);
+    is_emitting = false;
+    free(mesh_sdk.nodes[worker->nodes.first].own_task.emission.joined);
     if (mesh_sdk.nodes[worker->nodes.first].calls)
         mesh_sdk_close_calls(&mesh_sdk.nodes[worker->nodes.first]);
     *credits = mesh_sdk.credits_used;

@@ -17,6 +17,11 @@ enum act {
     ACTS
 };
 
+/* A flag in a request's arg: before it acts, the task emits the first half of its echo. */
+enum {
+    NODE_EMITS = 0x80
+};
+
 static inline uint32_t node_result(uint32_t arg)
 {
     return arg / 2 + 1000;

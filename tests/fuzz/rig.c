@@ -254,23 +254,15 @@ static void stick_disk(struct input *input)
 void rig_run(struct input script, const struct step *steps)
 {
     static const struct step common[] = {
-        {'l', load},
-        {'t', pass_time},
-        {'d', stick_disk},
-        {'e', catalog_edit},
-        {'r', peers_request},
-        {'p', peers_set_payload},
-        {'h', peers_hang_up},
-        {'c', callers_submit},
-        {'n', callers_collect},
-        {'u', callers_cancel},
-        {'q', callers_close},
-        {'i', callers_limit},
-        {'g', callers_change_user},
-        {'z', workers_pause},
-        {'y', workers_pause_new},
-        {'k', workers_kill},
-        {0},
+        {'l', load},           {'t', pass_time},
+        {'d', stick_disk},     {'e', catalog_edit},
+        {'r', peers_request},  {'p', peers_set_payload},
+        {'h', peers_hang_up},  {'c', callers_submit},
+        {'s', callers_stream}, {'n', callers_collect},
+        {'u', callers_cancel}, {'q', callers_close},
+        {'i', callers_limit},  {'g', callers_change_user},
+        {'z', workers_pause},  {'y', workers_pause_new},
+        {'k', workers_kill},   {0},
     };
     int descriptors = machine_descriptors();
 

@@ -17,6 +17,8 @@ PLAIN, POOL, JOBS, LOCKSTEP, BOXED = range(5)
 ECHO, FAIL, HANG, CRASH, FAULT, PUSH, POP, STEER = range(8)
 ADMIN, OTHER_ADMIN, USER = range(3)
 OP_REQ, OP = 2, 16
+EMITS = 0x80
+NO_PRELOAD, PRELOAD, ONE_TASK = range(6, 9)
 
 
 def varint(number):
@@ -92,6 +94,14 @@ def task(program, act=ECHO, **fields):
 def call(program, act=ECHO, length=8):
     """With libmesh-client. Nobody else runs until the next step that waits."""
     return step("c", program, OP_REQ, act, u16(length))
+
+
+def stream(program, act=ECHO, length=32):
+    return step("s", program, act | EMITS, u16(length))
+
+
+def start_edited(program, edit):
+    return ask("STATUS") + step("e", program, edit) + ask("START", program)
 
 
 def collect(program):
@@ -213,6 +223,10 @@ def say(worker, line, doublings=0):
     return step("S", worker, doublings, line) + MOMENT
 
 
+def kill(worker):
+    return step("k", worker, 11)
+
+
 def status_seeds():
     silent = ask("STATUS") + step("y", 1)  # once the supervisor runs
     for program in (PLAIN, POOL, JOBS):
@@ -234,6 +248,42 @@ def status_seeds():
                      + ask("LOGS", log="plain", until=9999))
     yield "upgrade", (load(JOBS) + silent + step("e", JOBS, 1) + ask("UPGRADE", JOBS)
                       + say(1, b"ready 1\n") + say(0, b"halted 1\n"))
+    yield from last_words_seeds()
+    yield from template_seeds(silent)
+
+
+def last_words_seeds():
+    """Worker 0 is the template."""
+    stack = (b"stack begin 7f0\nstack module 0a1b /lib/a.so\nstack module - b\n"
+             b"stack frame 1 4f0\nstack frame 0 ffff\nstack end\n")
+    script = b'stack script\n  File "a.py", line 1\n\x1b[2J\n'
+    look = MOMENT + collect(BOXED) + ask("CRASHES") + ask("CRASHES", cursor=1, crash_part=1) + LOOK
+    held = load(BOXED) + call(BOXED, HANG) + MOMENT
+    for name, words in ("stack", stack), ("script", script + stack), ("overrun", b"overrun 2001\n"):
+        yield name, held + say(1, words) + say(2, words) + kill(2) + kill(1) + look
+    yield "deep-stack", (held + say(2, b"stack begin\n") + say(2, b"stack module ab /a\n", 4)
+                         + say(2, b"stack frame 10 1\n", 7) + kill(2) + look)
+    yield "hung-stack", held + step("t", 6) * 8 + say(1, stack) + say(2, stack) + OVERDUE + look
+    yield "marks", held + step("O", 2, 1, b"old\0\x1e\n\0\x1e\nnew\n") + kill(2) + look
+
+
+def template_seeds(silent):
+    """Worker 0 is the template, and mocks' pids count from 5000000."""
+    accept = say(0, b"ready 1 ext=1 template=1\n")
+    for edit in (0, ONE_TASK):
+        mute = silent + start_edited(BOXED, edit)
+        yield f"unforkable-{edit}", mute + say(0, b"unforkable it has threads\n") + kill(0) + LOOK
+        yield f"no-template-{edit}", mute + say(0, b"ready 1 ext=1\n") + LOOK
+        yield f"stuck-template-{edit}", mute + accept + SECOND * 3 + LOOK
+        yield f"dead-template-{edit}", (start_edited(BOXED, edit) + kill(0) + call(BOXED, CRASH)
+                                        + SECOND + call(BOXED) + SECOND + LOOK)
+    unborn = silent + load(BOXED) + step("z", 0) + MOMENT
+    for name, line in (("forked", b"forked 5000001\nready 1 ext=1\n"), ("stranger", b"forked 77\n"),
+                       ("twin", b"forked 5000000\n"), ("not-forked", b"not-forked no memory\n")):
+        yield name, unborn + say(1, line) + LOOK + SECOND * 3
+    yield "false-halt", (start_edited(BOXED, ONE_TASK) + call(BOXED, HANG) + MOMENT
+                         + say(1, b"halted 1\n") + say(2, b"halted 2\n") + collect(BOXED))
+    yield "preloaded-pool", start_edited(POOL, PRELOAD) + call(POOL, CRASH) + SECOND + LOOK
 
 
 def records_seeds():
@@ -323,7 +373,7 @@ def mailbox_seeds():
 
 def task_file_seeds():
     (header, flags, serial, ticket, process, new_process, node, text,
-     bell, hints, gate, page) = range(12)
+     bell, hints, gate, page, tally, yielding, unserved) = range(15)
 
     def write(program, part, index, offset, *words):
         return step("T", program, part, index, 0, u16(offset), u32(*words))
@@ -384,6 +434,32 @@ def task_file_seeds():
                         + step("z", 0) + MOMENT)
     yield "upgrade", (load(POOL) + call(POOL) + step("e", POOL, 1) + ask("UPGRADE", POOL)
                       + write(POOL, new_process, 0, 0, 1, 0, 0, 1) + SECOND)
+    yield "tally", (load(BOXED) + call(BOXED, FAIL) + MOMENT + write(BOXED, tally, 1, 0, 1 << 31, 9)
+                    + write(BOXED, tally, 1, 384, 1, 1, 0x1B41) + write(BOXED, unserved, 0, 8, 7)
+                    + write(BOXED, yielding, 0, 0, 0xFF) + call(BOXED) + SECOND + LOOK)
+    for name, edit in ("executed", NO_PRELOAD), ("lone", ONE_TASK):
+        yield f"boxed-{name}", (
+            start_edited(BOXED, edit) + stream(BOXED) + call(BOXED, HANG) + MOMENT
+            + write(BOXED, process, 1, 12, 1) + write(BOXED, process, 1, 48, 9, 9, 1, 1)
+            + say(1, b"halted 1\n") + collect(BOXED) + OVERDUE + LOOK)
+    for way in range(3):
+        yield f"shelf-{way}", (load(BOXED) + step("E", BOXED, way, 2) + as_user(1) + call(BOXED)
+                               + SECOND * 2 + collect(BOXED))
+    yield "boxed-area", (load(BOXED) + call(BOXED, EMITS, 0x2000) + MOMENT
+                         + step("P", BOXED, 0, 0, 0, u16(0x2000), b"other") + collect(BOXED))
+    yield from (seed for seed in mailbox_seeds() if seed[0].startswith(("own-", "boxed-")))
+
+    for name, act in ("ended", ECHO), ("hung", HANG), ("crashed", CRASH):
+        begun, rest = load(BOXED) + stream(BOXED, act), collect(BOXED) + OVERDUE + collect(BOXED)
+        yield f"stream-{name}", begun + MOMENT + rest
+        for length in (3, 1 << 20, 1 << 31):
+            yield f"stream-{name}-piece-{length}", (
+                begun + MOMENT + step("P", BOXED, 0, 1, 0, u16(16), u32(length)) + rest)
+        for count in (20, 1 << 18, 1 << 31):
+            yield f"stream-{name}-produced-{count}", (
+                begun + MOMENT + write(BOXED, page, 0, 64, count) + rest)
+    yield "stream-full", (load(BOXED) + stream(BOXED) + write(BOXED, page, 0, 192, 1, 1) + OVERDUE
+                          + collect(BOXED))
 
 
 def words_of(target):

@@ -7,9 +7,11 @@
 
 #include <fcntl.h>
 #include <mesh/abi/native.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 enum {
@@ -20,8 +22,9 @@ enum {
 
 static struct mock {
     pid_t pid;
-    struct worker *worker; /* what the supervisor knows of it */
+    struct worker *worker; /* what the supervisor knows of it; NULL for an orphan */
     int commands, status, output;
+    bool is_template, is_fork;
     bool is_paused, hangs, has_started, is_running;
     uint32_t credits;
     int wait_status; /* ALIVE, or how it ends in its next turn */
@@ -30,10 +33,11 @@ static struct mock {
 static size_t count;
 static pid_t next_pid;
 static bool new_are_paused;
+static LIST_HEAD(, child) children;
 
 void workers_reset(void)
 {
-    CHECK(count == 0);
+    CHECK(count == 0 && LIST_EMPTY(&children));
     next_pid = FIRST_PID;
     new_are_paused = false;
 }
@@ -46,17 +50,26 @@ static int keep(int fd)
     return copy;
 }
 
+static struct mock *add(int commands, int status, int output)
+{
+    CHECK(count < MOST_MOCKS);
+    mocks[count] = (struct mock){.pid = next_pid++,
+                                 .commands = keep(commands),
+                                 .status = keep(status),
+                                 .output = keep(output),
+                                 .is_paused = new_are_paused,
+                                 .wait_status = ALIVE};
+    return &mocks[count++];
+}
+
 pid_t __wrap_spawn_child(const struct spawn_plan *plan);
 pid_t __wrap_spawn_child(const struct spawn_plan *plan)
 {
-    CHECK(count < MOST_MOCKS);
-    mocks[count++] = (struct mock){.pid = next_pid,
-                                   .commands = keep(plan->fds[STDIN_FILENO]),
-                                   .status = keep(plan->fds[MESH_NATIVE_STATUS_FD]),
-                                   .output = keep(plan->fds[STDOUT_FILENO]),
-                                   .is_paused = new_are_paused,
-                                   .wait_status = ALIVE};
-    return next_pid++;
+    struct mock *mock =
+        add(plan->fds[STDIN_FILENO], plan->fds[MESH_NATIVE_STATUS_FD], plan->fds[STDOUT_FILENO]);
+
+    mock->is_template = plan->is_template;
+    return mock->pid;
 }
 
 /* Mocks are not confined, so this works on any kernel. With this ABI they need no referee. */
@@ -76,15 +89,21 @@ void __wrap_sandbox_close(struct sandbox *sandbox)
     (void)sandbox;
 }
 
-/* The supervisor must never signal a pid that is not one of its living workers'. */
+int __wrap_sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *own,
+                              struct error *error);
+int __wrap_sandbox_make_rules(const struct sandbox *sandbox, const struct sandbox_own *own,
+                              struct error *error)
+{
+    (void)sandbox, (void)own, (void)error;
+    return eventfd(0, 0);
+}
+
 static struct mock *find(pid_t pid)
 {
-    size_t i = 0;
-
-    while (i < count && mocks[i].pid != pid)
-        i++;
-    CHECK(i < count);
-    return &mocks[i];
+    for (size_t i = 0; i < count; i++)
+        if (mocks[i].pid == pid)
+            return &mocks[i];
+    return NULL;
 }
 
 static void doom(struct mock *mock, int wait_status)
@@ -98,6 +117,7 @@ int __wrap_kill(pid_t group, int number)
 {
     struct mock *mock = find(-group);
 
+    CHECK(mock); /* the supervisor must signal none but its living workers */
     if (number == SIGKILL || (!mock->is_paused && number != STACK_SIGNAL))
         doom(mock, number);
     return 0;
@@ -106,7 +126,8 @@ int __wrap_kill(pid_t group, int number)
 uint64_t __wrap_usage_resident_bytes(pid_t pid, bool by_share);
 uint64_t __wrap_usage_resident_bytes(pid_t pid, bool by_share)
 {
-    CHECK(pid >= FIRST_PID && pid < next_pid && !by_share);
+    (void)by_share;
+    CHECK((pid >= FIRST_PID && pid < next_pid) || rig.is_damaged);
     return 4096;
 }
 
@@ -117,16 +138,51 @@ bool reaper_start(struct reaper *reaper, struct ev_loop *loop, struct error *err
     return true;
 }
 
+static struct worker *worker_of(struct child *child)
+{
+    return CONTAINER_OF(child, struct worker, process.child);
+}
+
+static ino_t pipe_of(int fd)
+{
+    struct stat status;
+
+    return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+/* By its status pipe, since the pid that the supervisor has for it may be missing or false. */
+static void find_worker(struct mock *mock)
+{
+    struct child *child;
+
+    LIST_FOREACH (child, &children, link)
+        if (pipe_of(worker_of(child)->process.status.fd) == pipe_of(mock->status))
+            mock->worker = worker_of(child);
+}
+
 void reaper_watch(struct reaper *reaper, struct child *child)
 {
     (void)reaper;
-    find(child->pid)->worker = CONTAINER_OF(child, struct worker, process.child);
+    LIST_INSERT_HEAD(&children, child, link);
+    if (count > 0 && !mocks[count - 1].has_started && !mocks[count - 1].worker)
+        find_worker(&mocks[count - 1]);
+}
+
+static struct child *child_named(pid_t pid)
+{
+    struct child *child;
+
+    LIST_FOREACH (child, &children, link)
+        if (child->pid == pid)
+            return child;
+    return NULL;
 }
 
 void reaper_name(struct reaper *reaper, struct child *child, pid_t pid)
 {
     (void)reaper;
-    child->pid = pid;
+    if (pid > 1 && !child_named(pid))
+        child->pid = pid;
 }
 
 bool reaper_is_parent_of(pid_t pid)
@@ -136,7 +192,14 @@ bool reaper_is_parent_of(pid_t pid)
 
 void reaper_give_up(struct child *child)
 {
-    CHECK(!child); /* every mock has a pid, and is reaped */
+    for (struct mock *mock = mocks; mock < mocks + count; mock++) {
+        if (mock->worker == worker_of(child)) {
+            mock->worker = NULL;
+            doom(mock, SIGKILL);
+        }
+    }
+    LIST_REMOVE(child, link);
+    child->on_gone(child);
 }
 
 void reaper_tick(struct reaper *reaper)
@@ -144,17 +207,30 @@ void reaper_tick(struct reaper *reaper)
     (void)reaper;
 }
 
+static struct child *identify(pid_t pid)
+{
+    struct child *child;
+
+    LIST_FOREACH (child, &children, link)
+        if (child->pid == 0 && !child_named(pid))
+            child->look_for_pid(child);
+    return child_named(pid);
+}
+
 static void end(struct mock *mock)
 {
-    struct child *child = &mock->worker->process.child;
+    struct child *child = identify(mock->pid);
 
-    child->dead = true;
-    child->wait_status = mock->wait_status;
+    if (child) {
+        child->dead = true;
+        child->wait_status = mock->wait_status;
+    }
     descriptors_close(&mock->commands);
     descriptors_close(&mock->status);
     descriptors_close(&mock->output);
     memmove(mock, mock + 1, (size_t)(mocks + --count - mock) * sizeof *mock);
-    child->on_gone(child);
+    if (child)
+        reaper_give_up(child);
 }
 
 static void tell(int fd, const char *line)
@@ -166,8 +242,12 @@ static bool start(struct mock *mock)
 {
     bool is_plain = strcmp(program_name(program_of(mock->worker)), "plain") == 0;
 
+    if (mock->is_fork)
+        dprintf(mock->status, FORK_HAS_PID "%d\n", mock->pid);
     tell(mock->output, WORKERS_SECRET "\n");
-    tell(mock->status, is_plain ? "ready 1\n" : "ready 1 ext=1\n");
+    tell(mock->status, is_plain            ? "ready 1\n"
+                       : mock->is_template ? "ready 1 ext=1 " TEMPLATE_ACCEPTS "\n"
+                                           : "ready 1 ext=1\n");
     return mock->has_started = true;
 }
 
@@ -193,6 +273,34 @@ static bool obey(struct mock *mock)
     else if (n > 0)
         go_online(mock);
     return n >= 0;
+}
+
+static void make_fork(struct fork_request *request)
+{
+    struct mock *fork =
+        add(request->fds[FORK_COMMANDS], request->fds[FORK_STATUS], request->fds[FORK_OUTPUT]);
+
+    fork->is_fork = true;
+    find_worker(fork);
+    if (!fork->worker) /* the supervisor has stopped waiting for it */
+        doom(fork, 0);
+    for (int i = 0; i < FORK_FILES; i++)
+        descriptors_close(&request->fds[i]);
+}
+
+int __real_poll(struct pollfd *fds, nfds_t count, int timeout_ms);
+
+static bool obey_as_template(struct mock *mock)
+{
+    struct fork_request request;
+
+    if (__real_poll(&(struct pollfd){.fd = mock->commands, .events = POLLIN}, 1, 0) == 0)
+        return false;
+    if (mesh_fork_await(mock->commands, &request) == FORK_ASKED)
+        make_fork(&request);
+    else
+        doom(mock, 0);
+    return true;
 }
 
 static bool must_halt(const struct worker *worker)
@@ -232,6 +340,8 @@ static bool serve(struct mock *mock)
     if (must_halt(worker)) {
         char line[32];
 
+        if (worker->extended)
+            channel_process_words(worker->pool->channel, worker->nodes)->halted = 1;
         snprintf(line, sizeof line, "halted %u\n", worker->gen);
         tell(mock->status, line);
         mock->is_running = false;
@@ -258,6 +368,8 @@ static bool take_turn(struct mock *mock)
         return false;
     if (!mock->has_started)
         return start(mock);
+    if (mock->is_template)
+        return obey_as_template(mock);
     /* After a false `halted` the supervisor may give its task file or slot to another. */
     return obey(mock) || (mock->is_running && mock->worker->running && serve(mock));
 }
@@ -317,7 +429,10 @@ static void repeat(int fd, struct input *input)
 
 void workers_say(struct input *input)
 {
-    repeat(choose(input)->status, input);
+    const struct mock *mock = choose(input);
+
+    rig.is_damaged |= mock->is_fork && !mock->has_started; /* it may give a false pid */
+    repeat(mock->status, input);
 }
 
 void workers_print(struct input *input)

@@ -1,6 +1,7 @@
 /*
  * Mock worker processes. Each has real pipes to the supervisor, and a pid that no kernel gives out.
- * Nothing is forked or signalled. This takes the place of process/reaper.c.
+ * Nothing is forked or signalled: a template adds another mock. This takes the place of
+ * process/reaper.c.
  */
 #ifndef FUZZ_WORKERS_H
 #define FUZZ_WORKERS_H
