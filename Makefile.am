@@ -446,6 +446,7 @@ meshvisor_nats_SOURCES = \
 	supervisor/bridge/bridge.c supervisor/bridge/bridge.h \
 	supervisor/bridge/calls.c supervisor/bridge/calls.h \
 	supervisor/bridge/main.c \
+	supervisor/bridge/news.c supervisor/bridge/news.h \
 	supervisor/bridge/relay.c supervisor/bridge/relay.h \
 	supervisor/bridge/roster.c supervisor/bridge/roster.h \
 	supervisor/bridge/streams.c supervisor/bridge/streams.h \

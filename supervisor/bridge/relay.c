@@ -1,9 +1,7 @@
 #include "bridge/relay.h"
 
 #include "abi/exchange.h"
-#include "base/array.h"
-#include "bridge/roster.h"
-#include "proto/group.pb-c.h"
+#include "bridge/news.h"
 #include "proto/link.h"
 #include "remote/settings.h"
 
@@ -20,11 +18,6 @@
 #define ASK_NS       (50 * NS_PER_MS)
 #define ASK_IDLY_NS  (500 * NS_PER_MS) /* with nothing to relay */
 #define ANSWER_NS    (30 * NS_PER_S)   /* rounds go on while the supervisor is slow */
-
-enum {
-    NEWS_VERSION = 1,
-    NEWS_BYTES = 512
-};
 
 static struct relay {
     const struct bridge *bridge;
@@ -49,62 +42,15 @@ static struct member *ourselves(void)
     return &relay.roster.members[relay.roster.rank];
 }
 
-/* From the mailbox, since not one round may be mixed while we have yet to hear of an upgrade. */
-static void read_image(void)
-{
-    ourselves()->image =
-        mesh_mailbox_get64(relay.box, mesh_prog_entry(relay.slot) + MESH_PT_PTX_HASH);
-}
-
-static void take_news(const Meshpb__MemberNews *news)
-{
-    struct roster *roster = &relay.roster;
-    struct member *them = &roster->members[news->rank];
-    struct exchange_rank copy = {.round = news->round};
-
-    if (news->rank == roster->rank) {
-        roster->twin_heard_at = clock_now();
-        return;
-    }
-    *them =
-        (struct member){.heard_at = clock_now(),
-                        .size = news->size,
-                        .image = news->image,
-                        .life = news->life,
-                        .epoch = news->epoch,
-                        .proposal = news->proposal,
-                        .fresh = news->fresh,
-                        .stopped = news->stopped,
-                        .has_of_ours = roster->rank < news->n_seen ? news->seen[roster->rank] : 0};
-    for (size_t i = 0; i < news->n_doomed && i < ARRAY_LEN(them->doomed); i++)
-        them->doomed[i] = news->doomed[i];
-
-    read_image();
-    if (news->rank >= roster->size || !roster_is_in_step(roster, news->rank) ||
-        news->slots.len != sizeof copy.slots ||
-        news->round > mesh_exchange_round(relay.box, roster->rank) + 1)
-        return;
-    memcpy(copy.slots, news->slots.data, sizeof copy.slots);
-    mesh_exchange_apply(relay.box, (uint32_t)news->epoch, news->rank, &copy);
-}
-
 static void on_message(natsConnection *nats, natsSubscription *subscription, natsMsg *message,
                        void *unused)
 {
-    size_t len = (size_t)natsMsg_GetDataLength(message);
-    Meshpb__MemberNews *news =
-        len <= NEWS_BYTES
-            ? meshpb__member_news__unpack(NULL, len, (const uint8_t *)natsMsg_GetData(message))
-            : NULL;
-
     (void)nats, (void)subscription, (void)unused;
-    if (news && news->version == NEWS_VERSION && news->rank < MESH_MAX_SYSTEMS) {
-        pthread_mutex_lock(&relay.lock);
-        if (relay.is_active && strcmp(natsMsg_GetSubject(message), relay.subject) == 0)
-            take_news(news);
-        pthread_mutex_unlock(&relay.lock);
-    }
-    meshpb__member_news__free_unpacked(news, NULL);
+    pthread_mutex_lock(&relay.lock);
+    if (relay.is_active && strcmp(natsMsg_GetSubject(message), relay.subject) == 0)
+        news_take(&relay.roster, relay.box, relay.slot, (const uint8_t *)natsMsg_GetData(message),
+                  (size_t)natsMsg_GetDataLength(message));
+    pthread_mutex_unlock(&relay.lock);
     natsMsg_Destroy(message);
 }
 
@@ -126,43 +72,12 @@ static bool all_have(uint64_t round)
     return true;
 }
 
-static void pack_news(struct dispatch *out)
-{
-    Meshpb__MemberNews news = MESHPB__MEMBER_NEWS__INIT;
-    struct member *us = ourselves();
-    struct exchange_rank copy;
-    uint64_t seen[MESH_MAX_SYSTEMS];
-
-    /* If the page has been cleared, we say nothing until the supervisor tells us our new life. */
-    bool is_current = mesh_exchange_read(relay.box, (uint32_t)us->epoch, relay.roster.rank, &copy);
-    read_image();
-    news.version = NEWS_VERSION;
-    news.rank = relay.roster.rank;
-    news.size = relay.roster.size;
-    news.image = us->image;
-    news.life = us->life;
-    news.epoch = us->epoch;
-    news.proposal = us->proposal;
-    news.fresh = us->fresh;
-    news.stopped = us->stopped;
-    news.doomed = us->doomed;
-    news.n_doomed = us->doomed[0] != 0 ? news.size : 0;
-    if (us->epoch != 0) {
-        news.round = copy.round;
-        news.slots = (ProtobufCBinaryData){sizeof copy.slots, (uint8_t *)copy.slots};
-        for (news.seen = seen; news.n_seen < news.size; news.n_seen++)
-            seen[news.n_seen] = mesh_exchange_round(relay.box, (uint32_t)news.n_seen);
-    }
-    out->len = is_current ? meshpb__member_news__pack(&news, out->bytes) : 0;
-    out->round = copy.round;
-}
-
 static void prepare_dispatch(struct dispatch *out)
 {
     pthread_mutex_lock(&relay.lock);
     while (!relay.is_active)
         pthread_cond_wait(&relay.became_active, &relay.lock);
-    pack_news(out);
+    out->len = news_pack(&relay.roster, relay.box, relay.slot, out->bytes, &out->round);
     memcpy(out->subject, relay.subject, sizeof out->subject);
     out->rank = relay.roster.rank;
     out->repeat_ns = relay.is_settled && all_have(out->round) ? HEARTBEAT_NS : RESEND_NS;
@@ -243,7 +158,7 @@ static void learn(const Meshpb__Group *group)
     us->stopped = !group->active;
     relay.slot = group->slot;
     relay.is_plain = group->plain;
-    read_image();
+    news_read_image(&relay.roster, relay.box, relay.slot);
 }
 
 static const Meshpb__Group *stand_up(void)
