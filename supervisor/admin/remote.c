@@ -103,17 +103,15 @@ enum message_kind {
 static enum message_kind take_message(struct remote_call *call)
 {
     natsMsg *message = call->answer;
-    uint64_t piece = 0, pieces = 0;
-    bool has_numbers = remote_get_number(message, REMOTE_PIECE, UINT64_MAX, &piece) &&
-                       remote_get_number(message, REMOTE_PIECES, UINT64_MAX, &pieces);
+    enum remote_part part = remote_get_part(message, call->pieces);
 
-    if (!has_numbers || (piece > 0 ? piece - 1 : pieces) != call->pieces)
+    if (part == REMOTE_AFTER_GAP)
         return MESSAGE_AFTER_GAP;
-    if (piece > 0) {
+    if (part == REMOTE_NEXT_PIECE) {
         print_piece((const uint8_t *)natsMsg_GetData(message),
                     (size_t)natsMsg_GetDataLength(message));
         call->pieces++;
-    } else if (natsMsg_GetReply(message)) {
+    } else if (part == REMOTE_CHECKPOINT) {
         natsConnection_Publish(call->nats, natsMsg_GetReply(message), NULL, 0);
         if (was_denied(call, PING_MS))
             return MESSAGE_DENIED;

@@ -224,3 +224,16 @@ bool remote_get_verdict(natsMsg *message, mesh_reply *reply)
     reply->result = (uint32_t)result;
     return reply->status == MESH_CALL_OK || get_failure(message, reply);
 }
+
+enum remote_part remote_get_part(natsMsg *message, uint64_t pieces_so_far)
+{
+    uint64_t piece = 0, pieces = 0;
+
+    if (!remote_get_number(message, REMOTE_PIECE, UINT64_MAX, &piece) ||
+        !remote_get_number(message, REMOTE_PIECES, UINT64_MAX, &pieces) ||
+        (piece > 0 ? piece - 1 : pieces) != pieces_so_far)
+        return REMOTE_AFTER_GAP;
+    if (piece > 0)
+        return REMOTE_NEXT_PIECE;
+    return natsMsg_GetReply(message) ? REMOTE_CHECKPOINT : REMOTE_LAST;
+}

@@ -33,4 +33,14 @@ natsStatus remote_put_verdict(natsMsg *message, const mesh_reply *reply);
 /* The reply points into the message. False if that holds no verdict. */
 bool remote_get_verdict(natsMsg *message, mesh_reply *reply);
 
+enum remote_part {
+    REMOTE_NEXT_PIECE,
+    REMOTE_CHECKPOINT,
+    REMOTE_LAST, /* which should hold the verdict */
+    REMOTE_AFTER_GAP,
+};
+
+/* What a message is to a caller that has had so many pieces. */
+enum remote_part remote_get_part(natsMsg *message, uint64_t pieces_so_far);
+
 #endif
