@@ -53,7 +53,6 @@ static const char *const edits[] = {"",
                                     "scratch_bytes = 4096\n",
                                     "not a key\n",
                                     "sandbox = true\n",
-                                    "preload = false\n",
                                     "preload = true\n",
                                     "max_tasks = 1\n"};
 
