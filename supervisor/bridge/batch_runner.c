@@ -116,18 +116,12 @@ static bool begin_call(struct batch_runner *runner)
     return true;
 }
 
-/* A space or a wildcard in what we publish to could cost us the connection. */
-static bool is_subject(const char *text)
-{
-    return text[0] && strlen(text) < REMOTE_SUBJECT_SIZE && !strpbrk(text, " \t\r\n*>");
-}
-
 bool batch_runner_begin(struct batch_runner *runner, natsMsg *item)
 {
     runner->item = item;
     runner->is_late = runner->was_given_back = false;
     if (natsMsgHeader_Get(item, BATCH_REPLY_TO, &runner->reply_to) == NATS_OK &&
-        is_subject(runner->reply_to))
+        bridge_can_publish_to(runner->reply_to))
         return claim(runner) && begin_call(runner);
     batch_queue_answer(runner->bridge, item, QUEUE_DONE);
     return false;

@@ -20,6 +20,11 @@ bool bridge_is_connected(const struct bridge *bridge)
     return bridge->main.state == REMOTE_UP;
 }
 
+bool bridge_can_publish_to(const char *subject)
+{
+    return subject[0] && strlen(subject) < REMOTE_SUBJECT_SIZE && !strpbrk(subject, " \t\r\n*>");
+}
+
 bool bridge_start_thread(void *(*run)(void *), void *argument)
 {
     pthread_t thread;

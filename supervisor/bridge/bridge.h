@@ -28,6 +28,12 @@ bool bridge_exports(const struct bridge *bridge, const char *name);
 /* It never waits. Until it has been true once, there is no connection to use. */
 bool bridge_is_connected(const struct bridge *bridge);
 
+/*
+ * Whether a subject that someone else chose is safe. For a space, a wildcard, or a line past its
+ * max_control_line, the server may hang up, and libnats then closes the connection for good.
+ */
+bool bridge_can_publish_to(const char *subject);
+
 struct verdict_counts {
     size_t payload_len; /* a job's, which follows its data */
     uint64_t pieces;    /* of a stream, that came before */

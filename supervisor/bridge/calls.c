@@ -197,15 +197,19 @@ static void on_call(natsConnection *nats, natsSubscription *subscription, natsMs
                     void *argument)
 {
     struct forwarder *forwarder = argument;
+    const char *reply_to = natsMsg_GetReply(message);
     struct remote_params params;
     struct error error;
     int behind = 0;
 
     (void)nats;
     natsSubscription_GetPending(subscription, &behind, NULL);
-    if (!remote_get_params(message, &params, &error)) {
+    if (reply_to && !bridge_can_publish_to(reply_to)) {
+        bridge_say("%s: dropped a call whose reply subject has a wildcard, or over %d bytes",
+                   forwarder->name, REMOTE_SUBJECT_SIZE - 1);
+    } else if (!remote_get_params(message, &params, &error)) {
         refuse(forwarder, message, MESH_CALL_FAILED, error.text);
-    } else if (params.is_stream && natsMsg_GetReply(message)) {
+    } else if (params.is_stream && reply_to) {
         streams_take(calls.bridge, forwarder->name, message, &params);
         return;
     } else {
