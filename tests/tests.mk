@@ -49,6 +49,7 @@ slow_tests = \
 	tests/integration/upgrades/test_upgrades.py
 integration_tests = \
 	tests/integration/batches/test_map.py \
+	tests/integration/batches/test_map_cluster.py \
 	tests/integration/batches/test_map_commands.py \
 	tests/integration/batches/test_map_nats.py \
 	tests/integration/batches/test_map_places.py \

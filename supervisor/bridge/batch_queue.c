@@ -14,6 +14,7 @@
 
 enum {
     GLANCE_MS = 1000,
+    REPLICAS = 3,        /* the fewest that outlive a server */
     MOST_THREADS = 65536 /* of all machines together */
 };
 
@@ -25,7 +26,8 @@ void batch_queue_init(struct batch_queue *queue, const struct bridge *bridge, co
 }
 
 /* In memory, since a batch has its own copy of each item, and sends again what is lost. */
-static natsStatus add_stream(const struct batch_queue *queue, jsCtx *jetstream, jsErrCode *code)
+static natsStatus add_stream_with(const struct batch_queue *queue, jsCtx *jetstream, int replicas,
+                                  jsErrCode *code)
 {
     char items[2 * REMOTE_SUBJECT_SIZE];
     const char *subjects[] = {items};
@@ -39,7 +41,26 @@ static natsStatus add_stream(const struct batch_queue *queue, jsCtx *jetstream, 
     config.Retention = js_WorkQueuePolicy;
     config.Storage = js_MemoryStorage;
     config.MaxAge = MAX_AGE_NS;
+    config.Replicas = replicas;
+    *code = 0;
     return js_AddStream(NULL, jetstream, &config, NULL, code);
+}
+
+/* In a cluster, a stream that has one server can be neither used nor made again while that is down.
+ */
+static natsStatus add_stream(const struct batch_queue *queue, jsCtx *jetstream, jsErrCode *code)
+{
+    natsStatus status = add_stream_with(queue, jetstream, REPLICAS, code);
+    bool is_cluster = *code != JSStreamReplicasNotSupportedErr;
+
+    if (*code == 0 || *code == JSClusterNotAvailErr)
+        return status;
+    status = add_stream_with(queue, jetstream, 1, code);
+    if (status == NATS_OK && is_cluster)
+        bridge_say("%s: the NATS cluster would not keep %d replicas of the stream %s, so batches "
+                   "will wait whenever its one server is down",
+                   queue->program, REPLICAS, queue->names.stream);
+    return status;
 }
 
 static natsStatus add_consumer(const struct batch_queue *queue, jsCtx *jetstream, jsErrCode *code)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import signal
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import processes
+from nats_client import RawClient
 from nats_path import SERVER
 from nats_relay import Relay
 from polling import wait_until
@@ -17,6 +19,8 @@ from supervisor import Supervisor, built, die_with_parent
 
 needs_nats = pytest.mark.skipif(not SERVER or not built("meshvisor-nats").exists(),
                                 reason="this needs nats-server, and a build with libnats")
+
+ELECTION_GLANCE_SECONDS = 0.3
 
 
 class Server:
@@ -47,10 +51,47 @@ class Server:
     def url(self):
         return f"nats://127.0.0.1:{self.port}"
 
+    def ask_jetstream(self, subject, **request):
+        """None for an error, and for the silence of a cluster that is holding an election."""
+        with contextlib.closing(RawClient(self.port)) as client, contextlib.suppress(TimeoutError):
+            client.socket.settimeout(ELECTION_GLANCE_SECONDS)
+            body = json.dumps(request).encode() if request else b""
+            answer = json.loads(client.ask(body, f"$JS.API.{subject}").body or '{"error": 503}')
+            return None if "error" in answer else answer
+
     def kill(self):
         if self.process:
             self.process.kill()
             self.process.wait()
+
+
+class Cluster(contextlib.ExitStack):
+    """Servers, by name, that share one JetStream. Leaving its `with` block ends them."""
+
+    def start(self, names="abc"):
+        routes = {name: f"nats://127.0.0.1:{self._reserve_port()}" for name in names}
+        self.servers = {}
+        for name, route in routes.items():
+            folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="mv-")))
+            self.servers[name] = server = Server(folder)
+            self.callback(server.kill)
+            server.start("--name", name, "--cluster_name", "test", "--cluster", route,
+                         "--routes", ",".join(routes.values()))
+        self._await_every_server()
+        return self
+
+    def _await_every_server(self):
+        """JetStream answers as soon as most have met, but can place replicas only on those."""
+        first, count = next(iter(self.servers.values())), len(self.servers)
+        wait_until(lambda: first.ask_jetstream("STREAM.CREATE.probe", name="probe",
+                                               storage="memory", num_replicas=count), "a cluster")
+
+    def _reserve_port(self):
+        """Each must know the others' before any starts. Only a server can listen on it."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
 
 
 class Machine(Supervisor):

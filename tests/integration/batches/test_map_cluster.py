@@ -1,0 +1,71 @@
+"""meshadm map --nats through a cluster of three servers, one of which is killed.
+
+With KILL_LEADER=1 that is the one which leads the queue. NATS then takes up to 9 s for each
+election, so it is not the default.
+"""
+
+import contextlib
+import os
+
+import ops
+from batches import OBEY, RESULTS, lines, recorded, wait_for_lines
+from nats import Cluster, Machine, needs_nats
+from polling import wait_until
+
+pytestmark = needs_nats
+
+STREAM = "meshvisor~batch~test"
+
+
+def serve(stack, server):
+    machine = stack.enter_context(Machine()).start()
+    program = machine.run(request_bytes=64)
+    machine.start_bridge(server.url, "test").await_said("taking batches")
+    return program
+
+
+def choose_victim(cluster):
+    def leader_of(subject):
+        info = cluster.servers["a"].ask_jetstream(subject)
+        return info and info["cluster"].get("leader")
+
+    leaders = [wait_until(lambda: leader_of(subject), "a leader")
+               for subject in (f"STREAM.INFO.{STREAM}", f"CONSUMER.INFO.{STREAM}.machines")]
+    if os.environ.get("KILL_LEADER"):
+        return cluster.servers[leaders[0]]
+    return next(server for name, server in cluster.servers.items() if name not in leaders)
+
+
+def test_a_batch_outlives_one_server_of_three():
+    with Cluster() as cluster, contextlib.ExitStack() as machines:
+        cluster.start()
+        programs = [serve(machines, cluster.servers["a"])]
+        victim = choose_victim(cluster)
+        # These two are told only of the server that is to die, and must learn of the rest from it.
+        programs.append(serve(machines, victim))
+        home = programs[0].supervisor
+        batch = home.begin_adm("map", "test", "--nats", victim.url, *OBEY, *RESULTS, bufsize=0)
+
+        inputs = ["gate" if i == 50 else f"input {i}" for i in range(300)]
+        batch.stdin.write(lines(*inputs[:200]))
+        wait_until(lambda: any(p.slot.view[ops.VIEW_ENTERED] for p in programs), "a held item")
+        wait_for_lines(programs[0], 50)
+        victim.kill()
+        for program in programs:
+            program.open_gate(0)
+        home.finish(batch, input=lines(*inputs[200:]))
+
+        assert [(row["input"], row["output"]) for row in recorded(programs[0])] == [
+            (text, text[::-1]) for text in inputs]
+        programs[1].supervisor.await_said("connected to the NATS server", times=2)
+        survivor = next(server for server in cluster.servers.values() if server is not victim)
+        info = wait_until(lambda: survivor.ask_jetstream(f"STREAM.INFO.{STREAM}"), "the stream")
+        assert info["config"]["num_replicas"] == 3  # or it matters which server is lost
+
+
+def test_a_cluster_that_is_too_small_for_replicas_takes_batches():
+    with Cluster() as cluster, contextlib.ExitStack() as machines:
+        server = cluster.start("ab").servers["a"]
+        program = serve(machines, server)
+        assert "would not keep 3 replicas" in program.supervisor.stderr
+        assert b'"ba"' in program.adm("map", "--nats", server.url, input=b"ab\n").stdout
