@@ -7,10 +7,10 @@ election, so it is not the default.
 import contextlib
 import os
 
-import ops
-from batches import OBEY, RESULTS, lines, recorded, wait_for_lines
+from batches import OBEY, RESULTS, lines, recorded
 from nats import Cluster, Machine, needs_nats
 from polling import wait_until
+from submitter import await_entered
 
 pytestmark = needs_nats
 
@@ -46,18 +46,19 @@ def test_a_batch_outlives_one_server_of_three():
         home = programs[0].supervisor
         batch = home.begin_adm("map", "test", "--nats", victim.url, *OBEY, *RESULTS, bufsize=0)
 
-        inputs = ["gate" if i == 50 else f"input {i}" for i in range(300)]
-        batch.stdin.write(lines(*inputs[:200]))
-        wait_until(lambda: any(p.slot.view[ops.VIEW_ENTERED] for p in programs), "a held item")
-        wait_for_lines(programs[0], 50)
+        # As it dies, each machine is running an item and more are queued.
+        inputs = ["gate" if i in (20, 21) else f"input {i}" for i in range(120)]
+        batch.stdin.write(lines(*inputs[:80]))
+        for program in programs:
+            await_entered(program, 1)
         victim.kill()
+        programs[1].supervisor.await_said("connected to the NATS server", times=2)
         for program in programs:
             program.open_gate(0)
-        home.finish(batch, input=lines(*inputs[200:]))
+        home.finish(batch, input=lines(*inputs[80:]))
 
         assert [(row["input"], row["output"]) for row in recorded(programs[0])] == [
             (text, text[::-1]) for text in inputs]
-        programs[1].supervisor.await_said("connected to the NATS server", times=2)
         survivor = next(server for server in cluster.servers.values() if server is not victim)
         info = wait_until(lambda: survivor.ask_jetstream(f"STREAM.INFO.{STREAM}"), "the stream")
         assert info["config"]["num_replicas"] == 3  # or it matters which server is lost
