@@ -18,6 +18,7 @@ enum {
 static struct {
     pthread_mutex_t lock;
     struct error trouble; /* as last said, since we were last connected */
+    char server[256];     /* that we were last connected to, which in a cluster may be any */
 } uplink = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Each trouble is said once. An empty one says nothing, and lets the last be said again. */
@@ -32,8 +33,22 @@ static void report(const char *trouble)
 
 static void say_connected(const struct remote_connection *connection)
 {
+    char url[sizeof uplink.server] = ""; /* and stays so if it has been lost again */
+
+    natsConnection_GetConnectedUrl(connection->nats, url, sizeof url);
     report("");
-    bridge_say("connected to the NATS server at %s", connection->url);
+    pthread_mutex_lock(&uplink.lock);
+    snprintf(uplink.server, sizeof uplink.server, "%s", url[0] ? url : connection->url);
+    bridge_say("connected to the NATS server at %s", uplink.server);
+    pthread_mutex_unlock(&uplink.lock);
+}
+
+static void say_lost(const struct remote_connection *connection)
+{
+    pthread_mutex_lock(&uplink.lock);
+    bridge_say("lost the NATS server at %s; trying again",
+               uplink.server[0] ? uplink.server : connection->url);
+    pthread_mutex_unlock(&uplink.lock);
 }
 
 static void give_up(const struct remote_connection *connection)
@@ -58,7 +73,7 @@ static void on_change(struct remote_connection *connection, enum remote_state st
     else if (connection == &bridge->main && state == REMOTE_UP)
         say_connected(connection);
     else if (connection == &bridge->main && !natsConnection_IsClosed(connection->nats))
-        bridge_say("lost the NATS server at %s; trying again", connection->url);
+        say_lost(connection);
 }
 
 static void on_error(natsConnection *nats, natsSubscription *subscription, natsStatus status,

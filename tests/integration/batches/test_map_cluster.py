@@ -15,6 +15,7 @@ from submitter import await_entered
 pytestmark = needs_nats
 
 STREAM = "meshvisor~batch~test"
+CONNECTED = "connected to the NATS server at "
 
 
 def serve(stack, server):
@@ -52,14 +53,16 @@ def test_a_batch_outlives_one_server_of_three():
         for program in programs:
             await_entered(program, 1)
         victim.kill()
-        programs[1].supervisor.await_said("connected to the NATS server", times=2)
+        programs[1].supervisor.await_said(CONNECTED, times=2)
         for program in programs:
             program.open_gate(0)
         home.finish(batch, input=lines(*inputs[80:]))
 
         assert [(row["input"], row["output"]) for row in recorded(programs[0])] == [
             (text, text[::-1]) for text in inputs]
-        survivor = next(server for server in cluster.servers.values() if server is not victim)
+        new_url = programs[1].supervisor.stderr.split(CONNECTED)[2].split()[0]
+        (survivor,) = (server for server in cluster.servers.values() if server.url == new_url)
+        assert survivor is not victim
         info = wait_until(lambda: survivor.ask_jetstream(f"STREAM.INFO.{STREAM}"), "the stream")
         assert info["config"]["num_replicas"] == 3  # or it matters which server is lost
 
