@@ -122,6 +122,7 @@ static void *finish_lone_call(void *argument)
     pthread_mutex_lock(&forwarder->lock);
     end_call(forwarder, forwarder->lone, reply);
     pthread_mutex_unlock(&forwarder->lock);
+    nats_ReleaseThreadMemory();
     return NULL;
 }
 

@@ -163,6 +163,7 @@ static void *run(void *argument)
         verdict = relay(stream, client);
     end(stream, &verdict);
     mesh_client_close(client);
+    nats_ReleaseThreadMemory();
     return NULL;
 }
 
