@@ -105,11 +105,12 @@ int __real_poll(struct pollfd *fds, nfds_t count, int timeout_ms);
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms);
 int __wrap_poll(struct pollfd *fds, nfds_t count, int timeout_ms)
 {
-    CHECK(timeout_ms >= 0); /* since every call has a timeout */
+    CHECK(timeout_ms >= 0 || rig.has_untimed_calls);
     if (fds->events == POLLIN)
         before_read(fds->fd);
-    if (timeout_ms > 0)
+    if (timeout_ms != 0)
         rig_settle();
+    CHECK(timeout_ms >= 0 || __real_poll(fds, count, 0) > 0);
     if (timeout_ms > 0 && __real_poll(fds, count, 0) == 0)
         rig_wait((uint64_t)timeout_ms * NS_PER_MS);
     return __real_poll(fds, count, 0);

@@ -171,6 +171,10 @@ void fuzz_take_steps(struct input script, const struct step *own, const struct s
         if (step || (step = find_step(common, letter)))
             step->take(&input);
     }
+    while (own->letter)
+        own++;
+    if (own->take)
+        own->take(&(struct input){0});
 }
 
 void fuzz_write_file(const char *path, const void *bytes, size_t len)

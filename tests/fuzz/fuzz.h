@@ -36,7 +36,7 @@ bool input_contains(struct input input, const char *text);
  * keep right, a mutation of one step leaves the others as they were.
  */
 struct step {
-    char letter; /* 0 ends a table */
+    char letter; /* 0 ends a table. That row's `take`, if it has one, follows the script */
     void (*take)(struct input *input);
 };
 

@@ -60,6 +60,20 @@ tests_fuzz_fuzz_mailbox_LDFLAGS = $(rig_flags)
 tests_fuzz_fuzz_task_file_LDADD = $(rig_libs)
 tests_fuzz_fuzz_task_file_LDFLAGS = $(rig_flags)
 
+if HAVE_NATS
+fuzz_targets += bridge
+fuzzers += tests/fuzz/fuzz_bridge
+tests_fuzz_fuzz_bridge_SOURCES = tests/fuzz/fuzz_bridge.c \
+	tests/fuzz/members.c tests/fuzz/members.h tests/fuzz/wire.c tests/fuzz/wire.h \
+	supervisor/bridge/batch_queue.c supervisor/bridge/batch_runner.c supervisor/bridge/bridge.c \
+	supervisor/bridge/news.c supervisor/bridge/roster.c supervisor/bridge/streams.c
+tests_fuzz_fuzz_bridge_LDADD = libremote.a $(rig_libs) $(NATS_LIBS)
+tests_fuzz_fuzz_bridge_LDFLAGS = $(rig_flags) \
+	-Wl,--wrap=bridge_start_thread,--wrap=mesh_client_next \
+	-Wl,--wrap=natsConnection_PublishMsg,--wrap=natsConnection_PublishString \
+	-Wl,--wrap=natsConnection_RequestMsg,--wrap=natsConnection_RequestString
+endif
+
 fuzz_runs = 200
 fuzz-manifest: fuzz_runs = 20000
 

@@ -91,7 +91,6 @@ void rig_start(void)
 
     if (rig.is_running)
         return;
-    machine_reset_clock();
     workers_reset();
     catalog_restore();
     struct ev_loop *loop = ev_loop_new(EVBACKEND_POLL | EVFLAG_NOENV);
@@ -266,6 +265,7 @@ void rig_run(struct input script, const struct step *steps)
     };
     int descriptors = machine_descriptors();
 
+    machine_reset_clock();
     catalog_restore();
     rig.script = script;
     rig.is_damaged = rig.is_forged = rig.disk_is_stuck = false;

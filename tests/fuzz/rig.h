@@ -23,10 +23,11 @@ extern struct rig {
     struct server server;
     struct input script;
     bool is_running;
-    bool is_damaged;    /* so an answer or a log line may be wrong */
-    bool is_forged;     /* a client was sent what the supervisor never said */
-    bool is_mending;    /* the script is over, and tasks behave */
-    bool disk_is_stuck; /* no job of any background thread runs */
+    bool is_damaged;        /* so an answer or a log line may be wrong */
+    bool is_forged;         /* a client was sent what the supervisor never said */
+    bool is_mending;        /* the script is over, and tasks behave */
+    bool disk_is_stuck;     /* no job of any background thread runs */
+    bool has_untimed_calls; /* so a client may wait without end for what the supervisor owes it */
 } rig;
 
 /* Runs a script with a target's own steps and the rig's, and then checks the supervisor. */

@@ -18,7 +18,7 @@ ECHO, FAIL, HANG, CRASH, FAULT, PUSH, POP, STEER = range(8)
 ADMIN, OTHER_ADMIN, USER = range(3)
 OP_REQ, OP = 2, 16
 EMITS = 0x80
-NO_PRELOAD, PRELOAD, ONE_TASK = range(6, 9)
+PRELOAD, ONE_TASK = 6, 7  # edits, in catalog.c
 
 
 def varint(number):
@@ -253,37 +253,37 @@ def status_seeds():
 
 
 def last_words_seeds():
-    """Worker 0 is the template."""
+    """Worker 1 has the call."""
     stack = (b"stack begin 7f0\nstack module 0a1b /lib/a.so\nstack module - b\n"
              b"stack frame 1 4f0\nstack frame 0 ffff\nstack end\n")
     script = b'stack script\n  File "a.py", line 1\n\x1b[2J\n'
     look = MOMENT + collect(BOXED) + ask("CRASHES") + ask("CRASHES", cursor=1, crash_part=1) + LOOK
     held = load(BOXED) + call(BOXED, HANG) + MOMENT
     for name, words in ("stack", stack), ("script", script + stack), ("overrun", b"overrun 2001\n"):
-        yield name, held + say(1, words) + say(2, words) + kill(2) + kill(1) + look
-    yield "deep-stack", (held + say(2, b"stack begin\n") + say(2, b"stack module ab /a\n", 4)
-                         + say(2, b"stack frame 10 1\n", 7) + kill(2) + look)
-    yield "hung-stack", held + step("t", 6) * 8 + say(1, stack) + say(2, stack) + OVERDUE + look
-    yield "marks", held + step("O", 2, 1, b"old\0\x1e\n\0\x1e\nnew\n") + kill(2) + look
+        yield name, held + say(1, words) + kill(1) + look
+    yield "deep-stack", (held + say(1, b"stack begin\n") + say(1, b"stack module ab /a\n", 4)
+                         + say(1, b"stack frame 10 1\n", 7) + kill(1) + look)
+    yield "hung-stack", held + step("t", 6) * 8 + say(1, stack) + OVERDUE + look
+    yield "marks", held + step("O", 1, 1, b"old\0\x1e\n\0\x1e\nnew\n") + kill(1) + look
 
 
 def template_seeds(silent):
     """Worker 0 is the template, and mocks' pids count from 5000000."""
     accept = say(0, b"ready 1 ext=1 template=1\n")
-    for edit in (0, ONE_TASK):
+    for edit in (PRELOAD, ONE_TASK):
         mute = silent + start_edited(BOXED, edit)
         yield f"unforkable-{edit}", mute + say(0, b"unforkable it has threads\n") + kill(0) + LOOK
         yield f"no-template-{edit}", mute + say(0, b"ready 1 ext=1\n") + LOOK
         yield f"stuck-template-{edit}", mute + accept + SECOND * 3 + LOOK
         yield f"dead-template-{edit}", (start_edited(BOXED, edit) + kill(0) + call(BOXED, CRASH)
-                                        + SECOND + call(BOXED) + SECOND + LOOK)
-    unborn = silent + load(BOXED) + step("z", 0) + MOMENT
+                                        + OVERDUE + call(BOXED) + MOMENT + LOOK)
+    unborn = silent + start_edited(BOXED, PRELOAD) + step("z", 0) + MOMENT
     for name, line in (("forked", b"forked 5000001\nready 1 ext=1\n"), ("stranger", b"forked 77\n"),
                        ("twin", b"forked 5000000\n"), ("not-forked", b"not-forked no memory\n")):
         yield name, unborn + say(1, line) + LOOK + SECOND * 3
     yield "false-halt", (start_edited(BOXED, ONE_TASK) + call(BOXED, HANG) + MOMENT
                          + say(1, b"halted 1\n") + say(2, b"halted 2\n") + collect(BOXED))
-    yield "preloaded-pool", start_edited(POOL, PRELOAD) + call(POOL, CRASH) + SECOND + LOOK
+    yield "preloaded-pool", start_edited(POOL, PRELOAD) + call(POOL, CRASH) + MOMENT + LOOK
 
 
 def records_seeds():
@@ -437,14 +437,14 @@ def task_file_seeds():
     yield "tally", (load(BOXED) + call(BOXED, FAIL) + MOMENT + write(BOXED, tally, 1, 0, 1 << 31, 9)
                     + write(BOXED, tally, 1, 384, 1, 1, 0x1B41) + write(BOXED, unserved, 0, 8, 7)
                     + write(BOXED, yielding, 0, 0, 0xFF) + call(BOXED) + SECOND + LOOK)
-    for name, edit in ("executed", NO_PRELOAD), ("lone", ONE_TASK):
+    for name, edit in ("forked", PRELOAD), ("lone", ONE_TASK):
         yield f"boxed-{name}", (
             start_edited(BOXED, edit) + stream(BOXED) + call(BOXED, HANG) + MOMENT
             + write(BOXED, process, 1, 12, 1) + write(BOXED, process, 1, 48, 9, 9, 1, 1)
             + say(1, b"halted 1\n") + collect(BOXED) + OVERDUE + LOOK)
     for way in range(3):
         yield f"shelf-{way}", (load(BOXED) + step("E", BOXED, way, 2) + as_user(1) + call(BOXED)
-                               + SECOND * 2 + collect(BOXED))
+                               + OVERDUE * 2 + collect(BOXED))
     yield "boxed-area", (load(BOXED) + call(BOXED, EMITS, 0x2000) + MOMENT
                          + step("P", BOXED, 0, 0, 0, u16(0x2000), b"other") + collect(BOXED))
     yield from (seed for seed in mailbox_seeds() if seed[0].startswith(("own-", "boxed-")))
@@ -462,6 +462,64 @@ def task_file_seeds():
                           + collect(BOXED))
 
 
+def group_seeds():
+    group = Schema("group.proto")
+    meet = step("G", 1) + step("W") * 4
+
+    def forge(to, sender, **fields):
+        return step("N", to, sender, group.MemberNews(**fields)) + step("W")
+
+    yield "rounds", meet + step("R", 0) + step("R", 1) + step("R", 2) + step("W") + step("R", 0)
+    yield "eight", step("G", 6) + step("W") * 4 + step("A", 7) + step("W") * 3
+    yield "restarted", meet + step("Z", 1) + step("W") + step("t", 12) + step("A", 0) + step("W")
+    yield "ahead", meet + forge(0, 1, round=1) + forge(0, 2, round=9) + forge(1, 0, round=1 << 63)
+    yield "strangers", meet + forge(0, 0) + forge(0, 1, rank=7, size=8) + forge(0, 1, rank=8)
+    yield "unlike", meet + forge(0, 1, image=9) + forge(1, 2, epoch=3, life=1, stopped=1)
+    yield "lists", meet + forge(0, 1, doomed=list(range(12)), seen=[1] * 12, slots=bytes(65))
+
+
+def wire(letter, *first, reply=b"r", number=0, body=b"", status=b"", **headers):
+    """Timeout_Ms=5 is the header Mesh-Timeout-Ms."""
+    lines = "".join(f"Mesh-{key.replace('_', '-')}: {value}\r\n" for key, value in headers.items())
+    block = b"NATS/1.0" + status + b"\r\n" + lines.encode() + b"\r\n" if lines or status else b""
+    return step(letter, *first, u16(number), len(body), reply + b" " + block + body)
+
+
+def bridge_seeds():
+    yield from group_seeds()
+    run, wait, drop, silence, down = range(5)
+
+    def item(program, claim=run, **headers):
+        return wire("I", program, claim, body=b"input", **{"Reply_To": "batch.1", **headers})
+
+    yield "items", load(POOL) + item(POOL) + item(POOL, Arg=FAIL) + item(POOL, Arg=CRASH)
+    yield "claims", b"".join(item(POOL, claim) for claim in (wait, drop, silence, silence, run))
+    yield "late-items", (load(PLAIN) + item(PLAIN, Arg=HANG, Timeout_Ms=100)
+                         + item(PLAIN, Timeout_Ms=0) + item(PLAIN, down, Arg=HANG))
+    yield "job-items", load(JOBS) + item(JOBS, Job_Item=1 << 40) + item(JOBS, Job_Item="x")
+    yield "bad-items", item(POOL, Reply_To="a b") + item(POOL, Op=16) + item(POOL, Arg=-1)
+
+    def streamed(answers=0, reply=b"r", arg=EMITS, **headers):
+        return wire("C", POOL, answers, reply=reply, body=b"12345678", Stream=1, Arg=arg, **headers)
+
+    yield "streams", load(POOL) + streamed() + streamed(arg=EMITS | CRASH) + streamed(Timeout_Ms=0)
+    yield "checkpoints", load(POOL) + b"".join(
+        streamed(answers, arg=EMITS | HANG, Timeout_Ms=5000) for answers in range(3))
+    yield "pieces", (wire("P", reply=b"", Piece=1, body=b"a") + wire("P", Pieces=1)
+                     + wire("P", reply=b"", Piece=3) + wire("P", status=b" 503")
+                     + wire("P", status=b" 408 Request Timeout")
+                     + wire("P", reply=b"", Pieces=1, Status="crashed", Signal=11, Cause="signal"))
+
+    def note(**parts):
+        return wire("L", number=256, **parts)
+
+    claim = note(body=b"claim")
+    yield "ledger", (step("K") + claim * 2 + note(body=b"progress")
+                     + note(Status="not_running", Started="true") + claim
+                     + note(Status="ok", Result=1, Payload_Bytes=2, body=b"abc") * 2 + step("V"))
+    yield "losses", step("K") * 2 + (claim + step("t", 12)) * 4 + step("V")
+
+
 def words_of(target):
     if target == "manifest":
         text = "".join(path.read_text() for path in sorted(SOURCE.glob("supervisor/manifest/*.c")))
@@ -471,7 +529,8 @@ def words_of(target):
 
 
 TARGETS = {"manifest": manifest_seeds, "control": control_seeds, "status": status_seeds,
-           "records": records_seeds, "mailbox": mailbox_seeds, "task_file": task_file_seeds}
+           "records": records_seeds, "mailbox": mailbox_seeds, "task_file": task_file_seeds,
+           "bridge": bridge_seeds}
 
 
 def main(folder):
