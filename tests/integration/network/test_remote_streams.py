@@ -93,8 +93,7 @@ def test_a_lost_piece_is_an_error_and_never_a_gap(network, raw, after_the_first)
 def test_a_long_reply_subject_does_not_cost_the_bridge_its_connection(program, raw):
     """It fits the server's max_control_line in the call, and would not in a checkpoint."""
     head, body = b"NATS/1.0\r\nMesh-Stream: 1\r\n\r\n", order(5000, 3)
-    sizes = b"%d %d" % (len(head), len(head) + len(body))
-    raw.socket.sendall(b"HPUB meshvisor.call.test %s %s\r\n%s\r\n" % (b"r" * 4068, sizes,
-                                                                       head + body))
+    line = b"HPUB meshvisor.call.test %s %d %d" % (b"r" * 4068, len(head), len(head + body))
+    raw.socket.sendall(line + b"\r\n" + head + body + b"\r\n")
     program.supervisor.await_said("reply subject")
     assert raw.ask(order(2, 3)).body == b"".join(pieces(2, 3))
