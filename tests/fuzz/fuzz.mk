@@ -38,7 +38,7 @@ rig_flags = $(fuzz_flags) \
 	-Wl,--wrap=sandbox_open,--wrap=sandbox_close,--wrap=sandbox_make_rules \
 	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
 	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
-	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node \
+	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node,--wrap=mesh_worker_panic \
 	-Wl,--wrap=date_now_ms,--wrap=getrandom,--wrap=files_write_all
 # libfuzz.a comes first, since it takes the place of the background threads and the reaper.
 rig_libs = libfuzz.a libclient.la libworker.la $(daemon_libs)

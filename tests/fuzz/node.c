@@ -124,6 +124,15 @@ enum spin_outcome __wrap_mesh_spin_until(struct mesh_spin *spin, bool (*done)(vo
     return done(arg) ? SPIN_DONE : SPIN_FAILED;
 }
 
+/* A node that finds the shelf emptied ends its process, which here would be the fuzzer's. */
+__attribute__((noreturn)) void __wrap_mesh_worker_panic(const char *format, ...);
+void __wrap_mesh_worker_panic(const char *format, ...)
+{
+    (void)format;
+    CHECK(rig.is_damaged);
+    longjmp(out_of_task, ACT_CRASH);
+}
+
 /* A task that never returns would leave libFuzzer's signals a stack that is in other use. */
 void __wrap_mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t bytes);
 void __wrap_mesh_sdk_watch_node(const mesh_worker_ctx *ctx, void *stack, size_t bytes)

@@ -445,6 +445,8 @@ def task_file_seeds():
     for way in range(3):
         yield f"shelf-{way}", (load(BOXED) + step("E", BOXED, way, 2) + as_user(1) + call(BOXED)
                                + OVERDUE * 2 + collect(BOXED))
+        yield f"shelf-{way}-late", (load(BOXED) + as_user(1) + call(BOXED)
+                                    + step("E", BOXED, way, 2) + OVERDUE * 2 + collect(BOXED))
     yield "boxed-area", (load(BOXED) + call(BOXED, EMITS, 0x2000) + MOMENT
                          + step("P", BOXED, 0, 0, 0, u16(0x2000), b"other") + collect(BOXED))
     yield from (seed for seed in mailbox_seeds() if seed[0].startswith(("own-", "boxed-")))
