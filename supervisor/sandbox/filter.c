@@ -7,24 +7,29 @@
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #define ALLOW  .action = SCMP_ACT_ALLOW
 #define REFUSE .action = SCMP_ACT_ERRNO(EPERM)
 #define LACK   .action = SCMP_ACT_ERRNO(ENOTSUP)
 #define ASK    .action = SCMP_ACT_NOTIFY
 
+#define UNKNOWN SCMP_ACT_ERRNO(ENOSYS)
+
+#define LOW_HALF_OF_ARG(index)                                                                     \
+    (offsetof(struct seccomp_data, args) + sizeof(uint64_t) * (index) +                            \
+     (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? sizeof(uint32_t) : 0))
+
 /* The argument, masked, is any one of the values. A row may say so of several arguments. */
 #define BITS(index, bits, ...)                                                                     \
-    .args[index] = {(bits), (const uint64_t[]){__VA_ARGS__},                                       \
-                    sizeof((uint64_t[]){__VA_ARGS__}) / sizeof(uint64_t)}
+    .args[index] = {(bits), (const uint32_t[]){__VA_ARGS__},                                       \
+                    sizeof((uint32_t[]){__VA_ARGS__}) / sizeof(uint32_t)}
 #define ONE_OF(index, ...) BITS(index, UINT32_MAX, __VA_ARGS__)
 
 #define NEW_FAMILY                                                                                 \
@@ -37,8 +42,8 @@ enum {
 };
 
 struct choice {
-    uint64_t mask;
-    const uint64_t *values;
+    uint32_t mask;
+    const uint32_t *values;
     size_t count; /* 0 if any value will do */
 };
 
@@ -49,7 +54,10 @@ struct row {
     struct choice args[JUDGED_ARGS];
 };
 
-/* Whatever no row covers gets ENOSYS, on which libraries fall back to an older way. */
+/*
+ * Whatever no row covers gets ENOSYS, on which libraries fall back to an older way. The first row
+ * that names a call decides it.
+ */
 static const struct row rows[] = {
     /* They touch only the process's own memory. */
     {ALLOW,
@@ -152,79 +160,107 @@ static const struct row rows[] = {
      "request_key shmget shmat semget msgget mq_open inotify_init inotify_init1 fanotify_init"},
 };
 
-/* Those below return 0, or an error number's negative. Each mix of the values is a rule. */
-static int add_rules(scmp_filter_ctx filter, const struct row *row, int number)
+struct code {
+    struct sock_filter steps[BPF_MAXINSNS];
+    size_t count;
+    bool is_too_long;
+};
+
+/* Returns the step, so that where it jumps to can be filled in later. */
+static struct sock_filter *add_step(struct code *code, uint16_t operation, uint32_t operand)
 {
-    for (size_t mix = 0;; mix++) {
-        struct scmp_arg_cmp tests[JUDGED_ARGS];
-        unsigned count = 0;
-        size_t rest = mix;
-
-        for (unsigned i = 0; i < JUDGED_ARGS; i++) {
-            const struct choice *arg = &row->args[i];
-
-            if (arg->count == 0)
-                continue;
-            tests[count++] = (struct scmp_arg_cmp){i, SCMP_CMP_MASKED_EQ, arg->mask,
-                                                   arg->values[rest % arg->count]};
-            rest /= arg->count;
-        }
-        if (rest > 0)
-            return 0;
-        int code = seccomp_rule_add_array(filter, row->action, number, count, tests);
-        if (code != 0)
-            return code;
-    }
+    if (code->count == ARRAY_LEN(code->steps))
+        code->is_too_long = true;
+    else
+        code->count++;
+    code->steps[code->count - 1] = (struct sock_filter)BPF_STMT(operation, operand);
+    return &code->steps[code->count - 1];
 }
 
-static int add_row(scmp_filter_ctx filter, const struct row *row)
+static uint32_t distance_to_end(const struct code *code, const struct sock_filter *step)
 {
-    int code = 0;
+    return (uint32_t)(code->steps + code->count - (step + 1));
+}
 
-    for (const char *next = row->names; code == 0 && *next; next += strspn(next, " ")) {
+/* Adds a step that is taken only if none of the comparisons from `first` on has matched. */
+static struct sock_filter *add_otherwise(struct code *code, size_t first, uint16_t operation,
+                                         uint32_t operand)
+{
+    struct sock_filter *last = add_step(code, operation, operand);
+
+    for (struct sock_filter *step = &code->steps[first]; step < last; step++) {
+        code->is_too_long |= distance_to_end(code, step) > UINT8_MAX;
+        step->jt = (uint8_t)distance_to_end(code, step);
+    }
+    return last;
+}
+
+static void require_choice(struct code *code, size_t offset, const struct choice *choice)
+{
+    add_step(code, BPF_LD | BPF_W | BPF_ABS, (uint32_t)offset);
+    add_step(code, BPF_ALU | BPF_AND | BPF_K, choice->mask);
+    size_t first = code->count;
+    for (size_t i = 0; i < choice->count; i++)
+        add_step(code, BPF_JMP | BPF_JEQ | BPF_K, choice->values[i]);
+    add_otherwise(code, first, BPF_RET | BPF_K, UNKNOWN);
+}
+
+/* Another architecture's entry points have other numbers, which the rows would mistake. */
+static void require_our_architecture(struct code *code)
+{
+    add_step(code, BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, arch));
+    add_step(code, BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native())->jt = 1;
+    add_step(code, BPF_RET | BPF_K, UNKNOWN);
+}
+
+static bool compare_with_names(struct code *code, const char *names, struct error *error)
+{
+    for (const char *next = names; *next; next += strspn(next, " ")) {
         char name[32];
         int len = (int)strcspn(next, " ");
 
         snprintf(name, sizeof name, "%.*s", len, next);
         next += len;
         int number = seccomp_syscall_resolve_name(name);
-        code = number == __NR_SCMP_ERROR ? -ENOSYS
-               : number < 0              ? 0
-                                         : add_rules(filter, row, number);
+        if (number == __NR_SCMP_ERROR)
+            return error_set(error, "libseccomp does not know the system call %s", name);
+        if (number >= 0)
+            add_step(code, BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)number);
     }
-    return code;
+    return true;
 }
 
-/* libseccomp 2.5 gives the code only to a file. */
-static int export(scmp_filter_ctx filter, struct sock_fprog *program)
+/* A call that it names goes no further. Any other goes on, with its number still loaded. */
+static bool add_row(struct code *code, const struct row *row, struct error *error)
 {
-    int fd = memfd_create("meshvisor-filter", MFD_CLOEXEC);
+    size_t first = code->count;
 
-    if (fd < 0)
-        return -errno;
-    int code = seccomp_export_bpf(filter, fd);
-    off_t bytes = code == 0 ? lseek(fd, 0, SEEK_CUR) : 0;
-    if (code == 0 && (bytes <= 0 || !(program->filter = malloc((size_t)bytes)) ||
-                      pread(fd, program->filter, (size_t)bytes, 0) != bytes))
-        code = errno ? -errno : -EIO;
-    program->len = (unsigned short)((size_t)bytes / sizeof *program->filter);
-    close(fd);
-    return code;
+    if (!compare_with_names(code, row->names, error))
+        return false;
+    struct sock_filter *pass_by = add_otherwise(code, first, BPF_JMP | BPF_JA, 0);
+    for (size_t i = 0; i < JUDGED_ARGS; i++)
+        if (row->args[i].count > 0)
+            require_choice(code, LOW_HALF_OF_ARG(i), &row->args[i]);
+    add_step(code, BPF_RET | BPF_K, row->action);
+    pass_by->k = distance_to_end(code, pass_by);
+    return true;
 }
 
 bool filter_compile(struct sock_fprog *program, unsigned traits, struct error *error)
 {
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    /* Another architecture's entry points have other numbers, and would pass every row by. */
-    int code = filter ? seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS))
-                      : -ENOMEM;
+    struct code code = {0};
 
-    for (size_t i = 0; code == 0 && i < ARRAY_LEN(rows); i++)
-        if ((rows[i].when & traits) == rows[i].when)
-            code = add_row(filter, &rows[i]);
-    if (code == 0)
-        code = export(filter, program);
-    seccomp_release(filter);
-    errno = -code;
-    return code == 0 || error_errno(error, "cannot compile its seccomp filter");
+    require_our_architecture(&code);
+    add_step(&code, BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr));
+    for (size_t i = 0; i < ARRAY_LEN(rows); i++)
+        if ((rows[i].when & traits) == rows[i].when && !add_row(&code, &rows[i], error))
+            return false;
+    add_step(&code, BPF_RET | BPF_K, UNKNOWN);
+    if (code.is_too_long)
+        return error_set(error, "its seccomp filter is too long");
+    if (!(program->filter = calloc(code.count, sizeof *code.steps)))
+        return error_set(error, "out of memory");
+    memcpy(program->filter, code.steps, code.count * sizeof *code.steps);
+    program->len = (unsigned short)code.count;
+    return true;
 }

@@ -1,4 +1,7 @@
-/* The system calls of a sandbox: one table, compiled by libseccomp. */
+/*
+ * The system calls of a sandbox: one table, compiled to BPF. libseccomp gives only their numbers.
+ * When an allocation fails, its own compiler may crash, spin, or report success with other code.
+ */
 #ifndef SANDBOX_FILTER_H
 #define SANDBOX_FILTER_H
 
