@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -27,8 +28,11 @@ struct confinement *confinement_open(struct confinement_site *site, const struct
                                         .site = site,
                                         .number = ++site->last_number,
                                         .holders = 1};
-    if (!manifest->sandbox || sandbox_open(&confinement->sandbox, manifest, &places, error))
+    if (!(confinement->removal = confinement_plan_removal(confinement, 0)))
+        error_set(error, "out of memory");
+    else if (!manifest->sandbox || sandbox_open(&confinement->sandbox, manifest, &places, error))
         return confinement;
+    free(confinement->removal);
     free(confinement);
     return NULL;
 }
@@ -44,7 +48,7 @@ void confinement_release(struct confinement *confinement)
 {
     if (!confinement || --confinement->holders > 0)
         return;
-    confinement_remove_home(confinement, 0);
+    confinement_remove_home(confinement->removal);
     if (confinement->has_sandbox)
         sandbox_close(&confinement->sandbox);
     free(confinement);
@@ -83,31 +87,44 @@ bool confinement_make_home(const struct confinement *confinement, uint64_t home)
     return make_folder(confinement->site->folder) && make_folder(pools) && mkdir(own, 0700) == 0;
 }
 
-struct removal {
+struct home_removal {
     struct cleanup cleanup;
-    char path[PATH_MAX];
+    struct job_thread *thread; /* NULL if there is nowhere for homes */
+    char path[];
 };
 
 static bool remove_tree(struct cleanup *cleanup)
 {
-    return files_remove_tree(CONTAINER_OF(cleanup, struct removal, cleanup)->path);
+    return files_remove_tree(CONTAINER_OF(cleanup, struct home_removal, cleanup)->path);
 }
 
 static void free_removal(struct cleanup *cleanup)
 {
-    free(CONTAINER_OF(cleanup, struct removal, cleanup));
+    free(CONTAINER_OF(cleanup, struct home_removal, cleanup));
 }
 
-/* Without memory for this, it goes with the pool's folder, or at the next start. */
-void confinement_remove_home(const struct confinement *confinement, uint64_t home)
+struct home_removal *confinement_plan_removal(const struct confinement *confinement, uint64_t home)
 {
-    struct removal *removal = confinement->site->folder ? malloc(sizeof *removal) : NULL;
+    const struct confinement_site *site = confinement->site;
+    char path[PATH_MAX];
 
+    confinement_name_home(confinement, home, path);
+    size_t size = strlen(path) + 1;
+    struct home_removal *removal = malloc(sizeof *removal + size);
     if (!removal)
-        return;
+        return NULL;
     removal->cleanup = (struct cleanup){.attempt = remove_tree, .end = free_removal};
-    confinement_name_home(confinement, home, removal->path);
-    cleanup_start(&removal->cleanup, confinement->site->removals);
+    removal->thread = site->folder ? site->removals : NULL;
+    memcpy(removal->path, path, size);
+    return removal;
+}
+
+void confinement_remove_home(struct home_removal *removal)
+{
+    if (removal && removal->thread)
+        cleanup_start(&removal->cleanup, removal->thread);
+    else
+        free(removal);
 }
 
 /* Closes the descriptor that it watches, and goes on to the next one, if there is any. */

@@ -31,6 +31,7 @@ struct confinement {
     struct sandbox sandbox;
     struct confinement_site *site;
     uint64_t number;
+    struct home_removal *removal;
     unsigned holders;
 };
 
@@ -44,7 +45,13 @@ struct confinement *confinement_hold(struct confinement *confinement);
 uint64_t confinement_new_home(struct confinement *confinement);
 void confinement_name_home(const struct confinement *confinement, uint64_t home,
                            char out[PATH_MAX]);
-void confinement_remove_home(const struct confinement *confinement, uint64_t home);
+
+/*
+ * A removal is planned before its home is made, so that no lack of memory can leave that behind.
+ * The first returns memory from malloc, or NULL. The second takes that, and allows NULL.
+ */
+struct home_removal *confinement_plan_removal(const struct confinement *confinement, uint64_t home);
+void confinement_remove_home(struct home_removal *removal);
 
 /* It may block, and may be called between fork and exec. It fails with errno. */
 bool confinement_make_home(const struct confinement *confinement, uint64_t home);

@@ -81,8 +81,7 @@ static void on_gone(struct child *child)
     lines_close(&process->status);
     lines_close(&process->output);
     process->shortage = limits_end_group(process->limits, process->cgroup);
-    if (process->confinement)
-        confinement_remove_home(process->confinement, process->home);
+    confinement_remove_home(process->removal);
     process->events->on_end(process);
 }
 
@@ -118,6 +117,13 @@ static void prepare(struct process *process, struct reaper *reaper, const struct
     limits_name_group(limits, process->cgroup);
 }
 
+static bool plan_removal(struct process *process, struct error *error)
+{
+    return !process->confinement ||
+           (process->removal = confinement_plan_removal(process->confinement, process->home)) ||
+           error_set(error, "out of memory");
+}
+
 /* Keeps our ends if it was `started`, which it returns. */
 static bool follow(struct process *process, struct pipes *pipes, bool started)
 {
@@ -126,8 +132,10 @@ static bool follow(struct process *process, struct pipes *pipes, bool started)
         if (!started)
             descriptors_close(&pipes->ours[i]);
     }
-    if (!started)
+    if (!started) {
+        free(process->removal);
         return false;
+    }
     process->commands = pipes->ours[FORK_COMMANDS];
     lines_open(&process->status, process->reaper->loop, pipes->ours[FORK_STATUS], on_status_line);
     lines_open(&process->output, process->reaper->loop, pipes->ours[FORK_OUTPUT], on_output_line);
@@ -158,7 +166,7 @@ bool process_start(struct process *process, struct spawn_plan *plan, struct reap
     prepare(process, reaper, plan->limits, events);
     process->confinement = plan->confinement;
     process->home = plan->home;
-    if (!open_pipes(&pipes, plan->is_template, error))
+    if (!open_pipes(&pipes, plan->is_template, error) || !plan_removal(process, error))
         return follow(process, &pipes, false);
     plan->fds[STDIN_FILENO] = pipes.theirs[FORK_COMMANDS];
     plan->fds[STDOUT_FILENO] = plan->fds[STDERR_FILENO] = pipes.theirs[FORK_OUTPUT];
@@ -179,10 +187,10 @@ bool process_fork(struct process *process, const struct process *template,
     struct pipes pipes;
 
     prepare(process, template->reaper, template->limits, events);
-    if (!open_pipes(&pipes, false, error))
-        return follow(process, &pipes, false);
     if ((process->confinement = template->confinement))
         process->home = confinement_new_home(process->confinement);
+    if (!open_pipes(&pipes, false, error) || !plan_removal(process, error))
+        return follow(process, &pipes, false);
     memcpy(request->fds, pipes.theirs, sizeof pipes.theirs);
     request->fds[FORK_CGROUP] = request->fds[FORK_RULES] = -1;
 

@@ -36,7 +36,8 @@ struct process {
     char cgroup[CGROUP_PATH_BYTES];
     struct confinement *confinement; /* or NULL */
     uint64_t home;
-    enum shortage shortage; /* once it has ended */
+    struct home_removal *removal; /* with a confinement */
+    enum shortage shortage;       /* once it has ended */
 };
 
 /* Fills in the plan's descriptors 0 to 3, and its cgroup. Its limits and confinement must outlast
