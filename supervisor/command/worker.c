@@ -52,8 +52,8 @@ static int prepare_input(mesh_view request)
     else if (files_join(command.input, temporary_folder(), "input", NULL))
         fd = open(command.input, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    bool ok = fill(fd, request);
-    if (ok && !command.names_input && lseek(fd, 0, SEEK_SET) == 0)
+    bool ok = fill(fd, request) && lseek(fd, 0, SEEK_SET) == 0;
+    if (ok && !command.names_input)
         return fd;
     int code = errno;
     descriptors_close(&fd);
