@@ -2,7 +2,8 @@
 
 if CAN_TEST
 
-slow_tests += tests/integration/stress/test_faults.py
+fault_tests = tests/integration/stress/test_faults.py tests/integration/stress/test_feature_faults.py
+slow_tests += $(fault_tests)
 integration_tests += tests/integration/upgrades/test_images.py
 EXTRA_DIST += \
 	tests/integration/helpers/hooked.py tests/integration/helpers/interceptor.py \
@@ -18,9 +19,9 @@ tests_faults_hooked_LDFLAGS = \
 
 faults: $(BUILT_SOURCES)
 	$(MAKE) $(AM_MAKEFLAGS) meshadm meshvisord tests/faults/hooked tests/tools/caller \
-		tests/workers/probe
+		tests/workers/emitter tests/workers/probe tests/workers/release
 	$(AM_TESTS_ENVIRONMENT) FAULTS=all $(PY_LOG_COMPILER) $(AM_PY_LOG_FLAGS) -s \
-		$(srcdir)/tests/integration/stress/test_faults.py
+		$(addprefix $(srcdir)/,$(fault_tests))
 
 endif
 

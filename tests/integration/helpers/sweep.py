@@ -29,7 +29,7 @@ ON_DISK = set("""
     openat read pread64 write sendfile fsync getdents64 newfstatat statx statfs access faccessat
     mkdir mkdirat rmdir link linkat unlink unlinkat rename renameat renameat2 chdir execve
 """.split())
-CAUSES = {errno.ENOMEM: re.compile("out of memory|Cannot allocate memory"),
+CAUSES = {errno.ENOMEM: re.compile("out of memory|no memory|Cannot allocate memory"),
           errno.EIO: re.compile("Input/output error")}
 SHORTAGE_SECONDS = 0.05
 
@@ -77,6 +77,7 @@ class Sweep:
             r"(\w+)-(\w+) r-x.*/libc[.-]", processes.proc_file(supervisor.pid, "maps").decode())]
         self._connection = self._chosen = self._cause = None
         self.counts = collections.Counter()
+        self.fails_workers = False
         operation.set_up(self)
 
     def ask(self, command, **fields):
@@ -124,10 +125,18 @@ class Sweep:
             return "write to a pipe" if call.name == "write" else None
         return None if file.startswith("anon_inode:") else call.name  # a counter, or signals
 
+    def _name_newcomer(self, thread):
+        if os.path.exists(f"/proc/{self.supervisor.pid}/task/{thread}"):
+            return "lane that starts late"
+        # The worker of a `command` has the supervisor's executable.
+        return "worker" if b"\0--command\0" in processes.proc_file(thread, "cmdline") else "child"
+
     def _decide(self, call):
         if not (name := self._name_of(call)):
             return None
-        thread = self._threads.get(call.thread, "child")
+        thread = self._threads.get(call.thread) or self._name_newcomer(call.thread)
+        if thread == "worker" and not self.fails_workers:
+            return None
         for series in series_of(thread, name):
             self.counts[series] += 1
             if (series, self.counts[series]) == self._chosen:
@@ -155,6 +164,7 @@ class Sweep:
         found = {"descriptors": descriptors, "processes": self._count_processes(),
                  "images": len(os.listdir(state / "images")),
                  "files of the state": sorted(os.listdir(state)),
+                 "homes": sum(len(folders) for _, folders, _ in os.walk(state / "sandbox-homes")),
                  "strays among the crashes": strays,
                  "cgroups": len(cgroups.below(self.group)) if self.group else 0}
         if census != self.supervisor.order():

@@ -13,7 +13,8 @@ CRASHES = 40
 STATUS_NAMES = ("ok failed crashed interrupted timed_out not_running no_program too_large busy "
                 "denied disconnected").split()
 REQUEST_FIELDS = {"version": 1, "id": 2, "command": 3, "name": 4, "timeout": 5, "op": 6, "arg": 7,
-                  "offset": 8, "length": 9, "cursor": 10, "follow": 11, "crash_part": 30}
+                  "offset": 8, "length": 9, "cursor": 10, "follow": 11, "crash_part": 30,
+                  "limit": 41}
 NO_TIMEOUT = 1  # -1, zigzag encoded
 VARINT, FIXED64 = 0, 1
 

@@ -171,9 +171,13 @@ def rehearse(sweep):
     return sweep.holdings_at_rest()
 
 
+def dice():
+    return random.Random(os.environ.get("SEED") or "1")
+
+
 def choose(counts, sample):
     """Half are allocations. A call that is made once is as likely as one that is made often."""
-    chance = random.Random(os.environ.get("SEED") or "1")
+    chance = dice()
     allocations = [(series, n + 1) for series in sorted(counts) if series.name in ALLOCATIONS
                    for n in range(counts[series])]
     others = [(series, chance.randint(1, counts[series])) for series in sorted(counts)
