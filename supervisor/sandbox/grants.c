@@ -11,7 +11,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* For glob(3). None of them holds a secret. */
+/*
+ * For glob(3), with no wildcard: glibc frees several matches twice if an allocation fails. None of
+ * them holds a secret.
+ */
 static const char *const system_paths[] = {
     /* Programs, libraries, and their data: fonts, locales, time zones. */
     "{,/usr,/usr/local}/{bin,sbin,lib,lib32,lib64,libexec,share}",
@@ -21,7 +24,7 @@ static const char *const system_paths[] = {
     "/var/cache/fontconfig",
     /* Parts of common libraries and tools that distributions keep outside /usr. */
     "/etc/{mime.types,magic,papersize,os-release}",
-    "/etc/{ImageMagick-*,ghostscript,python3*}",
+    "/etc/ghostscript",
     "/var/lib/ghostscript",
     "/etc/{ssl,pki/tls}/openssl.cnf",
     /* What sizes a thread pool or a cache. */
@@ -30,6 +33,9 @@ static const char *const system_paths[] = {
     "/sys/kernel/mm/transparent_hugepage",
     "/dev/{random,urandom}",
 };
+
+/* Likewise, whatever in /etc has a name that starts so. */
+static const char *const versioned_names[] = {"ImageMagick-", "python3"};
 
 static const char *const network_paths[] = {
     "/etc/{resolv.conf,hosts,host.conf,gai.conf,nsswitch.conf,services,protocols}",
@@ -97,11 +103,17 @@ static bool add_around(struct grants *grants, const char *path, const struct gra
     return has(grants, path) || add(grants, (struct grant){path, GRANT_READ, false});
 }
 
+/* Whether errno is about the path. If not, a path to hide could be missed. */
+static bool is_unreachable(void)
+{
+    return errno != ENOMEM && errno != EIO;
+}
+
 static bool add_system_path(struct grants *grants, const char *path, const struct grants *hidden)
 {
     char real[PATH_MAX];
 
-    return realpath(path, real) ? add_around(grants, real, hidden) : errno != ENOMEM;
+    return realpath(path, real) ? add_around(grants, real, hidden) : is_unreachable();
 }
 
 static bool add_matches(struct grants *grants, const char *const *patterns, size_t count,
@@ -120,6 +132,29 @@ static bool add_matches(struct grants *grants, const char *const *patterns, size
     return ok;
 }
 
+static bool is_versioned(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_LEN(versioned_names); i++)
+        if (strncmp(name, versioned_names[i], strlen(versioned_names[i])) == 0)
+            return true;
+    return false;
+}
+
+static bool add_versioned(struct grants *grants, const struct grants *hidden)
+{
+    DIR *listing = opendir("/etc");
+    char path[PATH_MAX];
+    bool ok = true;
+
+    if (!listing)
+        return is_unreachable();
+    for (const struct dirent *entry; ok && (entry = readdir(listing));)
+        if (is_versioned(entry->d_name) && files_join(path, "/etc", entry->d_name, NULL))
+            ok = add_system_path(grants, path, hidden);
+    closedir(listing);
+    return ok;
+}
+
 static bool add_system(struct grants *grants, bool network, const struct grant_places *places)
 {
     static const char *const services[] = {CATALOG_LOCAL, CATALOG_PACKAGED};
@@ -129,14 +164,15 @@ static bool add_system(struct grants *grants, bool network, const struct grant_p
 
     /* One that is not there yet may be made later. */
     for (size_t i = 0; ok && i < places->hidden_count; i++)
-        ok = add(
-            &hidden,
-            (struct grant){.path = realpath(places->hidden[i], real) ? real : places->hidden[i]});
+        ok = realpath(places->hidden[i], real)
+                 ? add(&hidden, (struct grant){.path = real})
+                 : is_unreachable() && add(&hidden, (struct grant){.path = places->hidden[i]});
     for (size_t i = 0; ok && i < ARRAY_LEN(services); i++)
-        ok = !realpath(services[i], real) || add(&hidden, (struct grant){.path = real});
+        ok = realpath(services[i], real) ? add(&hidden, (struct grant){.path = real})
+                                         : is_unreachable();
     ok = ok && add_matches(grants, system_paths, ARRAY_LEN(system_paths), &hidden) &&
          add_matches(grants, network_paths, network ? ARRAY_LEN(network_paths) : 0, &hidden) &&
-         add_system_path(grants, LIBDIR, &hidden);
+         add_versioned(grants, &hidden) && add_system_path(grants, LIBDIR, &hidden);
     for (size_t i = 0; ok && i < ARRAY_LEN(sinks); i++)
         ok = add(grants, (struct grant){sinks[i], GRANT_WRITE, false});
     grants_free(&hidden);
