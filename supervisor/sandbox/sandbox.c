@@ -56,9 +56,12 @@ static int landlock_abi(void)
     return (int)strtol(ceiling, NULL, 10);
 }
 
-bool sandbox_is_possible(struct error *error)
+/* With the errno that landlock_abi left. */
+static bool is_possible_with(int abi, struct error *error)
 {
-    if (landlock_abi() <= 0)
+    if (abi < 0 && errno == ENOMEM)
+        return error_errno(error, "Landlock cannot be used just now");
+    if (abi <= 0)
         return error_set(
             error, "%s",
             errno == 0            ? SANDBOX_ABI_VARIABLE " turns Landlock off"
@@ -70,13 +73,18 @@ bool sandbox_is_possible(struct error *error)
     return true;
 }
 
+bool sandbox_is_possible(struct error *error)
+{
+    return is_possible_with(landlock_abi(), error);
+}
+
 bool sandbox_open(struct sandbox *sandbox, const struct manifest *manifest,
                   const struct grant_places *places, struct error *error)
 {
     struct error why;
 
     *sandbox = (struct sandbox){.abi = landlock_abi()};
-    if (!sandbox_is_possible(&why))
+    if (!is_possible_with(sandbox->abi, &why))
         return error_set(error, "its manifest has sandbox = true, but %s", why.text);
     unsigned traits = (manifest->network ? FILTER_NETWORK : FILTER_NO_NETWORK) |
                       (manifest_isolates_calls(manifest) ? FILTER_LONE_CALLS : FILTER_MANY_CALLS) |
