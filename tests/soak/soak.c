@@ -43,8 +43,7 @@ static void run_leg(struct killer *killer, uint64_t end, bool is_last)
     if (administrator == 0)
         administrator_run(site, seed);
     killer_start(killer);
-    while (killer_round(killer) &&
-           (clock_now() < end || (is_last && !has_met_everything(site))))
+    while (killer_round(killer) && (clock_now() < end || (is_last && !has_met_everything(site))))
         if (clock_now() > end + PATIENCE_NS)
             ledger_complain(site->ledger, "some kind of change or wrap never happens");
     killer_stop(killer);
