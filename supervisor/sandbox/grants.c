@@ -234,16 +234,22 @@ bool grants_list_guarded(struct grants *guarded, const struct grant_places *plac
     return ok || error_errno(error, "cannot list the paths of its sandbox");
 }
 
-const char *grants_find_covered(const struct grants *guarded, const char *path)
+bool grants_find_covered(const struct grants *guarded, const char *path, const char **covered)
 {
     char granted[PATH_MAX], real[PATH_MAX];
 
+    *covered = NULL;
     if (!realpath(path, granted))
-        return NULL;
-    for (const struct grant *each = guarded->list; each < guarded->list + guarded->count; each++)
-        if (files_contain(granted, realpath(each->path, real) ? real : each->path))
-            return each->path;
-    return NULL;
+        return false;
+    for (size_t i = 0; i < guarded->count && !*covered; i++) {
+        const char *each = guarded->list[i].path, *resolved = realpath(each, real);
+
+        if (!resolved && !is_unreachable())
+            return false;
+        if (files_contain(granted, resolved ? resolved : each))
+            *covered = each;
+    }
+    return true;
 }
 
 void grants_free(struct grants *grants)

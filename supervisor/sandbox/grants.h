@@ -42,8 +42,11 @@ bool grants_list(struct grants *grants, const struct manifest *manifest,
 bool grants_list_guarded(struct grants *guarded, const struct grant_places *places,
                          struct error *error);
 
-/* The first of those that a path covers, or NULL. It follows links, and so may block. */
-const char *grants_find_covered(const struct grants *guarded, const char *path);
+/*
+ * Sets *covered to the first of those that a path covers, or NULL. False, with errno, if it cannot
+ * tell. It follows links, and so may block.
+ */
+bool grants_find_covered(const struct grants *guarded, const char *path, const char **covered);
 
 void grants_free(struct grants *grants);
 

@@ -199,10 +199,11 @@ static bool allow_own(int rules, int abi, const struct sandbox_own *own, struct 
 
 static bool is_harmless(const struct sandbox *sandbox, struct grant grant, struct error *error)
 {
-    const char *covered = grant.access == GRANT_WRITE && grant.is_needed
-                              ? grants_find_covered(&sandbox->guarded, grant.path)
-                              : NULL;
+    const char *covered = NULL;
 
+    if (grant.access == GRANT_WRITE && grant.is_needed &&
+        !grants_find_covered(&sandbox->guarded, grant.path, &covered))
+        return fail(error, "resolve ", grant.path);
     if (covered)
         snprintf(error->text, sizeof error->text,
                  "write_paths covers %.800s, by which it could lift its own sandbox; name a "
