@@ -11,7 +11,7 @@ PAGES = {"request_bytes": 4096}
 
 def test_a_resting_program_is_looked_after_once_it_stirs(supervisor):
     """With every slot taken, the tick that all programs get anyway comes too seldom to help."""
-    hung, traced, damaged = (supervisor.add(name, **PAGES) for name in ("hung", "traced", "damaged"))
+    hung, traced, damaged = (supervisor.add(name, **PAGES) for name in ("a", "b", "c"))
     for number in range(SLOTS - 3):
         supervisor.add(f"filler-{number}").adm("load")
     for program in hung, traced, damaged:
