@@ -289,3 +289,13 @@ size_t channel_waiting(const struct channel *channel)
 {
     return direct_waiting(&channel->direct);
 }
+
+bool channel_has_callers(const struct channel *channel)
+{
+    return direct_has_callers(&channel->direct);
+}
+
+bool channel_callers_have_stirred(const struct channel *channel)
+{
+    return direct_callers_have_stirred(&channel->direct);
+}

@@ -84,4 +84,8 @@ uint64_t channel_number(const struct channel *channel); /* tells it from every o
 uint64_t channel_done(struct channel *channel);         /* calls on its pages that have finished */
 size_t channel_waiting(const struct channel *channel);
 
+/* Whether any holds a lease; and whether one has done anything that a tick should see. */
+bool channel_has_callers(const struct channel *channel);
+bool channel_callers_have_stirred(const struct channel *channel);
+
 #endif

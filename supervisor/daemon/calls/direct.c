@@ -655,6 +655,31 @@ size_t direct_waiting(const struct direct *direct)
     return count;
 }
 
+bool direct_has_callers(const struct direct *direct)
+{
+    for (uint32_t i = 0; i < direct->count; i++)
+        if (direct->records[i].holder != 0)
+            return true;
+    return false;
+}
+
+bool direct_callers_have_stirred(const struct direct *direct)
+{
+    for (uint32_t i = 0; i < direct->count; i++) {
+        const struct page_note *note = direct_note(direct, i);
+
+        if (direct->records[i].holder == 0)
+            continue;
+        if (note ? note_stage(LOAD_RELAXED(&note->call)) == NOTE_AWAITED
+                 : page_in_flight(state_of(direct, i)))
+            return true;
+        if (limits_have_payloads(&direct->files->limits) &&
+            use_of(direct, i) != direct->records[i].seen_use)
+            return true;
+    }
+    return outcomes_callers_have_counted(&direct->seen, direct->files->bells);
+}
+
 void direct_free(struct direct *direct)
 {
     if (direct->trim)

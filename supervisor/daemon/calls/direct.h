@@ -125,6 +125,10 @@ void direct_trim(struct direct *direct);
 void direct_tick(struct direct *direct);
 
 size_t direct_waiting(const struct direct *direct);
+bool direct_has_callers(const struct direct *direct);
+
+/* Whether one awaits a call, or since the last tick has used a page or counted a refusal. */
+bool direct_callers_have_stirred(const struct direct *direct);
 
 void direct_free(struct direct *direct);
 

@@ -116,6 +116,15 @@ void outcomes_gather(struct outcomes *outcomes, struct seen_tallies *seen,
         follow_node(&look, &seen->nodes[node], &file->tallies[node]);
 }
 
+bool outcomes_callers_have_counted(const struct seen_tallies *seen, const struct bell_file *bells)
+{
+    for (size_t i = 0; i < ARRAY_LEN(of_callers); i++)
+        if (LOAD_RELAXED(&bells->unserved[of_callers[i].verdict]) !=
+            seen->unserved[of_callers[i].verdict])
+            return true;
+    return false;
+}
+
 static struct share share_so_far(const struct outcomes *outcomes)
 {
     struct share share = {0};

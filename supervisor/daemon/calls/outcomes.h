@@ -44,6 +44,9 @@ static inline void outcomes_count_cancelled(struct outcomes *outcomes)
 void outcomes_gather(struct outcomes *outcomes, struct seen_tallies *seen,
                      const struct task_file *file, const struct bell_file *bells, uint32_t nodes);
 
+/* Since that. */
+bool outcomes_callers_have_counted(const struct seen_tallies *seen, const struct bell_file *bells);
+
 /* Call it about once a second. */
 void outcomes_tick(struct outcomes *outcomes);
 

@@ -73,6 +73,7 @@ void command_lease(struct request *request, const struct arguments *arguments)
     lease.clock_ns = clock_now();
     reply.lease = &lease;
     peer->lease = channel_number(channel);
+    rest_disturb(&program->rest);
     request_reply(request, &reply, NULL, 0);
 }
 

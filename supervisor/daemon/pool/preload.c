@@ -57,6 +57,11 @@ static void go_on_renewing(struct preload *preload)
     }
 }
 
+bool preload_wants_renewal(const struct preload *preload)
+{
+    return preload->crashes >= PRELOAD_CRASHES_TO_RENEW;
+}
+
 void preload_step(struct preload *preload, uint64_t now)
 {
     struct lifecycle *lc = preload->lifecycle;
@@ -65,7 +70,7 @@ void preload_step(struct preload *preload, uint64_t now)
         return;
     if (is_template(preload, preload->next)) {
         go_on_renewing(preload);
-    } else if (preload->crashes >= PRELOAD_CRASHES_TO_RENEW && now >= preload->renewable_at &&
+    } else if (preload_wants_renewal(preload) && now >= preload->renewable_at &&
                lifecycle_can_fork(lc, preload->current)) {
         preload->renewable_at = now + PRELOAD_RENEWAL_GAP_NS;
         lifecycle_set_role(lc, preload->next, ROLE_TEMPLATE);

@@ -38,6 +38,9 @@ void preload_refuse(struct preload *preload, uint32_t member, const char *why);
 
 void preload_note_end(struct preload *preload, uint32_t member, bool crashed);
 
+/* Then it needs a step now and then, since renewals are kept apart. */
+bool preload_wants_renewal(const struct preload *preload);
+
 /* Call it before asking the lifecycle for an action. */
 void preload_step(struct preload *preload, uint64_t now);
 

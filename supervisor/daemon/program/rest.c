@@ -4,7 +4,7 @@
 #include "daemon/program/program.h"
 
 enum {
-    CALM_TICKS = 4 /* enough to trim a page, take it from its file, and close that */
+    CALM_TICKS = 5 /* enough to trim a page, take it from its file, and close that */
 };
 
 /* Whether its ticks count toward something, or its view can change without its workers. */
@@ -13,7 +13,8 @@ static bool needs_ticks(const struct program *program)
     const struct manifest *manifest = program->pool->manifest;
     uint32_t cursor = 0;
 
-    if (program->other || manifest->persist || manifest->inbox.capacity > 0)
+    if (program->other || manifest->persist || manifest->inbox.capacity > 0 ||
+        preload_wants_renewal(&program->pool->preload))
         return true;
     for (const struct worker *worker; (worker = program_next_worker(program, &cursor));)
         if (worker_member(worker)->phase == PHASE_HALTING || worker->standing.strikes > 0)
@@ -21,7 +22,6 @@ static bool needs_ticks(const struct program *program)
     return false;
 }
 
-/* A sandboxed worker may sleep on purpose while calls wait. */
 static bool has_stirred(struct program *program)
 {
     struct rest *rest = &program->rest;
@@ -29,7 +29,7 @@ static bool has_stirred(struct program *program)
 
     return !usage_sum_clocks(&program->totals.usage, &rest->cpu_ns) || rest->cpu_ns != before ||
            rest->steps > rest->had_tick || program->deadline != CLOCK_NEVER ||
-           (rest->is_sandboxed && channel_waiting(program->pool->channel) > 0);
+           (rest->has_callers && channel_callers_have_stirred(program->pool->channel));
 }
 
 bool rest_look(struct program *program, bool is_due_anyway)
@@ -41,7 +41,7 @@ bool rest_look(struct program *program, bool is_due_anyway)
     else if (rest->calm_ticks < CALM_TICKS)
         rest->calm_ticks++;
     if (rest->calm_ticks < CALM_TICKS)
-        rest->is_sandboxed = program->pool->manifest->sandbox;
+        rest->has_callers = channel_has_callers(program->pool->channel);
     rest->steps = 0;
     rest->had_tick = is_due_anyway || rest->calm_ticks < CALM_TICKS;
     return rest->had_tick;

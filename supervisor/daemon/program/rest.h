@@ -3,8 +3,8 @@
  *
  * A process that has had no CPU time has run no task and written nothing, and the kernel's word for
  * that cannot be forged. So a program *rests* once its processes' clocks have stood still, and we
- * have had no event for it, for a few ticks. Others can still write on its memory, so the
- * supervisor gives every program a tick now and then.
+ * have had no event for it and no sign of a caller, for a few ticks. Others can still write on its
+ * memory, so the supervisor gives every program a tick now and then.
  */
 #ifndef PROGRAM_REST_H
 #define PROGRAM_REST_H
@@ -19,8 +19,8 @@ struct rest {
     uint64_t cpu_ns; /* the sum of the clocks, at the last look */
     uint32_t steps;  /* since then */
     uint32_t calm_ticks;
-    bool is_sandboxed; /* a copy, which saves a look in three other structs */
-    bool had_tick;     /* which brings one step */
+    bool has_callers; /* a copy, which saves a look in two other structs */
+    bool had_tick;    /* which brings one step */
 };
 
 static inline void rest_note_step(struct rest *rest)

@@ -1,20 +1,22 @@
 """A program that has been idle is spared its ticks, and must lose nothing by that."""
 
 import json
+import time
+from datetime import datetime
 
 import ops
 
 SLOTS = 32
-TICKS_TO_REST = 6
+TICKS_TO_REST = 7
 PAGES = {"request_bytes": 4096}
 
 
 def test_a_resting_program_is_looked_after_once_it_stirs(supervisor):
     """With every slot taken, the tick that all programs get anyway comes too seldom to help."""
-    hung, traced, damaged = (supervisor.add(name, **PAGES) for name in ("a", "b", "c"))
-    for number in range(SLOTS - 3):
+    hung, traced, damaged, refused = (supervisor.add(name, **PAGES) for name in "abcd")
+    for number in range(SLOTS - 4):
         supervisor.add(f"filler-{number}").adm("load")
-    for program in hung, traced, damaged:
+    for program in hung, traced, damaged, refused:
         program.start().task(ops.OP_NEXT)
     control = damaged.slot.control
     pid = control[0x40]
@@ -24,8 +26,13 @@ def test_a_resting_program_is_looked_after_once_it_stirs(supervisor):
     traced.task(ops.OP_NEXT)
     control[0x40] = 0
     damaged.task(ops.OP_NEXT)
-    supervisor.wait_ticks(3)
+    assert refused.client.call(bytes(4097)).status == "too_large"
+    supervisor.wait_ticks(2)
+    seen_by = time.time()
+    supervisor.wait_ticks(2)
     assert hung.status()["longest_task_ms"] > 0
     assert control[0x40] == pid
     last = json.loads(traced.adm("trace").stdout)["traceEvents"][-1]
     assert last["args"]["op"] == ops.OP_NEXT and "uncertain" not in last["args"]
+    # No worker ran for it, and the first look since then must not be taken for its time.
+    assert datetime.fromisoformat(refused.status()["last_failure"]["time"]).timestamp() < seen_by
