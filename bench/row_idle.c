@@ -8,7 +8,7 @@
 
 enum {
     PROGRAMS = 32,
-    SETTLE_MS = 7500,
+    SETTLE_MS = 8500,
     WATCH_S = PROGRAMS /* a resting program gets one whole tick in that time */
 };
 

@@ -22,27 +22,36 @@ static bool needs_ticks(const struct program *program)
     return false;
 }
 
+static bool is_resting(const struct rest *rest)
+{
+    return rest->calm_ticks == CALM_TICKS;
+}
+
 static bool has_stirred(struct program *program)
 {
     struct rest *rest = &program->rest;
     uint64_t before = rest->cpu_ns;
 
+    if (rest->steps > rest->had_tick || program->deadline != CLOCK_NEVER)
+        return true;
+    if (is_resting(rest) && !rest->needs_glance)
+        return false;
     return !usage_sum_clocks(&program->totals.usage, &rest->cpu_ns) || rest->cpu_ns != before ||
-           rest->steps > rest->had_tick || program->deadline != CLOCK_NEVER ||
-           (rest->has_callers && channel_callers_have_stirred(program->pool->channel));
+           channel_callers_have_stirred(program->pool->channel);
 }
 
 bool rest_look(struct program *program, bool is_due_anyway)
 {
     struct rest *rest = &program->rest;
 
-    if (has_stirred(program) || (rest->calm_ticks < CALM_TICKS && needs_ticks(program)))
+    if (has_stirred(program) || (!is_resting(rest) && needs_ticks(program))) {
         rest->calm_ticks = 0;
-    else if (rest->calm_ticks < CALM_TICKS)
+    } else if (!is_resting(rest)) {
         rest->calm_ticks++;
-    if (rest->calm_ticks < CALM_TICKS)
-        rest->has_callers = channel_has_callers(program->pool->channel);
+        rest->needs_glance =
+            program->pool->manifest->sandbox || channel_has_callers(program->pool->channel);
+    }
     rest->steps = 0;
-    rest->had_tick = is_due_anyway || rest->calm_ticks < CALM_TICKS;
+    rest->had_tick = is_due_anyway || !is_resting(rest);
     return rest->had_tick;
 }

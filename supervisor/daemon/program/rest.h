@@ -2,9 +2,11 @@
  * Spares an idle program its tick, which would read kilobytes of cold memory to find nothing.
  *
  * A process that has had no CPU time has run no task and written nothing, and the kernel's word for
- * that cannot be forged. So a program *rests* once its processes' clocks have stood still, and we
- * have had no event for it and no sign of a caller, for a few ticks. Others can still write on its
- * memory, so the supervisor gives every program a tick now and then.
+ * that cannot be forged. So a program *rests* once its processes' clocks have stood still for a few
+ * ticks, with no event and no sign of a caller. From then on it gets only a glance at those. If it
+ * has no caller either, no task can start without our knowing, and a trusted one needs no glance.
+ *
+ * Stray stores can still reach it, so the supervisor gives every program a tick now and then.
  */
 #ifndef PROGRAM_REST_H
 #define PROGRAM_REST_H
@@ -19,8 +21,8 @@ struct rest {
     uint64_t cpu_ns; /* the sum of the clocks, at the last look */
     uint32_t steps;  /* since then */
     uint32_t calm_ticks;
-    bool has_callers; /* a copy, which saves a look in two other structs */
-    bool had_tick;    /* which brings one step */
+    bool needs_glance; /* while it rests */
+    bool had_tick;     /* which brings one step */
 };
 
 static inline void rest_note_step(struct rest *rest)
