@@ -385,12 +385,10 @@ def test_a_stuck_disk_costs_a_bounded_backlog_and_holds_up_no_restart(unstarted)
     arm(supervisor, interceptor, "hold", 1)
     for _ in range(BACKLOG + 10):
         crash(program)
-    program.task(ops.OP_NEXT)
-    program.wait_for(crashes_in_a_row=0)
-    first_of_next = crash(program)
+    of_another_kind = program.client.task(ops.OP_ABORT).crash_id
     supervisor.adm("crashes", "--timeout", "10ms", code=6)
     interceptor.release()
-    assert ids(supervisor) == [*range(1, BACKLOG + 1), first_of_next]
+    assert ids(supervisor) == [*range(1, BACKLOG + 1), of_another_kind]
     assert supervisor.json("crashes")["dropped"] == 10
     wait_until(lambda: "the disk cannot keep up" in supervisor.stderr, "the complaint")
     assert supervisor.stderr.count("has no report") == 1
