@@ -23,8 +23,6 @@ static void become(struct mesh_doorbell *bell, uint32_t node, uint64_t bit)
 void mesh_doorbell_search(struct mesh_doorbell *bell, uint32_t node)
 {
     become(bell, node, searching_bit(node));
-    if (doorbell_is_stalled(bell))
-        STORE_RELAXED(&bell->is_stalled, 0);
 }
 
 void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node)
@@ -126,8 +124,7 @@ static void forget_searchers(struct mesh_doorbell *bell)
 void mesh_doorbell_nudge(struct mesh_doorbell *bell)
 {
     forget_searchers(bell);
-    if (!mesh_doorbell_ring(bell))
-        STORE_RELAXED(&bell->is_stalled, 1);
+    mesh_doorbell_ring(bell);
 }
 
 void mesh_doorbell_wake_all(struct mesh_doorbell *bell)

@@ -31,9 +31,6 @@ struct mesh_doorbell {
      */
     _Alignas(CACHE_LINE) uint64_t nodes[DOORBELL_WORDS];
     _Alignas(CACHE_LINE) uint32_t rings; /* the futex */
-
-    /* A caller has spun in vain for a node to take its call, and none has searched since. */
-    uint32_t is_stalled;
 };
 
 void mesh_doorbell_search(struct mesh_doorbell *bell, uint32_t node);
@@ -50,12 +47,6 @@ void mesh_doorbell_leave(struct mesh_doorbell *bell, uint32_t node);
 
 /* Whether no node with a lower number is searching. */
 bool mesh_doorbell_is_first_searcher(const struct mesh_doorbell *bell, uint32_t node);
-
-/* Then the nodes are busy or have no CPU, and a caller that spun would only keep one from them. */
-static inline bool doorbell_is_stalled(const struct mesh_doorbell *bell)
-{
-    return LOAD_RELAXED(&bell->is_stalled);
-}
 
 bool mesh_doorbell_has_sleeper(const struct mesh_doorbell *bell);
 

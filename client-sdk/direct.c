@@ -606,9 +606,6 @@ static enum spin_outcome spin_for_one(struct direct *direct, const struct call *
 
 bool mesh_direct_spin(struct direct *direct, const struct call *wanted)
 {
-    if (doorbell_is_stalled(&direct->lease->bells->bell))
-        return false;
-
     const struct call *newest = TAILQ_LAST(&direct->base.in_flight, call_list);
     enum spin_outcome outcome =
         newest == TAILQ_FIRST(&direct->base.in_flight) && !newest->params.is_stream

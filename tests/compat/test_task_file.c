@@ -94,7 +94,6 @@ IS(sizeof(struct ticket_words), 32);
 
 AT(mesh_doorbell, nodes, 0, 64);
 AT(mesh_doorbell, rings, 64, 4);
-AT(mesh_doorbell, is_stalled, 68, 4);
 IS(sizeof(struct mesh_doorbell), 128);
 
 AT(page_error, status, 0, 4);
