@@ -291,6 +291,8 @@ def test_any_call_for_a_feature_may_fail(name):
         fail_each(name, dict(sweep.counts), fail, sample=4)
 
 
+@pytest.mark.skipif(bool(os.environ.get("SANITIZERS")),
+                    reason="a worker's calls cannot be told from its sanitizer's")
 def test_a_command_never_runs_without_its_input():
     with HookedSupervisor() as supervisor:
         sweep = Sweep(supervisor, CommandRun())
