@@ -67,7 +67,7 @@ void row_folder(unsigned nodes)
     }
     double ours = report_quantile(opens, OPENS, 0.5), peer = report_quantile(spawns, OPENS, 0.5);
     report_amounts("bare spawn");
-    report_amount("ms to the first answer", ours, peer, "at most 3 times, and 5 ms",
+    report_amount("ms to the first answer", ours, peer, "at most 3 times, plus 5 ms",
                   ours <= 3 * peer + 5);
 }
 
