@@ -21,8 +21,9 @@
 #define DIRECT  "request_bytes = 0x100000\nresponse_bytes = 64\n"
 #define RELAYED "view_bytes = 0x101000\nrequest = \"0x1000:0x100000,0:64\"\n"
 
-/* What each target allows. */
-#define SAME 1.15
+/* Each target allows a tenth more, but that for the CPU time of a crowd's calls. */
+#define SAME          1.1
+#define SAME_IN_CROWD 1.15
 
 enum {
     GROWTH = 10,
@@ -50,6 +51,7 @@ struct load {
     void (*prepare)(struct side *);
     double (*take_turn)(struct side *); /* returns the units of work that it did */
     bool (*is_finished)(void *side);    /* may be NULL */
+    double most_cpu;                    /* for a unit of work, as a multiple of the usual */
 };
 
 static void gather_callers(struct side *side)
@@ -131,13 +133,15 @@ static bool has_followed_every_line(void *argument)
 }
 
 static const struct load loads[] = {
-    {"32 direct callers", "call", "worker", DIRECT, 32, gather_callers, make_calls, NULL},
-    {"32 relayed callers", "call", "worker", RELAYED, 32, gather_callers, make_calls, NULL},
-    {"32 idle callers", "newcomer", "worker", DIRECT, 32, gather_callers, come_and_go, NULL},
-    {"64 KiB direct requests", "KiB", "worker", DIRECT, 64, gather_sender, send_kib, NULL},
-    {"64 KiB relayed requests", "KiB", "worker", RELAYED, 64, gather_sender, send_kib, NULL},
+    {"32 direct callers", "call", "worker", DIRECT, 32, gather_callers, make_calls, NULL,
+     SAME_IN_CROWD},
+    {"32 relayed callers", "call", "worker", RELAYED, 32, gather_callers, make_calls, NULL,
+     SAME_IN_CROWD},
+    {"32 idle callers", "newcomer", "worker", DIRECT, 32, gather_callers, come_and_go, NULL, SAME},
+    {"64 KiB direct requests", "KiB", "worker", DIRECT, 64, gather_sender, send_kib, NULL, SAME},
+    {"64 KiB relayed requests", "KiB", "worker", RELAYED, 64, gather_sender, send_kib, NULL, SAME},
     {"40 log lines every 10 ms", "line", "printer", "", 40, follow_log, print_lines,
-     has_followed_every_line},
+     has_followed_every_line, SAME},
 };
 
 static double peak_kib(const struct side *side)
@@ -197,12 +201,13 @@ static double added_kib(const struct side *side)
 
 static void print(const struct load *load, const struct side *usual, const struct side *tenfold)
 {
-    char what[64];
+    char what[64], target[32];
 
     printf("  %s\n", load->name);
     snprintf(what, sizeof what, "  ns of CPU a %s", load->unit);
-    report_amount(what, median_ns(tenfold->result), median_ns(usual->result), "at most 1.15",
-                  report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= SAME);
+    snprintf(target, sizeof target, "at most %g", load->most_cpu);
+    report_amount(what, median_ns(tenfold->result), median_ns(usual->result), target,
+                  report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= load->most_cpu);
     report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), NULL, true);
     report_amount("  of that, added by the load", added_kib(tenfold), added_kib(usual), "ten times",
                   added_kib(tenfold) <= SAME * GROWTH * added_kib(usual));
