@@ -125,7 +125,7 @@ static inline bool locate(struct page_finder *finder, uint32_t index, struct pag
     return true;
 }
 
-/* A power of two. Pages are leased from the lowest on, so most programs have only a few. */
+/* Pages are leased from the lowest on, so most programs have only a few. */
 static uint32_t words_to_search(const struct page_finder *finder)
 {
     uint64_t later = 0;
@@ -154,22 +154,30 @@ static inline bool find_in_word(struct page_finder *finder, uint32_t word, uint6
     return false;
 }
 
+/* From the word after `start`'s, round to the pages of its own word that come before it. */
+static bool find_further_round(struct page_finder *finder, uint32_t start, bool may_yield,
+                               struct page_claim *claim)
+{
+    const uint64_t all = ~UINT64_C(0), before_start = ~(all << start % 64);
+    const uint32_t words = words_to_search(finder), first = start / 64;
+    uint32_t word = first;
+
+    for (uint32_t step = 0; step < words; step++) {
+        word = word + 1 < words ? word + 1 : 0;
+        if (find_in_word(finder, word, word == first ? before_start : all, may_yield, claim))
+            return true;
+    }
+    return false;
+}
+
 /* The first hinted page from `start` on, going round once, that is queued. */
 static bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
                         struct page_claim *claim)
 {
-    const uint64_t all = ~UINT64_C(0), from_start = all << start % 64;
-    const uint32_t first = start / 64;
-
     if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
         return false;
-    bool found = find_in_word(finder, first, from_start, may_yield, claim);
-    for (uint32_t step = 1, words = found ? 0 : words_to_search(finder); !found && step <= words;
-         step++) {
-        uint32_t word = ((first < words ? first : words - 1) + step) & (words - 1);
-
-        found = find_in_word(finder, word, word == first ? ~from_start : all, may_yield, claim);
-    }
+    bool found = find_in_word(finder, start / 64, ~UINT64_C(0) << start % 64, may_yield, claim) ||
+                 find_further_round(finder, start, may_yield, claim);
     /* Again, since the host pauses the gate before it queues a retry that must wait. */
     return found && LOAD_ORDERED(&finder->file->gate) == GATE_OPEN;
 }

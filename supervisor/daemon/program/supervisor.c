@@ -100,8 +100,7 @@ static void on_alarm(struct ev_loop *loop, ev_io *watcher, int events)
         CONTAINER_OF(watcher, struct supervisor, alarm)->alarm_at = CLOCK_NEVER;
 }
 
-/* With N programs it is every Nth tick, so that resting ones cost as much in all as a single one.
- */
+/* Every Nth tick for N programs, so that all resting ones together cost as much as one. */
 static bool is_time_for_round(struct supervisor *supervisor)
 {
     uint32_t loaded = 0;
