@@ -39,9 +39,11 @@ libabi_la_SOURCES = \
 	abi/forks.c abi/forks.h \
 	abi/input.c abi/input.h \
 	abi/notes.c abi/notes.h \
+	abi/out_of_line.h \
 	abi/pages.c abi/pages.h \
 	abi/passing.c abi/passing.h \
 	abi/pipes.c abi/pipes.h \
+	abi/quick_clock.c abi/quick_clock.h \
 	abi/shelf.c abi/shelf.h \
 	abi/spin.c abi/spin.h \
 	abi/stream.c abi/stream.h \

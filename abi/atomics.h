@@ -44,6 +44,16 @@ static inline void cpu_relax(void)
 #endif
 }
 
+/* Lets earlier instructions finish, which takes a few ns where a cpu_relax may take 30. */
+static inline void cpu_settle(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_lfence();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
 /* Fetches a line so that a store need not wait. On x86 the builtin does that only with -mprfchw. */
 static inline void prefetch_to_write(const void *address)
 {

@@ -79,13 +79,13 @@ static enum ring_outcome try_ring(struct mesh_doorbell *bell)
     uint64_t *word = NULL;
     uint64_t seen = 0;
 
-    /* Backwards, to end on the lowest sleeper: always waking the same node keeps its cache warm. */
-    for (int i = DOORBELL_WORDS - 1; i >= 0; i--) {
+    /* The lowest sleeper: always waking the same node keeps its cache warm. */
+    for (int i = 0; i < DOORBELL_WORDS; i++) {
         uint64_t bits = LOAD_ORDERED(&bell->nodes[i]);
 
         if ((uint32_t)bits != 0)
             return RING_NEEDLESS;
-        if (bits != 0) {
+        if (bits != 0 && !word) {
             word = &bell->nodes[i];
             seen = bits;
         }

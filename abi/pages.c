@@ -1,5 +1,7 @@
 #include "abi/pages.h"
 
+#include "abi/out_of_line.h"
+
 enum {
     /* The low bits of `use`. The rest counts takes, so the host can tell that none happened. */
     USE_CALL = 1,     /* the caller is writing a request, or awaits a reply */
@@ -8,8 +10,8 @@ enum {
     USE_ONE_TAKE = 8,
 
     HINT_WORDS = TASK_FILE_PAGES / 64,
-    FEW_WORDS = 2,
     FEW_HINTS = 4,
+    WATCHING_LOOKS = 32,
 };
 
 static uint64_t with_stage(uint64_t state, enum page_stage stage, uint32_t owner)
@@ -100,6 +102,8 @@ void mesh_page_keep_response(struct page *page)
 
 void mesh_page_put(struct page *page)
 {
+    if (page_in_flight(LOAD_RELAXED(&page->state)))
+        OR_ORDERED(&page->flags, PAGE_WAS_LEFT);
     AND_ORDERED(&page->use, ~(uint32_t)(USE_CALL | USE_RESPONSE));
 }
 
@@ -125,15 +129,15 @@ static inline bool locate(struct page_finder *finder, uint32_t index, struct pag
     return true;
 }
 
-/* Pages are leased from the lowest on, so most programs have only a few. */
-static uint32_t words_to_search(const struct page_finder *finder)
+/* A bit for each word that has a hint, from the one after `last` round to that. */
+static uint32_t hinted_words_after(const struct page_finder *finder, uint32_t last)
 {
-    uint64_t later = 0;
+    uint32_t words = 0;
 
 #pragma GCC unroll 16
-    for (uint32_t word = FEW_WORDS; word < HINT_WORDS; word++)
-        later |= LOAD_ORDERED(&finder->bells->hints[word]);
-    return later != 0 ? HINT_WORDS : FEW_WORDS;
+    for (uint32_t word = HINT_WORDS; word-- > 0;)
+        words = 2 * words + (LOAD_ORDERED(&finder->bells->hints[word]) != 0);
+    return (words << HINT_WORDS | words) >> (last + 1) & ((1U << HINT_WORDS) - 1);
 }
 
 /* The first page that is queued, of those that are hinted in this part of a word. */
@@ -150,20 +154,21 @@ static inline bool find_in_word(struct page_finder *finder, uint32_t word, uint6
         claim->state = LOAD_ORDERED(&claim->page->state);
         if (page_stage(claim->state) == PAGE_QUEUED)
             return true;
+        finder->vain_looks++;
     }
     return false;
 }
 
 /* From the word after `start`'s, round to the pages of its own word that come before it. */
-static bool find_further_round(struct page_finder *finder, uint32_t start, bool may_yield,
-                               struct page_claim *claim)
+OUT_OF_LINE static bool find_further_round(struct page_finder *finder, uint32_t start,
+                                           bool may_yield, struct page_claim *claim)
 {
     const uint64_t all = ~UINT64_C(0), before_start = ~(all << start % 64);
-    const uint32_t words = words_to_search(finder), first = start / 64;
-    uint32_t word = first;
+    const uint32_t first = start / 64;
 
-    for (uint32_t step = 0; step < words; step++) {
-        word = word + 1 < words ? word + 1 : 0;
+    for (uint32_t ahead = hinted_words_after(finder, first); ahead != 0; ahead &= ahead - 1) {
+        uint32_t word = (first + 1 + (uint32_t)__builtin_ctz(ahead)) % HINT_WORDS;
+
         if (find_in_word(finder, word, word == first ? before_start : all, may_yield, claim))
             return true;
     }
@@ -171,8 +176,8 @@ static bool find_further_round(struct page_finder *finder, uint32_t start, bool 
 }
 
 /* The first hinted page from `start` on, going round once, that is queued. */
-static bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
-                        struct page_claim *claim)
+static inline bool find_queued(struct page_finder *finder, uint32_t start, bool may_yield,
+                               struct page_claim *claim)
 {
     if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN)
         return false;
@@ -189,15 +194,34 @@ bool mesh_pages_waiting(struct page_finder *finder)
     return find_queued(finder, 0, true, &claim);
 }
 
+static bool aim_at(struct page_finder *finder, const struct page_claim *claim)
+{
+    prefetch_call(claim->page);
+    finder->next = claim->index;
+    return true;
+}
+
 bool mesh_pages_spot(struct page_finder *finder)
 {
     struct page_claim claim;
 
-    if (!find_queued(finder, 0, true, &claim))
+    return find_queued(finder, 0, true, &claim) && aim_at(finder, &claim);
+}
+
+bool mesh_pages_watch(struct page_finder *finder)
+{
+    struct page_claim claim;
+
+    if (LOAD_ORDERED(&finder->file->gate) != GATE_OPEN ||
+        !mesh_page_is_hinted(finder->bells, finder->before_last) ||
+        !locate(finder, finder->before_last, &claim))
         return false;
-    prefetch_call(claim.page);
-    finder->next = claim.index;
-    return true;
+    for (int look = 0; look < WATCHING_LOOKS; look++) {
+        if (page_stage(LOAD_ORDERED(&claim.page->state)) == PAGE_QUEUED)
+            return aim_at(finder, &claim);
+        cpu_settle();
+    }
+    return false;
 }
 
 static struct node_words *words_of(const struct page_finder *finder)
@@ -212,6 +236,8 @@ static bool try_claim(struct page_finder *finder, struct page_claim *claim)
     prefetch_call(claim->page);
     *(finder->took_yielding ? &finder->next_yielding : &finder->next) =
         (claim->index + 1) % TASK_FILE_PAGES;
+    finder->before_last = finder->last;
+    finder->last = claim->index;
     claim->state = with_stage(seen, PAGE_RUNNING, finder->node);
     STORE_RELAXED(&words_of(finder)->serial, claim->serial);
     STORE_RELEASE(&words_of(finder)->holding,
@@ -231,7 +257,7 @@ static bool comes_before(const struct page *a, const struct page *b)
 }
 
 /* Any that is older was queued and hinted before the one that we have seen, so none is missed. */
-static void prefer_oldest(struct page_finder *finder, struct page_claim *claim)
+OUT_OF_LINE static void prefer_oldest(struct page_finder *finder, struct page_claim *claim)
 {
     for (uint32_t word = 0; word < HINT_WORDS; word++) {
         for (uint64_t bits = LOAD_ORDERED(&finder->bells->hints[word]); bits != 0;
@@ -304,6 +330,7 @@ void mesh_pages_tidy(struct page_finder *finder)
     uint64_t *hints = finder->bells->hints;
     int count = 0;
 
+    finder->vain_looks = 0;
     for (uint32_t word = 0; word < HINT_WORDS; word++)
         count += __builtin_popcountll(LOAD_RELAXED(&hints[word]));
     for (uint32_t word = 0; word < HINT_WORDS && count > FEW_HINTS; word++) {
@@ -325,32 +352,44 @@ void mesh_page_wake(struct page *bell_page)
     futex_wake(&bell_page->rings, FUTEX_BITSET_MATCH_ANY);
 }
 
-/* False if the page has left that state meanwhile. */
-static bool tell_caller(struct page_file *file, struct page *page, uint64_t state,
-                        enum page_stage stage)
+/*
+ * False if the page has left that state meanwhile. ORDERED: the caller's last look sees this, or
+ * else mesh_page_tell sees that it is waiting.
+ */
+static bool move_on(struct page *page, uint64_t state, enum page_stage stage)
+{
+    return CAS_ORDERED(&page->state, &state, with_stage(state, stage, page_owner(state)));
+}
+
+struct page *mesh_page_end(struct page_file *file, struct page *page, uint64_t state,
+                           enum page_stage stage)
 {
     /* Read while the page is still ours. */
     struct page *bell_page = page_bell(file, page);
 
-    /* ORDERED: the caller's last look sees this, or else we see that it is waiting. */
-    if (!CAS_ORDERED(&page->state, &state, with_stage(state, stage, page_owner(state))))
-        return false;
+    if (page_stage(state) == PAGE_EXPIRED || !move_on(page, state, stage))
+        move_on(page, with_stage(state, PAGE_EXPIRED, page_owner(state)), PAGE_LATE);
+    return bell_page;
+}
+
+void mesh_page_tell(struct page *bell_page)
+{
     if (LOAD_ORDERED(&bell_page->waiting) && SWAP_ORDERED(&bell_page->waiting, 0))
         mesh_page_wake(bell_page);
-    return true;
 }
 
 void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
                       enum page_stage stage)
 {
-    if (page_stage(state) == PAGE_EXPIRED || !tell_caller(file, page, state, stage))
-        tell_caller(file, page, with_stage(state, PAGE_EXPIRED, page_owner(state)), PAGE_LATE);
+    mesh_page_tell(mesh_page_end(file, page, state, stage));
 }
 
 void mesh_page_expire(struct page_file *file, struct page *page, uint64_t state)
 {
-    if (page_stage(state) == PAGE_RUNNING)
-        tell_caller(file, page, state, PAGE_EXPIRED);
+    struct page *bell_page = page_bell(file, page);
+
+    if (page_stage(state) == PAGE_RUNNING && move_on(page, state, PAGE_EXPIRED))
+        mesh_page_tell(bell_page);
 }
 
 bool mesh_page_hold(struct page *page, uint64_t *state)

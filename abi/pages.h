@@ -2,7 +2,7 @@
  * Task pages: all three ends of the protocol that carries a call from a caller straight to a node.
  *
  * A page's state word holds a stage, the node that owns it, a count of retries and the call's
- * number. Only the side that a stage names may write the rest of the page.
+ * number. Only the side that a stage names may write the rest of the page, but for PAGE_WAS_LEFT.
  *
  *     F free, A accepted, E error, L late --the caller--> Q queued
  *     Q --a node, by CAS--> R running --it, by CAS--> A or E
@@ -69,6 +69,10 @@ enum {
     PAGE_IS_REQUEST = 1,
     PAGE_REQUEST_IN_AREA = 2,
     PAGE_IS_STREAM = 8, /* its caller reads the page's ring: see stream.h */
+
+    /* Its caller has given up. `use` says so too, but on a line that a quick task need not fetch.
+     */
+    PAGE_WAS_LEFT = 16,
 
     /*
      * Its caller wants its calls started oldest first, and counts them in the flags' upper bits.
@@ -255,6 +259,8 @@ struct page_finder {
     uint32_t next, next_yielding;
     bool took_yielding; /* at its last claim */
     uint32_t claims;
+    uint32_t last, before_last; /* the pages that it tried to claim */
+    uint32_t vain_looks;        /* at hinted pages, since it last tidied */
 };
 
 struct page_claim {
@@ -268,6 +274,12 @@ bool mesh_pages_waiting(struct page_finder *finder);
 
 /* The same for an idle node, whose next claim then starts with the page that it has found. */
 bool mesh_pages_spot(struct page_finder *finder);
+
+/*
+ * As that, but it watches one page for a moment, and so sees a call there sooner than a search. It
+ * is the page of a lone caller's next call, whether that uses one or takes turns between two.
+ */
+bool mesh_pages_watch(struct page_finder *finder);
 
 /* All three lines travel at once. */
 static inline void prefetch_call(const struct page *page)
@@ -289,9 +301,14 @@ void mesh_pages_let_go(const struct page_finder *finder);
 void mesh_pages_tidy(struct page_finder *finder);
 
 /*
- * For whoever holds a page in R or H: ends its call with A or E, and wakes the caller. One that has
- * expired becomes L.
+ * For whoever holds a page in R or H: ends its call with A or E. One that has expired becomes L. A
+ * caller that spins then has its verdict. One that sleeps must be told, by the page returned.
  */
+struct page *mesh_page_end(struct page_file *file, struct page *page, uint64_t state,
+                           enum page_stage stage);
+void mesh_page_tell(struct page *bell_page);
+
+/* Both of those. */
 void mesh_page_finish(struct page_file *file, struct page *page, uint64_t state,
                       enum page_stage stage);
 

@@ -9,6 +9,7 @@ enum {
     /* A sleep includes both sides' wake-ups, which a spin would save. */
     LONG_SLEEP_NS = 4 * SPIN_NS,
     LOOKS_PER_CLOCK_READ = 32,
+    BRIEF_LOOKS = 64,
     MAX_PENALTY = 255,
 };
 
@@ -35,4 +36,16 @@ enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), 
     if (spin->penalty < MAX_PENALTY)
         spin->penalty = 2 * spin->penalty + 1;
     return SPIN_FAILED;
+}
+
+enum spin_outcome mesh_spin_briefly(struct mesh_spin *spin, bool (*done)(void *), void *arg)
+{
+    for (int i = 0; i < BRIEF_LOOKS && !spin->shares_cpu; i++) {
+        if (done(arg)) {
+            spin->slept_ns = spin->skips_left = 0;
+            return SPIN_DONE;
+        }
+        cpu_relax();
+    }
+    return SPIN_SKIPPED;
 }

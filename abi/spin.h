@@ -34,4 +34,7 @@ enum spin_outcome {
 /* SPIN_DONE as soon as done(arg) is true. Otherwise it is time to sleep. */
 enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg);
 
+/* After SPIN_SKIPPED, for less time than a sleep costs. If that is enough, waits spin again. */
+enum spin_outcome mesh_spin_briefly(struct mesh_spin *spin, bool (*done)(void *), void *arg);
+
 #endif

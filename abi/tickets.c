@@ -34,7 +34,7 @@ static bool move_head_past(const struct ticket_ring *ring, uint32_t number)
 }
 
 /* ORDERED, to pair with the publisher's store and its look at the doorbell. */
-static bool find_waiting(const struct ticket_ring *ring, uint32_t *number)
+static inline bool find_waiting(const struct ticket_ring *ring, uint32_t *number)
 {
     uint32_t *head = mesh_mailbox_word(ring->control, MESH_P_RING_HEAD);
 

@@ -35,6 +35,7 @@ unit_tests = \
 	tests/unit/test_pools \
 	tests/unit/test_preload \
 	tests/unit/test_protocols \
+	tests/unit/test_quick_clock \
 	tests/unit/test_record \
 	tests/unit/test_rooms \
 	tests/unit/test_roster \
@@ -207,6 +208,7 @@ tests_tools_toml_dump_LDADD = libmanifest.a libbase.a libabi.la
 tests_unit_test_pools_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_preload_LDADD = libunit.la $(daemon_libs)
 tests_unit_test_page_steps_LDADD = libunit.la libabi.la
+tests_unit_test_quick_clock_LDADD = libunit.la libabi.la
 tests_unit_test_pages_LDADD = libunit.la libabi.la
 tests_unit_test_pipes_LDADD = libunit.la libabi.la
 tests_unit_test_protocols_LDADD = libunit.la libabi.la

@@ -1,14 +1,12 @@
 #include "worker-sdk/page_call.h"
 
 #include "abi/clock.h"
+#include "abi/out_of_line.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 #define NO_ROOM "the worker has no memory or address space left for the call"
-
-/* After a shorter task we do not look whether its caller has left, which costs a cache miss. */
-#define LONG_TASK_NS (20 * NS_PER_US)
 
 void mesh_sdk_open_calls(mesh_worker_ctx *ctx)
 {
@@ -28,37 +26,42 @@ void mesh_sdk_close_calls(mesh_worker_ctx *ctx)
 }
 
 /* The verdict that its caller has, which is not ours if that came too late. */
-static uint32_t verdict_of(const struct page_calls *calls, const struct task *task, uint32_t ours)
+static inline uint32_t verdict_of(const struct page_calls *calls, const struct task *task,
+                                  uint32_t ours)
 {
     const struct page_claim *claim = &calls->claim;
-    bool is_late = task->end > calls->deadline;
 
     if (LOAD_RELAXED(&claim->page->state) != claim->state) /* it has passed its limit */
         return PAGE_TIMED_OUT;
-    if (LOAD_RELAXED(&task->cancelled) || ((is_late || task->end - task->start > LONG_TASK_NS) &&
-                                           !mesh_page_is_wanted(claim->page, claim->state, 0)))
-        return is_late ? PAGE_TIMED_OUT : TALLY_CANCELLED;
+    if (LOAD_RELAXED(&task->cancelled) || LOAD_RELAXED(&claim->page->flags) & PAGE_WAS_LEFT)
+        return clock_now() > calls->deadline ? PAGE_TIMED_OUT : TALLY_CANCELLED;
     return ours;
 }
 
 /* The count comes first, so that whoever has the verdict finds it counted. */
-static void finish(const mesh_worker_ctx *ctx, uint32_t status)
+static inline struct page *give_verdict(const mesh_worker_ctx *ctx, uint32_t status)
 {
     struct page_calls *calls = ctx->calls;
     struct page *page = calls->claim.page;
     uint32_t verdict = verdict_of(calls, ctx->task, status);
 
     if (verdict == PAGE_FAILED)
-        tally_note_failure(&calls->tally->failure, ctx->task->end, page->error.message);
+        tally_note_failure(&calls->tally->failure, clock_now(), page->error.message);
     tally_add(&calls->tally->counts.verdicts[verdict], 1);
-    mesh_page_finish(calls->claim.file, page, calls->claim.state,
-                     status == PAGE_OK ? PAGE_ACCEPTED : PAGE_ERROR);
+    return mesh_page_end(calls->claim.file, page, calls->claim.state,
+                         status == PAGE_OK ? PAGE_ACCEPTED : PAGE_ERROR);
+}
+
+static void let_go(struct page_calls *calls, struct page *bell_page)
+{
+    mesh_page_tell(bell_page);
     mesh_pages_let_go(&calls->maps.finder);
     calls->maps.pinned = 0;
 }
 
-/* A message of NULL is the one that is there already. */
-static void fail(const mesh_worker_ctx *ctx, uint32_t status, bool started, const char *message)
+/* Returns the status. A message of NULL is the one that is there already. */
+OUT_OF_LINE static uint32_t fail(const mesh_worker_ctx *ctx, uint32_t status, bool started,
+                                 const char *message)
 {
     struct page_error *error = &ctx->calls->claim.page->error;
 
@@ -69,7 +72,13 @@ static void fail(const mesh_worker_ctx *ctx, uint32_t status, bool started, cons
     error->crash_id = 0;
     if (message)
         snprintf(error->message, sizeof error->message, "%s", message);
-    finish(ctx, status);
+    return status;
+}
+
+OUT_OF_LINE static bool refuse(const mesh_worker_ctx *ctx, uint32_t status, const char *message)
+{
+    let_go(ctx->calls, give_verdict(ctx, fail(ctx, status, false, message)));
+    return false;
 }
 
 /* Returns what is wrong, if anything. */
@@ -114,9 +123,10 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
     struct task *task = ctx->task;
     uint64_t deadline = calls->deadline = LOAD_RELAXED(&page->deadline);
     uint32_t limit_ms = LOAD_RELAXED(&page->limit_ms);
-    /* The clock is a fifth of a quick call. For the records alone, the last task's end will do. */
-    uint64_t now =
-        back_to_back && deadline == CLOCK_NEVER && limit_ms == 0 ? task->end : clock_now();
+    /* For the records alone, the last task's end will do. */
+    uint64_t now = back_to_back && deadline == CLOCK_NEVER && limit_ms == 0
+                       ? task->end
+                       : quick_clock_now(&task->clock, task->end);
 
     calls->maps.pinned = calls->claim.serial;
     calls->op = LOAD_RELAXED(&page->op);
@@ -134,19 +144,16 @@ bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back)
         mesh_sdk_wake_host();
 
     /* Its caller is paused or busy, or it would have withdrawn the call. */
-    if (now > deadline) {
-        fail(ctx, PAGE_TIMED_OUT, false, "timed out in the queue");
-        return false;
-    }
+    if (now > deadline)
+        return refuse(ctx, PAGE_TIMED_OUT, "timed out in the queue");
     const char *problem = refuse_op(calls->op);
     if (!problem)
         problem = find_payloads(calls, task);
-    if (problem)
-        fail(ctx, PAGE_FAILED, false, problem);
-    return !problem;
+    return !problem || refuse(ctx, PAGE_FAILED, problem);
 }
 
-static void judge(const mesh_worker_ctx *ctx, uint32_t result)
+/* Leaves the answer on the page, and returns its status. */
+static uint32_t judge(const mesh_worker_ctx *ctx, uint32_t result)
 {
     struct page_calls *calls = ctx->calls;
     const struct task *task = ctx->task;
@@ -161,26 +168,32 @@ static void judge(const mesh_worker_ctx *ctx, uint32_t result)
         snprintf(page->error.message, sizeof page->error.message, TASK_UNKNOWN_OP, calls->op);
 
     if (LOAD_RELAXED(&task->cancelled)) /* so its answer may be only a part of one */
-        fail(ctx, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
-    else if (task->failed || result == MESH_R_BAD_OP)
-        fail(ctx, PAGE_FAILED, true, NULL);
-    else if (is_request && !task->responded)
-        fail(ctx, PAGE_FAILED, true, TASK_NO_RESPONSE);
-    else if (task->response && !mesh_response_room_deliver(&calls->response, &calls->maps,
-                                                           &calls->claim, task->response, len))
-        fail(ctx, PAGE_FAILED, true, NO_ROOM);
-    else
-        finish(ctx, PAGE_OK);
+        return fail(ctx, PAGE_TIMED_OUT, true, "timed out, and its task was told to give up");
+    if (task->failed || result == MESH_R_BAD_OP)
+        return fail(ctx, PAGE_FAILED, true, NULL);
+    if (is_request && !task->responded)
+        return fail(ctx, PAGE_FAILED, true, TASK_NO_RESPONSE);
+    if (task->response && !mesh_response_room_deliver(&calls->response, &calls->maps, &calls->claim,
+                                                      task->response, len))
+        return fail(ctx, PAGE_FAILED, true, NO_ROOM);
+    return PAGE_OK;
 }
 
+/*
+ * A caller that spins has its answer before the task is timed, which is a fifth of a quick call.
+ * One that sleeps is woken afterwards, since it might take our CPU and ask for the trace.
+ */
 void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
 {
     struct page_calls *calls = ctx->calls;
 
     STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++calls->done);
+
+    struct page *bell_page = give_verdict(ctx, judge(ctx, result));
+    mesh_sdk_time_task(ctx);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
     tally_times(&calls->tally->counts, calls->stamp, ctx->task->start, ctx->task->end);
-    judge(ctx, result);
+    let_go(calls, bell_page);
     mesh_request_room_tidy(&calls->request);
     mesh_response_room_tidy(&calls->response, ctx->task->end - ctx->task->start);
 }

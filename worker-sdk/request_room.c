@@ -1,5 +1,7 @@
 #include "worker-sdk/request_room.h"
 
+#include "abi/out_of_line.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -53,18 +55,28 @@ static bool make_writable(struct request_room *room, const struct maps *maps, si
 }
 
 /* A task has at least one byte behind its request to write a terminator in. */
+static size_t room_for(size_t len)
+{
+    return rounded_up(len + 1, CACHE_LINE);
+}
+
+static uint8_t *copy_over(const struct request_room *room, const uint8_t *bytes, size_t len)
+{
+    memset(room->end - CACHE_LINE, 0, CACHE_LINE);
+    return memcpy(room->end - room->used, bytes, len);
+}
+
 static uint8_t *copy(struct request_room *room, const struct maps *maps, const uint8_t *bytes,
                      size_t len)
 {
-    size_t used = rounded_up(len + 1, CACHE_LINE);
+    size_t used = room_for(len);
 
     if (used > room->writable && !make_writable(room, maps, used))
         return NULL;
     if (room->used > used)
         memset(room->end - room->used, 0, room->used - used);
     room->used = used;
-    memset(room->end - CACHE_LINE, 0, CACHE_LINE);
-    return memcpy(room->end - used, bytes, len);
+    return copy_over(room, bytes, len);
 }
 
 static long faults_so_far(void)
@@ -148,15 +160,20 @@ static void forget_origins(struct request_room *room)
     forget(&room->origins[1]);
 }
 
-uint8_t *mesh_request_room_fill(struct request_room *room, struct maps *maps,
-                                const struct page_claim *claim, uint32_t len, bool in_area)
+static bool has_origins(const struct request_room *room)
+{
+    return room->origins[0].whole > 0 || room->origins[1].whole > 0;
+}
+
+OUT_OF_LINE static uint8_t *arrange(struct request_room *room, struct maps *maps,
+                                    const struct page_claim *claim, uint32_t len, bool in_area)
 {
     const uint8_t *bytes = in_area && len > 0 ? mesh_maps_area(maps, claim) : claim->page->request;
 
     if (!bytes)
         return NULL;
     if (len < SHORTEST_MAPPING || len < (size_t)getpagesize()) {
-        if (room->origins[0].whole > 0 || room->origins[1].whole > 0)
+        if (has_origins(room))
             forget_origins(room);
         return copy(room, maps, bytes, len);
     }
@@ -166,6 +183,14 @@ uint8_t *mesh_request_room_fill(struct request_room *room, struct maps *maps,
         ((len > LONGEST_COPY || origin->repeats == REPEATS_TO_MAP) && map(room, maps)))
         return complete_mapping(origin, bytes, len);
     return len <= LONGEST_COPY ? copy(room, maps, bytes, len) : NULL;
+}
+
+uint8_t *mesh_request_room_fill(struct request_room *room, struct maps *maps,
+                                const struct page_claim *claim, uint32_t len, bool in_area)
+{
+    if (in_area || room_for(len) != room->used || has_origins(room))
+        return arrange(room, maps, claim, len, in_area);
+    return copy_over(room, claim->page->request, len);
 }
 
 void mesh_request_room_tidy(struct request_room *room)

@@ -17,7 +17,7 @@ mesh_view mesh_ctx_request(const mesh_worker_ctx *ctx)
                    VIEW_OWN);
 }
 
-mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
+static inline mesh_view response_of(const mesh_worker_ctx *ctx)
 {
     if (!mesh_sdk_uses_window())
         return view_of(ctx, ctx->task->response, ctx->task->response_max, VIEW_RESPONSE);
@@ -25,10 +25,15 @@ mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
                    VIEW_RESPONSE);
 }
 
+mesh_view mesh_ctx_response(const mesh_worker_ctx *ctx)
+{
+    return response_of(ctx);
+}
+
 void mesh_ctx_respond(const mesh_worker_ctx *ctx, uint32_t len)
 {
     mesh_mailbox control = mesh_sdk.ring.control;
-    uint32_t max = mesh_ctx_response(ctx).len;
+    uint32_t max = response_of(ctx).len;
 
     if (len > max) {
         mesh_sdk_tell_overrun(len);

@@ -1,5 +1,7 @@
 #include "worker-sdk/response_room.h"
 
+#include "abi/out_of_line.h"
+
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -17,15 +19,11 @@ enum {
 };
 
 /* Its start is the end of one of the kernel's pages, so any more than that takes another. */
-static uint8_t *quick_room(const struct response_room *room)
-{
-    return room->quick + room->stride * room->turn + room->page_bytes - room->start_bytes;
-}
-
 static void clear_quick_room(struct response_room *room)
 {
-    memset(quick_room(room), 0, room->start_bytes);
     room->touched += room->touched == room->turn;
+    room->next = room->quick + room->stride * room->turn + room->page_bytes - room->start_bytes;
+    memset(room->next, 0, room->start_bytes);
 }
 
 /* Past that limit the kernel sends a signal, and not only an error. */
@@ -81,18 +79,15 @@ static uint8_t *clear_area(struct maps *maps, const struct page_claim *claim, st
     return memset(base + area.request_bytes, 0, warm);
 }
 
-uint8_t *mesh_response_room_open(struct response_room *room, struct maps *maps,
+uint8_t *mesh_response_room_make(struct response_room *room, struct maps *maps,
                                  const struct page_claim *claim)
 {
-    if (room->quick)
-        return quick_room(room);
-
     struct page_area area = mesh_page_area(&maps->files->limits, claim->index);
     if (area.response_bytes == 0)
         return memset(claim->page->response, 0, maps->files->limits.response_bytes);
     if (room->small_run >= SMALL_RUN)
         open_quick_rooms(room, area.response_bytes);
-    return room->quick ? quick_room(room) : clear_area(maps, claim, area);
+    return room->quick ? room->next : clear_area(maps, claim, area);
 }
 
 /* In slices, so that a large response is never in memory twice. */
@@ -107,20 +102,18 @@ static void move_out(const struct response_room *room, uint8_t *to, const uint8_
     }
 }
 
-bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
-                                const struct page_claim *claim, uint8_t *response, uint32_t len)
+bool mesh_response_room_move(struct response_room *room, struct maps *maps,
+                             const struct page_claim *claim, uint8_t *response, uint32_t len)
 {
     struct page *page = claim->page;
 
     if (response == page->response)
         return true;
-    if (!room->quick || len > PAGE_SMALL_BYTES) {
-        uint32_t half = LOAD_RELAXED(&page->warm) / 2;
 
-        STORE_RELAXED(&page->warm, len > half ? len : half);
-    }
+    uint32_t half = LOAD_RELAXED(&page->warm) / 2;
+    STORE_RELAXED(&page->warm, len > half ? len : half);
     if (len <= PAGE_SMALL_BYTES) {
-        memmove(page->response, response, len); /* gcc would inline a slower memcpy */
+        memmove(page->response, response, len);
         room->longest = len > room->longest ? len : room->longest;
         room->small_run += room->small_run < SMALL_RUN;
         return true;
@@ -134,7 +127,7 @@ bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
     return delivered || area;
 }
 
-static bool only_starts_were_touched(const struct response_room *room)
+OUT_OF_LINE static bool only_starts_were_touched(const struct response_room *room)
 {
     struct stat status;
 

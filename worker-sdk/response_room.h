@@ -18,18 +18,35 @@ struct response_room {
     uint32_t small_run, longest; /* of the responses in that run */
 
     uint8_t *quick; /* the mapping of those rooms, while they are in use */
+    uint8_t *next;  /* the one whose turn it is, which is clear */
     int fd;
     size_t page_bytes, start_bytes, stride;
     uint32_t count, turn, touched;
 };
 
-/* NULL if there is no room. */
-uint8_t *mesh_response_room_open(struct response_room *room, struct maps *maps,
+/* The next two, for any room but a quick one that holds a small response. */
+uint8_t *mesh_response_room_make(struct response_room *room, struct maps *maps,
                                  const struct page_claim *claim);
+bool mesh_response_room_move(struct response_room *room, struct maps *maps,
+                             const struct page_claim *claim, uint8_t *response, uint32_t len);
+
+/* NULL if there is no room. */
+static inline uint8_t *mesh_response_room_open(struct response_room *room, struct maps *maps,
+                                               const struct page_claim *claim)
+{
+    return room->quick ? room->next : mesh_response_room_make(room, maps, claim);
+}
 
 /* Puts a response where its caller will look for it. False if there is no room. */
-bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
-                                const struct page_claim *claim, uint8_t *response, uint32_t len);
+static inline bool mesh_response_room_deliver(struct response_room *room, struct maps *maps,
+                                              const struct page_claim *claim, uint8_t *response,
+                                              uint32_t len)
+{
+    if (!room->quick || len > PAGE_SMALL_BYTES)
+        return mesh_response_room_move(room, maps, claim, response, len);
+    memmove(claim->page->response, response, len); /* gcc would inline a slower memcpy */
+    return true;
+}
 
 /* After each task, and best after its answer. */
 void mesh_response_room_tidy(struct response_room *room, uint64_t task_ns);

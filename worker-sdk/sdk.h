@@ -8,6 +8,7 @@
 #define WORKER_SDK_H
 
 #include "abi/input.h"
+#include "abi/quick_clock.h"
 #include "abi/spin.h"
 #include "abi/table.h"
 #include "abi/tickets.h"
@@ -29,6 +30,7 @@ enum {
 struct task {
     uint32_t ticket, cpu, op;
     uint64_t start, end;
+    struct quick_clock clock;
     uint64_t seed;
     bool seeded; /* most tasks draw no numbers, so the generator is filled on first use */
     uint64_t generator[4];
@@ -105,6 +107,18 @@ static inline void mesh_sdk_begin_process(void)
         begin();
 }
 
+static inline void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed,
+                                       uint64_t now)
+{
+    task->start = task->end = now;
+    task->ticket = ticket;
+    task->seed = seed;
+    task->seeded = task->failed = task->responded = task->cancelled = false;
+    task->claim = NULL;
+    task->request = task->response = NULL; /* the last call's page is its caller's again */
+    task->request_len = task->response_max = task->response_len = 0;
+}
+
 /* A word of this run's table entry, or of its extension. */
 static inline uint32_t entry_word(size_t off)
 {
@@ -162,8 +176,8 @@ void mesh_sdk_mark_output(const mesh_worker_ctx *ctx);
 
 /* task.c: running one task. */
 void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx);
-void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now);
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg);
+void mesh_sdk_time_task(const mesh_worker_ctx *ctx); /* after each that has run */
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);

@@ -1,11 +1,12 @@
 /* A node under meshvisord: it takes tickets and pages, and sleeps on the doorbell in between. */
 #include "abi/clock.h"
+#include "abi/out_of_line.h"
 #include "worker-sdk/page_call.h"
 #include "worker-sdk/template.h"
 
 enum {
     SIGNAL_STACK_BYTES = 64 * 1024,
-    TASKS_PER_TIDY = 4096,
+    VAIN_LOOKS_PER_TIDY = 2048,
 
     /*
      * After this many tasks this short, a node stays "searching" while it works. It will be back
@@ -21,7 +22,7 @@ struct node {
     struct task_file *file;
     struct mesh_doorbell *bell;
     struct page_finder *finder;
-    uint32_t tasks, quick_tasks;
+    uint32_t quick_tasks;
     bool took_page;  /* last, and not a ticket */
     bool backlog;    /* it has not been idle since its last call */
     bool has_credit; /* toward max_tasks */
@@ -33,7 +34,7 @@ static bool work_waits(const struct node *node)
     return mesh_tickets_waiting(&mesh_sdk.ring) || mesh_pages_waiting(node->finder);
 }
 
-static bool must_halt(void)
+static inline bool must_halt(void)
 {
     return LOAD_ORDERED(&mesh_sdk.words->halt) || LOAD_ORDERED(&mesh_sdk.words->fault) ||
            LOAD_ORDERED(&mesh_sdk.leaving);
@@ -50,6 +51,13 @@ static bool is_wanted(void *argument)
 
     return mesh_pages_spot(node->finder) || mesh_tickets_waiting(&mesh_sdk.ring) || must_halt() ||
            has_guests(node) != node->is_wary;
+}
+
+static bool is_soon_wanted(void *argument)
+{
+    const struct node *node = argument;
+
+    return mesh_pages_watch(node->finder) || is_wanted(argument);
 }
 
 static void stop_searching(const struct node *node)
@@ -99,20 +107,25 @@ static void before_task(struct node *node)
 }
 
 /* False if the task faulted. Left unfinished, it gets the verdict of one whose node died. */
-static bool after_task(struct node *node, uint32_t op)
+static inline bool after_task(struct node *node, uint32_t op)
 {
-    const struct task *task = node->ctx->task;
-
-    if (LOAD_ACQUIRE(&task->faulted))
+    if (LOAD_ACQUIRE(&node->ctx->task->faulted)) {
+        mesh_sdk_time_task(node->ctx);
         return false;
-    node->quick_tasks = task->end - task->start > QUICK_TASK_NS
-                            ? 0
-                            : node->quick_tasks + (node->quick_tasks < QUICK_TASKS);
+    }
     node->has_credit &= op == MESH_OP_INIT;
-    node->tasks++;
     /* Before the answer, or a quick caller would find nobody searching, and wake another node. */
     mesh_doorbell_search(node->bell, node->ctx->node);
     return true;
+}
+
+static void note_pace(struct node *node)
+{
+    const struct task *task = node->ctx->task;
+
+    node->quick_tasks = task->end - task->start > QUICK_TASK_NS
+                            ? 0
+                            : node->quick_tasks + (node->quick_tasks < QUICK_TASKS);
 }
 
 /* False if its task faulted. */
@@ -128,13 +141,15 @@ static bool run_ticket(struct node *node, const struct ticket *ticket, uint32_t 
     node->ctx->spin.shares_cpu = false;
     if (!after_task(node, ticket->op))
         return false;
+    mesh_sdk_time_task(node->ctx);
+    note_pace(node);
     STORE_RELAXED(started, 0);
     if (stamp != 0)
         tally_times(&node->file->tallies[node->ctx->node].counts, stamp, task->start, task->end);
     return true;
 }
 
-static bool serve_ticket(struct node *node)
+OUT_OF_LINE static bool take_ticket(struct node *node)
 {
     struct task *task = node->ctx->task;
     struct ticket ticket;
@@ -156,6 +171,11 @@ static bool serve_ticket(struct node *node)
     return true;
 }
 
+static bool serve_ticket(struct node *node)
+{
+    return mesh_tickets_waiting(&mesh_sdk.ring) && take_ticket(node);
+}
+
 /* A caller with many calls in flight has a run of pages, so fetch the next during this task. */
 static void prefetch_next(const struct node *node, const struct page_claim *claim)
 {
@@ -173,6 +193,7 @@ static void run_page(struct node *node, const struct page_calls *calls)
         return;
     node->ctx->spin.shares_cpu = calls->callers_cpu == node->ctx->task->cpu;
     mesh_sdk_answer_call(node->ctx, result);
+    note_pace(node);
 }
 
 static bool serve_page(struct node *node)
@@ -187,7 +208,7 @@ static bool serve_page(struct node *node)
     if (mesh_sdk_begin_call(node->ctx, node->backlog && node->quick_tasks == QUICK_TASKS))
         run_page(node, calls);
     node->backlog = true;
-    if (node->tasks % TASKS_PER_TIDY == 0)
+    if (node->finder->vain_looks >= VAIN_LOOKS_PER_TIDY)
         mesh_pages_tidy(node->finder);
     return true;
 }
@@ -216,7 +237,7 @@ static void idle(struct node *node)
     mesh_doorbell_search(node->bell, ctx->node);
     /* One spinner is enough. More would only take CPUs from the callers. */
     if (mesh_doorbell_is_first_searcher(node->bell, ctx->node) &&
-        mesh_spin_until(&ctx->spin, is_wanted, node) == SPIN_DONE)
+        mesh_spin_until(&ctx->spin, is_soon_wanted, node) == SPIN_DONE)
         return;
 
     uint64_t start = clock_now();
@@ -242,8 +263,9 @@ void mesh_sdk_serve_meshvisor(mesh_worker_ctx *ctx)
         mesh_sdk_wake_host();
 
     while (!must_halt() && get_credit(&node)) {
-        bool served = is_tickets_turn(&node) ? serve_ticket(&node) || serve_page(&node)
-                                             : serve_page(&node) || serve_ticket(&node);
+        bool tickets_first = is_tickets_turn(&node);
+        bool served = (tickets_first && serve_ticket(&node)) || serve_page(&node) ||
+                      (!tickets_first && serve_ticket(&node));
         if (!served)
             idle(&node);
         else if (!ctx->task->faulted) /* or it has yet to get its verdict */

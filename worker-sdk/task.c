@@ -22,7 +22,7 @@ void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx)
         raise_word(record_of(ctx), MESH_N_HEARTBEAT);
 }
 
-static void update_record(const mesh_worker_ctx *ctx, uint32_t op, uint64_t busy_ns)
+static void count_task(const mesh_worker_ctx *ctx, uint32_t op)
 {
     if (ctx->node >= MESH_PROG_MAX_NODES)
         return;
@@ -30,10 +30,17 @@ static void update_record(const mesh_worker_ctx *ctx, uint32_t op, uint64_t busy
     mesh_mailbox record = record_of(ctx);
     mesh_mailbox_set(record, MESH_N_SM, ctx->task->cpu);
     mesh_mailbox_set(record, MESH_N_LAST_OP, op);
-    mesh_mailbox_set64(record, MESH_N_BUSY_NS,
-                       mesh_mailbox_get64(record, MESH_N_BUSY_NS) + busy_ns);
     raise_word(record, MESH_N_TASKS);
     raise_word(record, MESH_N_HEARTBEAT);
+}
+
+static void add_busy_time(const mesh_worker_ctx *ctx, uint64_t ns)
+{
+    if (ctx->node >= MESH_PROG_MAX_NODES)
+        return;
+
+    mesh_mailbox record = record_of(ctx);
+    mesh_mailbox_set64(record, MESH_N_BUSY_NS, mesh_mailbox_get64(record, MESH_N_BUSY_NS) + ns);
 }
 
 static void trace(const mesh_worker_ctx *ctx, uint32_t op, uint64_t start, uint64_t end)
@@ -61,18 +68,6 @@ static uint32_t call_program(const mesh_worker_ctx *ctx, uint32_t op, uint32_t a
     return MESH_R_NONE;
 }
 
-void mesh_sdk_begin_task(struct task *task, uint32_t ticket, uint64_t seed, uint64_t now)
-{
-    task->start = task->end = now;
-    task->ticket = ticket;
-    task->seed = seed;
-    task->seeded = task->failed = task->responded = task->cancelled = false;
-    task->claim = NULL;
-    task->request = task->response = NULL; /* the last call's page is its caller's again */
-    task->request_len = task->response_max = task->response_len = 0;
-}
-
-/* The records come before the answer, so that whoever sees that finds them up to date. */
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg)
 {
     struct task *task = ctx->task;
@@ -84,9 +79,16 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
     /* A process that is asked for a stack counts as killed already, and answers nothing more. */
     if (mesh_sdk.words && LOAD_RELAXED(&mesh_sdk.words->stack_wanted))
         mesh_sdk_await_kill();
-    task->end = clock_now();
     task->cpu = (uint32_t)sched_getcpu();
-    update_record(ctx, op, task->end - task->start);
-    trace(ctx, op, task->start, task->end);
+    count_task(ctx, op);
     return result;
+}
+
+void mesh_sdk_time_task(const mesh_worker_ctx *ctx)
+{
+    struct task *task = ctx->task;
+
+    task->end = quick_clock_now(&task->clock, task->start);
+    add_busy_time(ctx, task->end - task->start);
+    trace(ctx, task->op, task->start, task->end);
 }

@@ -37,7 +37,7 @@ rig_flags = $(fuzz_flags) \
 	-Wl,--wrap=spawn_child,--wrap=kill,--wrap=usage_resident_bytes \
 	-Wl,--wrap=sandbox_open,--wrap=sandbox_close,--wrap=sandbox_make_rules \
 	-Wl,--wrap=connect,--wrap=poll,--wrap=nanosleep,--wrap=syscall \
-	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until \
+	-Wl,--wrap=mesh_doorbell_sleep,--wrap=mesh_spin_until,--wrap=mesh_quick_clock_read \
 	-Wl,--wrap=mesh_sdk_watch_node,--wrap=mesh_sdk_unwatch_node,--wrap=mesh_worker_panic \
 	-Wl,--wrap=date_now_ms,--wrap=getrandom,--wrap=files_write_all
 # libfuzz.a comes first, since it takes the place of the background threads and the reaper.

@@ -1,6 +1,6 @@
 #include "tests/fuzz/machine.h"
 
-#include "abi/clock.h"
+#include "abi/quick_clock.h"
 #include "base/files.h"
 #include "base/job_thread.h"
 #include "tests/fuzz/fuzz.h"
@@ -48,6 +48,14 @@ __attribute__((visibility("default"))) int clock_gettime(clockid_t clock_id, str
         return (int)__real_syscall(SYS_clock_gettime, clock_id, tp);
     *tp = clock_timespec(now += NS_PER_US);
     return 0;
+}
+
+/* The CPU's counter would make two runs of one input differ. */
+uint64_t __wrap_mesh_quick_clock_read(struct quick_clock *clock, uint64_t before);
+uint64_t __wrap_mesh_quick_clock_read(struct quick_clock *clock, uint64_t before)
+{
+    (void)clock, (void)before;
+    return clock_now();
 }
 
 int __wrap_nanosleep(const struct timespec *length, struct timespec *left);

@@ -113,6 +113,75 @@ START_TEST(a_call_is_wanted_until_its_deadline_or_its_caller_gives_up)
 }
 END_TEST
 
+START_TEST(a_page_is_marked_as_left_only_if_its_call_is_in_flight)
+{
+    start_call();
+    mesh_page_finish(&admins, page, claim.state, PAGE_ACCEPTED);
+    mesh_page_put(page);
+    ck_assert_uint_eq(page->flags, 0);
+
+    start_call();
+    if (_i == 0)
+        mesh_page_put(page);
+    else
+        ck_assert(!mesh_page_reclaim(page));
+    ck_assert_uint_eq(page->flags, PAGE_WAS_LEFT);
+}
+END_TEST
+
+START_TEST(a_sleeping_caller_is_woken_only_when_it_is_told)
+{
+    uint32_t rings = mesh_page_ask_for_wake(page);
+
+    start_call();
+    struct page *bell_page = mesh_page_end(&admins, page, claim.state, PAGE_ACCEPTED);
+    ck_assert(page_stage(page->state) == PAGE_ACCEPTED && page->rings == rings);
+    mesh_page_tell(bell_page);
+    ck_assert_uint_ne(page->rings, rings);
+}
+END_TEST
+
+static void serve_a_call(uint32_t index)
+{
+    tasks.serials[index] = ADMINS_SERIAL;
+    mesh_page_queue(&admins.pages[index], &bells, index);
+    ck_assert(mesh_pages_claim(&finder, &claim) && claim.index == index);
+    mesh_page_finish(&admins, claim.page, claim.state, PAGE_ACCEPTED);
+}
+
+/* A watch that saw a call which cannot be claimed would keep the node from sleeping. */
+START_TEST(a_node_watches_a_lone_callers_next_page_if_it_could_claim_that)
+{
+    serve_a_call(INDEX);
+    serve_a_call(INDEX + (uint32_t)_i);
+    ck_assert(!mesh_pages_watch(&finder));
+    mesh_page_queue(page, &bells, INDEX);
+    tasks.gate = GATE_PAUSED;
+    ck_assert(!mesh_pages_watch(&finder));
+    tasks.gate = GATE_OPEN;
+    bells.hints[INDEX / 64] = 0;
+    ck_assert(!mesh_pages_watch(&finder));
+
+    mesh_page_hint(&bells, INDEX);
+    ck_assert(mesh_pages_watch(&finder) && mesh_pages_claim(&finder, &claim));
+    ck_assert_ptr_eq(claim.page, page);
+}
+END_TEST
+
+START_TEST(a_search_counts_its_vain_looks_until_the_hints_are_tidied)
+{
+    for (uint32_t index = 0; index < TASK_FILE_PAGES; index += 8)
+        serve_a_call(index);
+    finder.vain_looks = 0;
+    ck_assert(!mesh_pages_waiting(&finder));
+    ck_assert_uint_eq(finder.vain_looks, TASK_FILE_PAGES / 8);
+
+    mesh_pages_tidy(&finder);
+    ck_assert(!mesh_pages_waiting(&finder));
+    ck_assert_uint_eq(finder.vain_looks, 0);
+}
+END_TEST
+
 START_TEST(an_expired_call_is_not_wanted)
 {
     start_call();
@@ -261,6 +330,11 @@ void unit_add_tests(TCase *tests)
     tcase_add_loop_test(tests, an_expired_call_ends_late_and_frees_its_page, 0, ARRAY_LEN(endings));
     tcase_add_test(tests, an_expiry_that_comes_late_harms_neither_the_answer_nor_the_next_call);
     tcase_add_test(tests, a_call_is_wanted_until_its_deadline_or_its_caller_gives_up);
+    tcase_add_loop_test(tests, a_page_is_marked_as_left_only_if_its_call_is_in_flight, 0, 2);
+    tcase_add_test(tests, a_sleeping_caller_is_woken_only_when_it_is_told);
+    tcase_add_loop_test(tests, a_node_watches_a_lone_callers_next_page_if_it_could_claim_that, 0,
+                        2);
+    tcase_add_test(tests, a_search_counts_its_vain_looks_until_the_hints_are_tidied);
     tcase_add_test(tests, an_expired_call_is_not_wanted);
     tcase_add_test(tests, a_node_names_its_page_until_it_lets_go);
     tcase_add_test(tests, no_fill_and_no_page_past_the_last_passes_for_a_holding_word);

@@ -141,6 +141,7 @@ def test_direct_calls_show_in_counters_records_done_and_the_trace(supervisor):
     words = slot.control[abi.P_DONE], slot.control[abi.P_TRACE_N], slot.record(0)[abi.N_TASKS]
     for _ in range(10):
         program.task(ops.OP_COUNT, ops.pair(0, 3))
+    wait_until(lambda: slot.control[abi.P_DONE] >= words[0] + 10, "the last task to be timed")
     assert (slot.control[abi.P_DONE], slot.control[abi.P_TRACE_N],
             slot.record(0)[abi.N_TASKS]) == tuple(word + 10 for word in words)
     assert slot.record(0)[abi.N_LAST_OP] == ops.OP_COUNT
