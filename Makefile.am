@@ -146,7 +146,7 @@ noinst_LTLIBRARIES += libclient.la
 libclient_la_SOURCES = \
 	client-sdk/client.c client-sdk/route.h client-sdk/transport.h client-sdk/unexported.h \
 	client-sdk/call.c client-sdk/call.h \
-	client-sdk/direct.c client-sdk/direct.h \
+	client-sdk/direct.c client-sdk/direct.h client-sdk/direct_wait.c \
 	client-sdk/distrust.c client-sdk/distrust.h \
 	client-sdk/fork.c client-sdk/fork.h \
 	client-sdk/lease.c client-sdk/lease.h \

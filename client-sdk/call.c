@@ -35,20 +35,11 @@ struct call *mesh_call_new(struct call_table *calls)
 
     if (!call)
         call = &calls->slots[calls->slots_made++];
-    mesh_call_move(call, NULL);
+    call_move(call, NULL);
     call->payload_len = call->moves = 0;
     call->started_before = call->asked_route = false;
-    call->reply = call_empty_reply(++calls->last_id);
+    call_empty_reply(&call->reply, ++calls->last_id);
     return call;
-}
-
-void mesh_call_move(struct call *call, struct call_list *list)
-{
-    if (call->list)
-        TAILQ_REMOVE(call->list, call, link);
-    if (list)
-        TAILQ_INSERT_TAIL(list, call, link);
-    call->list = list;
 }
 
 void mesh_call_clear_reply(struct call *call)
@@ -57,7 +48,7 @@ void mesh_call_clear_reply(struct call *call)
     call->owned = NULL;
     call->asked_route = false;
     call->started_before |= call->reply.started;
-    call->reply = call_empty_reply(call->reply.id);
+    call_empty_reply(&call->reply, call->reply.id);
 }
 
 void mesh_call_end(struct call_table *calls, struct call *call, mesh_status status, bool started,
@@ -77,7 +68,7 @@ void mesh_call_end(struct call_table *calls, struct call *call, mesh_status stat
     call->reply.len = 0;
     call->reply.status = status;
     call->reply.started = started || call->started_before;
-    mesh_call_move(call, status == CALL_MOVED ? &calls->moved : &calls->ended);
+    call_move(call, status == CALL_MOVED ? &calls->moved : &calls->ended);
 }
 
 void mesh_call_recycle(struct call_table *calls, struct call *call)
@@ -91,7 +82,7 @@ void mesh_call_recycle(struct call_table *calls, struct call *call)
     call->page = NULL;
     call->owned = NULL;
     /* At the front, to be used again while it is still in the cache. */
-    mesh_call_move(call, NULL);
+    call_move(call, NULL);
     TAILQ_INSERT_HEAD(&calls->unused, call, link);
     call->list = &calls->unused;
 }

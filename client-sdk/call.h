@@ -8,6 +8,7 @@
 #define CLIENT_CALL_H
 
 #include "abi/causes.h"
+#include "abi/quick_clock.h"
 #include "client-sdk/lease.h"
 
 /* Never a verdict: an upgrade has changed the program's route, and the call is sent again. */
@@ -54,6 +55,7 @@ TAILQ_HEAD(call_list, call);
 struct call_table {
     struct call_list unused, moved, ended;
     uint64_t now; /* the last reading of the clock, which is too slow to read at every step */
+    struct quick_clock clock;
     uint64_t last_id;
     size_t slots_made;
     struct call slots[LEASE_MAX_PAGES];
@@ -64,9 +66,28 @@ static inline uint64_t calls_read_clock(struct call_table *calls)
     return calls->now = clock_now();
 }
 
-static inline mesh_reply call_empty_reply(uint64_t id)
+/* For a new call. A wait uses the true clock, as the kernel does that ends it. */
+static inline uint64_t calls_glance_at_clock(struct call_table *calls)
 {
-    return (mesh_reply){.data = (const uint8_t *)"", .message = "", .id = id, .cause = ""};
+    return calls->now = quick_clock_now(&calls->clock, calls->now);
+}
+
+/* Not by way of a struct on the stack, whose copying would wait for every earlier store. */
+static inline void call_empty_reply(mesh_reply *reply, uint64_t id)
+{
+    static const mesh_reply empty = {.data = (const uint8_t *)"", .message = "", .cause = ""};
+
+    *reply = empty;
+    reply->id = id;
+}
+
+static inline void call_move(struct call *call, struct call_list *list)
+{
+    if (call->list)
+        TAILQ_REMOVE(call->list, call, link);
+    if (list)
+        TAILQ_INSERT_TAIL(list, call, link);
+    call->list = list;
 }
 
 static inline bool call_has_piece(const struct call *call)
@@ -84,14 +105,13 @@ void mesh_calls_disown(struct call_table *calls, const char *why);
 
 /* There must be a free slot. The call is in no list, and its `params` are yet to be set. */
 struct call *mesh_call_new(struct call_table *calls);
-void mesh_call_move(struct call *call, struct call_list *list);
 
 /* Forgets its verdict, except for whether it had started. */
 void mesh_call_clear_reply(struct call *call);
 
 /* Gives it a verdict without data, and puts it in `ended`, or in `moved` for CALL_MOVED. */
 void mesh_call_end(struct call_table *calls, struct call *call, mesh_status status, bool started,
-                   const char *format, ...) __attribute__((format(printf, 5, 6)));
+                   const char *format, ...) __attribute__((cold, format(printf, 5, 6)));
 void mesh_call_recycle(struct call_table *calls, struct call *call);
 
 #endif

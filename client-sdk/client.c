@@ -4,6 +4,7 @@
  *
  * The library's own symbols start with mesh_, as static linking puts them beside the program's.
  */
+#include "abi/out_of_line.h"
 #include "client-sdk/router.h"
 #include "client-sdk/unexported.h"
 
@@ -140,7 +141,7 @@ void mesh_client_close(mesh_client *client)
 {
     if (!client)
         return;
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
     mesh_router_close(&client->router);
     while (!TAILQ_EMPTY(&client->kept))
         mesh_call_recycle(&client->calls, TAILQ_FIRST(&client->kept));
@@ -161,11 +162,12 @@ static bool is_in_given_reply(const mesh_client *client, const void *bytes)
 }
 
 /* Written in place: copying a struct that was just written stalls, and costs a tenth of a call. */
-static struct call *new_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
+static inline struct call *new_task(mesh_client *client, uint32_t op, uint32_t arg, int timeout_ms)
 {
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
+    direct_prefetch_reserved(&client->router.direct);
 
-    uint64_t now = calls_read_clock(&client->calls);
+    uint64_t now = calls_glance_at_clock(&client->calls);
     struct call *call = mesh_call_new(&client->calls);
     call->params = (struct call_params){
         .command = MESHPB__COMMAND__TASK,
@@ -188,7 +190,7 @@ static struct call *new_request(mesh_client *client, uint32_t arg, const void *b
     return call;
 }
 
-static void start(mesh_client *client, struct call *call)
+static inline void start(mesh_client *client, struct call *call)
 {
     /* Early if it has no page yet, so that call after call uses the same one. */
     if (!client->router.direct.reserved_page && !is_in_given_reply(client, call->params.bytes))
@@ -199,7 +201,7 @@ static void start(mesh_client *client, struct call *call)
         drop_reservation(client);
 }
 
-static void explain_crash(const mesh_client *client, struct call *call)
+OUT_OF_LINE static void explain_crash(const mesh_client *client, struct call *call)
 {
     char *message = mesh_private_explain(client->router.route.private, call->reply.crash_id);
 
@@ -210,21 +212,23 @@ static void explain_crash(const mesh_client *client, struct call *call)
     call->reply.data = (const uint8_t *)"";
 }
 
-static const mesh_reply *give(mesh_client *client, struct call *call)
+static inline const mesh_reply *give(mesh_client *client, struct call *call)
 {
     /* The backtrace of a call that was interrupted would be another's. */
     if (call->reply.crash_id && client->explains_crashes &&
         call->reply.status != MESH_CALL_INTERRUPTED)
         explain_crash(client, call);
-    mesh_call_move(call, NULL);
+    call_move(call, NULL);
     client->given = call;
     return &call->reply;
 }
 
 static void arm_poller(mesh_client *client)
 {
+    if (client->router.poller.epoll_fd < 0)
+        return;
     mesh_router_arm_poller(&client->router);
-    if (client->router.poller.epoll_fd >= 0 && stream_has_piece(&client->pieces))
+    if (stream_has_piece(&client->pieces))
         mesh_poller_wake(&client->router.poller);
 }
 
@@ -318,7 +322,7 @@ static bool take_pieces(mesh_client *client, struct call *call)
 {
     if (!call_has_piece(call))
         return false;
-    client->piece = call_empty_reply(call->reply.id);
+    call_empty_reply(&client->piece, call->reply.id);
     client->piece.started = client->piece.more = true;
     if (mesh_stream_move(&call->reader.pieces, &client->pieces))
         return true;
@@ -337,7 +341,7 @@ static const mesh_reply *give_verdict(mesh_client *client, struct call *call)
 
 const mesh_reply *mesh_client_next(mesh_client *client, int wait_ms)
 {
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
     take_back_reply(client);
     if (stream_has_piece(&client->pieces))
         return give_piece(client);
@@ -364,7 +368,7 @@ void mesh_client_yield(mesh_client *client)
 
 void mesh_client_expire(mesh_client *client, uint64_t id)
 {
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
 
     struct call *call = mesh_calls_find(&client->calls, id);
     if (call)
@@ -430,7 +434,7 @@ size_t mesh_client_in_flight(const mesh_client *client)
 
 void *mesh_client_reserve(mesh_client *client, size_t len)
 {
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
     drop_reservation(client);
 
     /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
@@ -450,14 +454,14 @@ void mesh_client_unreserve(mesh_client *client)
 
 void mesh_client_keep_reply(mesh_client *client)
 {
-    mesh_call_move(client->given, &client->kept);
+    call_move(client->given, &client->kept);
     client->given = NULL;
     client->submitted++;
 }
 
 int mesh_client_fd(mesh_client *client)
 {
-    mesh_router_check_fork(&client->router);
+    router_check_fork(&client->router);
     if (!mesh_poller_open(&client->router.poller))
         return -1;
     arm_poller(client);

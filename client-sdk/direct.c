@@ -1,5 +1,6 @@
 #include "client-sdk/direct.h"
 
+#include "abi/out_of_line.h"
 #include "abi/seed.h"
 #include "client-sdk/distrust.h"
 
@@ -9,21 +10,14 @@
 #include <string.h>
 
 #define LONGEST_SLEEP_NS (250 * NS_PER_MS)
-#define QUIET_NS         NS_PER_MS /* less than any supervisor needs to die and come back */
 #define FIRST_NUDGE_NS   NS_PER_MS
-
-enum {
-    HOLD_OFF_UNIT = 8, /* one pause; so about one first look in this many comes too soon */
-    LONGEST_HOLD_OFF = 64 * HOLD_OFF_UNIT,
-    NEAR_MISS_LOOKS = 24,
-};
 
 static bool is_judged(const struct call *call)
 {
     return call->page->note && note_is_judged(call->page->note, call->number);
 }
 
-static bool has_ended(const struct call *call, uint64_t state)
+static inline bool has_ended(const struct call *call, uint64_t state)
 {
     return !page_in_flight(state) || page_stage(state) == PAGE_EXPIRED ||
            page_call(state) != call->number || is_judged(call);
@@ -92,17 +86,24 @@ static enum stream_outcome read_stream(struct call *call)
     return outcome;
 }
 
-/* Oldest first, as that is most often the one. If the program has moved, any call will do. */
-static struct call *find_ended(const struct direct *direct, const struct call *wanted)
+/* If the program has moved, any call will do. */
+static inline bool can_collect(const struct direct *direct, const struct call *call)
 {
-    struct call *call = wanted ? (struct call *)wanted : TAILQ_FIRST(&direct->base.in_flight);
+    return has_ended(call, LOAD_ORDERED(&call->page->page->state)) || has_news(call) ||
+           lease_gate(direct->lease) == GATE_MOVED;
+}
 
-    for (; call && call->list == &direct->base.in_flight;
-         call = wanted ? NULL : TAILQ_NEXT(call, link))
-        if (has_ended(call, LOAD_ORDERED(&call->page->page->state)) || has_news(call) ||
-            lease_gate(direct->lease) == GATE_MOVED)
-            return call;
-    return NULL;
+/* Oldest first, as that is most often the one. */
+static inline struct call *find_ended(const struct direct *direct, const struct call *wanted)
+{
+    struct call *call = (struct call *)wanted;
+
+    if (wanted)
+        return call->list == &direct->base.in_flight && can_collect(direct, call) ? call : NULL;
+    TAILQ_FOREACH (call, &direct->base.in_flight, link)
+        if (can_collect(direct, call))
+            break;
+    return call;
 }
 
 bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted)
@@ -152,6 +153,18 @@ static void collect_error(struct direct *direct, struct call *call)
                   (int)PAGE_MESSAGE_BYTES, page_message(page));
 }
 
+OUT_OF_LINE static void collect_failure(struct direct *direct, struct call *call,
+                                        enum page_stage stage)
+{
+    if (stage == PAGE_ERROR)
+        collect_error(direct, call);
+    else if (stage == PAGE_EXPIRED || stage == PAGE_LATE)
+        mesh_call_end(direct->base.calls, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
+                      call->params.limit_ms);
+    else
+        end_damaged(direct, call);
+}
+
 static const uint8_t *response_of(const struct leased_page *leased, uint32_t len)
 {
     if (len <= PAGE_SMALL_BYTES)
@@ -165,7 +178,7 @@ static bool lends_response(const struct direct *direct, size_t len)
     return direct->copies_in_steps && len > LEASE_LARGE_PAYLOAD;
 }
 
-static void collect_response(struct direct *direct, struct call *call)
+static inline void collect_response(struct direct *direct, struct call *call)
 {
     struct leased_page *leased = call->page;
     const struct task_limits *limits = &leased->lease->limits;
@@ -187,16 +200,10 @@ static void collect_response(struct direct *direct, struct call *call)
     lease_note_response(leased, len);
     direct->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
     direct->alive_at = direct->base.calls->now;
-    mesh_call_move(call, &direct->base.calls->ended);
+    call_move(call, &direct->base.calls->ended);
 }
 
-static void collect_with_note(struct direct *direct, struct call *call, uint64_t state)
-{
-    if (!mesh_distrust_end(direct->base.calls, call, state))
-        collect_response(direct, call);
-}
-
-static void collect(struct direct *direct, struct call *call, uint64_t state)
+static inline void collect(struct direct *direct, struct call *call, uint64_t state)
 {
     struct page *page = call->page->page;
     const struct call *next = TAILQ_NEXT(call, link);
@@ -209,17 +216,11 @@ static void collect(struct direct *direct, struct call *call, uint64_t state)
         prefetch_to_write(page->request);
     }
     enum page_stage stage = page_call(state) == call->number ? page_stage(state) : PAGE_FREE;
-    if (call->page->note)
-        collect_with_note(direct, call, state);
-    else if (stage == PAGE_ACCEPTED)
+    if (call->page->note ? !mesh_distrust_end(direct->base.calls, call, state)
+                         : stage == PAGE_ACCEPTED)
         collect_response(direct, call);
-    else if (stage == PAGE_ERROR)
-        collect_error(direct, call);
-    else if (stage == PAGE_EXPIRED || stage == PAGE_LATE)
-        mesh_call_end(direct->base.calls, call, MESH_CALL_TIMED_OUT, true, TASK_PAST_LIMIT,
-                      call->params.limit_ms);
-    else
-        end_damaged(direct, call);
+    else if (!call->page->note)
+        collect_failure(direct, call, stage);
     if (call->params.is_stream)
         finish_stream(direct, call);
     if (call->page->note && !lends_response(direct, call->reply.len))
@@ -274,7 +275,7 @@ static void disconnect(struct transport *base, mesh_status status, const char *w
 }
 
 /* A call that moves keeps its page, where its request is, until it has been sent again. */
-static void follow_move(struct direct *direct)
+OUT_OF_LINE static void follow_move(struct direct *direct)
 {
     for (struct call *call; (call = TAILQ_FIRST(&direct->base.in_flight));) {
         uint64_t state;
@@ -301,7 +302,7 @@ static bool follow_stream(struct direct *direct, struct call *call)
         end_for_stream(direct, call, outcome);
         return false;
     }
-    mesh_call_move(call, &direct->base.in_flight);
+    call_move(call, &direct->base.in_flight);
     return call_has_piece(call);
 }
 
@@ -312,9 +313,10 @@ struct call *mesh_direct_collect(struct direct *direct, const struct call *wante
     if (!call)
         return NULL;
     uint64_t state = LOAD_ACQUIRE(&call->page->page->state);
-    if (!has_ended(call, state) && lease_gate(direct->lease) == GATE_MOVED)
+    bool is_over = has_ended(call, state);
+    if (!is_over && lease_gate(direct->lease) == GATE_MOVED)
         follow_move(direct);
-    else if (has_ended(call, state) || !call->params.is_stream)
+    else if (is_over || !call->params.is_stream)
         collect(direct, call, state);
     else if (follow_stream(direct, call))
         return call;
@@ -333,23 +335,9 @@ static void lose_lease(struct direct *direct, uint32_t gate)
     disconnect(&direct->base, (mesh_status)why.status, why.message);
 }
 
-static bool has_been_quiet(const struct direct *direct)
-{
-    return direct->base.calls->now - direct->alive_at >= QUIET_NS;
-}
-
-void mesh_direct_rouse(struct direct *direct)
-{
-    direct->woke_a_node = direct->lease && has_been_quiet(direct) && !direct->spin.shares_cpu &&
-                          mesh_doorbell_ring(&direct->lease->bells->bell);
-}
-
-void mesh_direct_check_lease(struct direct *direct)
+void mesh_direct_test_lease(struct direct *direct)
 {
     struct lease *lease = direct->lease;
-
-    if (!lease || (lease_gate(lease) == GATE_OPEN && !has_been_quiet(direct)))
-        return;
     bool is_alive = mesh_link_alive(&lease->link);
     uint32_t gate = lease_gate(lease); /* second, as it explains a hang-up */
 
@@ -391,7 +379,7 @@ uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadlin
     direct->reserved_len = len;
     if (direct->lease && len <= direct->lease->limits.request_bytes &&
         take_page(direct, deadline, &direct->reserved_page) == MESH_CALL_OK &&
-        (direct->reserved = mesh_lease_request_room(direct->reserved_page, len)))
+        (direct->reserved = lease_request_room(direct->reserved_page, len)))
         return direct->reserved;
     direct_unreserve(direct);
     return NULL;
@@ -417,7 +405,7 @@ static const uint8_t *place_request(struct direct *direct, struct call *call,
             mesh_call_end(direct->base.calls, call, status, false, "%s", direct->lease->link.error);
             return NULL;
         }
-        if ((room = mesh_lease_request_room(call->page, params->len)) && params->len > 0)
+        if ((room = lease_request_room(call->page, params->len)) && params->len > 0)
             memcpy(room, params->bytes, params->len);
     }
     /* Now, since a response that could not be mapped afterwards would be lost. */
@@ -518,7 +506,7 @@ static void start_call(struct transport *base, struct call *call)
     if (transport_is_idle(base))
         base->poll_at = CLOCK_NEVER;
     transport_poll_by(base, clock_earlier(call->nudge_at, call->params.deadline));
-    mesh_call_move(call, &direct->base.in_flight);
+    call_move(call, &direct->base.in_flight);
 
     /* The supervisor shuts the gate, then refuses what is queued. One of us sees the other. */
     uint64_t state;
@@ -548,7 +536,7 @@ static void poll_calls(struct transport *base)
 
     base->poll_at = CLOCK_NEVER;
     if (!transport_is_idle(&direct->base))
-        mesh_direct_check_lease(direct);
+        direct_check_lease(direct);
     for (struct call *call = TAILQ_FIRST(&direct->base.in_flight), *next; call; call = next) {
         next = TAILQ_NEXT(call, link);
         if (direct->base.calls->now >= call->params.deadline) {
@@ -569,63 +557,3 @@ static void cancel_call(struct transport *base, struct call *call)
 
 const struct transport_ops mesh_direct_ops = {
     .start = start_call, .poll = poll_calls, .cancel = cancel_call, .close = disconnect};
-
-struct awaited {
-    const struct direct *direct;
-    const struct call *wanted;
-    uint32_t looks;
-};
-
-static bool is_ready(void *argument)
-{
-    struct awaited *awaited = argument;
-
-    awaited->looks++;
-    return find_ended(awaited->direct, awaited->wanted) != NULL;
-}
-
-/*
- * A look at a running call takes its line away from the node, which has to fetch it again in order
- * to answer. So we learn how long quick calls take, and look first when most would have ended.
- */
-static enum spin_outcome spin_for_one(struct direct *direct, const struct call *call)
-{
-    struct awaited awaited = {direct, call, 0};
-
-    lease_prefetch_spare(direct->lease);
-    for (uint32_t i = 0; i < direct->hold_off / HOLD_OFF_UNIT; i++)
-        cpu_relax();
-    __builtin_prefetch(call->page->page->response);
-    enum spin_outcome outcome = mesh_spin_until(&direct->spin, is_ready, &awaited);
-    if (awaited.looks <= 1 || awaited.looks > NEAR_MISS_LOOKS)
-        direct->hold_off -= direct->hold_off > 0;
-    else if (direct->hold_off < LONGEST_HOLD_OFF)
-        direct->hold_off += HOLD_OFF_UNIT;
-    return outcome;
-}
-
-bool mesh_direct_spin(struct direct *direct, const struct call *wanted)
-{
-    const struct call *newest = TAILQ_LAST(&direct->base.in_flight, call_list);
-    enum spin_outcome outcome =
-        newest == TAILQ_FIRST(&direct->base.in_flight) && !newest->params.is_stream
-            ? spin_for_one(direct, newest)
-            : mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted, 0});
-
-    /* We trusted a node that said it was searching, and it has not come. */
-    if (outcome == SPIN_FAILED && !direct->woke_a_node &&
-        page_stage(LOAD_RELAXED(&newest->page->page->state)) == PAGE_QUEUED)
-        mesh_doorbell_nudge(&direct->lease->bells->bell);
-    return outcome == SPIN_DONE;
-}
-
-void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_t until)
-{
-    struct page *bell_page = direct->lease->pages[0].page;
-    uint32_t rings = mesh_page_ask_for_wake(bell_page);
-    struct timespec when = clock_timespec(until);
-
-    if (!find_ended(direct, wanted))
-        futex_wait(&bell_page->rings, rings, FUTEX_BITSET_MATCH_ANY, &when);
-    STORE_RELAXED(&bell_page->waiting, 0);
-}

@@ -19,6 +19,8 @@
 #include "abi/spin.h"
 #include "client-sdk/transport.h"
 
+#define DIRECT_QUIET_NS NS_PER_MS /* less than any supervisor needs to die and come back */
+
 struct direct {
     struct transport base;
     struct lease *lease; /* or NULL. Every call in flight is on one of its pages */
@@ -44,17 +46,41 @@ extern const struct transport_ops mesh_direct_ops;
 /* Gets a lease, which it must not have yet. `link` is as for mesh_lease_open. */
 mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64_t deadline);
 
+static inline bool direct_has_been_quiet(const struct direct *direct)
+{
+    return direct->base.calls->now - direct->alive_at >= DIRECT_QUIET_NS;
+}
+
 /* Before each call. After a quiet time it starts a node waking, while we look at the socket. */
-void mesh_direct_rouse(struct direct *direct);
+static inline void direct_rouse(struct direct *direct)
+{
+    direct->woke_a_node = direct->lease && direct_has_been_quiet(direct) &&
+                          !direct->spin.shares_cpu &&
+                          mesh_doorbell_ring(&direct->lease->bells->bell);
+}
 
 /* Gives the lease up if it is of no more use. Its calls then end or move. */
-void mesh_direct_check_lease(struct direct *direct);
+void mesh_direct_test_lease(struct direct *direct);
+
+/* The same, if there is a lease and a reason to doubt it. */
+static inline void direct_check_lease(struct direct *direct)
+{
+    if (direct->lease && (lease_gate(direct->lease) != GATE_OPEN || direct_has_been_quiet(direct)))
+        mesh_direct_test_lease(direct);
+}
 
 /* Waits until a call could start without waiting for a page. */
 mesh_status mesh_direct_await_page(struct direct *direct, uint64_t deadline);
 
 /* Room in a page for the next call's request, or NULL. A deadline of 0 asks for no more pages. */
 uint8_t *mesh_direct_reserve(struct direct *direct, size_t len, uint64_t deadline);
+
+/* Its first line then arrives while the call is made ready. */
+static inline void direct_prefetch_reserved(const struct direct *direct)
+{
+    if (direct->reserved_page)
+        prefetch_to_write(direct->reserved_page->page);
+}
 
 static inline void direct_unreserve(struct direct *direct)
 {
@@ -67,9 +93,10 @@ static inline void direct_unreserve(struct direct *direct)
 bool mesh_direct_is_queued(const struct direct *direct, const struct call *call);
 bool mesh_direct_withdraw(const struct direct *direct, const struct call *call);
 
-/* Each is about `wanted`, or any call if that is NULL. True means that one can be collected:
- * it has ended, or its stream has gone on. */
+/* Whether `wanted`, or any call if that is NULL, has ended or its stream has gone on. */
 bool mesh_direct_has_ended(const struct direct *direct, const struct call *wanted);
+
+/* direct_wait.c: waiting for that. The first is true if it has come. */
 bool mesh_direct_spin(struct direct *direct, const struct call *wanted);
 void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_t until);
 

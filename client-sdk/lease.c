@@ -1,5 +1,7 @@
 #include "client-sdk/lease.h"
 
+#include "abi/out_of_line.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -183,7 +185,7 @@ mesh_status mesh_lease_open(struct lease **out, struct route *route, struct link
     return status;
 }
 
-static struct leased_page *take_spare(struct lease *lease)
+static inline struct leased_page *take_spare(struct lease *lease)
 {
     for (size_t i = lease->spare_count; i-- > 0;) {
         struct leased_page *leased = lease->spare[i];
@@ -218,11 +220,10 @@ static struct leased_page *await_borrowed(struct lease *lease, uint64_t deadline
 }
 
 /* The supervisor trims idle pages, but one that goes on carrying small calls is never idle. */
-static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
+OUT_OF_LINE static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
 {
     /* A time of CLOCK_NEVER is left by a large call that failed, or was given up. */
-    if (leased->large_at == 0 ||
-        (leased->large_at != CLOCK_NEVER && now < leased->large_at + NS_PER_S))
+    if (leased->large_at != CLOCK_NEVER && now < leased->large_at + NS_PER_S)
         return;
     struct page_area area = mesh_page_area(&leased->lease->limits, leased->index);
     mesh_area_punch(leased->lease->fd, area.off, area.off + area_bytes(area));
@@ -230,21 +231,31 @@ static void give_back_stale_memory(struct leased_page *leased, uint64_t now)
     leased->large_at = 0;
 }
 
-mesh_status mesh_lease_take(struct lease *lease, uint64_t now, uint64_t deadline,
-                            struct leased_page **page)
+OUT_OF_LINE static mesh_status get_more(struct lease *lease, uint64_t deadline,
+                                        struct leased_page **page)
 {
-    while (!(*page = take_spare(lease))) {
-        if (deadline == 0)
-            return MESH_CALL_BUSY;
+    if (deadline == 0)
+        return MESH_CALL_BUSY;
+    do {
         mesh_status status = lease_more(lease, deadline);
 
         if (status == MESH_CALL_BUSY && (*page = await_borrowed(lease, deadline)))
             break;
         if (status != MESH_CALL_OK)
             return status;
-    }
-    give_back_stale_memory(*page, now);
+    } while (!(*page = take_spare(lease)));
     return MESH_CALL_OK;
+}
+
+mesh_status mesh_lease_take(struct lease *lease, uint64_t now, uint64_t deadline,
+                            struct leased_page **page)
+{
+    mesh_status status =
+        (*page = take_spare(lease)) ? MESH_CALL_OK : get_more(lease, deadline, page);
+
+    if (status == MESH_CALL_OK && (*page)->large_at != 0)
+        give_back_stale_memory(*page, now);
+    return status;
 }
 
 bool mesh_lease_map_area(struct leased_page *leased)
@@ -266,13 +277,6 @@ bool mesh_lease_map_ring(struct leased_page *leased)
         leased->ring = mesh_area_map(lease->fd, page_ring_off(&lease->limits, leased->index),
                                      STREAM_RING_BYTES);
     return leased->ring != NULL;
-}
-
-uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len)
-{
-    if (len <= PAGE_SMALL_BYTES)
-        return leased->page->request;
-    return mesh_lease_map_area(leased) ? leased->area : NULL;
 }
 
 static void drop_copy(struct leased_page *leased)

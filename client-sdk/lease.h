@@ -74,7 +74,13 @@ void mesh_lease_put(struct leased_page *leased);
 /* These fail with errno. */
 bool mesh_lease_map_area(struct leased_page *leased);
 bool mesh_lease_map_ring(struct leased_page *leased);
-uint8_t *mesh_lease_request_room(struct leased_page *leased, size_t len);
+
+static inline uint8_t *lease_request_room(struct leased_page *leased, size_t len)
+{
+    if (len <= PAGE_SMALL_BYTES)
+        return leased->page->request;
+    return mesh_lease_map_area(leased) ? leased->area : NULL;
+}
 
 /* A private copy of a response, which lasts until the page is put back. NULL without memory. */
 const uint8_t *mesh_lease_copy_response(struct leased_page *leased, const uint8_t *bytes,

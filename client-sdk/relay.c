@@ -59,8 +59,8 @@ static void end_with_reply(struct relay *relay, struct call *call)
     call->params.tries = reply->tries;
     call->params.bytes = copy;
     call->params.len = link->payload_len;
-    mesh_call_move(call, call->reply.status == CALL_MOVED ? &relay->base.calls->moved
-                                                          : &relay->base.calls->ended);
+    call_move(call, call->reply.status == CALL_MOVED ? &relay->base.calls->moved
+                                                     : &relay->base.calls->ended);
 }
 
 static void deliver(struct relay *relay)
@@ -73,7 +73,7 @@ static void deliver(struct relay *relay)
         if (call->request_id != relay->link.reply->id)
             continue;
         if (call->asked_route)
-            mesh_call_move(call, &relay->base.calls->moved);
+            call_move(call, &relay->base.calls->moved);
         else
             end_with_reply(relay, call);
         return;
@@ -237,7 +237,7 @@ static void start_call(struct transport *base, struct call *call)
         end_unsent(relay, call, outcome);
         return;
     }
-    mesh_call_move(call, &relay->base.in_flight);
+    call_move(call, &relay->base.in_flight);
     transport_poll_by(&relay->base, give_up_at(call));
 }
 
@@ -256,7 +256,7 @@ bool mesh_relay_ask_route(struct relay *relay, struct call *call)
     mesh_link_post(&relay->link, &request);
     flush_backlog(relay, 0);
     call->request_id = request.id;
-    mesh_call_move(call, &relay->base.in_flight);
+    call_move(call, &relay->base.in_flight);
     transport_poll_by(&relay->base, give_up_at(call));
     return true;
 }

@@ -1,5 +1,7 @@
 #include "client-sdk/router.h"
 
+#include "abi/out_of_line.h"
+
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,12 +88,10 @@ static void disconnect(struct router *router, const char *why)
     mesh_relay_ops.close(&router->relay.base, MESH_CALL_DISCONNECTED, why);
 }
 
-void mesh_router_check_fork(struct router *router)
+void mesh_router_leave_parent(struct router *router)
 {
     const char *why = "the call belongs to the process that forked this one";
 
-    if (!router->forked)
-        return;
     router->forked = false;
     mesh_calls_disown(router->calls, why);
     disconnect(router, why);
@@ -111,7 +111,7 @@ static struct transport *choose(struct router *router, const struct call_params 
     return route_is_direct(&router->route, params->op) ? &router->direct.base : &router->relay.base;
 }
 
-static mesh_status reconnect(struct router *router, const struct call_params *params)
+OUT_OF_LINE static mesh_status reconnect(struct router *router, const struct call_params *params)
 {
     struct direct *direct = &router->direct;
 
@@ -134,17 +134,17 @@ static mesh_status reconnect(struct router *router, const struct call_params *pa
 }
 
 /* Makes sure that the transport which the call needs is connected. */
-static mesh_status connect_for(struct router *router, const struct call_params *params)
+static inline mesh_status connect_for(struct router *router, const struct call_params *params)
 {
-    mesh_direct_check_lease(&router->direct);
+    direct_check_lease(&router->direct);
     if (router->direct.lease && choose(router, params) == &router->direct.base)
         return MESH_CALL_OK;
     return reconnect(router, params);
 }
 
-static void send_once(struct router *router, struct call *call)
+static inline void send_once(struct router *router, struct call *call)
 {
-    mesh_direct_rouse(&router->direct);
+    direct_rouse(&router->direct);
 
     mesh_status status = connect_for(router, &call->params);
     call->transport = choose(router, &call->params);
@@ -155,7 +155,7 @@ static void send_once(struct router *router, struct call *call)
 }
 
 /* The request is in the call's old page or its old reply, so those outlast every try. */
-static void resend(struct router *router, struct call *call)
+OUT_OF_LINE static void resend(struct router *router, struct call *call)
 {
     struct call_table *calls = router->calls;
     struct leased_page *old_page = call->page;
@@ -194,22 +194,24 @@ static bool would_block(struct router *router, const struct call *call)
     return status == MESH_CALL_TIMED_OUT && params.deadline < call->params.deadline;
 }
 
-/*
- * Must follow a poll or a wait, so that no call is left in `moved` when the user has control. Each
- * call first waits in the relay for the new route, so a paused supervisor blocks nobody.
- */
-static void resend_moved(struct router *router)
+/* Each first waits in the relay for the new route, so a paused supervisor blocks nobody. */
+OUT_OF_LINE static void resend_all_moved(struct router *router)
 {
     bool is_paused = false;
 
-    if (TAILQ_EMPTY(&router->calls->moved))
-        return;
     for (struct call *call; (call = TAILQ_FIRST(&router->calls->moved));) {
         is_paused = is_paused || (call->asked_route && would_block(router, call));
         if ((call->asked_route && !is_paused) || !mesh_relay_ask_route(&router->relay, call))
             resend(router, call);
     }
     mesh_router_arm_poller(router);
+}
+
+/* Must follow a poll or a wait, so that no call is left in `moved` when the user has control. */
+static void resend_moved(struct router *router)
+{
+    if (!TAILQ_EMPTY(&router->calls->moved))
+        resend_all_moved(router);
 }
 
 static bool router_is_idle(const struct router *router)
@@ -241,21 +243,25 @@ void mesh_router_send(struct router *router, struct call *call)
     resend_moved(router);
 }
 
+OUT_OF_LINE static void *connect_and_reserve(struct router *router, size_t len)
+{
+    uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
+    struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
+    void *room = NULL;
+
+    if (connect_for(router, &params) == MESH_CALL_OK && router->route.direct_requests)
+        room = mesh_direct_reserve(&router->direct, len, deadline);
+    resend_moved(router);
+    return room;
+}
+
 void *mesh_router_reserve(struct router *router, size_t len)
 {
     if (!router->route.direct_requests)
         return NULL;
     /* With a spare page there is no need for the clock. The call will check the lease. */
     void *room = mesh_direct_reserve(&router->direct, len, 0);
-    if (room)
-        return room;
-
-    uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
-    struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
-    if (connect_for(router, &params) == MESH_CALL_OK && router->route.direct_requests)
-        room = mesh_direct_reserve(&router->direct, len, deadline);
-    resend_moved(router);
-    return room;
+    return room ? room : connect_and_reserve(router, len);
 }
 
 void mesh_router_arm_poller(struct router *router)
@@ -294,7 +300,7 @@ static void look_around(struct router *router)
     poll_if_due(router);
 }
 
-static struct call *find_ended(struct router *router, struct call *wanted)
+static inline struct call *find_ended(struct router *router, struct call *wanted)
 {
     struct call *flowing = first_in(&router->calls->ended, wanted)
                                ? NULL

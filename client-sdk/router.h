@@ -30,8 +30,15 @@ mesh_status mesh_router_open(struct router *router, struct private_supervisor *p
                              const char *socket, const char *program, uint64_t deadline);
 void mesh_router_close(struct router *router);
 
-/* Must precede any other use. In a forked child, it ends the parent's calls and starts afresh. */
-void mesh_router_check_fork(struct router *router);
+/* In a forked child: ends the parent's calls, and starts afresh. */
+void mesh_router_leave_parent(struct router *router);
+
+/* Must precede any other use. */
+static inline void router_check_fork(struct router *router)
+{
+    if (router->forked)
+        mesh_router_leave_parent(router);
+}
 
 /* Afterwards the call no longer needs the user's bytes. */
 void mesh_router_send(struct router *router, struct call *call);

@@ -1,6 +1,6 @@
 /*
  * Task pages, hints, the doorbell, recovery and cancellation: abi/pages.c and abi/doorbell.c, as
- * they are used by worker-sdk/serve.c and page_call.c, client-sdk/direct.c and lease.c, and the
+ * they are used by worker-sdk/serve.c and page_call.c, client-sdk/direct*.c and lease.c, and the
  * daemon's calls/direct.c and program/overdue.c. Inlines are named after the C functions.
  * tests/model/run sets the sizes, and the BUG_ switches, each of which must be caught.
  *

@@ -225,6 +225,24 @@ START_TEST(a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too)
 }
 END_TEST
 
+static const struct {
+    bool woke_a_node, shares_cpu, spins;
+} crowded[] = {{false, false, true}, {true, false, false}, {false, true, false}};
+
+START_TEST(after_a_long_wait_a_caller_still_spins_briefly_for_a_node_that_is_awake)
+{
+    struct call *call = start_call(CLOCK_NEVER);
+
+    direct.spin = (struct mesh_spin){.slept_ns = NS_PER_S, .shares_cpu = crowded[_i].shares_cpu};
+    direct.woke_a_node = crowded[_i].woke_a_node;
+    ck_assert(!mesh_direct_spin(&direct, call));
+    claim_as_a_node();
+    mesh_page_finish(&file, claim.page, claim.state, PAGE_ACCEPTED);
+    ck_assert_int_eq(mesh_direct_spin(&direct, call), crowded[_i].spins);
+    ck_assert_uint_eq(direct.spin.slept_ns, crowded[_i].spins ? 0 : NS_PER_S);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -239,4 +257,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_call_does_not_wait_for_pages_that_hold_calls);
     tcase_add_loop_test(tests, a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too,
                         0, sizeof patience / sizeof *patience);
+    tcase_add_loop_test(tests,
+                        after_a_long_wait_a_caller_still_spins_briefly_for_a_node_that_is_awake, 0,
+                        sizeof crowded / sizeof *crowded);
 }
