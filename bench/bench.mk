@@ -18,6 +18,7 @@ bench_printer_SOURCES = bench/printer.c bench/printer.h
 bench_printer_LDADD = libworker.la
 bench_socket_server_SOURCES = bench/socket_server.c $(bench_payload)
 bench_bench_SOURCES = $(bench_payload) \
+	bench/bare.c bench/bare.h \
 	bench/batch.c bench/batch.h \
 	bench/child.c bench/child.h \
 	bench/crowd.c bench/crowd.h \

@@ -1,7 +1,7 @@
 /* What a unit of work costs at ten times the usual callers, payload and log rate. */
 #include "abi/clock.h"
 #include "base/array.h"
-#include "bench/crowd.h"
+#include "bench/bare.h"
 #include "bench/family.h"
 #include "bench/house.h"
 #include "bench/payload.h"
@@ -46,7 +46,8 @@ struct side {
 };
 
 struct load {
-    const char *name, *unit, *worker, *keys;
+    const char *name, *unit;
+    const char *worker, *keys; /* NULL for the bare server, which has no targets */
     unsigned usual;
     void (*prepare)(struct side *);
     double (*take_turn)(struct side *); /* returns the units of work that it did */
@@ -56,7 +57,12 @@ struct load {
 
 static void gather_callers(struct side *side)
 {
-    side->crowd = crowd_gather(side->amount, PAYLOAD_SMALL);
+    side->crowd = crowd_gather(&crowd_mesh_way, side->amount, PAYLOAD_SMALL);
+}
+
+static void gather_bare_callers(struct side *side)
+{
+    side->crowd = crowd_gather(&bare_way, side->amount, PAYLOAD_SMALL);
 }
 
 static double make_calls(struct side *side)
@@ -72,7 +78,7 @@ static double come_and_go(struct side *side)
     for (uint64_t end = clock_after_ms(TURN_MS); clock_now() < end;) {
         mesh_client *client = house_open(0);
 
-        crowd_call_once(client, request, sizeof request, ++visits);
+        crowd_call_once(&crowd_mesh_way, client, request, sizeof request, ++visits);
         mesh_client_close(client);
     }
     return (double)visits;
@@ -80,7 +86,7 @@ static double come_and_go(struct side *side)
 
 static void gather_sender(struct side *side)
 {
-    side->crowd = crowd_gather(1, (size_t)side->amount * 1024);
+    side->crowd = crowd_gather(&crowd_mesh_way, 1, (size_t)side->amount * 1024);
 }
 
 static double send_kib(struct side *side)
@@ -137,6 +143,8 @@ static const struct load loads[] = {
      SAME_IN_CROWD},
     {"32 relayed callers", "call", "worker", RELAYED, 32, gather_callers, make_calls, NULL,
      SAME_IN_CROWD},
+    {"32 callers of a bare socket server", "call", NULL, NULL, 32, gather_bare_callers, make_calls,
+     NULL, 0},
     {"32 idle callers", "newcomer", "worker", DIRECT, 32, gather_callers, come_and_go, NULL, SAME},
     {"64 KiB direct requests", "KiB", "worker", DIRECT, 64, gather_sender, send_kib, NULL, SAME},
     {"64 KiB relayed requests", "KiB", "worker", RELAYED, 64, gather_sender, send_kib, NULL, SAME},
@@ -170,9 +178,13 @@ static void set_up(struct side *side, const struct load *load)
     run_check(symlink("../../" CHILD_LOG, run_path(log, "%s/" CHILD_LOG, side->folder)) == 0,
               "link to the servers' output");
     enter(side);
-    house_add(0, load->worker, 1, load->keys);
-    side->supervisor = house_start(0, 0, "");
-    side->client = house_open(0);
+    if (load->worker) {
+        house_add(0, load->worker, 1, load->keys);
+        side->supervisor = house_start(0, 0, "");
+        side->client = house_open(0);
+    } else {
+        side->supervisor = bare_start_server();
+    }
     family_add(&side->everyone, getpid());
     family_add_tree(&side->everyone, side->supervisor);
     side->idle_kib = peak_kib(side);
@@ -206,8 +218,11 @@ static void print(const struct load *load, const struct side *usual, const struc
     printf("  %s\n", load->name);
     snprintf(what, sizeof what, "  ns of CPU a %s", load->unit);
     snprintf(target, sizeof target, "at most %g", load->most_cpu);
-    report_amount(what, median_ns(tenfold->result), median_ns(usual->result), target,
+    report_amount(what, median_ns(tenfold->result), median_ns(usual->result),
+                  load->worker ? target : NULL,
                   report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= load->most_cpu);
+    if (!load->worker)
+        return;
     report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), NULL, true);
     report_amount("  of that, added by the load", added_kib(tenfold), added_kib(usual), "ten times",
                   added_kib(tenfold) <= SAME * GROWTH * added_kib(usual));

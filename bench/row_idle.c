@@ -1,4 +1,5 @@
 /* What a full house costs while nothing happens, beside runsvdir with as many services. */
+#include "bench/bare.h"
 #include "bench/family.h"
 #include "bench/house.h"
 #include "bench/report.h"
@@ -72,15 +73,18 @@ static void finish(struct idler *idler)
 
 void row_idle(unsigned nodes)
 {
-    struct idler ours = {0}, runit = {0};
+    struct idler ours = {0}, runit = {0}, ticker = {0};
 
     (void)nodes;
     start_runit(&runit);
     start_ours(&ours);
+    family_add(&ticker.supervisors, bare_start_ticker());
     run_sleep_ms(SETTLE_MS);
+    add_counts(&ticker, -1);
     add_counts(&ours, -1);
     add_counts(&runit, -1);
     run_sleep_ms(WATCH_S * 1000);
+    add_counts(&ticker, 1);
     finish(&ours);
     finish(&runit);
 
@@ -93,4 +97,6 @@ void row_idle(unsigned nodes)
                   ours.worker_wakes == 0);
     report_amount("CPU of all, us a second", ours.cpu_us, runit.cpu_us, "at most 100",
                   ours.cpu_us <= 100);
+    report_amounts("bare ticker");
+    report_amount("CPU of all, us a second", ours.cpu_us, ticker.cpu_us / WATCH_S, NULL, true);
 }

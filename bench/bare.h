@@ -1,0 +1,19 @@
+/*
+ * The least that any server could do in the `growth` and `idle` rows. What these cost is the
+ * kernel's and the machine's.
+ */
+#ifndef BENCH_BARE_H
+#define BENCH_BARE_H
+
+#include "bench/crowd.h"
+
+#include <sys/types.h>
+
+/* It answers small requests from any number of sockets, through epoll. */
+pid_t bare_start_server(void);
+extern const struct crowd_way bare_way;
+
+/* It wakes once a second, and does nothing. */
+pid_t bare_start_ticker(void);
+
+#endif
