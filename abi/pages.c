@@ -149,10 +149,8 @@ static inline bool find_in_word(struct page_finder *finder, uint32_t word, uint6
     if (bits != 0 && !may_yield)
         bits &= ~LOAD_RELAXED(&finder->bells->yielding[word]);
     for (; bits != 0; bits &= bits - 1) {
-        if (!locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim))
-            continue;
-        claim->state = LOAD_ORDERED(&claim->page->state);
-        if (page_stage(claim->state) == PAGE_QUEUED)
+        if (locate(finder, word * 64 + (uint32_t)__builtin_ctzll(bits), claim) &&
+            page_stage(claim->state = LOAD_ORDERED(&claim->page->state)) == PAGE_QUEUED)
             return true;
         finder->vain_looks++;
     }

@@ -1,10 +1,10 @@
 /*
  * clock_now(), for a thread that asks several times a microsecond.
  *
- * A true reading waits for every earlier instruction, and costs a quarter of a quick call. So for
- * about 10 us after one, the time comes from the CPU's counter, at the rate that this had since the
- * reading before. Every error in that rate makes it too low. Such a time is thus a little behind
- * the true one, by at most those 10 us, and never ahead.
+ * A true reading waits for every earlier instruction, and costs a quarter of a quick call. So for a
+ * *span* after one, 13 us at 2.5 GHz, the time comes from the CPU's counter, at the rate that this
+ * had since the reading before. Every error in that rate makes it too low. Such a time is thus a
+ * little behind the true one, by a span at most, and never ahead.
  *
  * A kernel that distrusts the counter is slow to tell the time, and a slow reading is not built on.
  */

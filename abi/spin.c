@@ -13,9 +13,19 @@ enum {
     MAX_PENALTY = 255,
 };
 
+static bool is_hopeless(const struct mesh_spin *spin)
+{
+    return (spin->shares_cpu && !spin->is_patient) || spin->slept_ns > LONG_SLEEP_NS;
+}
+
+bool mesh_spin_is_off(const struct mesh_spin *spin)
+{
+    return is_hopeless(spin) || spin->skips_left > 0;
+}
+
 enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg)
 {
-    if ((spin->shares_cpu && !spin->is_patient) || spin->slept_ns > LONG_SLEEP_NS)
+    if (is_hopeless(spin))
         return SPIN_SKIPPED;
     if (spin->skips_left > 0) {
         spin->skips_left--;

@@ -1,9 +1,9 @@
 /*
  * A short busy wait before sleeping, for as long as it pays.
  *
- * Spinning wins when the other side runs on another CPU and is nearly done. So a waiter does not
- * spin if the last wait was long, or if the two sides share a CPU. And where that guess is wrong,
- * as on a crowded machine, each spin that fails doubles the number of waits that skip it.
+ * Spinning wins when the other side runs on another CPU and is nearly done. So a waiter skips it if
+ * the last wait was long, or if the two sides share a CPU. And where that guess is wrong, as on a
+ * crowded machine, each spin that fails doubles the number of waits that skip it.
  */
 #ifndef ABI_SPIN_H
 #define ABI_SPIN_H
@@ -30,6 +30,9 @@ enum spin_outcome {
     SPIN_SKIPPED,
     SPIN_FAILED
 };
+
+/* Whether the next spin would be skipped. */
+bool mesh_spin_is_off(const struct mesh_spin *spin);
 
 /* SPIN_DONE as soon as done(arg) is true. Otherwise it is time to sleep. */
 enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), void *arg);

@@ -66,6 +66,13 @@ static inline uint64_t calls_read_clock(struct call_table *calls)
     return calls->now = clock_now();
 }
 
+/* A forked child may be in another time namespace. */
+static inline void calls_reset_clock(struct call_table *calls)
+{
+    calls->clock = (struct quick_clock){0};
+    calls_read_clock(calls);
+}
+
 /* For a new call. A wait uses the true clock, as the kernel does that ends it. */
 static inline uint64_t calls_glance_at_clock(struct call_table *calls)
 {

@@ -49,7 +49,9 @@ static enum spin_outcome spin_for_one(struct direct *direct, const struct call *
  */
 static enum spin_outcome spin_for_many(struct direct *direct, const struct call *wanted)
 {
-    for (size_t i = direct->lease->spare_count + 1; i < direct->lease->page_count; i++)
+    size_t pages_out = direct->lease->page_count - direct->lease->spare_count;
+
+    for (size_t i = mesh_spin_is_off(&direct->spin) ? 0 : pages_out; i > 1; i--)
         cpu_relax();
     return mesh_spin_until(&direct->spin, is_ready, &(struct awaited){direct, wanted, 0});
 }

@@ -93,6 +93,7 @@ void mesh_router_leave_parent(struct router *router)
     const char *why = "the call belongs to the process that forked this one";
 
     router->forked = false;
+    calls_reset_clock(router->calls);
     mesh_calls_disown(router->calls, why);
     disconnect(router, why);
 }

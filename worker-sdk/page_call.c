@@ -179,20 +179,29 @@ static uint32_t judge(const mesh_worker_ctx *ctx, uint32_t result)
     return PAGE_OK;
 }
 
+static void time_call(const mesh_worker_ctx *ctx)
+{
+    const struct page_calls *calls = ctx->calls;
+
+    mesh_sdk_time_task(ctx);
+    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
+    tally_times(&calls->tally->counts, calls->stamp, ctx->task->start, ctx->task->end);
+}
+
 /*
- * A caller that spins has its answer before the task is timed, which is a fifth of a quick call.
- * One that sleeps is woken afterwards, since it might take our CPU and ask for the trace.
+ * As a rule the records come before the answer, so that whoever has that finds them up to date. But
+ * they are a fifth of a quick call, so then only a caller that sleeps has to wait for them.
  */
-void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result)
+void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result, bool is_quick)
 {
     struct page_calls *calls = ctx->calls;
 
     STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++calls->done);
-
+    if (!is_quick)
+        time_call(ctx);
     struct page *bell_page = give_verdict(ctx, judge(ctx, result));
-    mesh_sdk_time_task(ctx);
-    mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
-    tally_times(&calls->tally->counts, calls->stamp, ctx->task->start, ctx->task->end);
+    if (is_quick)
+        time_call(ctx);
     let_go(calls, bell_page);
     mesh_request_room_tidy(&calls->request);
     mesh_response_room_tidy(&calls->response, ctx->task->end - ctx->task->start);

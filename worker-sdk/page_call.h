@@ -27,6 +27,7 @@ void mesh_sdk_close_calls(mesh_worker_ctx *ctx);
  */
 bool mesh_sdk_begin_call(const mesh_worker_ctx *ctx, bool back_to_back);
 
-void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result);
+/* `is_quick` if the tasks before it were. */
+void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result, bool is_quick);
 
 #endif

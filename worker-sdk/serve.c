@@ -192,7 +192,7 @@ static void run_page(struct node *node, const struct page_calls *calls)
     if (!after_task(node, calls->op))
         return;
     node->ctx->spin.shares_cpu = calls->callers_cpu == node->ctx->task->cpu;
-    mesh_sdk_answer_call(node->ctx, result);
+    mesh_sdk_answer_call(node->ctx, result, node->quick_tasks == QUICK_TASKS);
     note_pace(node);
 }
 

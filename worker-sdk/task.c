@@ -1,5 +1,4 @@
 /* Running one task, however it came, and keeping its node's record and the trace. */
-#include "abi/clock.h"
 #include "worker-sdk/sdk.h"
 
 #include <mesh/abi/trace.h>

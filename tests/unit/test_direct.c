@@ -3,7 +3,7 @@
  * is made by hand, and the linker's --wrap lets the host or a node move between two of the client's
  * steps.
  */
-#include "client-sdk/direct.h"
+#include "client-sdk/router.h"
 #include "tests/unit/unit.h"
 
 #include <string.h>
@@ -243,6 +243,20 @@ START_TEST(after_a_long_wait_a_caller_still_spins_briefly_for_a_node_that_is_awa
 }
 END_TEST
 
+/* Its own clock may be an hour behind, in a new time namespace. */
+START_TEST(a_forked_child_does_not_go_by_its_parents_time)
+{
+    static struct router router;
+
+    start_call(CLOCK_NEVER);
+    mesh_router_init(&router, &calls);
+    calls.now = clock_now() + 3600 * NS_PER_S;
+    mesh_router_leave_parent(&router);
+    ck_assert_uint_lt(calls_glance_at_clock(&calls), clock_after_ms(1000));
+    mesh_router_close(&router);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
     tcase_add_checked_fixture(tests, set_up, tear_down);
@@ -254,6 +268,7 @@ void unit_add_tests(TCase *tests)
     tcase_add_test(tests, a_call_waits_for_a_page_that_the_host_has_borrowed);
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_at_the_deadline);
     tcase_add_test(tests, the_wait_for_a_borrowed_page_ends_with_the_host);
+    tcase_add_test(tests, a_forked_child_does_not_go_by_its_parents_time);
     tcase_add_test(tests, a_call_does_not_wait_for_pages_that_hold_calls);
     tcase_add_loop_test(tests, a_caller_in_a_queue_sleeps_until_its_turn_unless_a_node_sleeps_too,
                         0, sizeof patience / sizeof *patience);

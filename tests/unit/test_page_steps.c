@@ -172,6 +172,7 @@ START_TEST(a_search_counts_its_vain_looks_until_the_hints_are_tidied)
 {
     for (uint32_t index = 0; index < TASK_FILE_PAGES; index += 8)
         serve_a_call(index);
+    tasks.serials[8] = 0; /* its hint stays, though it is in no file */
     finder.vain_looks = 0;
     ck_assert(!mesh_pages_waiting(&finder));
     ck_assert_uint_eq(finder.vain_looks, TASK_FILE_PAGES / 8);
