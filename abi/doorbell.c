@@ -10,7 +10,7 @@ static uint64_t sleeping_bit(uint32_t node)
     return searching_bit(node) << 32;
 }
 
-static void become(struct mesh_doorbell *bell, uint32_t node, uint64_t bit)
+static inline void become(struct mesh_doorbell *bell, uint32_t node, uint64_t bit)
 {
     uint64_t *word = &bell->nodes[node / 32];
     uint64_t others = ~(searching_bit(node) | sleeping_bit(node));

@@ -9,6 +9,7 @@ enum {
     /* A sleep includes both sides' wake-ups, which a spin would save. */
     LONG_SLEEP_NS = 4 * SPIN_NS,
     LOOKS_PER_CLOCK_READ = 32,
+    CLOSE_LOOKS = 12, /* the first, which a pause would make late by a tenth of a quick call */
     BRIEF_LOOKS = 64,
     MAX_PENALTY = 255,
 };
@@ -38,7 +39,10 @@ enum spin_outcome mesh_spin_until(struct mesh_spin *spin, bool (*done)(void *), 
                 spin->penalty /= 2;
                 return SPIN_DONE;
             }
-            cpu_relax();
+            if (now == 0 && i < CLOSE_LOOKS)
+                cpu_settle();
+            else
+                cpu_relax();
         }
         now = clock_now();
     }

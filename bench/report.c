@@ -106,9 +106,15 @@ void report_columns(const char *ours, const char *peer)
 
 void report_amount(const char *what, double ours, double peer, const char *target, bool met)
 {
+    report_paired_amount(what, ours, peer, peer > 0 ? ours / peer : -1, target, met);
+}
+
+void report_paired_amount(const char *what, double ours, double peer, double ratio,
+                          const char *target, bool met)
+{
     printf("  %-33s %12.2f %12.2f", what, ours, peer);
-    if (peer > 0)
-        printf(" %9.3f", ours / peer);
+    if (ratio >= 0)
+        printf(" %9.3f", ratio);
     else
         printf(" %9s", "-");
     if (target != NULL)

@@ -49,4 +49,8 @@ void report_amounts(const char *peer);
 void report_columns(const char *ours, const char *peer); /* the same, where both are meshvisor */
 void report_amount(const char *what, double ours, double peer, const char *target, bool met);
 
+/* The same, with the median of the rounds' own ratios. */
+void report_paired_amount(const char *what, double ours, double peer, double ratio,
+                          const char *target, bool met);
+
 #endif

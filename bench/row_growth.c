@@ -213,14 +213,14 @@ static double added_kib(const struct side *side)
 
 static void print(const struct load *load, const struct side *usual, const struct side *tenfold)
 {
+    double ratio = report_ratio(&tenfold->result, &usual->result, UNIT_TIME);
     char what[64], target[32];
 
     printf("  %s\n", load->name);
     snprintf(what, sizeof what, "  ns of CPU a %s", load->unit);
     snprintf(target, sizeof target, "at most %g", load->most_cpu);
-    report_amount(what, median_ns(tenfold->result), median_ns(usual->result),
-                  load->worker ? target : NULL,
-                  report_ratio(&tenfold->result, &usual->result, UNIT_TIME) <= load->most_cpu);
+    report_paired_amount(what, median_ns(tenfold->result), median_ns(usual->result), ratio,
+                         load->worker ? target : NULL, ratio <= load->most_cpu);
     if (!load->worker)
         return;
     report_amount("  supervisor's peak, KiB", peak_kib(tenfold), peak_kib(usual), NULL, true);

@@ -29,19 +29,6 @@ void mesh_calls_disown(struct call_table *calls, const char *why)
     }
 }
 
-struct call *mesh_call_new(struct call_table *calls)
-{
-    struct call *call = TAILQ_FIRST(&calls->unused);
-
-    if (!call)
-        call = &calls->slots[calls->slots_made++];
-    call_move(call, NULL);
-    call->payload_len = call->moves = 0;
-    call->started_before = call->asked_route = false;
-    call_empty_reply(&call->reply, ++calls->last_id);
-    return call;
-}
-
 void mesh_call_clear_reply(struct call *call)
 {
     free(call->owned);

@@ -111,7 +111,18 @@ struct call *mesh_calls_find(struct call_table *calls, uint64_t id);
 void mesh_calls_disown(struct call_table *calls, const char *why);
 
 /* There must be a free slot. The call is in no list, and its `params` are yet to be set. */
-struct call *mesh_call_new(struct call_table *calls);
+static inline struct call *mesh_call_new(struct call_table *calls)
+{
+    struct call *call = TAILQ_FIRST(&calls->unused);
+
+    if (!call)
+        call = &calls->slots[calls->slots_made++];
+    call_move(call, NULL);
+    call->payload_len = call->moves = 0;
+    call->started_before = call->asked_route = false;
+    call_empty_reply(&call->reply, ++calls->last_id);
+    return call;
+}
 
 /* Forgets its verdict, except for whether it had started. */
 void mesh_call_clear_reply(struct call *call);

@@ -232,7 +232,8 @@ static void arm_poller(mesh_client *client)
         mesh_poller_wake(&client->router.poller);
 }
 
-static mesh_status call_and_wait(mesh_client *client, struct call *call, const mesh_reply **out)
+static inline mesh_status call_and_wait(mesh_client *client, struct call *call,
+                                        const mesh_reply **out)
 {
     start(client, call);
 
@@ -438,7 +439,7 @@ void *mesh_client_reserve(mesh_client *client, size_t len)
     drop_reservation(client);
 
     /* Whatever is wrong will be the call's verdict, if it is still wrong by then. */
-    void *room = mesh_router_reserve(&client->router, len);
+    void *room = router_reserve(&client->router, len);
     return room ? room : (client->reserved = malloc(len > 0 ? len : 1));
 }
 

@@ -5,7 +5,6 @@
 #include "client-sdk/distrust.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -198,7 +197,7 @@ static inline void collect_response(struct direct *direct, struct call *call)
     call->reply.result = LOAD_RELAXED(&leased->page->result);
     call->reply.started = true;
     lease_note_response(leased, len);
-    direct->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == (uint32_t)sched_getcpu();
+    direct->spin.shares_cpu = LOAD_RELAXED(&leased->page->cpu) == direct->cpu;
     direct->alive_at = direct->base.calls->now;
     call_move(call, &direct->base.calls->ended);
 }
@@ -355,6 +354,7 @@ mesh_status mesh_direct_connect(struct direct *direct, struct link *link, uint64
     mesh_status status = mesh_lease_open(&direct->lease, direct->base.route, link, deadline);
 
     direct->alive_at = calls_read_clock(direct->base.calls);
+    direct_note_cpu(direct);
     direct->seeds = direct->lease ? direct->lease->seed : 0;
     return status;
 }
@@ -410,7 +410,7 @@ static const uint8_t *place_request(struct direct *direct, struct call *call,
     }
     /* Now, since a response that could not be mapped afterwards would be lost. */
     if (room &&
-        (direct->lease->limits.response_bytes <= PAGE_SMALL_BYTES ||
+        (direct->lease->limits.response_bytes <= PAGE_SMALL_BYTES || call->page->area ||
          mesh_lease_map_area(call->page)) &&
         (!params->is_stream || mesh_lease_map_ring(call->page)))
         return room;
@@ -436,7 +436,7 @@ static void fill_page(struct direct *direct, struct page *page, const struct cal
                                     (params->is_stream ? PAGE_IS_STREAM : 0U) |
                                     (direct->keeps_order ? page_turn_flags(++direct->turns) : 0U));
     STORE_RELAXED(&page->bell_page, direct->lease->pages[0].index);
-    STORE_RELAXED(&page->cpu, (uint32_t)sched_getcpu());
+    STORE_RELAXED(&page->cpu, direct->cpu);
 }
 
 /* Returns the call's number. */
@@ -501,6 +501,7 @@ static void start_call(struct transport *base, struct call *call)
     call->number = queue_page(call->page, params);
     direct->woke_a_node |= mesh_doorbell_ring(&lease->bells->bell);
 
+    direct_note_cpu(direct);
     call->nudge_gap = first_nudge_gap(direct);
     call->nudge_at = direct->base.calls->now + call->nudge_gap;
     if (transport_is_idle(base))

@@ -19,6 +19,8 @@
 #include "abi/spin.h"
 #include "client-sdk/transport.h"
 
+#include <sched.h>
+
 #define DIRECT_QUIET_NS NS_PER_MS /* less than any supervisor needs to die and come back */
 
 struct direct {
@@ -31,6 +33,7 @@ struct direct {
     bool copies_in_steps; /* see mesh_client_copy_in_steps */
     bool woke_a_node;     /* for the latest call */
     struct mesh_spin spin;
+    uint32_t cpu;      /* ours, when we last had time to ask. It only decides who spins */
     uint32_t hold_off; /* before the first look at a lone call */
 
     struct leased_page *reserved_page;
@@ -103,10 +106,16 @@ void mesh_direct_sleep(struct direct *direct, const struct call *wanted, uint64_
 /* Returns the call if it is still in flight, and has pieces now. */
 struct call *mesh_direct_collect(struct direct *direct, const struct call *wanted);
 
+static inline void direct_note_cpu(struct direct *direct)
+{
+    direct->cpu = (uint32_t)sched_getcpu();
+}
+
 /* The length of a wait decides whether the next one spins, and how soon a call nudges. */
 static inline void direct_note_wait(struct direct *direct, uint64_t ns)
 {
     direct->spin.slept_ns = ns;
+    direct_note_cpu(direct);
 }
 
 #endif

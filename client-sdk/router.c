@@ -244,7 +244,7 @@ void mesh_router_send(struct router *router, struct call *call)
     resend_moved(router);
 }
 
-OUT_OF_LINE static void *connect_and_reserve(struct router *router, size_t len)
+void *mesh_router_connect_and_reserve(struct router *router, size_t len)
 {
     uint64_t deadline = calls_read_clock(router->calls) + RESERVE_TIMEOUT_NS;
     struct call_params params = {.op = MESH_OP_REQ, .len = len, .deadline = deadline};
@@ -254,15 +254,6 @@ OUT_OF_LINE static void *connect_and_reserve(struct router *router, size_t len)
         room = mesh_direct_reserve(&router->direct, len, deadline);
     resend_moved(router);
     return room;
-}
-
-void *mesh_router_reserve(struct router *router, size_t len)
-{
-    if (!router->route.direct_requests)
-        return NULL;
-    /* With a spare page there is no need for the clock. The call will check the lease. */
-    void *room = mesh_direct_reserve(&router->direct, len, 0);
-    return room ? room : connect_and_reserve(router, len);
 }
 
 void mesh_router_arm_poller(struct router *router)

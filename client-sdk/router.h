@@ -43,8 +43,17 @@ static inline void router_check_fork(struct router *router)
 /* Afterwards the call no longer needs the user's bytes. */
 void mesh_router_send(struct router *router, struct call *call);
 
-/* As mesh_direct_reserve, but it connects if need be. */
-void *mesh_router_reserve(struct router *router, size_t len);
+/* As mesh_direct_reserve, but it connects and leases if need be. */
+void *mesh_router_connect_and_reserve(struct router *router, size_t len);
+
+/* The same. With a spare page it needs no clock: the call will check the lease. */
+static inline void *router_reserve(struct router *router, size_t len)
+{
+    if (!router->route.direct_requests)
+        return NULL;
+    void *room = mesh_direct_reserve(&router->direct, len, 0);
+    return room ? room : mesh_router_connect_and_reserve(router, len);
+}
 
 /* Returns `wanted`, or any call if that is NULL, once it has ended or has pieces; NULL after
  * wait_ms. */

@@ -18,7 +18,7 @@ static void serve_ticket(const mesh_worker_ctx *ctx, const struct ticket *ticket
     mesh_sdk_begin_task(ctx->task, ticket->number, now ^ (uint64_t)ticket->number << 32, now);
     ctx->task->message = message;
     uint32_t result = mesh_sdk_run_task(ctx, ticket->op, ticket->arg);
-    mesh_sdk_time_task(ctx);
+    mesh_sdk_record_task(ctx);
     ctx->task->message = NULL;
     if (ctx->task->failed) {
         fprintf(stderr, "task %u failed: %s\n", ticket->number, message);

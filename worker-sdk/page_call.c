@@ -179,11 +179,11 @@ static uint32_t judge(const mesh_worker_ctx *ctx, uint32_t result)
     return PAGE_OK;
 }
 
-static void time_call(const mesh_worker_ctx *ctx)
+static void record_call(const mesh_worker_ctx *ctx)
 {
     const struct page_calls *calls = ctx->calls;
 
-    mesh_sdk_time_task(ctx);
+    mesh_sdk_record_task(ctx);
     mesh_mailbox_fetch_add(mesh_sdk.ring.control, MESH_P_DONE, 1);
     tally_times(&calls->tally->counts, calls->stamp, ctx->task->start, ctx->task->end);
 }
@@ -198,10 +198,10 @@ void mesh_sdk_answer_call(const mesh_worker_ctx *ctx, uint32_t result, bool is_q
 
     STORE_RELAXED(&mesh_sdk.files.tasks->node_words[ctx->node].done, ++calls->done);
     if (!is_quick)
-        time_call(ctx);
+        record_call(ctx);
     struct page *bell_page = give_verdict(ctx, judge(ctx, result));
     if (is_quick)
-        time_call(ctx);
+        record_call(ctx);
     let_go(calls, bell_page);
     mesh_request_room_tidy(&calls->request);
     mesh_response_room_tidy(&calls->response, ctx->task->end - ctx->task->start);

@@ -177,7 +177,7 @@ void mesh_sdk_mark_output(const mesh_worker_ctx *ctx);
 /* task.c: running one task. */
 void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx);
 uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg);
-void mesh_sdk_time_task(const mesh_worker_ctx *ctx); /* after each that has run */
+void mesh_sdk_record_task(const mesh_worker_ctx *ctx); /* after each that has run */
 
 /* blame.c: telling the host whose task went wrong. */
 void mesh_sdk_watch_process(void);

@@ -6,6 +6,7 @@
 
 enum {
     SIGNAL_STACK_BYTES = 64 * 1024,
+    HOLD_OFF = 6,
     VAIN_LOOKS_PER_TIDY = 2048,
 
     /*
@@ -110,7 +111,7 @@ static void before_task(struct node *node)
 static inline bool after_task(struct node *node, uint32_t op)
 {
     if (LOAD_ACQUIRE(&node->ctx->task->faulted)) {
-        mesh_sdk_time_task(node->ctx);
+        mesh_sdk_record_task(node->ctx);
         return false;
     }
     node->has_credit &= op == MESH_OP_INIT;
@@ -141,7 +142,7 @@ static bool run_ticket(struct node *node, const struct ticket *ticket, uint32_t 
     node->ctx->spin.shares_cpu = false;
     if (!after_task(node, ticket->op))
         return false;
-    mesh_sdk_time_task(node->ctx);
+    mesh_sdk_record_task(node->ctx);
     note_pace(node);
     STORE_RELAXED(started, 0);
     if (stamp != 0)
@@ -191,8 +192,8 @@ static void run_page(struct node *node, const struct page_calls *calls)
     uint32_t result = mesh_sdk_run_task(node->ctx, calls->op, calls->arg);
     if (!after_task(node, calls->op))
         return;
-    node->ctx->spin.shares_cpu = calls->callers_cpu == node->ctx->task->cpu;
     mesh_sdk_answer_call(node->ctx, result, node->quick_tasks == QUICK_TASKS);
+    node->ctx->spin.shares_cpu = calls->callers_cpu == node->ctx->task->cpu;
     note_pace(node);
 }
 
@@ -235,6 +236,9 @@ static void idle(struct node *node)
     node->backlog = node->took_page = false;
     node->is_wary = has_guests(node);
     mesh_doorbell_search(node->bell, ctx->node);
+    /* Our caller cannot be back yet, and a look would take the line that it is about to fill. */
+    for (int i = 0; i < HOLD_OFF; i++)
+        cpu_settle();
     /* One spinner is enough. More would only take CPUs from the callers. */
     if (mesh_doorbell_is_first_searcher(node->bell, ctx->node) &&
         mesh_spin_until(&ctx->spin, is_soon_wanted, node) == SPIN_DONE)

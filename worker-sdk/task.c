@@ -21,7 +21,7 @@ void mesh_sdk_heartbeat(const mesh_worker_ctx *ctx)
         raise_word(record_of(ctx), MESH_N_HEARTBEAT);
 }
 
-static void count_task(const mesh_worker_ctx *ctx, uint32_t op)
+static void update_record(const mesh_worker_ctx *ctx, uint32_t op, uint64_t busy_ns)
 {
     if (ctx->node >= MESH_PROG_MAX_NODES)
         return;
@@ -29,17 +29,10 @@ static void count_task(const mesh_worker_ctx *ctx, uint32_t op)
     mesh_mailbox record = record_of(ctx);
     mesh_mailbox_set(record, MESH_N_SM, ctx->task->cpu);
     mesh_mailbox_set(record, MESH_N_LAST_OP, op);
+    mesh_mailbox_set64(record, MESH_N_BUSY_NS,
+                       mesh_mailbox_get64(record, MESH_N_BUSY_NS) + busy_ns);
     raise_word(record, MESH_N_TASKS);
     raise_word(record, MESH_N_HEARTBEAT);
-}
-
-static void add_busy_time(const mesh_worker_ctx *ctx, uint64_t ns)
-{
-    if (ctx->node >= MESH_PROG_MAX_NODES)
-        return;
-
-    mesh_mailbox record = record_of(ctx);
-    mesh_mailbox_set64(record, MESH_N_BUSY_NS, mesh_mailbox_get64(record, MESH_N_BUSY_NS) + ns);
 }
 
 static void trace(const mesh_worker_ctx *ctx, uint32_t op, uint64_t start, uint64_t end)
@@ -78,16 +71,15 @@ uint32_t mesh_sdk_run_task(const mesh_worker_ctx *ctx, uint32_t op, uint32_t arg
     /* A process that is asked for a stack counts as killed already, and answers nothing more. */
     if (mesh_sdk.words && LOAD_RELAXED(&mesh_sdk.words->stack_wanted))
         mesh_sdk_await_kill();
-    task->cpu = (uint32_t)sched_getcpu();
-    count_task(ctx, op);
     return result;
 }
 
-void mesh_sdk_time_task(const mesh_worker_ctx *ctx)
+void mesh_sdk_record_task(const mesh_worker_ctx *ctx)
 {
     struct task *task = ctx->task;
 
     task->end = quick_clock_now(&task->clock, task->start);
-    add_busy_time(ctx, task->end - task->start);
+    task->cpu = (uint32_t)sched_getcpu();
+    update_record(ctx, task->op, task->end - task->start);
     trace(ctx, task->op, task->start, task->end);
 }
