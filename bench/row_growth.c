@@ -29,6 +29,7 @@ enum {
     GROWTH = 10,
     ROUNDS = 11,
     TURN_MS = 100,
+    LONG_TURN_MS = 1000,
     PRINT_GAP_MS = 10,
 };
 
@@ -68,6 +69,12 @@ static void gather_bare_callers(struct side *side)
 static double make_calls(struct side *side)
 {
     return (double)crowd_call(side->crowd, TURN_MS);
+}
+
+/* Long enough that starting and stopping hundreds of threads is a small part of it. */
+static double keep_calling(struct side *side)
+{
+    return (double)crowd_call(side->crowd, LONG_TURN_MS);
 }
 
 static double come_and_go(struct side *side)
@@ -145,6 +152,12 @@ static const struct load loads[] = {
      SAME_IN_CROWD},
     {"32 callers of a bare socket server", "call", NULL, NULL, 32, gather_bare_callers, make_calls,
      NULL, 0},
+    {"32 direct callers, in long turns", "call", "worker", DIRECT, 32, gather_callers, keep_calling,
+     NULL, SAME_IN_CROWD},
+    {"32 relayed callers, in long turns", "call", "worker", RELAYED, 32, gather_callers,
+     keep_calling, NULL, SAME_IN_CROWD},
+    {"32 callers of a bare socket server, in long turns", "call", NULL, NULL, 32,
+     gather_bare_callers, keep_calling, NULL, 0},
     {"32 idle callers", "newcomer", "worker", DIRECT, 32, gather_callers, come_and_go, NULL, SAME},
     {"64 KiB direct requests", "KiB", "worker", DIRECT, 64, gather_sender, send_kib, NULL, SAME},
     {"64 KiB relayed requests", "KiB", "worker", RELAYED, 64, gather_sender, send_kib, NULL, SAME},
