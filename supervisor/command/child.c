@@ -25,6 +25,24 @@ enum {
     LOOK_MS = 20,             /* between looks at whether a silent command is still wanted */
 };
 
+/* We ignore no signal. But unless it is told to reset all, posix_spawn asks about each first. */
+static int spawn_with(pid_t *pid, const char *path, char *const *argv,
+                      const posix_spawn_file_actions_t *actions)
+{
+    posix_spawnattr_t attributes;
+    sigset_t all;
+    int code = posix_spawnattr_init(&attributes);
+
+    if (code != 0)
+        return code;
+    sigfillset(&all);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+    code = posix_spawn(pid, path, actions, &attributes, argv, environ);
+    posix_spawnattr_destroy(&attributes);
+    return code;
+}
+
 /* Returns an errno. Our other descriptors would give the command every call's pages. */
 static int spawn(pid_t *pid, const char *path, char *const *argv, const int streams[3])
 {
@@ -38,7 +56,7 @@ static int spawn(pid_t *pid, const char *path, char *const *argv, const int stre
     if (code == 0)
         code = posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
     if (code == 0)
-        code = posix_spawn(pid, path, &actions, NULL, argv, environ);
+        code = spawn_with(pid, path, argv, &actions);
     posix_spawn_file_actions_destroy(&actions);
     return code;
 }
