@@ -1,5 +1,6 @@
 #include "bench/bare.h"
 
+#include "abi/clock.h"
 #include "bench/child.h"
 #include "bench/payload.h"
 #include "bench/run.h"
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum {
@@ -86,4 +88,25 @@ pid_t bare_start_ticker(void)
         return pid;
     for (int epoll = epoll_create1(0);;)
         epoll_wait(epoll, &event, 1, 1000);
+}
+
+uint64_t bare_time_segfault(unsigned idle_ms)
+{
+    char path[PATH_MAX], byte = 0;
+    const char *argv[] = {run_path(path, "%s/bench/heir", run_folders.build), NULL};
+    int ends[2];
+
+    run_check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0, "make sockets");
+    pid_t pid = child_exec(argv, ends[1], -1);
+    close(ends[1]);
+    run_sleep_ms(idle_ms);
+
+    uint64_t start = clock_now();
+    for (int request = 0; request < 2; request++)
+        run_check(send(ends[0], &byte, 1, MSG_NOSIGNAL) == 1 && recv(ends[0], &byte, 1, 0) == 1,
+                  "call a bare fork");
+    uint64_t ns = clock_now() - start;
+    close(ends[0]);
+    waitpid(pid, NULL, 0);
+    return ns;
 }

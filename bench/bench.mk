@@ -16,6 +16,8 @@ bench_streamer_LDADD = libworker.la
 bench_programs += bench/printer
 bench_printer_SOURCES = bench/printer.c bench/printer.h
 bench_printer_LDADD = libworker.la
+bench_programs += bench/heir
+bench_heir_SOURCES = bench/heir.c $(bench_payload)
 bench_socket_server_SOURCES = bench/socket_server.c $(bench_payload)
 bench_bench_SOURCES = $(bench_payload) \
 	bench/bare.c bench/bare.h \

@@ -46,7 +46,7 @@ void report_peer(const struct result *ours, const struct result *peer, enum unit
 
 /* A table of amounts, whose targets are not ratios. */
 void report_amounts(const char *peer);
-void report_columns(const char *ours, const char *peer); /* the same, where both are meshvisor */
+void report_columns(const char *ours, const char *peer); /* the same, under other headings */
 void report_amount(const char *what, double ours, double peer, const char *target, bool met);
 
 /* The same, with the median of the rounds' own ratios. */

@@ -5,6 +5,7 @@
  * that. Several programs and services age side by side, and are killed in pairs.
  */
 #include "abi/clock.h"
+#include "bench/bare.h"
 #include "bench/family.h"
 #include "bench/house.h"
 #include "bench/report.h"
@@ -23,7 +24,8 @@ enum {
     STANDBY_AGE_MS = 2500,
     /* Lets whatever follows a restart finish, so that it is charged to its own side. */
     SETTLE_MS = 20,
-    MAX_ASKS = 100
+    MAX_ASKS = 100,
+    BARE_ROUNDS = 51
 };
 
 struct plan {
@@ -145,6 +147,17 @@ static void summarise(struct result *result)
     result->cpu_ns /= (double)result->rounds;
 }
 
+static void report_bare_segfaults(struct result *runit)
+{
+    double ns[BARE_ROUNDS];
+
+    for (size_t i = 0; i < BARE_ROUNDS; i++)
+        ns[i] = (double)bare_time_segfault(2 * SETTLE_MS);
+    report_columns("bare forks", "runit");
+    report_amount("us to the next answer", report_quantile(ns, BARE_ROUNDS, 0.5) / 1e3,
+                  report_quantile(runit->round_ns, runit->rounds, 0.5) / 1e3, NULL, true);
+}
+
 static void measure(const struct plan *plan)
 {
     static struct victim victims[PAIRS][2];
@@ -157,6 +170,8 @@ static void measure(const struct plan *plan)
     summarise(&results[1]);
     report_ours(&results[0], UNIT_TIME);
     report_peer(&results[0], &results[1], UNIT_TIME, plan->target);
+    if (plan->segfaults)
+        report_bare_segfaults(&results[1]);
 }
 
 void row_restart(unsigned nodes)
