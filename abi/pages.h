@@ -70,8 +70,7 @@ enum {
     PAGE_REQUEST_IN_AREA = 2,
     PAGE_IS_STREAM = 8, /* its caller reads the page's ring: see stream.h */
 
-    /* Its caller has given up. `use` says so too, but on a line that a quick task need not fetch.
-     */
+    /* Its caller has given up. `use` says so too, on a line that a quick task need not fetch. */
     PAGE_WAS_LEFT = 16,
 
     /*

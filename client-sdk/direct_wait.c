@@ -45,8 +45,7 @@ static enum spin_outcome spin_for_one(struct direct *direct, const struct call *
     return outcome;
 }
 
-/* For the same reason we first let the node get ahead, by a small share of the calls that it has.
- */
+/* For the same reason we first let the node get ahead, by a small share of its calls. */
 static enum spin_outcome spin_for_many(struct direct *direct, const struct call *wanted)
 {
     size_t pages_out = direct->lease->page_count - direct->lease->spare_count;
