@@ -18,7 +18,7 @@
 
 enum {
     /* This bounds every wait in a row, so that no timed call has to pay for a timeout. */
-    ROW_LIMIT_S = 90,
+    ROW_LIMIT_S = 180,
     TERM_MS = 3000,
     KILL_MS = 5000,
     SWEEP_STEP_MS = 5,
