@@ -445,6 +445,7 @@ def task_file_seeds():
     for way in range(3):
         yield f"shelf-{way}", (load(BOXED) + step("E", BOXED, way, 2) + as_user(1) + call(BOXED)
                                + OVERDUE * 2 + collect(BOXED))
+        yield f"shelf-{way}-unboxed", load(POOL) + as_user(1) + step("E", POOL, way, 2)
         yield f"shelf-{way}-late", (load(BOXED) + as_user(1) + call(BOXED)
                                     + step("E", BOXED, way, 2) + OVERDUE * 2 + collect(BOXED))
     yield "boxed-area", (load(BOXED) + call(BOXED, EMITS, 0x2000) + MOMENT

@@ -57,9 +57,9 @@ static bool stock_shelf(struct task_files *files)
 
     errno = 0;
     bool is_stocked = mesh_shelf_put(files->shelf, &stock);
-    if (!files->limits.sandbox || (!is_stocked && is_shortage(errno)))
-        return is_stocked;
-    return (is_stocked && mesh_shelf_shows(files->shelf, &stock)) || renew_shelf(files, &stock);
+    if (is_stocked && mesh_shelf_shows(files->shelf, &stock))
+        return true;
+    return is_shortage(errno) ? is_stocked : renew_shelf(files, &stock);
 }
 
 static void close_pages(struct task_files *files, struct user_pages *user)

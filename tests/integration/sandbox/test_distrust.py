@@ -210,8 +210,9 @@ def test_callers_that_come_and_go_between_ticks_vouch_for_a_busy_worker(supervis
     assert program.status()["crashes"] == 0
 
 
-def test_a_broken_shelf_does_not_outlast_its_worker(supervisor):
-    boxed = run(supervisor)
+@pytest.mark.parametrize("sandbox", [True, None])
+def test_a_broken_shelf_does_not_outlast_its_worker(supervisor, sandbox):
+    boxed = run(supervisor, sandbox=sandbox)
     for way in range(5):
         boxed.task(BREAK_DESCRIPTORS, way)
         assert boxed.client.task(CRASH).status == "crashed"
@@ -220,9 +221,10 @@ def test_a_broken_shelf_does_not_outlast_its_worker(supervisor):
 
 
 @needs_root
+@pytest.mark.parametrize("sandbox", [True, None])
 @pytest.mark.parametrize("way", range(5))
-def test_a_broken_shelf_keeps_no_other_user_out(supervisor, way):
-    boxed, guest = run(supervisor), as_nobody(supervisor, in_group=True)
+def test_a_broken_shelf_keeps_no_other_user_out(supervisor, way, sandbox):
+    boxed, guest = run(supervisor, sandbox=sandbox), as_nobody(supervisor, in_group=True)
     boxed.task(BREAK_DESCRIPTORS, way)
     assert boxed.adm("call", input=b"hello", **guest).stdout == b"hello"
 
